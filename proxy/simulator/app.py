@@ -1,0 +1,152 @@
+"""The simulator over HTTP."""
+
+import asyncio
+import inspect
+import time
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Callable, Iterable
+from secrets import token_hex
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from proxy.simulator import events
+from proxy.simulator.api import Api
+from proxy.simulator.blocks import Json, as_blocks
+from proxy.simulator.cache import Usage
+from proxy.simulator.errors import Refusal
+from proxy.simulator.models import Model, Received, Reply, Said, acknowledge, summarise
+
+METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
+
+
+class Simulator:
+    """An ASGI app. `pace` is the seconds between a stream's events; `record` keeps every request in `requests`."""
+
+    def __init__(
+        self,
+        model: Model = acknowledge,
+        *,
+        summariser: Model = summarise,
+        window: int = 1_000_000,
+        clock: Callable[[], float] = time.monotonic,
+        binds_thinking: bool = True,
+        cache_minimum: int = 1_024,
+        refused_keys: Iterable[str] = (),
+        pace: float = 0,
+        record: bool = True,
+    ) -> None:
+        self.api = Api(window=window, clock=clock, binds_thinking=binds_thinking, cache_minimum=cache_minimum)
+        self.model = model
+        self.summariser = summariser
+        self.refused_keys = set(refused_keys)
+        self.pace = pace
+        self.record = record
+        self.requests: list[Received] = []
+        self._script: deque[Said | Refusal | Model] = deque()
+        self._app = Starlette(routes=[Route("/{path:path}", self._handle, methods=METHODS)])
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
+
+    def script(self, *replies: Said | Refusal | Model) -> None:
+        """Queues replies ahead of the model. Summaries, and requests that break a rule, use none up."""
+        self._script.extend(replies)
+
+    @property
+    def turns(self) -> list[Received]:
+        """The requests for a message, refused ones included, but for summaries."""
+        return [request for request in self.requests if request.path == "/v1/messages" and not request.is_summary]
+
+    @property
+    def summaries(self) -> list[Received]:
+        return [request for request in self.requests if request.is_summary]
+
+    @property
+    def rejections(self) -> Counter[str]:
+        return self.api.rejections
+
+    @property
+    def bill(self) -> Usage:
+        return self.api.bill
+
+    @property
+    def cache_breaks(self) -> int:
+        return self.api.cache_breaks
+
+    async def _handle(self, http: Request) -> Response:
+        request = Received(
+            http.method, http.url.path, http.url.query, http.headers, await http.body(), f"req_{token_hex(12)}"
+        )
+        if self.record:
+            self.requests.append(request)
+        try:
+            response = await self._route(request)
+        except Refusal as refusal:
+            request.error = refusal.message
+            response = _json(refusal.body(request.request_id), refusal.status)
+            response.headers.update(refusal.headers)
+        request.status = response.status_code
+        response.headers.setdefault("request-id", request.request_id)
+        return response
+
+    async def _route(self, request: Received) -> Response:
+        headers = request.headers
+        if self.refused_keys & {headers.get("x-api-key"), headers.get("authorization", "").removeprefix("Bearer ")}:
+            raise Refusal(401, "invalid x-api-key")
+        betas = headers.get("anthropic-beta", "")
+        match request.method, request.path:
+            case "POST", "/v1/messages":
+                return await self._message(request, betas)
+            case "POST", "/v1/messages/count_tokens":
+                return _json({"input_tokens": self.api.count(request.raw, betas)})
+            case "GET", "/v1/models":
+                return _json(self._models())
+            case _:
+                raise Refusal(404, "Not found")
+
+    async def _message(self, request: Received, betas: str) -> Response:
+        accepted = self.api.accept(request.raw, betas)
+        reply = await self._reply(request)
+        content = as_blocks(reply.content) if isinstance(reply.content, str) else as_blocks(*reply.content)
+        answer = self.api.answer(accepted, content, reply.stop_reason, aside=request.is_summary)
+        request.reply, request.usage = answer.message, answer.usage
+        if accepted.prompt.request.stream:
+            return StreamingResponse(self._stream(answer.message), media_type="text/event-stream")
+        return _json(answer.message)
+
+    async def _reply(self, request: Received) -> Reply:
+        source = self.summariser if request.is_summary else self._script.popleft() if self._script else self.model
+        if isinstance(source, Refusal):
+            raise source
+        # In a thread, so that a model that waits holds up only its own request.
+        said = await run_in_threadpool(source, request) if callable(source) else source
+        if inspect.isawaitable(said):
+            said = await said
+        if isinstance(said, Reply):
+            return said
+        return Reply([said] if isinstance(said, dict) else said)
+
+    async def _stream(self, message: Json) -> AsyncIterator[bytes]:
+        for event in events.stream(message):
+            yield event
+            await asyncio.sleep(self.pace)
+
+    def _models(self) -> Json:
+        model = {
+            "type": "model",
+            "id": "simulated",
+            "display_name": "Simulated",
+            "created_at": "2026-01-01T00:00:00Z",
+            "max_input_tokens": self.api.window,
+        }
+        return {"data": [model], "has_more": False, "first_id": model["id"], "last_id": model["id"]}
+
+
+def _json(body: Json, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(body), status, media_type="application/json")

@@ -1,0 +1,60 @@
+"""A finished message, as the stream that would have built it."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from proxy.simulator.blocks import Json
+
+PIECES = 3  # Enough to catch a reader that keeps only the first or the last.
+
+
+def stream(message: Json) -> Iterator[bytes]:
+    for event in _events(message):
+        yield b"event: %b\ndata: %b\n\n" % (event["type"].encode(), msgspec.json.encode(event))
+
+
+def _events(message: Json) -> Iterator[Json]:
+    usage = message["usage"]
+    opening = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    yield {"type": "message_start", "message": message | opening}
+    yield {"type": "ping"}
+    for index, block in enumerate(message["content"]):
+        empty, deltas = _take_apart(block)
+        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+        for delta in deltas:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    yield {
+        "type": "message_delta",
+        "delta": {"stop_reason": message["stop_reason"], "stop_sequence": None},
+        "usage": {key: value for key, value in usage.items() if key != "cache_creation"},
+    }
+    yield {"type": "message_stop"}
+
+
+def _take_apart(block: Json) -> tuple[Json, list[Json]]:
+    """The fields that start out empty, and the deltas that fill them."""
+    match block["type"]:
+        case "text":
+            cited = [{"type": "citations_delta", "citation": citation} for citation in block.get("citations") or []]
+            empty: Json = {"text": "", "citations": []} if cited else {"text": ""}
+            return empty, cited + _pieces("text_delta", "text", block["text"])
+        case "thinking":
+            signature = {"type": "signature_delta", "signature": block["signature"]}
+            thought = _pieces("thinking_delta", "thinking", block["thinking"])
+            return {"thinking": "", "signature": ""}, [*thought, signature]
+        case "tool_use" | "server_tool_use" | "mcp_tool_use":
+            # The API opens with an empty piece, and sends no other for a call without arguments.
+            arguments = msgspec.json.encode(block["input"]).decode() if block["input"] else ""
+            opening = {"type": "input_json_delta", "partial_json": ""}
+            return {"input": {}}, [opening, *_pieces("input_json_delta", "partial_json", arguments)]
+        case "compaction" if not block.get("signature"):
+            return {"content": None}, [{"type": "compaction_delta", "content": block.get("content")}]
+        case _:
+            return {}, []
+
+
+def _pieces(kind: str, key: str, whole: str) -> list[Json]:
+    size = len(whole) // PIECES + 1
+    return [{"type": kind, key: whole[start : start + size]} for start in range(0, len(whole), size)]

@@ -1,0 +1,198 @@
+"""What the API refuses in how a request fits together, a function per rule, in the API's words where known."""
+
+import re
+from collections import Counter
+
+from proxy.simulator.content import SERVER_CALLS, THINKING, Block
+from proxy.simulator.errors import invalid
+from proxy.simulator.prompt import Prompt
+
+NO_FORCED_TOOL = re.compile(r"claude-((fable|mythos)-5-[12]|(opus|sonnet)-5-5)\b")
+ONLY_FROM = {"tool_result": "user", "tool_addition": "system", "tool_removal": "system"} | dict.fromkeys(
+    ("tool_use", *SERVER_CALLS, *THINKING), "assistant"
+)
+SYSTEM_BLOCKS = frozenset({"text", "tool_addition", "tool_removal", "settings"})
+
+
+def check_history(prompt: Prompt) -> None:
+    _tool_names(prompt)
+    # The start of a continued thread is on the server, so nothing can be said of how the rest fits it.
+    if (prompt.request.thread or {}).get("type") == "continue":
+        return
+    _first_message(prompt)
+    _block_roles(prompt)
+    _system_messages(prompt)
+    _unique_ids(prompt)
+    _pairing(prompt)
+    _server_pairing(prompt)
+    _tool_references(prompt)
+    _trailing_thinking(prompt)
+
+
+def check_answerable(prompt: Prompt) -> None:
+    """The rules that a count of tokens is spared."""
+    if prompt.request.max_tokens is None:
+        raise invalid("shape", "max_tokens: Field required")
+    _prefill(prompt)
+    _forced_tool(prompt)
+    _manual_thinking(prompt)
+
+
+def _tool_names(prompt: Prompt) -> None:
+    names = [tool.name for tool in prompt.tools if tool.name]
+    if len(names) != len(set(names)):
+        raise invalid("duplicate_tool", "tools: Tool names must be unique.")
+
+
+def _first_message(prompt: Prompt) -> None:
+    first = prompt.turns[0]
+    if first.role != "user" and not (first.blocks and first.blocks[0].type == "compaction"):
+        raise invalid("first_message", 'messages: first message must use the "user" role')
+
+
+def _block_roles(prompt: Prompt) -> None:
+    for at, turn in enumerate(prompt.turns):
+        role = turn.role
+        for block in turn.blocks:
+            if ONLY_FROM.get(block.type, role) != role or (role == "system" and block.type not in SYSTEM_BLOCKS):
+                raise invalid("block_role", f"messages.{at}: `{block.type}` blocks cannot be in {role} messages")
+
+
+def _system_messages(prompt: Prompt) -> None:
+    turns = prompt.turns
+    for at, turn in enumerate(turns):
+        if turn.role != "system":
+            continue
+        if turns[at - 1].role != "user" and not turns[at - 1].blocks[-1].is_server_result:
+            raise invalid("system_placement", f"messages.{at}: a system message must follow a user turn")
+        if at + 1 < len(turns) and turns[at + 1].role != "assistant":
+            raise invalid("system_placement", f"messages.{at}: a system message must be last or precede an assistant's")
+
+
+def _unique_ids(prompt: Prompt) -> None:
+    ids = Counter(block.id for block in prompt.content if block.type == "tool_use" or block.type in SERVER_CALLS)
+    if ids.total() > len(ids):
+        raise invalid("duplicate_id", f"messages: `tool_use` ids must be unique: {ids.most_common(1)[0][0]}")
+
+
+def _pairing(prompt: Prompt) -> None:
+    due: set[str] = set()
+    running: set[str] = set()
+    for at, turn in enumerate(prompt.turns):
+        calls = set()
+        leading = True
+        for block in turn.blocks:
+            if block.type != "tool_result":
+                leading = False
+                if block.type == "tool_use":
+                    calls.add(block.id)
+                continue
+            if block.id not in due and block.id not in running:
+                raise invalid(
+                    "orphan_result",
+                    f"messages.{at}: unexpected `tool_use_id` found in `tool_result` blocks: {block.id}",
+                )
+            if leading:
+                due.discard(block.id)
+            running.discard(block.id)
+            if block.running:
+                _wait_tool(prompt)
+                running.add(block.id)
+        _none_due(due, at - 1)
+        due = calls
+    _none_due(due, len(prompt.turns) - 1)
+
+
+def _none_due(due: set[str], at: int) -> None:
+    if due:
+        raise invalid(
+            "unanswered_call",
+            f"messages.{at}: `tool_use` ids were found without `tool_result` blocks immediately after: "
+            + ", ".join(sorted(due)),
+        )
+
+
+def _wait_tool(prompt: Prompt) -> None:
+    if not any(tool.id == "wait_20261101" for tool in prompt.tools):
+        raise invalid("async_result", 'A result with `status: "running"` requires the `wait_20261101` tool.')
+
+
+def _server_pairing(prompt: Prompt) -> None:
+    """A server call pairs by id, and its result may open a later assistant message."""
+    pending: dict[str, Block] = {}
+    for at, turn in enumerate(prompt.turns):
+        for block in turn.blocks:
+            if block.type in SERVER_CALLS:
+                pending[block.id] = block
+            elif block.is_server_result:
+                if not pending.pop(block.id, None):
+                    raise invalid(
+                        "orphan_result",
+                        f"messages.{at}: unexpected `tool_use_id` found in `{block.type}` blocks: {block.id}",
+                    )
+            elif pending and turn.role == "user" and block.type != "tool_result":
+                call = next(iter(pending.values()))
+                raise invalid(
+                    "pending_server_call",
+                    f"messages.{at}: `{call.name}` tool use with id `{call.id}` "
+                    f"was found without a corresponding `{call.name}_tool_result` block",
+                )
+
+
+def _tool_references(prompt: Prompt) -> None:
+    known = {tool.name for tool in prompt.tools}
+    for block in prompt.content:
+        if block.type == "tool_addition":
+            known.add(block.name)
+        for name in block.references:
+            if name not in known:
+                raise invalid("tool_reference", f"Tool reference '{name}' not found in available tools")
+
+
+def _trailing_thinking(prompt: Prompt) -> None:
+    # Reports differ on whether this holds before the final message. A strict stand-in assumes that it does.
+    for at, turn in enumerate(prompt.turns):
+        if turn.blocks and turn.blocks[-1].type == "thinking":
+            raise invalid(
+                "trailing_thinking", f"messages.{at}: The final block in an assistant message cannot be `thinking`."
+            )
+
+
+def _prefill(prompt: Prompt) -> None:
+    last = prompt.turns[-1]
+    if last.role != "assistant" or not last.blocks or prompt.request.compaction:
+        return
+    end = last.blocks[-1]
+    paused = end.type in SERVER_CALLS or end.is_server_result or end.type == "compaction"
+    if not paused:
+        raise invalid(
+            "prefill",
+            "This model does not support assistant message prefill. The conversation must end with a user message.",
+        )
+
+
+def _forced_tool(prompt: Prompt) -> None:
+    request = prompt.request
+    if (request.tool_choice or {}).get("type") in ("tool", "any") and NO_FORCED_TOOL.match(request.model):
+        raise invalid("forced_tool", 'tool_choice: type "tool" and "any" are not supported for this model.')
+
+
+def _manual_thinking(prompt: Prompt) -> None:
+    """A tool loop is one assistant turn, however many messages it takes, and that turn must open with thinking."""
+    if (prompt.request.thinking or {}).get("type") != "enabled":
+        return
+    opening = None
+    for at, turn in reversed(list(enumerate(prompt.turns))):
+        if turn.role == "user" and turn.blocks[0].type != "tool_result":
+            break
+        if turn.role == "assistant" and turn.blocks:
+            opening = at
+    if opening is None:
+        return
+    found = prompt.turns[opening].blocks[0].type
+    if found not in THINKING and found != "compaction":
+        raise invalid(
+            "thinking_missing",
+            f"messages.{opening}.content.0.type: Expected `thinking` or `redacted_thinking`, but found `{found}`. "
+            "When `thinking` is enabled, a final `assistant` message must start with a thinking block.",
+        )
