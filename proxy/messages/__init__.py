@@ -1,0 +1,1 @@
+"""The Messages API as data. No I/O, and nothing about compaction."""

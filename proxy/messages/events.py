@@ -1,0 +1,99 @@
+"""Server-sent events: splitting a stream into them, and building the message that they spell."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+import msgspec
+
+from proxy.messages.codec import Json, decode, encode
+
+BOUNDARY = re.compile(rb"\r?\n\r?\n")
+
+
+@dataclass(slots=True)
+class Event:
+    raw: bytes
+    data: Json  # empty for a comment, or anything else that is not a JSON object
+
+    @classmethod
+    def of(cls, data: Json) -> Event:
+        return cls(b"event: %s\ndata: %s\n\n" % (data["type"].encode(), encode(data)), data)
+
+    @classmethod
+    def parse(cls, raw: bytes) -> Event:
+        try:
+            data = decode(b"\n".join(line[5:] for line in raw.splitlines() if line.startswith(b"data:")))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            data = None
+        return cls(raw, data if isinstance(data, dict) else {})
+
+    @property
+    def kind(self) -> str:
+        return str(self.data.get("type") or ("error" if "error" in self.data else ""))
+
+
+class Splitter:
+    """Boundaries are found in bytes, since a chunk can end inside a character."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        searched = max(0, len(self._pending) - 3)
+        self._pending += chunk
+        events, start = [], 0
+        for end in [match.end() for match in BOUNDARY.finditer(self._pending, searched)]:
+            events.append(Event.parse(bytes(self._pending[start:end])))
+            start = end
+        del self._pending[:start]
+        return events
+
+
+@dataclass
+class Assembler:
+    """Builds a message from its events. Raises LookupError or TypeError on events that make no sense."""
+
+    message: Json = field(default_factory=lambda: {"content": [], "usage": {}})
+    _pieces: dict[int, dict[str, list[str]]] = field(default_factory=dict)
+
+    def feed(self, event: Event) -> None:
+        data, content = event.data, self.message["content"]
+        match event.kind:
+            case "content_block_delta":
+                self._add(data["index"], data["delta"])
+            case "message_start":
+                self.message = data["message"] | {"content": list(data["message"].get("content") or [])}
+            case "content_block_start":
+                self._pieces[len(content)] = {}
+                content.append(dict(data["content_block"]))
+            case "content_block_stop":
+                self._close(data["index"])
+                if data.get("incomplete"):
+                    del content[data["index"]]
+            case "message_delta":
+                given = {key: value for key, value in (data.get("usage") or {}).items() if value is not None}
+                self.message |= data["delta"] | {"usage": (self.message.get("usage") or {}) | given}
+            case "message_stop":
+                for index in list(self._pieces):
+                    self._close(index)
+
+    def _add(self, index: int, delta: Json) -> None:
+        if "citation" in delta:
+            block = self.message["content"][index]
+            block["citations"] = [*(block.get("citations") or []), delta["citation"]]
+        for key, piece in delta.items():
+            if key != "type" and isinstance(piece, str):
+                self._pieces.setdefault(index, {}).setdefault(key, []).append(piece)
+
+    def _close(self, index: int) -> None:
+        block = self.message["content"][index]
+        for key, pieces in self._pieces.pop(index, {}).items():
+            if key != "partial_json":
+                block[key] = (block.get(key) or "") + "".join(pieces)
+                continue
+            try:
+                block["input"] = decode("".join(pieces))
+            except (msgspec.DecodeError, RecursionError):  # no arguments, or cut off by max_tokens
+                block.setdefault("input", {})

@@ -1,0 +1,74 @@
+"""One message: its bytes as they came, parsed only when something reads it."""
+
+from __future__ import annotations
+
+import msgspec
+
+from proxy.messages.blocks import THINKING, as_blocks, unmarked
+from proxy.messages.codec import Json, decode, encode
+from proxy.messages.tokens import block_tokens
+
+
+class Traits(msgspec.Struct, frozen=True, gc=False):
+    """All that an ordinary turn needs to know about a message."""
+
+    role: str
+    tokens: int
+    thinking_tokens: int
+    chars: int  # as JSON
+    marked: bool  # may hold a cache marker
+    compacted: bool  # holds a server-side compaction block
+
+
+class Message:
+    __slots__ = ("_json", "raw", "traits")
+
+    def __init__(self, raw: msgspec.Raw, traits: Traits | None = None) -> None:
+        self.raw = raw
+        self._json: Json | None = None
+        self.traits = traits or self._measure()
+
+    @classmethod
+    def of(cls, json: Json) -> Message:
+        return cls(msgspec.Raw(encode(json)))
+
+    @classmethod
+    def make(cls, role: str, blocks: list[Json]) -> Message:
+        return cls.of({"role": role, "content": blocks})
+
+    @property
+    def role(self) -> str:
+        return self.traits.role
+
+    @property
+    def tokens(self) -> int:
+        return self.traits.tokens
+
+    @property
+    def json(self) -> Json:
+        """The message without cache markers, which move on every turn."""
+        if self._json is None:
+            self._json = unmarked(decode(self.raw))
+        return self._json
+
+    @property
+    def blocks(self) -> list[Json]:
+        return as_blocks(self.json.get("content"))
+
+    def with_blocks(self, blocks: list[Json]) -> Message:
+        return Message.of(self.json | {"content": blocks})
+
+    def with_block(self, index: int, block: Json) -> Message:
+        return self.with_blocks([*self.blocks[:index], block, *self.blocks[index + 1 :]])
+
+    def _measure(self) -> Traits:
+        text = str(self.raw, "utf-8")
+        sizes = [(block["type"], block_tokens(block)) for block in self.blocks]
+        return Traits(
+            role=self.json["role"],
+            tokens=sum(size for _, size in sizes),
+            thinking_tokens=sum(size for kind, size in sizes if kind in THINKING),
+            chars=len(text),
+            marked='"cache_control"' in text,
+            compacted=any(block["type"] == "compaction" and block.get("content") for block in self.blocks),
+        )

@@ -1,0 +1,133 @@
+"""A request's body, split into raw slices so that what we do not touch goes upstream as it came."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from cachetools import LRUCache, cached
+from xxhash import xxh3_128_digest
+
+from proxy.messages.blocks import as_blocks
+from proxy.messages.codec import Json, decode, encode
+from proxy.messages.errors import ApiError
+from proxy.messages.history import History
+from proxy.messages.tokens import block_tokens, text_tokens
+
+MAX_MESSAGES = 100_000
+MAX_VALUES = 2_000_000  # each costs far more parsed than written
+CLIENT_TOOL_TYPES = ("custom", "bash_", "text_editor_", "computer_", "memory_")
+JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+
+_split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class Options(msgspec.Struct):
+    """The fields that we read. All others pass unread."""
+
+    model: str
+    max_tokens: int | None = None
+    stream: bool | None = None
+    thinking: Json | None = None
+    tool_choice: Json | None = None
+    cache_control: Json | None = None
+    output_config: Json | None = None
+    thread: Json | None = None
+    compaction: Any = None
+    resumption: Any = None
+    fallback_credit_token: Any = None
+    mcp_servers: Any = None
+
+
+class Preamble(msgspec.Struct, frozen=True):
+    """What the system prompt and the tools amount to."""
+
+    tokens: int
+    tool_names: frozenset[str]
+    server_tools: bool
+    lifetimes: tuple[str, ...]  # of its cache markers
+
+
+class Request:
+    def __init__(self, tenant: str, body: bytes) -> None:
+        self.tenant, self.body = tenant, body
+        if len(body) > 4 * MAX_VALUES and body.count(b",") > MAX_VALUES and _count_values(body) > MAX_VALUES:
+            raise ApiError(413, f"the body holds more than {MAX_VALUES:,} JSON values")
+        try:
+            self.fields = _split_fields(body)
+            raws = _split_list(self.fields.pop("messages", b"null"))
+            rest = {key: decode(raw) for key, raw in self.fields.items() if key not in ("system", "tools")}
+            self.options = msgspec.convert(rest, Options)
+            self.preamble = _preamble(tenant, self.fields.get("system", b"null"), self.fields.get("tools", b"null"))
+        except msgspec.ValidationError as error:
+            raise ApiError(400, f"the body must be an object with `model` and a `messages` list: {error}") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise ApiError(400, f"the body is not valid JSON: {error}") from None
+        except RecursionError:
+            raise ApiError(400, "the body's JSON is nested too deeply") from None
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ApiError(400, f"`system` or `tools` has a missing or mistyped field: {error}") from None
+        if len(raws) > MAX_MESSAGES or not (raws or self.thread == "continue"):
+            raise ApiError(400, f"`messages` must hold 1 to {MAX_MESSAGES:,} messages, not {len(raws):,}")
+        self.history = History(tenant, raws)
+
+    @property
+    def thread(self) -> str | None:
+        return (self.options.thread or {}).get("type")
+
+    @property
+    def manual_thinking(self) -> bool:
+        return (self.options.thinking or {}).get("type") == "enabled"
+
+    @property
+    def wants_binding_errors(self) -> bool:
+        binding = (self.options.thinking or {}).get("block_binding")
+        return isinstance(binding, dict) and binding.get("prefix_mismatch_behavior") == "error"
+
+    @property
+    def forces_tool(self) -> bool:
+        return (self.options.tool_choice or {}).get("type") in ("any", "tool")
+
+    @property
+    def repeats_earlier(self) -> bool:
+        """The server compacts this one itself, or checks it against a body that it has seen."""
+        return bool(self.options.compaction or self.options.resumption or self.options.fallback_credit_token)
+
+    @property
+    def allows_plain_answer(self) -> bool:
+        """With these fields the model can answer in free text, and cannot set off a tool on the server."""
+        shaped = self.forces_tool or (self.options.output_config or {}).get("format")
+        return not (shaped or self.preamble.server_tools or self.options.mcp_servers)
+
+    def with_tools(self, extra: Sequence[Json]) -> Json:
+        """The fields, with more tools after the client's own."""
+        if not extra:
+            return dict(self.fields)
+        tools = _split_list(self.fields["tools"]) if self.preamble.tool_names else []
+        return {**self.fields, "tools": [*tools, *extra]}
+
+
+def _count_values(body: bytes) -> int:
+    return JSON_STRING.sub(b"", body).count(b",")
+
+
+def _preamble_key(tenant: str, system: msgspec.Raw | bytes, tools: msgspec.Raw | bytes) -> tuple[str, bytes, bytes]:
+    return tenant, xxh3_128_digest(system), xxh3_128_digest(tools)
+
+
+@cached(LRUCache(1024), key=_preamble_key, lock=threading.Lock())
+def _preamble(tenant: str, system: msgspec.Raw | bytes, tools: msgspec.Raw | bytes) -> Preamble:
+    blocks, definitions = as_blocks(decode(system)), decode(tools) or []
+    loaded = [tool for tool in definitions if not tool.get("defer_loading")]
+    return Preamble(
+        tokens=sum(map(block_tokens, blocks)) + sum(text_tokens(encode(tool).decode()) for tool in loaded),
+        tool_names=frozenset(tool.get("name", "") for tool in definitions),
+        server_tools=any(not (tool.get("type") or "custom").startswith(CLIENT_TOOL_TYPES) for tool in definitions),
+        lifetimes=tuple(
+            item["cache_control"].get("ttl", "5m") for item in definitions + blocks if item.get("cache_control")
+        ),
+    )
