@@ -1,0 +1,67 @@
+"""What was done: a line for each call, and the assistant's notes in short, so that no side effect is repeated."""
+
+from collections.abc import Iterator
+
+from proxy.compaction.carry_over.calls import Call
+from proxy.messages.blocks import text_of
+from proxy.messages.history import History, ref
+from proxy.messages.prose import quote
+from proxy.messages.tokens import text_tokens
+
+ARGUMENT_CHARS = 140
+OUTCOME_CHARS = 80
+NOTE_CHARS = 160
+
+
+def what_was_done(history: History, removed: range, calls: list[Call], since: int, room: float) -> tuple[str, bool]:
+    """The record, and whether the part that no summary covers did not fit. A summary covers up to `since`."""
+    newer = [call for call in calls if call.at >= since]
+    lines: dict[tuple[int, int], str] = {}
+    outgrown = False
+    # In order of need, and newest first within each.
+    for group, uncovered in (
+        (_call_lines([call for call in newer if not call.reads]), True),
+        (_notes(history, range(max(since, removed.start), removed.stop)), True),
+        (_call_lines([call for call in newer if call.reads]), True),
+        (_call_lines([call for call in calls if call.at < since and not call.reads]), False),
+    ):
+        for place, line in group:
+            if (room := room - text_tokens(line) - 1) < 0:
+                outgrown = outgrown or uncovered
+                break
+            lines[place] = line
+    record = [line for _, line in sorted(lines.items())]
+    return "\n".join(["(Older steps are left out.)"] * (room < 0 < len(record)) + record), outgrown
+
+
+def _call_lines(calls: list[Call]) -> Iterator[tuple[tuple[int, int], str]]:
+    """Calls that would read alike share the line of the latest."""
+    alike: dict[tuple[str, str, bool], list[Call]] = {}
+    for call in reversed(calls):
+        alike.setdefault((call.name, call.key_argument, call.failed), []).append(call)
+    for call, *earlier in alike.values():
+        times = f" ({len(earlier) + 1} times)" if earlier else ""
+        line = f"{ref(call.at)} {call.name} {quote(call.key_argument, ARGUMENT_CHARS)}{times} → {_outcome(call)}"
+        yield (call.at, call.index), line
+
+
+def _outcome(call: Call) -> str:
+    if call.result is None:
+        return "no result"
+    where = ref(call.result_at, call.result_index)
+    if not call.failed and (call.reads or call.edits):
+        return f"ok {where}"
+    text = text_of(call.result).strip()
+    # An error leads with its cause; a command that ran ends with its verdict.
+    gist = text if call.failed or not call.command else text[-OUTCOME_CHARS:].split("\n", 1)[-1]
+    return f"{'error' if call.failed else 'ok'} {where} {quote(gist, OUTCOME_CHARS) if gist else ''}".rstrip()
+
+
+def _notes(history: History, span: range) -> Iterator[tuple[tuple[int, int], str]]:
+    for at in reversed(span):
+        if history.traits[at].role == "assistant":
+            blocks = history[at].blocks
+            if note := " ".join(block["text"] for block in blocks if block["type"] == "text").strip():
+                # Text that ends a turn is an answer, and later messages refer to it.
+                answer = all(block["type"] != "tool_use" for block in blocks)
+                yield (at, -1), f"{ref(at)} you said {quote(note, NOTE_CHARS * (2 if answer else 1))}"

@@ -1,0 +1,121 @@
+"""Kept rounds: calls and results that stay as what they were, since tool output must never become user text."""
+
+import re
+from itertools import groupby
+
+from proxy.compaction.carry_over.calls import Call
+from proxy.compaction.draft import Draft
+from proxy.compaction.policy import Policy
+from proxy.compaction.results import place, preview, with_text
+from proxy.compaction.view import Entry
+from proxy.messages import rounds
+from proxy.messages.blocks import parts, text_of
+from proxy.messages.codec import Json
+from proxy.messages.message import Message
+from proxy.messages.tokens import BYTES_PER_TOKEN, block_tokens
+
+ASKS_USER = re.compile(r"ask.?(user|human|followup)|question|user.?input|exit.?plan", re.IGNORECASE)
+USER_SPOKE = re.compile(
+    r"user (has )?(answered|rejected|denied|declined|refused|doesn.t want|does not want)"
+    r"|(rejected|denied|declined) by (the )?user|permission (to use|for) .{0,200}denied",
+    re.IGNORECASE,
+)
+RULES_FILE = re.compile(r"(^|/)((CLAUDE|AGENTS|GEMINI)(\.local)?\.md|\.cursorrules|copilot-instructions\.md)$")
+# Some harnesses append project rules, or what the user typed meanwhile, to an unrelated result.
+APPENDED = re.compile(r"Contents of \S*(CLAUDE|AGENTS)\S*\.md|user sent (a new|the following) message")
+
+
+def must_keep(call: Json, result: Json, policy: Policy) -> bool:
+    """The result holds instructions or the user's own word, which running the tool again would not bring back."""
+    name, text = str(call.get("name")), text_of(result)
+    reminder = text.find("<system-reminder>")
+    return bool(
+        name.lower() in map(str.lower, policy.protected_tools)
+        or ASKS_USER.search(name)
+        or USER_SPOKE.search(text, 0, 300)
+        or (reminder >= 0 and APPENDED.search(text, reminder))
+        or ((read := Call(0, 0, call)).reads and any(map(RULES_FILE.search, read.files)))
+    )
+
+
+class Kept:
+    def __init__(self, draft: Draft, removed: range, calls: list[Call]) -> None:
+        self.draft, self.removed = draft, removed
+        # A call made by server-side code is valid only inside that code's own call.
+        self.calls = [call for call in calls if call.result and "tool_id" not in (call.block.get("caller") or {})]
+        self._results: dict[str, Json] = {}
+
+    def __contains__(self, call: Call) -> bool:
+        return call.block["id"] in self._results
+
+    def add(self, call: Call, room: float, most: float = float("inf")) -> int:
+        """Keep a call, if it fits, with its result cut to `most`. Returns the tokens taken."""
+        result = call.result or {}
+        if block_tokens(result) > most:
+            where = place(self.draft.history, call.result_at, call.result_index, self.draft.occasion.folder)
+            result = with_text(result, preview(result, where, int(most * BYTES_PER_TOKEN), self.draft.can_recall))
+        tokens = block_tokens(call.block) + block_tokens(result)
+        if call in self or tokens > room:
+            return 0
+        self._results[call.block["id"]] = result
+        return tokens
+
+    def add_required(self, room: float) -> int:
+        """First what the view is invalid or short of tools without, then what `must_keep` names, as it fits."""
+        policy = self.draft.policy
+        running = rounds.running_calls([self.draft.history[at] for at in self.removed])
+        used = sum(
+            self.add(call, float("inf"), policy.protected_tokens if call.block["id"] in running else float("inf"))
+            for call in self.calls
+            if call.block["id"] in running or _loads_tools(call.result or {})
+        )
+        wanted = [call for call in self.ordinary if must_keep(call.block, call.result or {}, policy)]
+        latest = {(call.name, call.key_argument): call for call in wanted}  # a skill that was loaded twice
+        limit = min(room, used + policy.protected_total_tokens)
+        for call in sorted(latest.values(), key=lambda call: block_tokens(call.result or {})):
+            used += self.add(call, limit - used, min(policy.protected_tokens, max(0.8 * (limit - used), 100)))
+        return used
+
+    @property
+    def ordinary(self) -> list[Call]:
+        """Client calls that ended with their first result."""
+        return [c for c in self.calls if c.block["type"] == "tool_use" and (c.result or {}).get("status") != "running"]
+
+    def entries(self) -> list[Entry]:
+        opener = self._opener()
+        taken = {block.get("id") for entry in opener for block in entry.message.blocks}
+        entries = []
+        for at, group in groupby((c for c in self.calls if c in self and c.block["id"] not in taken), lambda c: c.at):
+            asked, answers = [], []
+            for call in sorted(group, key=lambda call: call.block["type"] == "tool_use"):
+                asked.append(call.block)
+                if call.block["type"] == "tool_use":
+                    answers.append(
+                        Entry(call.result_at, Message.make("user", [self._results[call.block["id"]]]), "kept")
+                    )
+                else:
+                    asked.append(self._results[call.block["id"]])
+            entries.append(Entry(at, Message.make("assistant", asked), "kept"))
+            for result_at, same in groupby(sorted(answers, key=lambda entry: entry.at), lambda entry: entry.at):
+                entries.append(Entry(result_at, Message.make("user", [e.message.blocks[0] for e in same]), "kept"))
+        return opener + entries
+
+    def _opener(self) -> list[Entry]:
+        """With manual thinking the open turn must start with thinking, so its first round comes first."""
+        start, entries = self.draft.open_turn, self.draft.entries
+        if start is None or start not in self.removed:
+            return []
+        first = next((n for n, e in enumerate(entries) if e.at == start and e.message.role == "assistant"), None)
+        if first is None or not entries[first].message.traits.thinking_tokens:
+            return []
+        end = first + next(iter(rounds.cuts(self.draft.messages[first:])), 0)
+        opener = []
+        for entry in entries[first:end]:
+            blocks = [b for b in entry.message.blocks if entry.message.role == "assistant" or "tool_use_id" in b]
+            if blocks:
+                opener.append(Entry(entry.at, entry.message.with_blocks(blocks), "kept"))
+        return opener
+
+
+def _loads_tools(result: Json) -> bool:
+    return result["type"] == "tool_search_tool_result" or any(p["type"] == "tool_reference" for p in parts(result))

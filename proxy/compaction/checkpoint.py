@@ -1,0 +1,70 @@
+"""What is remembered between turns. These are stored as they stand: fields may be added, but not changed."""
+
+from __future__ import annotations
+
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from proxy.messages.codec import Json, digest
+from proxy.messages.message import Message
+
+Trigger = Literal["auto", "idle", "manual", "tool", "reactive", "thinking"]
+Origin = Literal["history", "hidden", "carry-over", "kept"]
+T = TypeVar("T")
+
+
+class Summary(msgspec.Struct, frozen=True):
+    depth: int  # it covers the history up to here
+    text: str
+    focus: str = ""
+
+
+class Saved(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
+    """An entry of a view. With no message of its own, it is the history's, untouched."""
+
+    at: int
+    origin: Origin = "history"
+    message: Message | None = None
+    exempt: int = 0
+
+
+class Checkpoint(msgspec.Struct, frozen=True, dict=True):
+    """The history up to `link` is shown as these entries."""
+
+    link: bytes
+    depth: int
+    entries: list[Saved]
+    tools: list[Json]
+    summary: Summary | None
+    trigger: Trigger | None  # None where it only records hidden rounds or adds the tools
+    settled: int  # the size that the last compaction left
+    recalled: list[int]  # messages that the model asked to have back
+
+    @cached_property
+    def body(self) -> bytes:
+        return dump(self)
+
+    @cached_property
+    def id(self) -> bytes:
+        """Named by its content, so that replicas that compact the same history agree without talking."""
+        return digest(self.body)
+
+
+class Hidden(msgspec.Struct, frozen=True):
+    """A reply as upstream saw it, where that is more than the client did."""
+
+    messages: list[Message]  # in place of the client's echo
+    owed: list[Json]  # our results, for calls made beside the client's
+
+
+dump = msgspec.json.Encoder(enc_hook=lambda message: message.raw, decimal_format="number").encode
+
+
+def load(body: bytes, kind: type[T]) -> T:
+    def message(_: type, json: Any) -> Message:
+        return Message.of(json)
+
+    return msgspec.json.Decoder(kind, dec_hook=message, float_hook=Decimal).decode(body)

@@ -1,0 +1,139 @@
+"""A view while the stages work on it, with the limits that they work to."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from proxy.compaction.checkpoint import Summary, Trigger
+from proxy.compaction.policy import Policy
+from proxy.compaction.view import Entry, View, tool_tokens
+from proxy.messages import rounds
+from proxy.messages.blocks import THINKING, text_block
+from proxy.messages.codec import Json
+from proxy.messages.message import Message
+
+REQUESTED = ("manual", "tool", "reactive")
+REFUSED_SHARE = 0.6  # "well below what was refused"
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """All that a compaction goes by, besides the view."""
+
+    policy: Policy
+    trigger: Trigger = "auto"
+    scale: float = 1  # upstream's tokens for each of our estimate's
+    room: float | None = None  # upstream's tokens that the window leaves for messages
+    tools: list[Json] = field(default_factory=list)  # ours, where they may be added
+    manual_thinking: bool = False
+    focus: str = ""
+    pinned: str = ""
+    folder: str | None = None  # where the agent can read archived results
+    summary: Summary | None = None  # one that is newer than the view's
+
+
+class Draft:
+    """Sizes here are in estimated tokens: the limits are scaled, and not each message."""
+
+    def __init__(self, view: View, occasion: Occasion) -> None:
+        self.view, self.occasion = view, occasion
+        self.history, self.policy = view.history, occasion.policy
+        self.entries = list(view.entries)
+        self.tools = view.tools or occasion.tools
+        self.summary = view.checkpoint.summary if view.checkpoint else None
+        self.opening = rounds.opening(view.messages)
+        self.stages: list[str] = []
+        self.outgrown = False  # the record of what was done is over its share
+        self.wants_summary = False
+        self._unchanged = len(self.entries)  # thinking from here on has been dropped
+        self._measure()
+        self.first_size, self._first_total = self.size, self.total
+
+    @property
+    def messages(self) -> list[Message]:
+        return [entry.message for entry in self.entries]
+
+    @property
+    def newest_round(self) -> int:
+        messages = self.messages
+        return sum(message.tokens for message in messages[rounds.last_round(messages) :])
+
+    @property
+    def requested(self) -> bool:
+        return self.occasion.trigger in REQUESTED
+
+    @property
+    def can_recall(self) -> bool:
+        return any(tool["name"] == "recall_history" for tool in self.tools)
+
+    @property
+    def ceiling(self) -> float:
+        """What all the messages together must stay under."""
+        room, reactive = self.occasion.room, self.occasion.trigger == "reactive"
+        ceiling = float("inf") if room is None else room / self.occasion.scale - tool_tokens(self.tools)
+        # A refusal that the window does not explain leaves only the refused size to go by.
+        return self._first_total * REFUSED_SHARE if reactive and ceiling >= self._first_total else ceiling
+
+    @property
+    def budget(self) -> float:
+        if self.policy.budget_chars:
+            budget = self.policy.budget_chars * max(self.size, 1) / max(self._chars, 1)
+        else:
+            budget = self.policy.budget_tokens / self.occasion.scale
+        ceiling = self.ceiling
+        return max(min(budget, max(ceiling - (self.total - self.size), ceiling / 4)), 1)
+
+    @property
+    def target(self) -> float:
+        return self.budget * self.policy.target_share
+
+    @property
+    def goal(self) -> float:
+        """What fit and summary work down to."""
+        return self.target if self.policy.fit_to == "target" else self.budget
+
+    @cached_property
+    def open_turn(self) -> int | None:
+        """With manual thinking, where in the history the turn starts whose thinking has to stay."""
+        if not self.occasion.manual_thinking or self.occasion.trigger == "thinking":
+            return None
+        return rounds.open_turn(list(self.history))
+
+    def weight(self, entry: Entry) -> int:
+        """An entry's size after a change before it."""
+        return entry.message.tokens - (entry.message.traits.thinking_tokens if self._loses_thinking(entry) else 0)
+
+    def put(self, stage: str, position: int, message: Message) -> None:
+        old = self.entries[position]
+        exempt = max(0, old.exempt - old.message.tokens + message.tokens)
+        self.entries[position] = replace(old, message=message, exempt=exempt if old.exempt else 0)
+        self.changed(stage, position)
+
+    def rebuild(self, stage: str, entries: list[Entry]) -> None:
+        pairs = enumerate(zip(self.entries, entries, strict=False))
+        first = next((at for at, (old, new) in pairs if old.message is not new.message), len(entries))
+        self.entries, self._unchanged = entries, len(entries)
+        self.opening = min(self.opening, next(at for at, e in enumerate(entries) if e.origin == "carry-over"))
+        self.changed(stage, first)
+
+    def changed(self, stage: str | None, position: int) -> None:
+        """Thinking is bound to all that precedes it, the tools included."""
+        position = position if self.tools == self.view.tools else 0
+        for at in range(position, self._unchanged):
+            if self._loses_thinking(entry := self.entries[at]):
+                blocks = [block for block in entry.message.blocks if block["type"] not in THINKING]
+                bare = entry.message.with_blocks(blocks or [text_block("[No reply]")])
+                self.entries[at] = replace(entry, message=bare)
+        self._unchanged = min(self._unchanged, position)
+        if stage and stage not in self.stages:
+            self.stages.append(stage)
+        self._measure()
+
+    def _loses_thinking(self, entry: Entry) -> bool:
+        return entry.message.traits.thinking_tokens > 0 and (self.open_turn is None or entry.at < self.open_turn)
+
+    def _measure(self) -> None:
+        messages = self.messages
+        self.total = sum([message.tokens for message in messages[rounds.server_start(messages) :]])
+        counted = self.entries[self.opening :]
+        self.size = sum([entry.message.tokens - entry.exempt for entry in counted])
+        self._chars = sum([e.message.traits.chars * (1 - e.exempt / max(e.message.tokens, 1)) for e in counted])

@@ -1,0 +1,81 @@
+"""The stages in their order: cheapest and least lossy first."""
+
+from dataclasses import dataclass, replace
+
+from proxy.compaction.carry_over.working_set import recalled
+from proxy.compaction.draft import Draft, Occasion
+from proxy.compaction.fit import fit, fit_window
+from proxy.compaction.snip import crowded, snip
+from proxy.compaction.spill import may_spill, spill
+from proxy.compaction.stub import stub
+from proxy.compaction.summary import summary
+from proxy.compaction.view import View
+
+
+@dataclass(frozen=True)
+class Outcome:
+    view: View  # the same object, if nothing changed
+    stages: list[str]
+    summary_tokens: int | None  # set where a summary of this length would do better: make one, and run again
+
+
+def compact(view: View, occasion: Occasion) -> Outcome:
+    draft = Draft(view, occasion)
+    if occasion.trigger == "thinking":
+        draft.changed("thinking", 0)
+    spill(draft)
+    if draft.requested:
+        stages = [summary, stub, fit, fit_window]
+    elif pressed(draft):
+        stages = [snip, stub, fit, summary, fit_window]
+    else:
+        stages = [snip] if crowded(draft) else []
+    for stage in stages:
+        stage(draft)
+    return _outcome(draft, settles=bool(stages))
+
+
+def foresee(view: View, occasion: Occasion) -> int | None:
+    """The length of the summary that the next compaction will want, if it will. The record grows until then."""
+    policy = occasion.policy
+    early = policy.model_copy(update={"idle_share": 0, "done_share": policy.done_share * policy.prepare_share})
+    return compact(view, replace(occasion, policy=early, trigger="idle")).summary_tokens
+
+
+def nears_budget(draft: Draft) -> bool:
+    """True on the one turn that takes the view past the share at which a summary is prepared."""
+    return draft.size - draft.newest_round < draft.policy.prepare_share * draft.budget <= draft.size
+
+
+def due(draft: Draft) -> bool:
+    """Could `compact` change anything? Every turn asks, so this parses nothing."""
+    asked = draft.occasion.trigger not in ("auto", "idle")
+    return asked or pressed(draft) or crowded(draft) or may_spill(draft) or _adds_tools(draft)
+
+
+def pressed(draft: Draft) -> bool:
+    policy, checkpoint, budget = draft.policy, draft.view.checkpoint, draft.budget
+    limit = budget * policy.idle_share if draft.occasion.trigger == "idle" else budget
+    grown = (checkpoint.settled if checkpoint else 0) + policy.growth_share * budget
+    return draft.size > max(limit, grown) or draft.total > draft.ceiling
+
+
+def _adds_tools(draft: Draft) -> bool:
+    return draft.policy.own_tools == "always" and draft.tools != draft.view.tools
+
+
+def _outcome(draft: Draft, settles: bool) -> Outcome:
+    view = draft.view
+    if draft.stages or _adds_tools(draft):
+        draft.changed(None, len(draft.entries))
+        view = view.checkpointed(
+            draft.entries,
+            tools=draft.tools,
+            summary=draft.summary,
+            trigger=draft.occasion.trigger if draft.stages else None,
+            recalled=recalled(draft),
+            **({"settled": draft.size} if settles else {}),
+        )
+    share = 8 if draft.occasion.trigger == "reactive" else 4
+    length = min(draft.policy.summary_tokens * 4 // share, int(draft.target * draft.occasion.scale / share))
+    return Outcome(view, draft.stages, max(length, 100) if draft.wants_summary and draft.policy.summary else None)

@@ -1,0 +1,127 @@
+"""The numbers that compaction goes by. Each is a setting, and can differ by model."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Names = Annotated[
+    list[str], BeforeValidator(lambda given: given.replace(",", " ").split() if isinstance(given, str) else given)
+]
+
+
+class Policy(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+
+    budget_tokens: PositiveInt = 80_000
+    """Compact when the messages after the opening are larger than this."""
+    budget_chars: PositiveInt | None = None
+    """A budget in characters of the messages as JSON, in place of the one in tokens."""
+    window_tokens: PositiveInt | None = None
+    """The model's context window. Unset, it is learned from a refusal."""
+    target_share: Annotated[float, Field(gt=0, le=1)] = 0.46
+    """Compact down to this share of the budget."""
+    growth_share: Share = 0.15
+    """After a compaction, wait for this share of the budget to be added before the next."""
+    idle_share: Share = 0.7
+    """When the cache has expired, compact from this share of the budget."""
+    fit_to: Literal["target", "budget"] = "target"
+    """Fit and summary run while the view is over this."""
+
+    spill_batch_chars: PositiveInt = 200_000
+    """Spill when the newest batch of results is larger than this."""
+    spill_result_chars: PositiveInt = 30_000
+    """Spill only results larger than this."""
+    spill_preview_chars: NonNegativeInt = 2_000
+    """How much of a spilled result stays."""
+    head_messages: PositiveInt = 3
+    """Snip keeps up to this many messages at the start."""
+    tail_messages: PositiveInt = 46
+    """Snip keeps up to this many messages at the end."""
+    snip_over_messages: PositiveInt | None = None
+    """Snip by count, whenever the view has more messages than this, in place of by size."""
+    keep_results: NonNegativeInt = 3
+    """This many of the latest results that the model has seen are not stubbed."""
+    stub_min_chars: NonNegativeInt = 120
+    """Results up to this size are not stubbed."""
+    fit_preview_chars: NonNegativeInt = 1_000
+    """How much of a fitted result stays."""
+
+    tail_share: Share = 0.4
+    """The tail's share of the target."""
+    head_share: Share = 0.15
+    """The head's share of the target. Past it, only the opening stays."""
+    user_share: Share = 0.3
+    """Earlier user messages' share of the target."""
+    done_share: Share = 0.2
+    """The share of the target for the record of what was done."""
+    names_share: Share = 0.1
+    """The names' share of the target."""
+    working_files: NonNegativeInt = 5
+    """How many of the files last touched make the working set."""
+    protected_tools: Names = ["skill"]
+    """Tools whose results stay in view, by name, in any case."""
+    protected_tokens: NonNegativeInt = 5_000
+    """How much of each protected result stays."""
+    protected_total_tokens: NonNegativeInt = 25_000
+    """How much stays of all protected results together."""
+
+    summary: bool = True
+    """Ask a model for summaries. Off, code alone shortens the carry-over."""
+    summary_model: str | None = None
+    """The model that writes summaries. Unset, the conversation's own does, which reads the cache."""
+    summary_prompt: str | None = None
+    """What to ask for, in place of the nine sections. The guard is always sent."""
+    summary_tokens: PositiveInt = 4_000
+    """The length to ask for, at most."""
+    summary_timeout: PositiveFloat = 120
+    """Seconds that a turn waits for a summary."""
+    summary_failures: PositiveInt = 3
+    """After this many failures in a row, summaries pause."""
+    summary_pause: NonNegativeFloat = 300
+    """Seconds that they pause for."""
+    prepare_share: Share = 0.85
+    """At this share of the budget, a summary that will be needed is made in the background."""
+    reactive_messages: PositiveInt = 5
+    """How many of the last messages a reactive or requested compaction keeps."""
+
+    own_tools: Literal["checkpoint", "always", "never"] = "checkpoint"
+    """When the model gets recall_history and compact. `checkpoint` needs a client that has tools."""
+    hidden_rounds: PositiveInt = 8
+    """How many times in one reply the proxy answers its own tools."""
+    recall_page_chars: PositiveInt = 20_000
+    """The size of a recalled page."""
+    add_cache_markers: bool = False
+    """Add cache markers to requests that have none."""
+
+    cache_read_price: NonNegativeFloat = 0.1
+    """The price of a cache read, as a multiple of plain input. For estimates of savings."""
+    cache_write_price: NonNegativeFloat = 1.25
+    """The price of a five-minute cache write."""
+    cache_write_1h_price: NonNegativeFloat = 2
+    """The price of a one-hour cache write."""
+    output_price: NonNegativeFloat = 5
+    """The price of output."""
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "balanced": {},
+    "classic": {
+        "budget_chars": 50_000,
+        "target_share": 0.8,
+        "growth_share": 0,
+        "idle_share": 1,
+        "fit_to": "budget",
+        "snip_over_messages": 50,
+        "own_tools": "always",
+    },
+}

@@ -1,0 +1,105 @@
+"""The tool results in a draft, and how one is replaced. Spill, stub and fit share this."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from proxy.compaction.draft import Draft
+from proxy.messages import rounds
+from proxy.messages.blocks import parts, text_block, text_of
+from proxy.messages.codec import Json
+from proxy.messages.history import History, ref
+from proxy.messages.tokens import block_tokens, text_tokens
+
+STUB = "[Earlier tool result saved at "
+PREVIEW = "<persisted-output>"
+REPLACEABLE = ("text", "image", "document", "search_result")  # a tool_reference, or an unknown block, must stay
+
+
+@dataclass
+class Result:
+    draft: Draft
+    position: int
+    index: int
+    block: Json
+    call: Json
+    seen: bool
+
+    @cached_property
+    def tokens(self) -> int:
+        return sum(block_tokens(part) for part in parts(self.block) if part["type"] in REPLACEABLE)
+
+    @cached_property
+    def chars(self) -> int:
+        return len(text_of(self.block))
+
+    @cached_property
+    def _original(self) -> tuple[str, Json]:
+        """Where the whole result is, and the result. One of our own is in no history, but can be asked for again."""
+        at, history = self.draft.entries[self.position].at, self.draft.history
+        for index, block in enumerate(history[at].blocks if at < len(history) else []):
+            if block.get("tool_use_id") == self.block["tool_use_id"]:
+                return place(history, at, index, self.draft.occasion.folder), block
+        return "the history, for the same call to fetch again", self.block
+
+    def stub(self) -> None:
+        where, block = self._original
+        status = ", an error" if block.get("is_error") else ""
+        self._replace("stub", f"{STUB}{where}: {self.call.get('name', 'tool')}, {_size(block)}{status}]")
+
+    def preview(self, stage: str, keep: int) -> None:
+        where, block = self._original
+        self._replace(stage, preview(block, where, keep, self.draft.can_recall))
+
+    def _replace(self, stage: str, text: str) -> None:
+        if text_tokens(text) + 1 < self.tokens:
+            message = self.draft.entries[self.position].message
+            self.draft.put(stage, self.position, message.with_block(self.index, with_text(self.block, text)))
+
+
+def results(draft: Draft) -> list[Result]:
+    """Oldest first. A recalled page that the model has not seen yet is not among them."""
+    messages = draft.messages
+    newest = rounds.last_round(messages)
+    ours = {tool["name"] for tool in draft.tools}
+    calls, found = {}, []
+    for position in range(rounds.server_start(messages), len(messages)):
+        for index, block in enumerate(messages[position].blocks):
+            if block["type"] == "tool_use":
+                calls[block["id"]] = block
+            elif block["type"] == "tool_result":
+                call, seen = calls.get(block["tool_use_id"], {}), position < newest
+                if seen or call.get("name") not in ours:
+                    found.append(Result(draft, position, index, block, call, seen))
+    return found
+
+
+def result_file(history: History, at: int, index: int) -> str:
+    """The link tells forks apart."""
+    return f"{ref(at, index)}-{history.links[at].hex()[:8]}.txt"
+
+
+def transcript_file(history: History) -> str:
+    return f"transcript-{history.links[0].hex()[:8]}.md"
+
+
+def place(history: History, at: int, index: int, folder: str | None) -> str:
+    return ref(at, index) + (f" (file {folder}/{result_file(history, at, index)})" if folder else "")
+
+
+def preview(block: Json, where: str, keep: int, can_recall: bool) -> str:
+    text = text_of(block)
+    how = " recall_history returns it, a page at a time." if can_recall else ""
+    # An error or a verdict is most often at the end.
+    start, end = keep - keep // 4, len(text) - keep // 4
+    shown = text if len(text) <= keep else f"{text[:start]}\n[…]\n{text[end:]}"
+    return f"{PREVIEW}\nThe whole result ({_size(block)}) is saved at {where}.{how}\n\n{shown}\n</persisted-output>"
+
+
+def with_text(result: Json, text: str) -> Json:
+    staying = [part for part in parts(result) if part["type"] not in REPLACEABLE]
+    return result | {"content": [text_block(text), *staying] if staying else text}
+
+
+def _size(block: Json) -> str:
+    images = sum(part["type"] == "image" for part in parts(block))
+    return f"{len(text_of(block)):,} characters" + (f", {images} image{'s' * (images > 1)}" if images else "")

@@ -1,0 +1,26 @@
+"""Stage 3: results that the model has already seen become one line."""
+
+from proxy.compaction.carry_over.kept import must_keep
+from proxy.compaction.draft import Draft
+from proxy.compaction.results import STUB, Result, results
+from proxy.messages.blocks import text_of
+from proxy.messages.tokens import IMAGE_TOKENS
+
+
+def stub(draft: Draft) -> None:
+    for result in spare_results(draft) if draft.size > draft.target else []:
+        if draft.size <= draft.target:
+            break
+        large = result.chars > draft.policy.stub_min_chars or result.tokens >= IMAGE_TOKENS
+        if large and not text_of(result.block).startswith(STUB):
+            result.stub()
+
+
+def spare_results(draft: Draft) -> list[Result]:
+    """Those that may go just to reach the target: not the latest, and not those kept on purpose."""
+    seen = [result for result in results(draft) if result.seen]
+    return [
+        result
+        for result in seen[: max(0, len(seen) - draft.policy.keep_results)]
+        if draft.entries[result.position].origin != "kept" and not must_keep(result.call, result.block, draft.policy)
+    ]

@@ -1,0 +1,42 @@
+"""Stage 5, and the reactive compaction: the opening, a carry-over with a model's summary, and the last rounds."""
+
+from proxy.compaction.carry_over import carry_over
+from proxy.compaction.draft import Draft
+from proxy.compaction.snip import tail_start
+
+LEAST_GAIN = 1_000  # tokens; a summary is about this long itself
+
+
+def summary(draft: Draft) -> None:
+    """With no summary at hand it does what code can, and leaves `wants_summary` set."""
+    needed = draft.requested or _too_large(draft)
+    if not (needed or (draft.outgrown and draft.policy.fit_to == "target")) or (tail := _tail(draft)) is None:
+        return
+    fresh, reactive = draft.occasion.summary, draft.occasion.trigger == "reactive"
+    draft.wants_summary = fresh is None
+    if fresh or needed:
+        heading = "[Reactive compact]" if reactive else "[Compacted]" if fresh else ""
+        entries, _ = carry_over(draft, draft.opening, tail, heading, fresh or draft.summary)
+        smaller = sum(map(draft.weight, entries)) < sum(map(draft.weight, draft.entries))
+        if smaller or (fresh and draft.requested):
+            draft.rebuild("reactive" if reactive else "summary" if fresh else "snip", entries)
+            draft.summary = fresh or draft.summary
+
+
+def would_gain(draft: Draft) -> bool:
+    """Is a summary that the model asks for worth its call?"""
+    tail = _tail(draft)
+    spare = [entry for entry in draft.entries[draft.opening : tail] if entry.origin in ("history", "hidden")]
+    return tail is not None and sum(entry.message.tokens for entry in spare) > min(LEAST_GAIN, draft.budget / 10)
+
+
+def _too_large(draft: Draft) -> bool:
+    """A summary cannot shrink the newest round, so a view that is mostly that gains nothing from one."""
+    earlier = draft.size - draft.newest_round
+    return earlier > draft.goal or (draft.size > draft.budget and earlier > draft.target / 2)
+
+
+def _tail(draft: Draft) -> int | None:
+    policy = draft.policy
+    most = policy.reactive_messages if draft.requested else policy.tail_messages
+    return tail_start(draft, draft.opening, most, policy.tail_share * draft.target)

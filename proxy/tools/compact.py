@@ -1,0 +1,44 @@
+"""`compact`: a summary at a moment that the model chooses."""
+
+from proxy.compaction.draft import Draft
+from proxy.compaction.summary import would_gain
+from proxy.compaction.view import View
+from proxy.messages import rounds
+from proxy.messages.codec import Json
+from proxy.tools.answer import answer
+
+NAME = "compact"
+DEFINITION: Json = {
+    "name": NAME,
+    "description": (
+        "Replace the earlier conversation by a summary, to free context. Use it between tasks, when the details so "
+        "far are no longer needed. Compaction also happens by itself, so it is never required."
+    ),
+    "input_schema": {
+        "type": "object",
+        "properties": {"focus": {"type": "string", "description": "What the summary should keep above all."}},
+    },
+}
+
+
+def acknowledge(call: Json, draft: Draft, *, allowed: bool) -> Json:
+    if not allowed:
+        return answer(call, "Nothing was compacted: compaction is switched off. Go on with the task.", error=True)
+    if not would_gain(draft):
+        return answer(call, "Nothing was compacted: there is too little to gain. Go on with the task.", error=True)
+    return answer(call, "The earlier conversation has been compacted. Go on with the task.")
+
+
+def asked_focus(view: View) -> str | None:
+    """The focus, if the newest round holds a `compact` call, ours or the client's, that went through.
+
+    The round is read from the view that is about to be sent, so its whole batch has results.
+    """
+    newest = view.messages[rounds.last_round(view.messages) :]
+    blocks = [block for message in newest if message.role == "assistant" for block in message.blocks]
+    for call in (block for block in blocks if block["type"] == "tool_use" and block.get("name") == NAME):
+        results = [b for message in newest for b in message.blocks if b.get("tool_use_id") == call["id"]]
+        if results and not results[-1].get("is_error"):
+            focus = call["input"].get("focus") if isinstance(call.get("input"), dict) else None
+            return focus if isinstance(focus, str) else ""
+    return None

@@ -1,0 +1,125 @@
+"""`recall_history`. It reads the history in the request, so it cannot expire or cross tenants."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+
+import msgspec
+
+from proxy.messages.blocks import THINKING, is_binary, parts, text_block
+from proxy.messages.codec import Json
+from proxy.messages.history import BadRef, History, ref
+from proxy.messages.prose import body, label, quote
+from proxy.tools.answer import answer
+
+NAME = "recall_history"
+DEFINITION: Json = {
+    "name": NAME,
+    "description": (
+        "Read parts of this conversation that were archived or shortened. Give `ref` (such as m41, or m41.2 for one "
+        "block) for the original, or `query` to find lines and their refs. It returns things as they were then: for "
+        "a file's present state, read the file."
+    ),
+    "input_schema": {
+        "type": "object",
+        "properties": {
+            "ref": {"type": "string", "description": "A message or block, as named in a stub or the carry-over."},
+            "query": {"type": "string", "description": "Words that must all be in a line. Case is ignored."},
+            "offset": {"type": "integer", "description": "Where to go on from, as the page before says."},
+        },
+    },
+}
+PAGE_IMAGES = 4
+PAGE_LINES = 50
+LINE_CHARS = 300
+
+
+class Arguments(msgspec.Struct):
+    ref: str | None = None
+    query: str | None = None
+    offset: int | None = None
+
+
+class BadArgument(Exception):
+    pass
+
+
+def recall(call: Json, history: History, page_chars: int) -> Json:
+    try:
+        given = msgspec.convert(call.get("input"), Arguments, strict=False)
+        offset = given.offset or 0
+        if offset < 0:
+            raise BadArgument("`offset` counts from 0")
+        if given.query and given.query.strip():
+            span = [history.resolve(given.ref)[0]] if given.ref else range(len(history))
+            return answer(call, _search(history, list(span), given.query, offset, page_chars))
+        if given.ref:
+            return answer(call, _page(history, given.ref, offset, page_chars))
+        raise BadArgument("neither `ref` nor `query` was given")
+    except (BadRef, BadArgument, msgspec.ValidationError) as why:
+        advice = "Do not retry this call. Give a `ref` that a stub or the carry-over names, or a `query` to find one."
+        return answer(call, f"Nothing recalled: {why}. {advice}", error=True)
+
+
+def _page(history: History, wanted: str, offset: int, page_chars: int) -> list[Json]:
+    at, index, blocks = history.resolve(wanted)
+    shown = [(n, block) for n, block in enumerate(blocks, index or 0) if block["type"] not in THINKING]
+    text, images = "", []
+    for number, block in shown:
+        if len(shown) > 1:
+            text += f"{chr(10) * 2 * bool(text)}[{ref(at, number)}: {_describe(history, at, block)}]\n"
+        for position, part in enumerate(parts(block) if block["type"] == "tool_result" else [block]):
+            text += "\n" * bool(position)
+            images += [(len(text), part)] * is_binary(part)
+            text += body(part)
+    if offset and offset >= len(text):
+        raise BadArgument(f"{ref(at, index)} has only {len(text)} characters")
+
+    images = [(start, part) for start, part in images if start >= offset]
+    end = min([len(text), offset + page_chars, *(start for start, _ in images[PAGE_IMAGES:])])
+    what = _describe(history, at, shown[0][1]) if len(shown) == 1 else f"{history[at].role} message"
+    more = f"; go on with offset {end}" if end < len(text) else ""
+    heading = f"[{ref(at, index)}: {what}; characters {offset}–{end} of {len(text)}{more}]"
+    return [text_block(f"{heading}\n{text[offset:end]}"), *(part for start, part in images if start < end)]
+
+
+def _describe(history: History, at: int, block: Json) -> str:
+    if block["type"] == "tool_result":
+        for earlier in reversed(range(at)):
+            for call in history[earlier].blocks:
+                if call.get("id") == block["tool_use_id"]:
+                    return f"{label(block)} of {call.get('name')} {quote(body(call), 120)}"
+    return f"{history[at].role} {label(block)}"
+
+
+def _search(history: History, span: list[int], query: str, offset: int, page_chars: int) -> str:
+    words = _fold(query).split()
+    hits = list(_hits(history, span, words))
+    if not hits:
+        return f"No line holds all of {quote(query, 200)}. Do not repeat this query; try fewer or other words."
+    if offset >= len(hits):
+        raise BadArgument(f"there are only {len(hits)} matches")
+    page = hits[offset : offset + max(1, min(PAGE_LINES, page_chars // LINE_CHARS))]
+    end = offset + len(page)
+    more = f"; go on with offset {end}" if end < len(hits) else ""
+    return "\n".join([f"[Matches {offset + 1}–{end} of {len(hits)}, oldest first{more}]", *page])
+
+
+def _hits(history: History, span: list[int], words: list[str]) -> Iterator[str]:
+    for at in span:
+        for index, block in enumerate(history[at].blocks):
+            text = body(block)
+            if words[0] not in _fold(text):
+                continue
+            for line in re.finditer(r"[^\n]+", text):
+                folded = _fold(line[0])
+                if all(word in folded for word in words):
+                    # Folding can change a line's length, so the place is taken in proportion.
+                    start = max(0, folded.index(words[0]) * len(line[0]) // len(folded) - LINE_CHARS // 3)
+                    start = start if len(line[0]) > LINE_CHARS else 0
+                    excerpt = line[0][start : start + LINE_CHARS].strip()
+                    yield f"{ref(at, index)} (offset {line.start() + start}): {excerpt}"
+
+
+def _fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
