@@ -1,0 +1,160 @@
+"""Every setting, once. Each is a flag, a COMPACT_PROXY_<NAME> variable and a key in a TOML file, in that order."""
+
+import os
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from cachetools import LRUCache
+from pydantic import (
+    AfterValidator,
+    AnyHttpUrl,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PrivateAttr,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from proxy.compaction.policy import PRESETS, Policy
+
+PREFIX = "COMPACT_PROXY_"
+CHEAP_CACHE_READS = {
+    "*claude-fable-5-[12]*": 0.025,
+    "*claude-mythos-5-[12]*": 0.025,
+    "*claude-opus-5-5*": 0.05,
+    "*claude-sonnet-5-5*": 0.05,
+}
+
+UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class BadSettings(Exception):
+    """One line that names the setting or the file."""
+
+
+def _default_data_dir() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "compact-proxy"
+
+
+class Settings(Policy):
+    host: str = "127.0.0.1"
+    """The address to listen on."""
+    port: Annotated[int, Field(ge=0, le=65535)] = 8484
+    """The port to listen on. 0 takes a free one."""
+    upstream: AnyHttpUrl = AnyHttpUrl("https://api.anthropic.com")
+    """The base URL of the Messages API."""
+    data_dir: UserPath = Field(default_factory=_default_data_dir)
+    """Where the SQLite store and the admin token are kept."""
+    database_url: SecretStr | None = None
+    """A postgresql:// URL, in place of SQLite."""
+    preset: Literal["balanced", "classic"] = "balanced"
+    """The defaults for compaction."""
+    admin_token: SecretStr | None = None
+    """The token that reads every tenant's sessions. Unset, one is made and kept in the data folder."""
+    files_dir: UserPath | None = None
+    """Also write archived results and transcripts here, for an agent that shares the folder."""
+    shadow: bool = False
+    """Make no new edits, and record what would have been done."""
+    pinned_text: str = ""
+    """Rules to put in every carry-over."""
+    pinned_file: UserPath | None = None
+    """A UTF-8 file of such rules, read anew at each compaction."""
+    tenant_by: Literal["credential", "header", "single"] = "credential"
+    """What tells tenants apart. With `header` or `single`, only the admin token reads."""
+    tenant_header: str = "x-compact-tenant"
+    """The header that names the tenant. Only a gateway that you trust may set it."""
+    retention_days: NonNegativeFloat = 30
+    """Erase sessions that have been idle this long. 0 keeps them."""
+    retention_mb: NonNegativeFloat = 2_000
+    """Erase the sessions idle longest while the store holds more than this. 0 sets no limit."""
+    upstream_timeout: PositiveFloat = 600
+    """Seconds that upstream may stay silent."""
+    body_timeout: PositiveFloat = 60
+    """Seconds that a client may take to send a conversation."""
+    shutdown_timeout: PositiveFloat = 600
+    """Seconds that replies under way get to finish after SIGTERM."""
+    log_json: bool = False
+    """Log JSON lines."""
+    models: dict[str, Policy] = Field(default_factory=dict)
+    """Compaction settings by model name, with * as a wildcard. In the TOML file only."""
+
+    _policies: LRUCache[str, Policy] = PrivateAttr(default_factory=lambda: LRUCache(256))
+
+    @field_validator("upstream")
+    @classmethod
+    def _is_base_url(cls, url: AnyHttpUrl) -> AnyHttpUrl:
+        if url.username or url.query or url.fragment:
+            raise ValueError("a base URL has no login, query or fragment")
+        return url
+
+    @field_validator("admin_token")
+    @classmethod
+    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+        text = token and token.get_secret_value().strip()
+        if token is not None and not (text and text.isascii() and text.isprintable()):
+            raise ValueError("it must be printable ASCII, and not empty")
+        return SecretStr(text) if text else None
+
+    @model_validator(mode="after")
+    def _pinned_file_reads(self) -> Self:
+        self.pinned()
+        return self
+
+    def pinned(self) -> str:
+        from_file = read_text(self.pinned_file, "pinned_file") if self.pinned_file else ""
+        return f"{self.pinned_text}\n\n{from_file}".strip()
+
+    def policy(self, model: str) -> Policy:
+        """The preset, under what is set for all models, under what is set for this one."""
+        if model not in self._policies:
+            values = dict(PRESETS[self.preset])
+            for name, price in CHEAP_CACHE_READS.items():
+                if fnmatchcase(model, name):
+                    values["cache_read_price"] = price
+            for layer in [self, *(policy for name, policy in self.models.items() if fnmatchcase(model, name))]:
+                given = layer.model_dump(include=layer.model_fields_set & set(Policy.model_fields))
+                values |= ({"budget_chars": None} if "budget_tokens" in given else {}) | given
+            self._policies[model] = Policy(**values)
+        return self._policies[model]
+
+
+def load(config: Path | None = None, **flags: Any) -> Settings:
+    """A flag that is None, or a variable that is empty, is not set."""
+    config = config or (Path(named) if (named := os.environ.get(f"{PREFIX}CONFIG")) else None)
+    values = _read_toml(config) if config else {}
+    values |= {name: value for name in Settings.model_fields if (value := os.environ.get(PREFIX + name.upper()))}
+    values |= {name: value for name, value in flags.items() if value is not None}
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise BadSettings("; ".join(map(_describe, error.errors()))) from None
+
+
+def read_text(path: Path, what: str) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise BadSettings(f"{what} {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadSettings(f"{what} {path}: it is not UTF-8 text; save it as UTF-8") from None
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, "settings file"))
+    except tomllib.TOMLDecodeError as error:
+        raise BadSettings(f"settings file {path}: {error}") from None
+
+
+def _describe(error: Any) -> str:
+    """Without the value, which may be a secret."""
+    name = ".".join(map(str, error["loc"]))
+    why = (
+        "there is no such setting" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
+    )
+    return f"setting {name}: {why}"

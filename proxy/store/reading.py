@@ -1,0 +1,142 @@
+"""The store as people read it: sessions, their branches and their totals."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import zstandard
+from sqlalchemy import ColumnElement, RowMapping, Select, and_, func, or_, select, true, tuple_
+
+from proxy.messages.history import History
+from proxy.store.archive import TURNS
+from proxy.store.database import Database, StoreError, chunks
+from proxy.store.records import Turn
+from proxy.store.schema import PRICE_CLASSES, compactions, holdings, pieces, sessions, turns
+
+SUMMED = ["hidden_rounds", "summary_calls", "cost", "direct_cost"]
+SUMMED += [f"{usage}_{kind}" for usage in ("usage", "summary") for kind in PRICE_CLASSES]
+TOTALS = [
+    func.count(turns.c.id).label("turns"),
+    func.count(turns.c.shadow_tokens).label("shadow_turns"),
+    func.coalesce(func.max(turns.c.history_tokens), 0).label("peak_history_tokens"),
+    func.coalesce(func.max(func.coalesce(turns.c.shadow_tokens, turns.c.view_tokens)), 0).label("peak_view_tokens"),
+    *(func.coalesce(func.sum(turns.c[name]), 0).label(name) for name in SUMMED),
+]
+
+
+@dataclass(frozen=True)
+class Branch:
+    tip: Turn
+    turns: list[Turn]
+
+
+class Reader:
+    """Sees one tenant's sessions, or all if `tenant` is None."""
+
+    def __init__(self, database: Database, tenant: str | None) -> None:
+        self.database = database
+        self._visible: ColumnElement[bool] = true() if tenant is None else sessions.c.tenant == tenant
+
+    def session(self, id: str) -> RowMapping | None:
+        """Two tenants may use one id; the admin gets the newer unless it names the tenant."""
+        query = select(sessions).where(self._visible, sessions.c.id == id).order_by(sessions.c.updated_at.desc())
+        return next(iter(self._rows(query.limit(1))), None)
+
+    def sessions(self, limit: int, after: RowMapping | None, before: RowMapping | None, text: str) -> list[RowMapping]:
+        """Newest first; or, going back from `before`, oldest first."""
+        order = sessions.c.created_at, sessions.c.key
+        query = select(sessions).where(self._visible).limit(limit)
+        for word in text.split():
+            columns = sessions.c.id, sessions.c.title, sessions.c.model
+            query = query.where(or_(*(column.icontains(word, autoescape=True) for column in columns)))
+        if after:
+            query = query.where(tuple_(*order) < (after["created_at"], after["key"]))
+        if before:
+            return self._rows(query.where(tuple_(*order) > (before["created_at"], before["key"])).order_by(*order))
+        return self._rows(query.order_by(*(column.desc() for column in order)))
+
+    def keys(self, within: RowMapping | None = None) -> list[bytes]:
+        """Of all visible sessions, or of one with its subagents at any depth."""
+        if within is None:
+            return [row["key"] for row in self._rows(select(sessions.c.key).where(self._visible))]
+        family = select(sessions.c.key, sessions.c.id).where(sessions.c.key == within["key"]).cte(recursive=True)
+        child = and_(sessions.c.tenant == within["tenant"], sessions.c.parent == family.c.id)
+        family = family.union(select(sessions.c.key, sessions.c.id).join(family, child))
+        return [row["key"] for row in self._rows(select(family.c.key))]
+
+    def totals(self, keys: list[bytes]) -> dict[bytes, dict[str, Any]]:
+        sums = select(sessions.c.key, *TOTALS).join(turns, isouter=True).where(sessions.c.key.in_(keys))
+        count = select(func.count()).where(compactions.c.session_key == sessions.c.key).scalar_subquery()
+        return {
+            row["key"]: dict(row)
+            for row in self._rows(sums.add_columns(count.label("compactions")).group_by(sessions.c.key))
+        }
+
+    def grand_totals(self) -> RowMapping:
+        count = func.count(sessions.c.key.distinct()).label("sessions")
+        return self._rows(select(count, *TOTALS).select_from(sessions).join(turns).where(self._visible))[0]
+
+    def compactions(self, key: bytes | None = None) -> list[RowMapping]:
+        query = select(compactions).join(sessions).where(self._visible).order_by(compactions.c.at)
+        return self._rows(query.where(sessions.c.key == key) if key else query)
+
+    def turns(self, key: bytes) -> list[Turn]:
+        return [Turn.from_row(row) for row in self._rows(TURNS.where(sessions.c.key == key).order_by(turns.c.at))]
+
+    def branches(self, key: bytes, all_turns: list[Turn]) -> list[Branch]:
+        """The main line first: the branch with the most turns, not counting side requests; then the newest."""
+        parents, at_link = self._parents(key), _by_link(all_turns)
+        found: list[Branch] = []
+        passed: set[bytes] = set()
+        for tip in sorted(all_turns, key=lambda t: (t.depth, not t.side, t.reply is not None, t.at), reverse=True):
+            if tip.link not in passed:
+                path = _path(parents, tip.link)
+                found.append(Branch(tip, [turn for link in path for turn in at_link.get(link, [])]))
+                # A side request extends the conversation without ending it, so it hides no other tip.
+                passed.update(path[-1:] if tip.side else path)
+        return sorted(found, key=_standing, reverse=True)
+
+    def leading_to(self, key: bytes, tip: Turn) -> set[bytes]:
+        """The links of a turn's history."""
+        return set(_path(self._parents(key), tip.link))
+
+    def history(self, session: RowMapping, turn: Turn, *, with_reply: bool) -> History:
+        ids = _path(self._parents(session["key"]), turn.link) + ([turn.reply] if with_reply and turn.reply else [])
+        return History(session["tenant"], [msgspec.Raw(body) for body in self.pieces(ids)])
+
+    def pieces(self, ids: list[bytes]) -> list[bytes]:
+        query, decompress = select(pieces.c.id, pieces.c.body), zstandard.ZstdDecompressor().decompress
+        found = {
+            r["id"]: decompress(r["body"])
+            for some in chunks(ids)
+            for r in self._rows(query.where(pieces.c.id.in_(some)))
+        }
+        if len(found) < len(set(ids)):
+            raise StoreError("the session was erased while it was being read")
+        return [found[id] for id in ids]
+
+    def _parents(self, key: bytes) -> dict[bytes, bytes]:
+        query = select(pieces.c.id, pieces.c.parent).join(holdings).where(holdings.c.session_key == key)
+        return {row["id"]: row["parent"] for row in self._rows(query)}
+
+    def _rows(self, query: Select[*tuple[Any, ...]]) -> list[RowMapping]:
+        with self.database.reading() as connection:
+            return list(connection.execute(query).mappings())
+
+
+def _by_link(all_turns: list[Turn]) -> dict[bytes, list[Turn]]:
+    at_link: dict[bytes, list[Turn]] = {}
+    for turn in all_turns:
+        at_link.setdefault(turn.link, []).append(turn)
+    return at_link
+
+
+def _standing(branch: Branch) -> tuple[bool, int, float]:
+    return not branch.tip.side, len({turn.link for turn in branch.turns if not turn.side}), branch.tip.at
+
+
+def _path(parents: dict[bytes, bytes], link: bytes) -> list[bytes]:
+    path = [link]
+    while parent := parents.get(path[-1]):
+        path.append(parent)
+    return path[::-1]

@@ -1,0 +1,92 @@
+"""Turns and compactions, as they are recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from proxy.messages.codec import digest
+from proxy.messages.history import History
+from proxy.messages.usage import Usage
+from proxy.store.schema import PRICE_CLASSES
+
+
+def session_key(tenant: str, session: str) -> bytes:
+    return digest(tenant.encode(), session.encode())
+
+
+class Turn(msgspec.Struct, kw_only=True):
+    id: str
+    session: str
+    session_key: bytes
+    at: float
+    model: str
+    link: bytes  # of the history's last message
+    depth: int
+    side: bool = False  # a request that the client makes beside its conversation
+    preamble: bytes = b""  # this and the next five name pieces
+    checkpoint: bytes | None = None
+    shadow_checkpoint: bytes | None = None
+    reply: bytes | None = None
+    hidden: bytes | None = None
+    reply_key: bytes | None = None
+    hidden_rounds: int = 0
+    status: int | None = None  # None until it ends
+    request_id: str | None = None
+    stages: str = ""
+    scale: float = 1
+    window: int | None = None  # as learned from a refusal
+    history_tokens: int = 0
+    view_tokens: int = 0
+    shadow_tokens: int | None = None
+    summary_calls: int = 0
+    usage: Usage = Usage()  # of all its rounds
+    summary: Usage = Usage()
+    cost: float = 0  # in tokens of plain input
+    direct_cost: float = 0
+    duration_ms: float = 0
+
+    def row(self) -> dict[str, Any]:
+        row = msgspec.structs.asdict(self)
+        del row["session"]
+        for name in ("usage", "summary"):
+            usage = row.pop(name)
+            row |= {f"{name}_{kind}": getattr(usage, kind) for kind in PRICE_CLASSES}
+        return row
+
+    @classmethod
+    def from_row(cls, row: Mapping[Any, Any]) -> Turn:
+        usages = {name: usage_in(row, name) for name in ("usage", "summary")}
+        return cls(**{name: row[name] for name in cls.__struct_fields__ if name not in usages}, **usages)  # type: ignore[arg-type]
+
+
+def usage_in(row: Mapping[Any, Any], name: str) -> Usage:
+    return Usage(*(int(row[f"{name}_{kind}"] or 0) for kind in PRICE_CLASSES))
+
+
+@dataclass(frozen=True)
+class Compaction:
+    checkpoint: bytes
+    turn_id: str
+    at: float
+    trigger: str
+    stages: str
+    pre_tokens: int
+    post_tokens: int
+    duration_ms: float
+    shadow: bool
+
+
+@dataclass
+class Record:
+    """All that one turn has for the store. Writing it again, with more in it, is harmless."""
+
+    tenant: str
+    parent_session: str | None
+    turn: Turn
+    history: History
+    pieces: dict[bytes, bytes] = field(default_factory=dict)
+    compactions: list[Compaction] = field(default_factory=list)

@@ -1,0 +1,131 @@
+"""The tables as they are now. A change here needs a migration in `migrations/versions`."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+from proxy.messages.usage import Usage
+
+REVISION = "0001"
+PRICE_CLASSES = Usage.__struct_fields__
+
+metadata = MetaData()
+
+
+def _session(primary_key: bool = False) -> Column[bytes]:
+    owner = ForeignKey("sessions.key", ondelete="CASCADE")
+    return Column("session_key", LargeBinary, owner, nullable=False, primary_key=primary_key)
+
+
+secrets = Table(
+    "secrets",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", LargeBinary, nullable=False),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("key", LargeBinary, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("id", Text, nullable=False, index=True),
+    Column("parent", Text),
+    Column("title", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Index("ix_sessions_tenant", "tenant", "created_at"),
+)
+
+# Everything with content is a piece: a message, a reply, a checkpoint, a system prompt with its tools. A piece is
+# named by a hash that includes the tenant, so resent and forked histories share rows and tenants never do.
+pieces = Table(
+    "pieces",
+    metadata,
+    Column("id", LargeBinary, primary_key=True),
+    Column("parent", LargeBinary),  # for a message, the one before it
+    Column("body", LargeBinary, nullable=False),  # JSON, compressed with zstd
+)
+
+# A piece lives while a session holds it. To hold a message is to hold all before it.
+holdings = Table(
+    "holdings",
+    metadata,
+    _session(primary_key=True),
+    Column("piece", LargeBinary, ForeignKey("pieces.id"), primary_key=True, index=True),
+    sqlite_with_rowid=False,
+)
+
+turns = Table(
+    "turns",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _session(),
+    Column("at", Double, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("link", LargeBinary, nullable=False, index=True),
+    Column("depth", Integer, nullable=False),
+    Column("side", Boolean, nullable=False),
+    Column("preamble", LargeBinary, nullable=False),
+    Column("checkpoint", LargeBinary),
+    Column("shadow_checkpoint", LargeBinary),
+    Column("reply", LargeBinary),
+    Column("reply_key", LargeBinary),
+    Column("hidden", LargeBinary),
+    Column("hidden_rounds", Integer, nullable=False),
+    Column("status", Integer),
+    Column("request_id", Text),
+    Column("stages", Text, nullable=False),
+    Column("scale", Double, nullable=False),
+    Column("window", BigInteger),
+    Column("history_tokens", BigInteger, nullable=False),
+    Column("view_tokens", BigInteger, nullable=False),
+    Column("shadow_tokens", BigInteger),
+    Column("summary_calls", Integer, nullable=False),
+    Column("cost", Double, nullable=False),
+    Column("direct_cost", Double, nullable=False),
+    Column("duration_ms", Double, nullable=False),
+    *(
+        Column(f"{usage}_{kind}", BigInteger, nullable=False)
+        for usage in ("usage", "summary")
+        for kind in PRICE_CLASSES
+    ),
+    Index("ix_turns_session", "session_key", "at"),
+)
+
+compactions = Table(
+    "compactions",
+    metadata,
+    _session(primary_key=True),
+    Column("checkpoint", LargeBinary, primary_key=True),
+    Column("turn_id", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("trigger", Text, nullable=False),
+    Column("stages", Text, nullable=False),
+    Column("pre_tokens", BigInteger, nullable=False),
+    Column("post_tokens", BigInteger, nullable=False),
+    Column("duration_ms", Double, nullable=False),
+    Column("shadow", Boolean, nullable=False),
+)
+
+# With no body yet, a row is one replica's claim to be making the summary.
+summaries = Table(
+    "summaries",
+    metadata,
+    Column("key", LargeBinary, primary_key=True),
+    Column("session_key", LargeBinary, nullable=False, index=True),
+    Column("claimed_until", Double, nullable=False),
+    Column("body", LargeBinary),
+)
