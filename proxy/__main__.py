@@ -1,0 +1,5 @@
+"""`python -m proxy` is the command."""
+
+from proxy.cli import main
+
+main()

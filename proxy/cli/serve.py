@@ -1,0 +1,72 @@
+"""`compact-proxy serve`."""
+
+import gc
+import logging
+import os
+import socket
+
+from proxy.cli.logs import log_to
+from proxy.cli.options import with_settings
+from proxy.cli.terminal import Failure
+from proxy.settings import Settings
+
+log = logging.getLogger(__name__)
+
+KEEP_ALIVE_SECONDS = 75  # longer than clients keep theirs, so that we never close one as it is being reused
+
+
+@with_settings()
+def serve(settings: Settings) -> None:
+    """Run the proxy.
+
+    Example: compact-proxy serve --port 8484 --budget-tokens 60000
+    """
+    import uvicorn
+
+    from proxy.store.database import StoreError
+    from proxy.web.access import TOKEN_FILE
+    from proxy.web.app import create_app
+
+    log_to(logging.StreamHandler(), as_json=settings.log_json)
+    try:
+        app = create_app(settings)
+    except StoreError as error:
+        raise Failure(error) from None
+    listener = _listen(settings.host, settings.port)
+    url = _url(listener)
+    token = "the admin token" if settings.admin_token else f"the token in {settings.data_dir / TOKEN_FILE}"
+    for line in (
+        f"compact-proxy is in front of {settings.upstream}{', in shadow mode' * settings.shadow}",
+        f'  Python       Anthropic(base_url="{url}")',
+        f"  Any client   export ANTHROPIC_BASE_URL={url}",
+        f"  The page     {url}/ui  (sign in with your API key, or {token})",
+    ):
+        log.info(line.strip()) if settings.log_json else print(line, flush=True)
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=round(settings.shutdown_timeout),
+    )
+    gc.freeze()  # or every full collection walks all that was imported, in the middle of a turn
+    uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        why = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such host"
+        raise Failure(f"cannot listen on {host} port {port}: {why}") from None
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,1 @@
+"""One turn, from request to reply. Start reading at `turn.py`."""

@@ -1,0 +1,138 @@
+"""Runs the pipeline for a turn: picks the trigger, works off the event loop, and fetches what the stages cannot."""
+
+import asyncio
+import logging
+import time
+import traceback
+from dataclasses import replace
+from functools import partial
+
+from proxy.compaction import pipeline
+from proxy.compaction.checkpoint import Checkpoint, Summary, Trigger
+from proxy.compaction.draft import Draft, Occasion
+from proxy.compaction.pipeline import Outcome
+from proxy.compaction.summary_call import Plan, covered, summary_key
+from proxy.compaction.view import View
+from proxy.relay.ledger import Ledger
+from proxy.relay.summariser import Order
+from proxy.settings import BadSettings
+from proxy.store import files
+from proxy.tools.compact import asked_focus
+
+log = logging.getLogger(__name__)
+
+INSTRUCTION_TOKENS = 400
+PREPARED_WITHIN = 200  # messages
+
+
+class Compactor:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger, self.services, self.outgoing = ledger, ledger.services, ledger.outgoing
+        files_dir = self.services.settings.files_dir
+        self.folder = files.folder(files_dir, ledger.turn.session_key) if files_dir else None
+
+    def occasion(self, trigger: Trigger = "auto", focus: str = "") -> Occasion:
+        occasion = self.outgoing.occasion(self.ledger.turn.scale, self.ledger.turn.window)
+        return replace(occasion, trigger=trigger, focus=focus, folder=str(self.folder) if self.folder else None)
+
+    async def prepare(self, view: View) -> View:
+        """The view, compacted if anything calls for it."""
+        return await self.compact(view, self._occasion_for(view))
+
+    async def compact(self, view: View, occasion: Occasion) -> View:
+        started = time.perf_counter()
+        outcome = await self._run(view, occasion, summarises=True)
+        self.ledger.compacted(view, outcome, started)
+        return outcome.view
+
+    async def preview(self, view: View) -> View:
+        """What `prepare` would send, with nothing stored and no model called."""
+        return (await self._run(view, self._occasion_for(view), summarises=False)).view
+
+    async def shadow(self, view: View, checkpoint: Checkpoint | None) -> None:
+        """Shadow checkpoints are a line of their own, which never goes upstream."""
+        started, view = time.perf_counter(), View.of(view.history, checkpoint) if checkpoint else view
+        outcome = await self._run(view, self._occasion_for(view), summarises=False)
+        if outcome.summary_tokens:
+            # A blank of the summary's size, so that later turns are sized and timed as they would have been.
+            blank = Summary(covered(view), "(shadow) " * (outcome.summary_tokens // 6))
+            summarised = await self._run(view, replace(self._occasion_for(view), summary=blank), summarises=False)
+            outcome = replace(summarised, summary_tokens=outcome.summary_tokens // 2)
+        self.ledger.compacted(view, outcome, started, shadow=True)
+        self.ledger.shadowed(outcome)
+
+    def look_ahead(self, view: View) -> None:
+        """While the cache is warm, make the summary that the next compaction will want."""
+
+        async def prepare_summary() -> None:
+            if tokens := await asyncio.to_thread(pipeline.foresee, view, occasion):
+                await self.services.summariser.summarise(self._order(view, occasion, tokens))
+
+        occasion = self.occasion()
+        if occasion.policy.summary and pipeline.nears_budget(Draft(view, occasion)):
+            self.services.spawn(prepare_summary())
+
+    def _occasion_for(self, view: View) -> Occasion:
+        incoming, checkpoint = self.ledger.incoming, view.checkpoint
+        trigger: Trigger = "idle" if self.ledger.cache_is_cold and not view.under_way else "auto"
+        focus = ""
+        if incoming.mode == "now" and not view.under_way:
+            trigger, focus = "manual", incoming.header("x-compact-focus")
+        elif (asked := asked_focus(view)) is not None:
+            trigger, focus = "tool", asked
+        if checkpoint and checkpoint.depth == len(view.history) and not view.under_way:
+            done = checkpoint.trigger in ("manual", "tool", "reactive") and checkpoint.summary
+            if done and checkpoint.summary and checkpoint.summary.focus == focus:  # a retry
+                return self.occasion()
+        return self.occasion(trigger, focus)
+
+    async def _run(self, view: View, occasion: Occasion, *, summarises: bool) -> Outcome:
+        try:
+            if not pipeline.due(Draft(view, occasion)):
+                return Outcome(view, [], None)
+            occasion = replace(occasion, pinned=await asyncio.to_thread(self._pinned))
+            outcome = await asyncio.to_thread(pipeline.compact, view, occasion)
+            if summarises and outcome.summary_tokens:
+                summary = await self._summary(view, occasion, outcome.summary_tokens)
+                if summary:
+                    outcome = await asyncio.to_thread(pipeline.compact, view, replace(occasion, summary=summary))
+        except Exception as error:
+            # The turn goes on from the last good view. The error's own text may quote the conversation.
+            where = "".join(traceback.format_tb(error.__traceback__))
+            log.error("Compaction failed with %s, and was skipped\n%s", type(error).__name__, where)
+            self.services.metrics.stage_errors.inc()
+            return Outcome(view, [], None)
+        return outcome
+
+    def _pinned(self) -> str:
+        try:
+            return self.services.settings.pinned()
+        except BadSettings as error:
+            log.warning("This carry-over lacks the pinned file: %s", error)
+            return self.services.settings.pinned_text
+
+    async def _summary(self, view: View, occasion: Occasion, tokens: int) -> Summary | None:
+        summariser, history = self.services.summariser, view.history
+        if occasion.trigger in ("auto", "idle"):
+            earlier = view.checkpoint.summary.depth if view.checkpoint and view.checkpoint.summary else 0
+            since = max(earlier, view.checkpoint.depth if view.checkpoint else 0, len(history) - PREPARED_WITHIN)
+            keys = [summary_key(history, depth) for depth in range(len(history), since, -1)]
+            if prepared := await summariser.prepared(keys):
+                return prepared
+        return await summariser.summarise(self._order(view, occasion, tokens))
+
+    def _order(self, view: View, occasion: Occasion, tokens: int) -> Order:
+        ledger, request, policy = self.ledger, self.outgoing.request, occasion.policy
+        plan, draft = Plan(view, covered(view), tokens, occasion.focus, policy), Draft(view, occasion)
+        model = policy.summary_model or request.options.model
+        room = draft.ceiling + request.preamble.tokens if model == request.options.model else float("inf")
+        if window := self.services.settings.policy(model).window_tokens:
+            room = min(room, window / occasion.scale)
+        forms = [partial(plan.flat, model, room - plan.max_tokens / occasion.scale)]
+        # A view far over the budget was never sent, so no cache holds it.
+        cached = draft.size - draft.newest_round <= 1.5 * draft.budget
+        fits = draft.total - draft.newest_round + INSTRUCTION_TOKENS <= draft.ceiling
+        if model == request.options.model and request.allows_plain_answer and cached and fits:
+            lifetime = None if ledger.cache_is_cold and ledger.turn.status is None else self.outgoing.lifetime
+            forms.insert(0, partial(plan.appended, request, self.outgoing.fields(view), lifetime))
+        return Order(plan, forms, ledger.incoming, ledger.turn.session_key, model, ledger.charge_summary)

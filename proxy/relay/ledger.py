@@ -1,0 +1,175 @@
+"""A turn's record: its session, sizes and cost, kept up as the turn goes and saved at the moments that matter."""
+
+import logging
+import secrets
+import time
+
+import msgspec
+
+from proxy.compaction.checkpoint import Hidden
+from proxy.compaction.pipeline import Outcome
+from proxy.compaction.view import View
+from proxy.messages import rounds
+from proxy.messages.codec import Json, digest, encode
+from proxy.messages.history import History, reply_key
+from proxy.messages.usage import Usage, prompt_size
+from proxy.relay.outgoing import Outgoing
+from proxy.relay.savings import cost, supposed
+from proxy.relay.services import Services
+from proxy.relay.wire import Incoming
+from proxy.store.records import Compaction, Record, Turn, session_key
+
+log = logging.getLogger(__name__)
+
+
+class Ledger:
+    def __init__(self, services: Services, incoming: Incoming, outgoing: Outgoing, previous: Turn | None) -> None:
+        self.services, self.incoming, self.outgoing, self.previous = services, incoming, outgoing, previous
+        request, history = outgoing.request, outgoing.request.history
+        named, parent = incoming.session
+        session = named or _continued_session(previous, history) or f"s_{secrets.token_hex(6)}"
+        learned = previous.window if previous and previous.model == request.options.model else None
+        self.turn = Turn(
+            id=f"turn_{secrets.token_hex(8)}",
+            session=session,
+            session_key=session_key(incoming.tenant, session),
+            at=services.clock(),
+            model=request.options.model,
+            link=history.links[-1],
+            depth=len(history),
+            side=_is_side_request(incoming, history),
+            scale=previous.scale if previous else 1,
+            window=services.windows.get((incoming.tenant, request.options.model), learned),
+        )
+        self.record = Record(incoming.tenant, parent, self.turn, history)
+        # Only these two fields: others can hold a credential.
+        preamble = encode({name: request.fields[name] for name in ("system", "tools") if name in request.fields})
+        self.turn.preamble = self._add_piece(preamble)
+        # Nothing is stored for a credential that upstream has not taken. An earlier turn shows that it has.
+        self.accepted = previous is not None
+        self._first_round: Usage | None = None
+        self._last_output = 0
+        self._shadow_summary = 0
+
+    @property
+    def cache_is_cold(self) -> bool:
+        lifetime = self.outgoing.lifetime
+        return bool(lifetime and self.previous and self.turn.at - self.previous.at > lifetime)
+
+    def size(self, view: View) -> int:
+        return round(self.outgoing.estimate(view) * self.turn.scale)
+
+    def sends(self, view: View) -> None:
+        self.turn.checkpoint = self.services.memory.attach(self.record, view.checkpoint)
+        if self._first_round is None:
+            self._measure(view, self.size(view))
+
+    def compacted(self, before: View, outcome: Outcome, started: float, *, shadow: bool = False) -> None:
+        turn, after = self.turn, outcome.view.checkpoint
+        if not (after and after.trigger and outcome.stages):
+            return
+        stages, elapsed = ",".join(outcome.stages), round(1000 * (time.perf_counter() - started), 1)
+        sizes = self.size(before), self.size(outcome.view)
+        compaction = Compaction(
+            after.id, turn.id, self.services.clock(), after.trigger, stages, *sizes, elapsed, shadow
+        )
+        self.record.compactions.append(compaction)
+        what = f"{'shadow ' * shadow}{after.trigger} compaction ({stages})"
+        log.info(f"Session %s: {what}, {sizes[0]:,} → {sizes[1]:,} tokens in {elapsed:,.0f} ms", turn.session)
+        if not shadow:
+            turn.stages = ",".join(dict.fromkeys(filter(None, [*turn.stages.split(","), *outcome.stages])))
+            for stage in outcome.stages:
+                self.services.metrics.stages.labels(stage).inc()
+
+    def shadowed(self, outcome: Outcome) -> None:
+        self.turn.shadow_checkpoint = self.services.memory.attach(self.record, outcome.view.checkpoint)
+        self.turn.shadow_tokens = self.size(outcome.view)
+        self._shadow_summary = outcome.summary_tokens or 0
+
+    def answered(self, view: View, reply: Json) -> None:
+        """One round came back."""
+        usage, reported = Usage.read(reply.get("usage")), prompt_size(reply)
+        self.turn.scale = self.outgoing.rescaled(view, reported, self.turn.scale)
+        self.turn.usage += usage
+        self._last_output = usage.output
+        self.services.metrics.spent("turn", usage)
+        if self._first_round is None:
+            self._first_round = usage
+            self._measure(view, reported or self.size(view))
+
+    def replied(self, content: list[Json], hidden: Hidden | None) -> None:
+        self.turn.reply = self._add_piece(encode({"role": "assistant", "content": content}))
+        self.turn.reply_key = reply_key(content)
+        self.turn.hidden = self.services.memory.attach(self.record, hidden)
+
+    async def charge_summary(self, usage: Usage) -> None:
+        self.accepted = True
+        self.turn.summary += usage
+        self.turn.summary_calls += 1
+        if self.turn.status is not None:  # it was made in the background
+            await self.save()
+
+    async def end(self, status: int) -> None:
+        if self.turn.status is None:
+            self.turn.status = status
+            self.turn.duration_ms = round(1000 * (time.perf_counter() - self.incoming.received), 1)
+            self.services.metrics.turns.labels(status).inc()
+            await self.save()
+
+    async def save(self) -> None:
+        if self.accepted:
+            self._reckon()
+            await self.services.memory.save(self.record)
+
+    def _add_piece(self, body: bytes) -> bytes:
+        self.record.pieces[id := digest(self.record.tenant.encode(), body)] = body
+        return id
+
+    def _measure(self, view: View, size: int) -> None:
+        removed = view.history.tokens - view.tokens if view.checkpoint else 0
+        self.turn.view_tokens = size
+        self.turn.history_tokens = max(0, size + round(removed * self.turn.scale))
+
+    def _reckon(self) -> None:
+        turn, policy, first = self.turn, self.outgoing.policy, self._first_round
+        summary_prices = self.services.settings.policy(policy.summary_model or turn.model)
+        # The output of hidden rounds is ours to answer for. The last round's would have been paid anyway.
+        spent = turn.usage + Usage(output=-self._last_output)
+        turn.cost = cost(spent, policy) + cost(turn.summary, summary_prices)
+        if first is None:
+            return
+        warm = None if self.cache_is_cold else self.previous
+        preamble = min(first.cache_read, round(self.outgoing.request.preamble.tokens * turn.scale))
+        caches = first.prompt > first.input  # an upstream with no cache ignores the markers
+        direct = msgspec.structs.replace(first, output=0)
+        if turn.checkpoint or self.outgoing.adds_markers:
+            cached = warm.history_tokens if warm else preamble
+            direct = supposed(turn.history_tokens, cached, self.outgoing.client_lifetime if caches else None)
+        turn.direct_cost = cost(direct, policy)
+        if turn.shadow_tokens is not None and turn.shadow_checkpoint != turn.checkpoint:
+            extends = warm and warm.shadow_checkpoint == turn.shadow_checkpoint
+            earlier = (self.previous.shadow_tokens or 0) if self.previous else 0
+            lifetime = self.outgoing.lifetime if caches else None
+            # A first checkpoint adds tools, which leaves nothing cached.
+            cached = earlier if extends else preamble if warm and warm.shadow_checkpoint else 0
+            turn.cost = cost(supposed(turn.shadow_tokens, cached, lifetime), policy)
+            if self._shadow_summary:
+                call = supposed(earlier, earlier if warm else 0, lifetime) + Usage(output=self._shadow_summary)
+                turn.cost += cost(call, summary_prices)
+
+
+def _continued_session(previous: Turn | None, history: History) -> str | None:
+    """The same opening again, after it was answered, starts a new conversation."""
+    if previous is None or (previous.reply and all(traits.role != "assistant" for traits in history.traits)):
+        return None
+    return previous.session
+
+
+def _is_side_request(incoming: Incoming, history: History) -> bool:
+    """Claude Code forks the history for suggestions and summaries, and marks the cache only up to the fork."""
+    if kind := incoming.header("x-claude-code-request-class"):
+        return kind in ("auxiliary", "compaction")
+    recent = [history[at] for at in range(max(0, len(history) - 4), len(history))]
+    marked = [at for at, message in enumerate(recent) if message.traits.marked]
+    forked = bool(marked) and marked[-1] <= rounds.last_round(recent) < len(recent)
+    return forked and bool(incoming.header("x-claude-code-session-id"))

@@ -1,0 +1,35 @@
+"""What operators watch. No label names a session or a tenant."""
+
+import msgspec
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from proxy.messages.usage import Usage
+
+SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 120)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.turns = self._counter("turns", "Turns, by the status that they ended with.", "status")
+        self.stages = self._counter("stages", "Stages that changed a view.", "stage")
+        self.summary_failures = self._counter("summary_failures", "Summaries that could not be had.")
+        self.stage_errors = self._counter("stage_errors", "Compactions that failed and were skipped.")
+        self.store_errors = self._counter("store_errors", "Reads and writes of the store that failed.")
+        self._tokens = self._counter("tokens", "Tokens that upstream billed.", "purpose", "class")
+        self.store_up = Gauge("compact_proxy_store_up", "1 while the store answers.", registry=self.registry)
+        self.added_seconds = Histogram(
+            "compact_proxy_added_seconds",
+            "Time from a request's last byte to sending it upstream.",
+            buckets=SECONDS,
+            registry=self.registry,
+        )
+
+    def spent(self, purpose: str, usage: Usage) -> None:
+        for kind, tokens in msgspec.structs.asdict(usage).items():
+            if tokens > 0:
+                self._tokens.labels(purpose, kind).inc(tokens)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"compact_proxy_{name}", meaning, labels, registry=self.registry)

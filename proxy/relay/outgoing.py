@@ -1,0 +1,67 @@
+"""The body that goes upstream for a view, and how large it is. No I/O, so that a replay can use it."""
+
+from proxy.compaction.draft import Occasion
+from proxy.compaction.policy import Policy
+from proxy.compaction.view import View, mark_last
+from proxy.messages.blocks import as_blocks
+from proxy.messages.codec import Json, decode, encode
+from proxy.messages.markers import EPHEMERAL, SECONDS, cache_lifetime
+from proxy.messages.request import Request
+from proxy.tools import offered
+
+SMOOTHING = 1_000  # tokens; upstream adds a few hundred of its own, which would swamp a small prompt
+LEAST_SCALE, MOST_SCALE = 0.25, 4
+WINDOW_MARGIN = 0.97
+
+
+class Outgoing:
+    def __init__(self, request: Request, policy: Policy, *, edits: bool = True) -> None:
+        self.request, self.policy = request, policy
+        self.client_lifetime = cache_lifetime(request)
+        unmarked = not (self.client_lifetime or request.preamble.lifetimes)
+        self.adds_markers = edits and policy.add_cache_markers and unmarked
+        self.lifetime = SECONDS["5m"] if self.adds_markers else self.client_lifetime
+
+    def own_tools(self, view: View) -> list[Json]:
+        """A client may bring a tool of the same name later, and then the name is the client's."""
+        return [tool for tool in view.tools if tool["name"] not in self.request.preamble.tool_names]
+
+    def fields(self, view: View) -> Json:
+        """All but the messages."""
+        fields = self.request.with_tools(self.own_tools(view))
+        # The marker after the system prompt is the one that outlives a compaction.
+        if (
+            self.adds_markers
+            and (system := as_blocks(decode(fields.get("system", b"null"))))
+            and system[-1].get("text")
+        ):
+            fields["system"] = [*system[:-1], system[-1] | {"cache_control": EPHEMERAL}]
+        return fields
+
+    def body(self, view: View) -> bytes:
+        """The request's own bytes, where nothing changes."""
+        if view.checkpoint is None and not self.adds_markers:
+            return self.request.body
+        messages = view.render()
+        if self.adds_markers:
+            mark_last(messages, len(messages), EPHEMERAL)
+        return encode(self.fields(view) | {"messages": messages})
+
+    def estimate(self, view: View) -> int:
+        return self.request.preamble.tokens + view.tokens
+
+    def rescaled(self, view: View, reported: int | None, scale: float) -> float:
+        """Some gateways report next to nothing, and then the scale stays as it was."""
+        estimate = self.estimate(view)
+        if reported is None or reported < estimate * LEAST_SCALE:
+            return scale
+        return min((reported + SMOOTHING) / (estimate + SMOOTHING), MOST_SCALE)
+
+    def occasion(self, scale: float, window: int | None) -> Occasion:
+        request, room = self.request, None
+        if window := min(filter(None, (window, self.policy.window_tokens)), default=None):
+            reserved = request.preamble.tokens * scale + min(request.options.max_tokens or 0, window / 8)
+            # Where the system prompt alone is too long, no cut would help.
+            room = max(window * WINDOW_MARGIN - reserved, 0) or None
+        tools = offered(request, self.policy)
+        return Occasion(self.policy, scale=scale, room=room, tools=tools, manual_thinking=request.manual_thinking)

@@ -1,0 +1,67 @@
+"""What all turns share."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+from cachetools import TTLCache
+
+from proxy.relay.memory import Memory
+from proxy.relay.metrics import Metrics
+from proxy.relay.summariser import Summariser
+from proxy.relay.upstream import Upstream
+from proxy.settings import Settings
+from proxy.store import erasing
+from proxy.store.archive import Archive
+from proxy.store.database import Database, StoreError
+
+log = logging.getLogger(__name__)
+
+WINDOW_SECONDS = 86_400  # a learned window lapses, since a plan or a beta can widen it
+RETENTION_SECONDS = 600
+
+
+class Services:
+    def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+        self.settings, self.clock = settings, clock
+        url = settings.database_url.get_secret_value() if settings.database_url else None
+        self.database = Database(settings.data_dir, url)
+        self.metrics = Metrics()
+        self.upstream = Upstream(str(settings.upstream), settings.upstream_timeout)
+        self.memory = Memory(Archive(self.database), self.metrics)
+        self.summariser = Summariser(self.upstream, self.memory, self.metrics, clock)
+        self.windows = TTLCache[tuple[str, str], int](10_000, WINDOW_SECONDS, clock)  # by tenant and model
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def erase(self, session_keys: Sequence[bytes]) -> None:
+        await asyncio.to_thread(erasing.erase, self.database, self.settings.files_dir, session_keys)
+        self.memory.forget(set(session_keys))
+        self.summariser.forget(set(session_keys))
+
+    async def retain(self) -> None:
+        """Runs for as long as the proxy does."""
+        limits = self.settings.retention_days, self.settings.retention_mb
+        while True:
+            try:
+                if keys := await asyncio.to_thread(erasing.expired, self.database, self.clock(), *limits):
+                    await self.erase(keys)
+                    log.info("Retention erased %d sessions", len(keys))
+            except (StoreError, OSError) as error:
+                log.warning("Retention is put off: %s", error)
+            await asyncio.sleep(RETENTION_SECONDS)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.summariser.close()
+        await self.upstream.close()
+        self.memory.close()
+        self.database.close()

@@ -1,0 +1,146 @@
+"""Getting a summary: once for what it covers, within a deadline, and not at all while they keep failing."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import msgspec
+from cachetools import LRUCache
+
+from proxy.compaction.checkpoint import Summary, dump, load
+from proxy.compaction.summary_call import Plan, summary_text
+from proxy.messages.codec import Json, decode, encode
+from proxy.messages.errors import ApiError
+from proxy.messages.usage import Usage
+from proxy.relay.memory import Memory
+from proxy.relay.metrics import Metrics
+from proxy.relay.upstream import Upstream, end_to_end, readable
+from proxy.relay.wire import Incoming
+
+log = logging.getLogger(__name__)
+
+CLAIM_SECONDS = 3  # renewed while the call runs, so a replica that dies holds nobody up for long
+POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Order:
+    plan: Plan
+    forms: Sequence[Callable[[], Json]]  # request bodies, in order of preference
+    incoming: Incoming
+    session_key: bytes
+    model: str
+    charge: Callable[[Usage], Awaitable[None]]
+
+
+class Summariser:
+    def __init__(self, upstream: Upstream, memory: Memory, metrics: Metrics, clock: Callable[[], float]) -> None:
+        self._upstream, self._memory, self._metrics, self._clock = upstream, memory, metrics, clock
+        self._under_way: dict[bytes, asyncio.Task[Summary | None]] = {}
+        self._made = LRUCache[bytes, tuple[Summary, bytes]](256)
+        self._failures = LRUCache[tuple[str, str], tuple[int, float]](10_000)  # how many in a row, and the last
+
+    async def summarise(self, order: Order) -> Summary | None:
+        key = order.plan.key
+        if key in self._made:
+            return self._made[key][0]
+        if key not in self._under_way:
+            self._under_way[key] = asyncio.create_task(self._obtain(order))
+            self._under_way[key].add_done_callback(lambda _: self._under_way.pop(key))
+        # Shielded: if this client leaves, its retry will want the same summary.
+        return await asyncio.shield(self._under_way[key])
+
+    async def prepared(self, keys: Sequence[bytes]) -> Summary | None:
+        """The first of these summaries that has been made, or is being made here."""
+        for key in keys:
+            if key in self._under_way:
+                await asyncio.shield(self._under_way[key])
+            if key in self._made:
+                return self._made[key][0]
+        return await self._stored(keys)
+
+    def forget(self, session_keys: Collection[bytes]) -> None:
+        for key in [key for key, (_, session_key) in self._made.items() if session_key in session_keys]:
+            del self._made[key]
+
+    async def close(self) -> None:
+        for task in self._under_way.values():
+            task.cancel()
+        await asyncio.gather(*self._under_way.values(), return_exceptions=True)
+
+    async def _stored(self, keys: Sequence[bytes]) -> Summary | None:
+        stored = await self._memory.ask(lambda: self._memory.archive.summaries(keys)) or {}
+        return next((load(stored[key], Summary) for key in keys if key in stored), None)
+
+    async def _obtain(self, order: Order) -> Summary | None:
+        policy, key, breaker = order.plan.policy, order.plan.key, (order.incoming.tenant, order.model)
+        failures, last = self._failures.get(breaker, (0, 0))
+        if failures >= policy.summary_failures and self._clock() < last + policy.summary_pause:
+            return await self._stored([key])
+        try:
+            async with asyncio.timeout(policy.summary_timeout):
+                while not (summary := await self._stored([key])):
+                    if await self._claim(order, time.time()):
+                        summary = await self._make(order)
+                        break
+                    await asyncio.sleep(POLL_SECONDS)
+        except (TimeoutError, ApiError) as error:
+            why = error.message if isinstance(error, ApiError) else f"none came in {policy.summary_timeout:g} s"
+            log.warning("No summary, so code shortens the carry-over: %s", why)
+            self._metrics.summary_failures.inc()
+            self._failures[breaker] = self._failures.get(breaker, (0, 0))[0] + 1, self._clock()
+            return None
+        self._failures.pop(breaker, None)
+        self._made[key] = summary, order.session_key
+        return summary
+
+    async def _claim(self, order: Order, now: float) -> bool:
+        """With the store down there is nobody to ask, and the turn must go on."""
+        archive, until = self._memory.archive, time.time() + CLAIM_SECONDS
+        claimed = await self._memory.ask(lambda: archive.claim_summary(order.plan.key, order.session_key, now, until))
+        return claimed is not False
+
+    async def _make(self, order: Order) -> Summary:
+        async def renew() -> None:
+            while True:
+                await asyncio.sleep(CLAIM_SECONDS / 3)
+                await self._claim(order, time.time() + CLAIM_SECONDS)
+
+        plan, body, renewing = order.plan, None, asyncio.create_task(renew())
+        try:
+            summary = Summary(plan.depth, await self._first_answer(order), plan.focus)
+            body = dump(summary)
+            return summary
+        finally:
+            renewing.cancel()
+            await self._memory.ask(lambda: self._memory.archive.settle_summary(plan.key, body))
+
+    async def _first_answer(self, order: Order) -> str:
+        *first, last = order.forms
+        for form in first:
+            try:
+                return await self._ask_model(order, form)
+            except ApiError as error:
+                log.info("The summary is asked for again, in a call of its own: %s", error.message)
+        return await self._ask_model(order, last)
+
+    async def _ask_model(self, order: Order, form: Callable[[], Json]) -> str:
+        body = await asyncio.to_thread(lambda: encode(form()))
+        headers = readable(end_to_end(order.incoming.headers, [b"idempotency-key"]))
+        headers.append((b"x-compact-purpose", b"summary"))
+        async with self._upstream.call("POST", order.incoming.target, headers, body) as response:
+            answer = await response.aread()
+        if response.status_code != 200:
+            raise ApiError(502, f"upstream answered {response.status_code}")
+        try:
+            reply = decode(answer)
+            text, usage = summary_text(reply), Usage.read(reply.get("usage"))
+        except (msgspec.DecodeError, UnicodeDecodeError, LookupError, TypeError, AttributeError):
+            raise ApiError(502, "upstream's answer was not a message") from None
+        self._metrics.spent("summary", usage)
+        await order.charge(usage)
+        if text is None:
+            raise ApiError(502, f"the reply had no usable text, and stopped for {reply.get('stop_reason')!r:.40}")
+        return text

@@ -1,0 +1,215 @@
+"""One turn, from top to bottom: find its view, compact it, call upstream, answer our own tools, record, reply."""
+
+import asyncio
+import logging
+import time
+
+from proxy.compaction.checkpoint import Hidden
+from proxy.compaction.draft import Draft
+from proxy.compaction.view import View
+from proxy.messages import errors
+from proxy.messages.blocks import text_block
+from proxy.messages.codec import Json
+from proxy.messages.errors import ApiError
+from proxy.messages.message import Message
+from proxy.messages.request import Request
+from proxy.relay.compactor import Compactor
+from proxy.relay.ledger import Ledger
+from proxy.relay.memory import Known
+from proxy.relay.outgoing import Outgoing
+from proxy.relay.passing import pass_on
+from proxy.relay.services import Services
+from proxy.relay.splice import Refusal, Splice, is_own
+from proxy.relay.upstream import Headers, end_to_end, readable
+from proxy.relay.wire import Client, Incoming
+from proxy.store.files import write_files
+from proxy.tools import compact, recall
+from proxy.tools.answer import with_note
+
+log = logging.getLogger(__name__)
+
+INLINE_BYTES = 256_000  # a larger body is read in a thread, so that live streams keep their pace
+CLIENT_LEFT = 499
+PASSING_ERRORS = (408, 429, 500, 502, 503, 504, 529)
+LATER_ROUND_PAUSES = (0.5, 1.5)  # an SDK retries a failed request, but not a stream that it has begun to read
+LAST_ROUND = "That was the last use of these tools that this reply allows. Go on with what you have."
+STOPPED = "[compact-proxy stopped this reply after {} rounds of recalling history. Say so, and it will go on.]"
+
+
+async def create_message(services: Services, incoming: Incoming, client: Client) -> None:
+    request = await _parse(incoming)
+    if request.thread == "create":
+        raise ApiError(400, "threads hide the history, so send all of it each time", "thread_unsupported_request")
+    if request.thread:
+        await pass_on(services, "POST", incoming.target, incoming.headers, incoming.wire, client)
+    else:
+        await _Turn(services, incoming, request, await services.memory.recall(request.history), client).run()
+
+
+async def count_tokens(services: Services, incoming: Incoming, client: Client) -> None:
+    request = await _parse(incoming)
+    headers, body = incoming.headers, incoming.wire
+    if not request.thread:
+        turn = _Turn(services, incoming, request, await services.memory.recall(request.history), client)
+        headers, body = turn.on_the_wire(await turn.compactor.preview(turn.view) if turn.edits else turn.view)
+    await pass_on(services, "POST", incoming.target, headers, body, client)
+
+
+async def _parse(incoming: Incoming) -> Request:
+    if len(incoming.body) <= INLINE_BYTES:
+        return Request(incoming.tenant, incoming.body)
+    return await asyncio.to_thread(Request, incoming.tenant, incoming.body)
+
+
+class _Turn:
+    def __init__(self, services: Services, incoming: Incoming, request: Request, known: Known, client: Client) -> None:
+        self.services, self.incoming, self.request, self.known = services, incoming, request, known
+        self.policy = services.settings.policy(request.options.model)
+        # Without new edits, earlier checkpoints still apply: the thinking made under them is bound to them.
+        self.edits = incoming.mode != "off" and not services.settings.shadow and not request.repeats_earlier
+        self.outgoing = Outgoing(request, self.policy, edits=incoming.mode != "off" and not services.settings.shadow)
+        self.ledger = Ledger(services, incoming, self.outgoing, known.turn)
+        self.compactor = Compactor(self.ledger)
+        self.splice = Splice(client, self._headers)
+        self.view = known.view
+        self._recoveries: set[str] = set()
+        self._saved = known.turn.checkpoint if known.turn else None
+
+    async def run(self) -> None:
+        try:
+            if self.edits:
+                self.view = await self.compactor.prepare(self.view)
+            elif self.services.settings.shadow:
+                await self.compactor.shadow(self.view, self.known.shadow)
+            refusal = await self._converse()
+        except ApiError as error:
+            await self.ledger.end(error.status)
+            await self.splice.fail(error)
+        except asyncio.CancelledError:
+            await self.ledger.end(CLIENT_LEFT)
+            raise
+        else:
+            # Recorded before the reply ends: a client that has it all may send the next turn to any replica.
+            if refusal:
+                self.ledger.accepted &= refusal.status not in (401, 403)
+                await self.ledger.end(502 if refusal.status == 200 else refusal.status)
+                await self.splice.refuse(refusal)
+            else:
+                await self.ledger.end(200)
+                if self.edits:
+                    self.compactor.look_ahead(self.view)
+                await self.splice.finish()
+
+    async def _converse(self) -> Refusal | None:
+        """Call upstream until it has something for the client."""
+        turn = self.ledger.turn
+        while not isinstance(reply := await self._round(), Refusal):
+            content, own = reply["content"], self._own_names()
+            calls = [block for block in content if is_own(block, own)]
+            if not calls or reply.get("stop_reason") not in ("tool_use", "end_turn"):  # else they were cut off
+                self._replied([block for block in content if not is_own(block, own)], [], altered=bool(calls))
+                return None
+            turn.hidden_rounds += 1
+            results = await asyncio.to_thread(self._answer, calls)
+            if any(block["type"] == "tool_use" and not is_own(block, own) for block in content):
+                self._replied(content, results, altered=True)
+                return None
+            self.view = self.view.extended([Message.make("assistant", content), Message.make("user", results)])
+            if turn.hidden_rounds > self.policy.hidden_rounds:
+                await self.splice.close_with(note := STOPPED.format(self.policy.hidden_rounds))
+                self._replied([text_block(note)], [], altered=True)
+                return None
+            if self.edits:
+                self.view = await self.compactor.prepare(self.view)
+        return reply
+
+    async def _round(self) -> Json | Refusal:
+        pauses = list(LATER_ROUND_PAUSES) if self.view.under_way else []
+        while isinstance(reply := await self._call(), Refusal) and not reply.midway:
+            if reply.status in PASSING_ERRORS and pauses:
+                await asyncio.sleep(pauses.pop(0))
+            elif not await self._recover(reply):
+                break
+        return reply
+
+    async def _call(self) -> Json | Refusal:
+        self.ledger.sends(self.view)
+        await self._archive()
+        if self.ledger.turn.request_id is None and not self._recoveries:
+            self.services.metrics.added_seconds.observe(time.perf_counter() - self.incoming.received)
+        async with self.services.upstream.call("POST", self.incoming.target, *self.on_the_wire(self.view)) as response:
+            self.ledger.turn.request_id = response.headers.get("request-id")
+            reply = await self.splice.take(response, self._own_names(), self._accepted)
+        if not isinstance(reply, Refusal):
+            self.ledger.answered(self.view, reply)
+        return reply
+
+    def on_the_wire(self, view: View) -> tuple[Headers, bytes]:
+        headers, body = readable(self.incoming.headers), self.outgoing.body(view)
+        if body is not self.incoming.body:
+            return headers, body
+        encoding = [pair for pair in end_to_end(self.incoming.headers) if pair[0] == b"content-encoding"]
+        return headers + encoding, self.incoming.wire
+
+    async def _recover(self, refusal: Refusal) -> bool:
+        """Two refusals can be mended, once each. True if there is a new view to try."""
+        if not self.edits:
+            return False
+        turn, before = self.ledger.turn, self.view
+        if overflow := errors.overflow(refusal.status, refusal.body):
+            if overflow.window:
+                turn.window = self.services.windows[self.incoming.tenant, turn.model] = overflow.window
+                turn.scale = self.outgoing.rescaled(before, overflow.size, turn.scale)
+            occasion = self.compactor.occasion("reactive")
+        elif errors.stale_thinking(refusal.body) and not self.request.wants_binding_errors:
+            occasion = self.compactor.occasion("thinking")
+        else:
+            return False
+        if occasion.trigger not in self._recoveries:
+            self._recoveries.add(occasion.trigger)
+            self.view = await self.compactor.compact(before, occasion)
+        return self.view is not before
+
+    def _answer(self, calls: list[Json]) -> list[Json]:
+        draft = Draft(self.view, self.compactor.occasion("tool"))
+        # All the pages of one batch have to fit beside the rest, and cannot be cut until they are seen.
+        room = Draft(self.view, self.compactor.occasion()).budget / len(calls)
+        page_chars = int(min(self.policy.recall_page_chars, max(room, 500)))
+        results = [
+            recall.recall(call, self.view.history, page_chars)
+            if call["name"] == recall.NAME
+            else compact.acknowledge(call, draft, allowed=self.edits)
+            for call in calls
+        ]
+        if self.ledger.turn.hidden_rounds == self.policy.hidden_rounds:
+            results[-1] = with_note(results[-1], LAST_ROUND)
+        return results
+
+    def _replied(self, last: list[Json], owed: list[Json], *, altered: bool) -> None:
+        messages = self.view.under_way + ([Message.make("assistant", last)] if last else [])
+        self.ledger.replied(self.splice.content, Hidden(messages, owed) if altered or self.view.under_way else None)
+
+    async def _accepted(self) -> None:
+        self.ledger.accepted = True
+        await self._archive()
+
+    async def _archive(self) -> None:
+        """The history is stored before a view that drops any of it is answered."""
+        if not self.ledger.accepted or self.ledger.turn.checkpoint == self._saved:
+            return
+        self._saved = self.ledger.turn.checkpoint
+        await self.ledger.save()
+        if self.compactor.folder and self.ledger.record.compactions:
+            try:
+                await asyncio.to_thread(write_files, self.compactor.folder, self.request.history)
+            except OSError as error:
+                log.error("The archive's files could not be written: %s", error)
+
+    def _own_names(self) -> set[str]:
+        return {tool["name"] for tool in self.outgoing.own_tools(self.view)}
+
+    def _headers(self) -> Headers:
+        turn = self.ledger.turn
+        ours = {"x-compact-session": turn.session, "x-compact-stages": turn.stages}
+        ours["x-compact-thinking"] = "dropped" if "thinking" in turn.stages else ""
+        return [(name.encode(), value.encode()) for name, value in ours.items() if value]

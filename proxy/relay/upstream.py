@@ -1,0 +1,67 @@
+"""Calls to the Messages API, and which headers cross the proxy."""
+
+import urllib.request
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+import httpx
+from aiohttp import ClientError
+from httpx_aiohttp import AiohttpTransport
+
+from proxy.messages.errors import ApiError
+
+Headers = list[tuple[bytes, bytes]]
+
+HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"host", b"expect"}
+FRAMING = {b"content-length", b"content-encoding"}
+CONNECT_SECONDS = 10
+
+
+def end_to_end(headers: Iterable[tuple[bytes, bytes]], without: Iterable[bytes] = ()) -> Headers:
+    lowered = [(name.lower(), value) for name, value in headers]
+    named = {word.strip().lower() for name, value in lowered if name == b"connection" for word in value.split(b",")}
+    dropped = HOP_BY_HOP.union(named, without)
+    return [pair for pair in lowered if pair[0] not in dropped and not pair[0].startswith((b"proxy-", b"x-compact"))]
+
+
+def readable(headers: Headers) -> Headers:
+    """For a body that we wrote, and a reply that we have to read."""
+    return [*end_to_end(headers, {*FRAMING, b"accept-encoding"}), (b"accept-encoding", b"gzip, deflate")]
+
+
+class Upstream:
+    def __init__(self, base_url: str, timeout: float) -> None:
+        self.base_url = base_url.rstrip("/")
+        self._timeout = httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS))
+        url = httpx.URL(base_url)
+        proxy = None if urllib.request.proxy_bypass(url.host) else urllib.request.getproxies().get(url.scheme)
+        # The bare transport: a client would keep one tenant's cookies for the next. And httpx's own pool
+        # takes time that grows with the square of its connections.
+        self._transport = AiohttpTransport(
+            verify=url.scheme == "https" or bool(proxy),  # loading the roots is slow, and plain HTTP needs none
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=30),
+            proxy=httpx.Proxy(proxy) if proxy else None,
+        )
+
+    @asynccontextmanager
+    async def call(
+        self, method: str, target: str, headers: Headers, body: bytes | AsyncIterable[bytes]
+    ) -> AsyncIterator[httpx.Response]:
+        """Leaving the block closes the call. A failure while its body is read becomes an ApiError too."""
+        extensions = {"timeout": self._timeout.as_dict()}
+        request = httpx.Request(method, self.base_url + target, headers=headers, content=body, extensions=extensions)
+        try:
+            response = await self._transport.handle_async_request(request)
+            try:
+                yield response
+            finally:
+                await response.aclose()
+        except httpx.TimeoutException:
+            raise ApiError(504, f"upstream {self.base_url} did not answer in time") from None
+        except (httpx.HTTPError, ClientError) as error:
+            # Not the error's own text where it quotes the request, which holds the key.
+            cause = error if isinstance(error, httpx.HTTPError) else "its answer was not HTTP"
+            raise ApiError(502, f"the connection to upstream {self.base_url} failed: {cause}") from None
+
+    async def close(self) -> None:
+        await self._transport.aclose()

@@ -1,0 +1,60 @@
+"""A request as it came from the client, and the way back."""
+
+import re
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+from proxy.messages.errors import ApiError
+from proxy.relay.upstream import Headers
+
+SESSION_ID = re.compile(r"(?!\.+$)[ -.0-~]{1,200}")  # printable ASCII that can be one segment of a path
+SESSION_HEADERS = ("x-claude-code-session-id", "x-session-id", "x-opencode-session-id")
+
+
+class Client(Protocol):
+    started: bool
+
+    async def start(self, status: int, headers: Headers) -> None: ...
+
+    async def write(self, chunk: bytes, *, last: bool = False) -> None: ...
+
+
+@dataclass
+class Incoming:
+    tenant: str
+    target: str  # path and query
+    headers: Headers
+    body: bytes  # decoded
+    wire: bytes  # as it came
+    received: float = field(default_factory=time.perf_counter)
+
+    @cached_property
+    def _named(self) -> dict[bytes, bytes]:
+        return dict(self.headers)
+
+    def header(self, name: str) -> str:
+        return self._named.get(name.encode(), b"").decode(errors="replace").strip()
+
+    @cached_property
+    def mode(self) -> str:
+        mode = self.header("x-compact").lower()
+        if mode not in ("", "off", "now"):
+            raise ApiError(400, "the x-compact header takes `off` or `now`")
+        return mode
+
+    @cached_property
+    def session(self) -> tuple[str | None, str | None]:
+        """The session that the headers name, and its parent if it is a subagent's."""
+        named = self.header("x-compact-session")
+        if named and not SESSION_ID.fullmatch(named):
+            raise ApiError(400, "the x-compact-session header takes up to 200 printable ASCII characters, and no /")
+        session = named or next(filter(None, map(self._id, SESSION_HEADERS)), None)
+        if session and (agent := self._id("x-claude-code-agent-id")):
+            above = self._id("x-claude-code-parent-agent-id")
+            return f"{session}.{agent}", f"{session}.{above}" if above else session
+        return session, None if named else self._id("x-parent-session-id")
+
+    def _id(self, header: str) -> str | None:
+        return value if SESSION_ID.fullmatch(value := self.header(header)) else None

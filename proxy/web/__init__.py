@@ -1,0 +1,1 @@
+"""The FastAPI app: routes, access and the page."""

@@ -1,0 +1,82 @@
+"""Whose request it is, and what they may read. A credential is hashed here and goes no further."""
+
+import hmac
+import os
+import secrets
+from pathlib import Path
+
+from starlette.datastructures import Headers
+
+from proxy.messages.errors import ApiError
+from proxy.relay.services import Services
+from proxy.relay.wire import SESSION_ID
+from proxy.settings import BadSettings, Settings, read_text
+
+TOKEN_FILE = "admin-token"
+
+
+def admin_token(settings: Settings) -> str:
+    """The one that is set, else the one in the data folder, which is made on first use."""
+    if settings.admin_token:
+        return settings.admin_token.get_secret_value()
+    path = settings.data_dir / TOKEN_FILE
+    if not path.exists():
+        _create(path, secrets.token_urlsafe(24))
+    if not (token := read_text(path, "admin token").strip()):
+        raise BadSettings(f"admin token {path}: the file is empty; remove it to have a new one made")
+    return token
+
+
+def _create(path: Path, token: str) -> None:
+    """Linked into place whole, so that proxies which start together agree on one."""
+    partial = path.with_name(f".{secrets.token_hex(8)}")
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        partial.touch(mode=0o600)
+        partial.write_text(token + "\n")
+        os.link(partial, path)
+    except OSError as error:
+        if not path.is_file():
+            raise BadSettings(f"setting data_dir: {path} cannot be written: {error.strerror}") from None
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+class Access:
+    def __init__(self, services: Services) -> None:
+        self._services, self._settings = services, services.settings
+        self._admin = admin_token(services.settings).encode()
+
+    def tenant(self, headers: Headers) -> str:
+        if self._settings.tenant_by == "single":
+            return "default"
+        if self._settings.tenant_by == "header":
+            name = self._settings.tenant_header
+            if len(given := headers.getlist(name)) != 1 or not SESSION_ID.fullmatch(given[0]):
+                raise ApiError(400, f"the {name} header must name the tenant once, in printable ASCII with no /")
+            return given[0]
+        # All that were sent: a gateway may check one header while its users share a dummy in the other.
+        return (
+            "key_"
+            + hmac.digest(self._services.database.tenant_key, b"\n".join(_credentials(headers)), "sha256").hex()[:32]
+        )
+
+    def readable_tenant(self, headers: Headers) -> str | None:
+        """The tenant whose data these headers may read; None for the admin, who may read all."""
+        credentials = _credentials(headers)
+        if any(hmac.compare_digest(credential, self._admin) for credential in credentials):
+            return None
+        if self._settings.tenant_by != "credential":
+            raise ApiError(401, "only the admin token reads here; send it as x-api-key or as a bearer token")
+        if not credentials:
+            raise ApiError(
+                401, "send the key that made the session, or the admin token, as x-api-key or as a bearer token"
+            )
+        return self.tenant(headers)
+
+
+def _credentials(headers: Headers) -> list[bytes]:
+    given = headers.getlist("x-api-key")
+    given += [value[7:] if value.lower().startswith("bearer ") else value for value in headers.getlist("authorization")]
+    return sorted({value.strip().encode("latin-1") for value in given} - {b""})

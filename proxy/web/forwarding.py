@@ -1,0 +1,91 @@
+"""The routes that go upstream. They are plain ASGI, since each ends the moment its client leaves."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Receive, Scope, Send
+
+from proxy.messages.errors import ApiError
+from proxy.relay.passing import pass_on
+from proxy.relay.services import Services
+from proxy.relay.turn import count_tokens, create_message
+from proxy.relay.upstream import Headers
+from proxy.relay.wire import Client, Incoming
+from proxy.web.access import Access
+from proxy.web.bodies import read_body
+
+COMPACTED: dict[str, Callable[[Services, Incoming, Client], Coroutine[Any, Any, None]]] = {
+    "/v1/messages": create_message,
+    "/v1/messages/count_tokens": count_tokens,
+}
+
+
+class _Client:
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self.started = self.ended = False
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self.started = True
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def write(self, chunk: bytes, *, last: bool = False) -> None:
+        self.ended = last
+        await self._send({"type": "http.response.body", "body": chunk, "more_body": not last})
+
+
+class Forwarding:
+    def __init__(self, services: Services, access: Access) -> None:
+        self.services, self.access = services, access
+        self._private = {services.settings.tenant_header.lower().encode()}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, client, body_read = Request(scope, receive), _Client(send), asyncio.Event()
+        if ".." in scope["path"].split("/"):
+            raise ApiError(400, "a path may not hold `..`")
+        target = (scope["raw_path"] + b"?" * bool(scope["query_string"]) + scope["query_string"]).decode("latin-1")
+        headers = [pair for pair in scope["headers"] if pair[0] not in self._private]
+
+        async def streamed() -> AsyncIterator[bytes]:
+            async for chunk in request.stream():
+                yield chunk
+            body_read.set()
+
+        async def departure() -> None:
+            await body_read.wait()
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        try:
+            if request.method == "POST" and (handle := COMPACTED.get(scope["path"])):
+                tenant = self.access.tenant(request.headers)
+                body, wire = await read_body(request, self.services.settings.body_timeout)
+                body_read.set()
+                work = handle(self.services, Incoming(tenant, target, headers, body, wire), client)
+            elif "content-length" in request.headers or "transfer-encoding" in request.headers:
+                work = pass_on(self.services, request.method, target, headers, streamed(), client)
+            else:
+                body_read.set()
+                work = pass_on(self.services, request.method, target, headers, b"", client)
+            await _until(departure(), work, client)
+        except ClientDisconnect:
+            pass
+        except ApiError:
+            # Too late for a status. Returning with the body unfinished drops the connection, which the client sees.
+            if not client.started:
+                raise
+
+
+async def _until(departure: Awaitable[None], work: Coroutine[Any, Any, None], client: _Client) -> None:
+    working, watching = asyncio.create_task(work), asyncio.ensure_future(departure)
+    # The server also reports a disconnect once the reply is whole.
+    watching.add_done_callback(lambda _: client.ended or working.cancel())
+    try:
+        await working
+    except asyncio.CancelledError:
+        if not watching.done():
+            raise
+    finally:
+        watching.cancel()

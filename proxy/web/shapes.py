@@ -1,0 +1,196 @@
+"""What our own routes answer with."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from proxy.compaction.checkpoint import Origin
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, from_attributes=True)
+
+
+class Tokens(Shape):
+    """Tokens by price class, as upstream billed them."""
+
+    input: int
+    cache_read: int
+    cache_write: int
+    cache_write_1h: int
+    output: int
+
+
+class Savings(Shape):
+    """In tokens of plain input, weighed by price class, and net of summaries and hidden rounds."""
+
+    estimate: Literal[True] = True
+    cost: float
+    """With the proxy; for a shadow turn, as it would have been."""
+    direct_cost: float
+    """As it would have been without the proxy."""
+    saved: float
+    """Negative where the proxy cost more."""
+    ratio: float | None
+    """`cost` over `direct_cost`."""
+
+
+class Totals(Shape):
+    turns: int
+    shadow_turns: int
+    hidden_rounds: int
+    summary_calls: int
+    peak_history_tokens: int
+    peak_view_tokens: int
+    tokens: Tokens
+    """All that was billed, hidden rounds and summaries included."""
+    summary_tokens: Tokens
+    savings: Savings
+
+
+class Session(Totals):
+    id: str
+    tenant: str
+    parent: str | None
+    """For a subagent, the session that it works for."""
+    title: str
+    model: str
+    created_at: datetime
+    updated_at: datetime
+    compactions: int
+
+
+class Sessions(Shape):
+    data: list[Session]
+    has_more: bool
+    first_id: str | None
+    last_id: str | None
+
+
+class Branch(Shape):
+    id: str
+    """The id of its last turn."""
+    main: bool
+    turns: int
+    messages: int
+    updated_at: datetime
+
+
+class SessionDetail(Session):
+    branches: list[Branch]
+
+
+class Deleted(Shape):
+    id: str
+    sessions: int
+    """How many were erased, subagents included."""
+
+
+class Turn(Shape):
+    id: str
+    turn: int
+    """Its number in the session, from 1."""
+    at: datetime
+    model: str
+    status: int | None
+    """Null while under way; 499 if the client left."""
+    request_id: str | None
+    checkpoint: str | None
+    messages: int
+    """The length of its history."""
+    stages: list[str]
+    history_tokens: int
+    view_tokens: int
+    shadow_tokens: int | None
+    """In shadow mode, what the view would have been."""
+    hidden_rounds: int
+    summary_calls: int
+    usage: Tokens
+    """Of all its rounds."""
+    summary_usage: Tokens
+    savings: Savings
+    duration_ms: float
+
+
+class Turns(Shape):
+    data: list[Turn]
+
+
+class Compaction(Shape):
+    turn_id: str
+    checkpoint: str
+    at: datetime
+    trigger: str
+    stages: list[str]
+    pre_tokens: int
+    post_tokens: int
+    duration_ms: float
+    shadow: bool
+
+
+class Compactions(Shape):
+    data: list[Compaction]
+
+
+class Transcript(Shape):
+    messages: list[dict[str, Any]]
+    model: str
+    system: Any = None
+    tools: list[dict[str, Any]] | None = None
+
+
+class Source(Shape):
+    ref: str
+    origin: Origin
+
+
+class View(Transcript):
+    """What went upstream in a turn's last round, without cache markers. For a shadow turn, see `shadow`."""
+
+    turn_id: str
+    sources: list[Source]
+    """For each message of the view, where it comes from."""
+    states: list[Literal["kept", "stubbed", "archived"]]
+    """For each message of the history, what became of it."""
+    summary: str | None
+
+
+class Original(Shape):
+    ref: str
+    role: str
+    content: list[dict[str, Any]]
+
+
+class Spread(Shape):
+    min: float
+    median: float
+    max: float
+
+
+class CompactionStats(Shape):
+    total: int
+    by_trigger: dict[str, int]
+    ratio: Spread | None
+    """Size after, over size before."""
+    pre_tokens: Spread | None
+
+
+class Stats(Totals):
+    sessions: int
+    compactions: CompactionStats
+
+
+class Health(Shape):
+    status: Literal["ok", "degraded"]
+    store: str | None = None
+
+
+class ErrorDetail(Shape):
+    type: str
+    message: str
+
+
+class Error(Shape):
+    type: Literal["error"]
+    error: ErrorDetail

@@ -1,0 +1,58 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from proxy.simulator import Simulator, serving
+from tests.support import Clock, Proxy
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch, tmp_path):
+    """No test sees the developer's keys, settings or sessions."""
+    for name in list(os.environ):
+        if name.startswith(("ANTHROPIC_", "COMPACT_PROXY_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg"))
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as opened:
+        yield opened
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def sim(clock):
+    return Simulator(clock=clock)
+
+
+@pytest.fixture
+def upstream(sim, stack):
+    return stack.enter_context(serving(sim))
+
+
+@pytest.fixture
+def start(upstream, sim, clock, stack, tmp_path):
+    """Starts a proxy in front of the simulator. Its budget is small, so that a few rounds fill it."""
+
+    def start(**given):
+        defaults = {"upstream": upstream, "data_dir": tmp_path / "data"}
+        defaults |= {} if "preset" in given else {"budget_tokens": 8_000}
+        return stack.enter_context(Proxy(sim, clock, defaults | given))
+
+    return start
+
+
+@pytest.fixture
+def proxy(start):
+    return start()
