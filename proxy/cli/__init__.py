@@ -1,29 +1,53 @@
 """The commands. Each imports its heavy parts when it runs, so that `--help` and the others start quickly."""
 
+import io
 import sys
+from typing import Annotated
 
 import typer
 
+from proxy.cli.demo import demo
 from proxy.cli.serve import serve
-from proxy.cli.terminal import Failure
+from proxy.cli.terminal import Failure, tell
 from proxy.settings import BadSettings
 
 app = typer.Typer(
-    help="A context-compaction proxy for Anthropic's Messages API.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # they print local variables, which can hold a key
 )
+app.command()(demo)
 app.command()(serve)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"compact-proxy {version('compact-proxy')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _commands() -> None:
-    pass
+def _commands(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """A context-compaction proxy for Anthropic's Messages API.
+
+    Example: compact-proxy demo
+    """
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every terminal has every character
     try:
-        app()
+        status = app(sys.argv[1:] or ["--help"], prog_name="compact-proxy", standalone_mode=False)
+    except typer.TyperException as error:
+        tell(f"{error.format_message()} (see --help)")
+        status = error.exit_code
     except (Failure, BadSettings) as error:
-        sys.exit(f"compact-proxy: {error}")
+        tell(error)
+        status = 1
+    sys.exit(status)

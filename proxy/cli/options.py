@@ -15,6 +15,7 @@ EVERY_SETTING = [name for name in Settings.model_fields if name != "models"]
 COMMON = ("budget_tokens", "window_tokens")
 
 Command = Callable[..., None]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def with_settings(names: Iterable[str] = EVERY_SETTING) -> Callable[[Command], Command]:
@@ -39,6 +40,11 @@ def with_settings(names: Iterable[str] = EVERY_SETTING) -> Callable[[Command], C
     return decorate
 
 
+def amended(settings: Settings, **changes: Any) -> Settings:
+    """Checked again. What was left unset stays so, since presets give way only to what is set."""
+    return load(**{name: getattr(settings, name) for name in settings.model_fields_set} | changes)
+
+
 def _flag(name: str) -> Any:
     """Values stay text, so that flags, variables and the file are all checked in one place."""
     field = Settings.model_fields[name]
@@ -46,7 +52,7 @@ def _flag(name: str) -> Any:
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
     option = typer.Option(
         help=field.description,
-        metavar="|".join(choices) or None,
+        metavar=None if field.annotation is bool else "|".join(choices) or name.rpartition("_")[2].upper(),
         show_default=", ".join(default) if isinstance(default, list) else str(default) if default else False,
         rich_help_panel="Compaction" if name in Policy.model_fields and name not in COMMON else None,
     )

@@ -1,14 +1,20 @@
-"""`compact-proxy serve`."""
+"""`compact-proxy serve`, and the server that `run` and `demo` start too."""
 
 import gc
 import logging
 import os
 import socket
+from typing import TYPE_CHECKING
 
 from proxy.cli.logs import log_to
 from proxy.cli.options import with_settings
 from proxy.cli.terminal import Failure
 from proxy.settings import Settings
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+    from starlette.types import ASGIApp
+    from uvicorn import Server
 
 log = logging.getLogger(__name__)
 
@@ -21,19 +27,11 @@ def serve(settings: Settings) -> None:
 
     Example: compact-proxy serve --port 8484 --budget-tokens 60000
     """
-    import uvicorn
-
-    from proxy.store.database import StoreError
     from proxy.web.access import TOKEN_FILE
-    from proxy.web.app import create_app
 
     log_to(logging.StreamHandler(), as_json=settings.log_json)
-    try:
-        app = create_app(settings)
-    except StoreError as error:
-        raise Failure(error) from None
-    listener = _listen(settings.host, settings.port)
-    url = _url(listener)
+    listener = listen(settings.host, settings.port)
+    app, url = open_app(settings), url_of(listener)
     token = "the admin token" if settings.admin_token else f"the token in {settings.data_dir / TOKEN_FILE}"
     for line in (
         f"compact-proxy is in front of {settings.upstream}{', in shadow mode' * settings.shadow}",
@@ -42,6 +40,22 @@ def serve(settings: Settings) -> None:
         f"  The page     {url}/ui  (sign in with your API key, or {token})",
     ):
         log.info(line.strip()) if settings.log_json else print(line, flush=True)
+    server(app, settings.shutdown_timeout).run([listener])
+
+
+def open_app(settings: Settings) -> "FastAPI":
+    from proxy.store.database import StoreError
+    from proxy.web.app import create_app
+
+    try:
+        return create_app(settings)
+    except StoreError as error:
+        raise Failure(error) from None
+
+
+def server(app: "ASGIApp", grace_seconds: float) -> "Server":
+    import uvicorn
+
     config = uvicorn.Config(
         app,
         log_config=None,
@@ -50,13 +64,13 @@ def serve(settings: Settings) -> None:
         proxy_headers=False,
         ws="none",
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=round(settings.shutdown_timeout),
+        timeout_graceful_shutdown=round(grace_seconds),
     )
     gc.freeze()  # or every full collection walks all that was imported, in the middle of a turn
-    uvicorn.Server(config).run([listener])
+    return uvicorn.Server(config)
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
@@ -66,7 +80,7 @@ def _listen(host: str, port: int) -> socket.socket:
         raise Failure(f"cannot listen on {host} port {port}: {why}") from None
 
 
-def _url(listener: socket.socket) -> str:
+def url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

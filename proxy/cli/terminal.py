@@ -1,5 +1,55 @@
-"""What the commands share in talking to a terminal."""
+"""What the commands share in talking to a terminal. Nothing here needs Rich."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from proxy.messages.codec import encode
+from proxy.settings import load
+
+# Control characters but for tab and newline, and those that reorder the text around them.
+ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Failure(Exception):
     """Ends a command with this one line."""
+
+
+def inert(text: str) -> str:
+    """With all that a terminal would obey spelled out instead."""
+    return ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return " ".join(inert(text).split())
+
+
+def tell(message: object) -> None:
+    """On standard error, which leaves the output to be piped."""
+    print(f"compact-proxy: {one_line(str(message))}", file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    """On one line, in UTF-8 whatever the locale, and as harmless to a terminal as `inert` text."""
+    text = ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", encode(value).decode())
+    sys.stdout.buffer.write(text.encode() + b"\n")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def saving(cost: float, direct_cost: float) -> str:
+    """As a share of the cost with no proxy. It is negative where the proxy cost more."""
+    return f"{round(100 * (1 - cost / direct_cost)) if direct_cost else 0}%"
+
+
+def show_command(session: str, data_dir: Path) -> str:
+    """What to type to read a session."""
+    words = ["compact-proxy", "show", shlex.quote(session)]
+    if data_dir != load().data_dir:
+        at_home = data_dir.is_relative_to(Path.home())
+        folder = data_dir.relative_to(Path.home()) if at_home else data_dir
+        words += ["--data-dir", "~/" * at_home + shlex.quote(str(folder))]
+    return " ".join(words)

@@ -1,0 +1,73 @@
+"""The demo's client. Like any agent it resends its whole history, and knows nothing of compaction."""
+
+import httpx
+from pydantic import BaseModel
+
+from proxy.cli.demo import story
+from proxy.cli.terminal import Failure
+from proxy.messages.usage import Usage
+from proxy.simulator import Json, Simulator, assistant, result, text, user
+from proxy.web import shapes
+
+SESSION = "demo"
+MARKER = {"cache_control": {"type": "ephemeral"}}
+
+
+class Turn(shapes.Turn):
+    step: str
+    sent_tokens: int  # in its last round, as upstream counted
+    refusals: int
+    recalls: int
+
+
+class Played(BaseModel):
+    session: shapes.Session
+    turns: list[Turn]
+
+
+def play(url: str, admin_token: str, sim: Simulator) -> Played:
+    """Every figure in the result is read back from the proxy or the simulator."""
+    history, seen = [], []
+    with httpx.Client(base_url=url, headers={"x-api-key": admin_token}, timeout=60, verify=False) as http:
+        http.delete(f"/sessions/{SESSION}")  # the last demo's
+        for step in story.steps():
+            if step.prompt:
+                history.append(user(step.prompt))
+            refused = sim.rejections["too_long"]
+            sim.script(*step.replies)
+            reply = _send(http, history)
+            sent, refusals = Usage.read(reply["usage"]).prompt, sim.rejections["too_long"] - refused
+            recalls = _recalls(http.get(f"/sessions/{SESSION}/view").json(), len(history))
+            seen.append({"step": step.label, "sent_tokens": sent, "refusals": refusals, "recalls": recalls})
+            history.append(assistant(*reply["content"]))
+            if calls := [block for block in reply["content"] if block["type"] == "tool_use"]:
+                history.append(user(*map(result, calls, step.outputs)))
+        turns = http.get(f"/sessions/{SESSION}/turns").json()["data"]
+        session = http.get(f"/sessions/{SESSION}").json()
+    return Played(session=session, turns=[turn | more for turn, more in zip(turns, seen, strict=True)])
+
+
+def _send(http: httpx.Client, history: list[Json]) -> Json:
+    *earlier, newest = history[-1]["content"]
+    body = {
+        "model": "simulated",
+        "max_tokens": 1_000,
+        "thinking": {"type": "adaptive"},
+        "system": [text(story.SYSTEM, **MARKER)],
+        "tools": story.TOOLS,
+        "messages": [*history[:-1], user(*earlier, newest | MARKER)],
+    }
+    response = http.post("/v1/messages", json=body, headers={"x-api-key": "demo", "x-compact-session": SESSION})
+    if response.status_code != 200:
+        raise Failure(f"the demo's agent got {response.status_code}: {response.text}")
+    return dict(response.json())
+
+
+def _recalls(view: Json, reply_at: int) -> int:
+    """In the hidden rounds of the newest reply."""
+    return sum(
+        block.get("name") == "recall_history"
+        for message, source in zip(view["messages"], view["sources"], strict=True)
+        if source["ref"] == f"m{reply_at}"
+        for block in message["content"]
+    )

@@ -1,0 +1,41 @@
+"""The demo's output: a line for each turn."""
+
+from proxy.cli.demo.agent import Played, Turn
+from proxy.cli.display import console, fact, say
+from proxy.cli.terminal import saving
+
+BAR = 14
+STEP = 20
+
+
+def print_demo(played: Played, budget: int, window: int, show_command: str, page: str | None) -> None:
+    out, session = console(), played.session
+    say(out, ("A scripted agent fixes a rounding bug, through the proxy, against a simulated API.", "bold"))
+    say(out, (f"Sizes are in tokens. The budget is {budget:,}, and the model's window is {window:,}.\n", "dim"))
+    say(
+        out, (f"{'':3}{'new in this turn':{STEP}}{'history':>8}{'view':>8}  {'█ sent ░ saved':{BAR}}  the proxy", "dim")
+    )
+    for turn in played.turns:
+        whole = max(1, round(BAR * turn.history_tokens / session.peak_history_tokens))
+        sent = min(whole, max(1, round(BAR * turn.sent_tokens / session.peak_history_tokens)))
+        events = _events(turn)
+        say(
+            out,
+            (f"{turn.turn:2} ", "dim"),
+            f"{turn.step:{STEP}}{turn.history_tokens:8,}",
+            (f"{turn.sent_tokens:8,}  ", "bold"),
+            ("█" * sent, "cyan"),
+            ("░" * (whole - sent), "dim"),
+            (" " * (BAR - whole + 2) + events if events else "", "yellow"),
+        )
+    say(out)
+    fact(out, "Peak size", f"{session.peak_view_tokens:,} tokens, for a history of {session.peak_history_tokens:,}")
+    share = saving(session.savings.cost, session.savings.direct_cost)
+    fact(out, "Saved", f"{share} of the input cost, an estimate, net of summaries and recalls")
+    fact(out, "Transcript", show_command)
+    fact(out, "The page", f"{page}  (Ctrl-C ends it)" if page else "compact-proxy demo --serve")
+
+
+def _events(turn: Turn) -> str:
+    stages = ", ".join([*turn.stages, *["recall"] * turn.recalls])
+    return f"refused → {stages}" if turn.refusals else stages

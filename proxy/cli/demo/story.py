@@ -1,0 +1,172 @@
+"""The demo's script: what the user types, what the model replies, and what the tools return.
+
+Nothing here tells the proxy what to do. The sizes of these texts are what sets off its stages.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from proxy.cli.demo import project
+from proxy.cli.demo.project import DECEMBER, NOVEMBER, mismatched
+from proxy.simulator import Json, Model, Received, call, thinking
+from proxy.simulator.models import Said
+
+SYSTEM = "You are a coding agent in the repository of a billing service. Test what you change, and be brief."
+TASK = (
+    "Some of our invoices are a cent off from what the card was charged. Find out why and fix it, with a test. "
+    "Do not change invoices that have already been sent."
+)
+TOOLS = [
+    {
+        "name": name,
+        "description": description,
+        "input_schema": {"type": "object", "properties": {field: {"type": "string"} for field in fields}},
+    }
+    for name, description, fields in (
+        ("bash", "Run a shell command.", ["command"]),
+        ("read", "Read a file.", ["path"]),
+        ("write", "Create a file.", ["path", "content"]),
+        ("edit", "Replace text in a file.", ["path", "old", "new"]),
+    )
+]
+FIRST = mismatched(NOVEMBER)[0]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One turn."""
+
+    label: str  # what is new in its request
+    replies: Sequence[Said | Model]  # more than one where the model first calls a tool of the proxy's
+    outputs: Sequence[str] = ()
+    prompt: str = ""
+
+
+def steps() -> list[Step]:
+    return [*_find_the_cause(), *_fix_it(), *_follow_up()]
+
+
+def _find_the_cause() -> list[Step]:
+    sources = {"invoice": project.INVOICE, "tax": project.TAX, "money": project.MONEY}
+    return [
+        Step("the task", [["I'll start with the layout.", _bash("git ls-files")]], [project.LISTING], TASK),
+        Step(
+            "a file listing",
+            [[thinking("A cent off smells of rounding."), *(call("read", path=f"billing/{m}.py") for m in sources)]],
+            list(sources.values()),
+        ),
+        Step(
+            "three modules",
+            [["The money type is sound. Now for some real invoices.", call("read", path="exports/november.csv")]],
+            [project.export()],
+        ),
+        Step(
+            "a large CSV export",
+            [
+                [
+                    "That is too many to check by eye. The log may name the bad ones.",
+                    _bash("grep WARN logs/payments.log"),
+                ]
+            ],
+            [project.payments_log(NOVEMBER)],
+        ),
+        Step(
+            "a search of the log",
+            [
+                [
+                    "Every mismatch has two lines or more. How is the card charged?",
+                    call("read", path="billing/gateway.py"),
+                ]
+            ],
+            [project.GATEWAY],
+        ),
+    ]
+
+
+def _fix_it() -> list[Step]:
+    cause = "Found it: we round VAT on each line, and the provider rounds it once on the sum. First, a failing test."
+    return [
+        Step(
+            "the payment code",
+            [[cause, call("write", path="tests/test_rounding.py", content=project.NEW_TEST)]],
+            ["Created tests/test_rounding.py"],
+        ),
+        Step("a new test", [[_bash("pytest -v")]], [project.failing_tests(450)]),
+        Step(
+            "a long test run",
+            [
+                [
+                    thinking("3.82 against 3.81, as expected. Sent invoices are stored, so they will not change."),
+                    "It fails for the right reason. VAT now comes from the invoice's net amount.",
+                    call("edit", path="billing/invoice.py", old=project.PER_LINE, new=project.PER_INVOICE),
+                ]
+            ],
+            ["Edited billing/invoice.py"],
+        ),
+        Step("the fix", [[_bash("pytest -q | tail -1")]], ["451 passed in 0.84s"]),
+        Step(
+            "passing tests",
+            [[_bash("python -m billing.reconcile --month 11 --recompute -v")]],
+            [project.reconciliation()],
+        ),
+        Step(
+            "a month rechecked",
+            [
+                "Fixed. `Invoice.tax` rounded VAT on each line, while the provider rounds once on the net amount, so "
+                f"{len(mismatched(NOVEMBER))} of November's {len(NOVEMBER)} invoices were off. It now rounds once too. "
+                "All 451 tests pass, and sent invoices are untouched."
+            ],
+        ),
+    ]
+
+
+def _follow_up() -> list[Step]:
+    entry = "- VAT is rounded once per invoice, as the payment provider does.\n"
+    return [
+        Step(
+            "a change of subject",
+            [
+                ["The search is over, so I'll put it away first.", call("compact", focus="the cause and the fix")],
+                [call("edit", path="CHANGELOG.md", old="## Unreleased\n", new=f"## Unreleased\n{entry}")],
+            ],
+            ["Edited CHANGELOG.md"],
+            "Good. Add it to the changelog.",
+        ),
+        Step("a changelog entry", ["It is in CHANGELOG.md, under Unreleased."]),
+        Step(
+            "an earlier detail",
+            [["That was in the export. Let me look it up.", call("recall_history", query=f"{FIRST.number},")], _quote],
+            prompt=f"Finance asks who the customer on {FIRST.number} was.",
+        ),
+        Step(
+            "a huge paste",
+            [["I'll check all of December.", _bash("python -m billing.reconcile --month 12 --recompute")]],
+            [f"{len(DECEMBER)} payments, 0 mismatches ({len(mismatched(DECEMBER))} with the totals as sent)"],
+            f"Here is December's bank statement. Would the new code have matched it?\n\n{project.bank_statement()}",
+        ),
+        Step("a last check", [f"Yes. With the fix, all {len(DECEMBER)} of December's totals match what was charged."]),
+    ]
+
+
+def _bash(command: str) -> Json:
+    return call("bash", command=command)
+
+
+def _quote(request: Received) -> Said:
+    """The model answers from what the proxy recalled, and from nothing else."""
+    recalled = str(request.messages[-1]["content"])
+    customer, country, *_ = recalled.partition(f"): {FIRST.number},")[2].split(",")
+    return f"{FIRST.number} went to {customer}, in {country}."
+
+
+def summarise(request: Received) -> Said:
+    return f"""1. Request and intent: find and fix one-cent gaps between invoices and card charges, with a test.
+2. Key concepts: we rounded VAT on each line; the provider rounds it once, on the net amount.
+3. Files and code: `Invoice.tax` in billing/invoice.py is now `vat(self.net, self.country)`. \
+tests/test_rounding.py is new. billing/tax.py, money.py and gateway.py are unchanged.
+4. Errors and fixes: the new test failed with 3.82 against 3.81, and passes since the edit.
+5. Problem solving: logs/payments.log shows {len(mismatched(NOVEMBER))} mismatches in November, none with a single line.
+6. User messages: sent invoices must not change. The fix belongs in the changelog.
+7. Pending tasks: the user's latest message.
+8. Current work: the fix is done, and all 451 tests pass.
+9. Next step: answer the user's latest message."""

@@ -1,0 +1,56 @@
+"""Styled output. Commands import this when they run, since Rich is slow to load."""
+
+import sys
+from typing import Literal
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from proxy.cli.terminal import count, inert, saving
+from proxy.web import shapes
+
+PIPE_WIDTH = 200  # so that no figure is cut short in a file
+
+
+def console(*, stderr: bool = False) -> Console:
+    """It reads no markup, because much of what it prints comes from conversations."""
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else PIPE_WIDTH
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def say(out: Console, *parts: str | tuple[str, str]) -> None:
+    """A line of texts, each with a style if it is a pair. The terminal wraps it, so that it can be copied whole."""
+    pairs = [(part, "") if isinstance(part, str) else part for part in parts]
+    out.print(Text.assemble(*((inert(text), style) for text, style in pairs)), soft_wrap=True)
+
+
+def table(*headings: str) -> Table:
+    """A heading that starts with > is that of a column of numbers."""
+
+    def column(heading: str) -> Column:
+        justify: Literal["left", "right"] = "right" if heading.startswith(">") else "left"
+        return Column(heading.removeprefix(">"), justify=justify, no_wrap=justify == "right", overflow="fold")
+
+    return Table(*map(column, headings), box=None, pad_edge=False, header_style="dim")
+
+
+def fact(out: Console, name: str, value: str) -> None:
+    say(out, (f"{name:<13}", "dim"), value)
+
+
+def print_totals(out: Console, totals: shapes.Totals) -> None:
+    tokens, savings = totals.tokens, totals.savings
+    calls = count(totals.hidden_rounds, "hidden round"), count(totals.summary_calls, "summary call")
+    fact(out, "Turns", f"{totals.turns:,}, with {calls[0]} and {calls[1]}")
+    if totals.shadow_turns:
+        fact(out, "Shadow", f"{count(totals.shadow_turns, 'turn')}, whose view and saving are what would have been")
+    fact(out, "Peak size", f"{totals.peak_history_tokens:,} tokens of history, {totals.peak_view_tokens:,} of view")
+    fact(
+        out,
+        "Billed",
+        f"{tokens.input:,} input, {tokens.cache_read:,} cache read, "
+        f"{tokens.cache_write + tokens.cache_write_1h:,} cache write, {tokens.output:,} output",
+    )
+    fact(out, "Input cost", f"{savings.cost:,.0f} with the proxy, {savings.direct_cost:,.0f} without, in plain tokens")
+    fact(out, "Saved", f"{saving(savings.cost, savings.direct_cost)}, an estimate, net of summaries and hidden rounds")
