@@ -7,7 +7,11 @@ from typing import Annotated
 import typer
 
 from proxy.cli.demo import demo
+from proxy.cli.replay import replay
+from proxy.cli.run import run
 from proxy.cli.serve import serve
+from proxy.cli.sessions import sessions, stats
+from proxy.cli.show import show
 from proxy.cli.terminal import Failure, tell
 from proxy.settings import BadSettings
 
@@ -16,7 +20,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they print local variables, which can hold a key
 )
 app.command()(demo)
-app.command()(serve)
+app.command(context_settings={"allow_interspersed_args": False})(run)  # the command's flags are its own
+for command in (serve, replay, sessions, show, stats):
+    app.command()(command)
 
 
 def _print_version(asked: bool) -> None:

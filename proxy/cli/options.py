@@ -12,6 +12,7 @@ from proxy.compaction.policy import Policy
 from proxy.settings import Settings, load
 
 EVERY_SETTING = [name for name in Settings.model_fields if name != "models"]
+STORE = ("data_dir", "database_url")
 COMMON = ("budget_tokens", "window_tokens")
 
 Command = Callable[..., None]

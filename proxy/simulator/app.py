@@ -18,7 +18,7 @@ from starlette.types import Receive, Scope, Send
 from proxy.simulator import events
 from proxy.simulator.api import Api
 from proxy.simulator.blocks import Json, as_blocks
-from proxy.simulator.cache import Usage
+from proxy.simulator.cache import CACHE_MINIMUM, Usage
 from proxy.simulator.errors import Refusal
 from proxy.simulator.models import Model, Received, Reply, Said, acknowledge, summarise
 
@@ -36,7 +36,7 @@ class Simulator:
         window: int = 1_000_000,
         clock: Callable[[], float] = time.monotonic,
         binds_thinking: bool = True,
-        cache_minimum: int = 1_024,
+        cache_minimum: int = CACHE_MINIMUM,
         refused_keys: Iterable[str] = (),
         pace: float = 0,
         record: bool = True,

@@ -15,6 +15,7 @@ from proxy.simulator.prompt import Prompt
 SECONDS = {"5m": 300, "1h": 3_600}
 MAX_MARKERS = 4
 LOOK_BACK = 20
+CACHE_MINIMUM = 1_024
 
 
 @dataclass(frozen=True)

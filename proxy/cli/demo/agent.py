@@ -29,7 +29,7 @@ def play(url: str, admin_token: str, sim: Simulator) -> Played:
     """Every figure in the result is read back from the proxy or the simulator."""
     history, seen = [], []
     with httpx.Client(base_url=url, headers={"x-api-key": admin_token}, timeout=60, verify=False) as http:
-        http.delete(f"/sessions/{SESSION}")  # the last demo's
+        http.delete(f"/sessions/{SESSION}")  # the last demo's, if there was one
         for step in story.steps():
             if step.prompt:
                 history.append(user(step.prompt))
@@ -37,13 +37,13 @@ def play(url: str, admin_token: str, sim: Simulator) -> Played:
             sim.script(*step.replies)
             reply = _send(http, history)
             sent, refusals = Usage.read(reply["usage"]).prompt, sim.rejections["too_long"] - refused
-            recalls = _recalls(http.get(f"/sessions/{SESSION}/view").json(), len(history))
+            recalls = _recalls(_json(http.get(f"/sessions/{SESSION}/view")), len(history))
             seen.append({"step": step.label, "sent_tokens": sent, "refusals": refusals, "recalls": recalls})
             history.append(assistant(*reply["content"]))
             if calls := [block for block in reply["content"] if block["type"] == "tool_use"]:
                 history.append(user(*map(result, calls, step.outputs)))
-        turns = http.get(f"/sessions/{SESSION}/turns").json()["data"]
-        session = http.get(f"/sessions/{SESSION}").json()
+        turns = _json(http.get(f"/sessions/{SESSION}/turns"))["data"]
+        session = _json(http.get(f"/sessions/{SESSION}"))
     return Played(session=session, turns=[turn | more for turn, more in zip(turns, seen, strict=True)])
 
 
@@ -57,9 +57,12 @@ def _send(http: httpx.Client, history: list[Json]) -> Json:
         "tools": story.TOOLS,
         "messages": [*history[:-1], user(*earlier, newest | MARKER)],
     }
-    response = http.post("/v1/messages", json=body, headers={"x-api-key": "demo", "x-compact-session": SESSION})
+    return _json(http.post("/v1/messages", json=body, headers={"x-api-key": "demo", "x-compact-session": SESSION}))
+
+
+def _json(response: httpx.Response) -> Json:
     if response.status_code != 200:
-        raise Failure(f"the demo's agent got {response.status_code}: {response.text}")
+        raise Failure(f"the demo got {response.status_code} from {response.url.path}: {response.text}")
     return dict(response.json())
 
 

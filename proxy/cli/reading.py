@@ -1,0 +1,48 @@
+"""Reading the store with no proxy running."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from proxy.cli.terminal import Failure
+from proxy.messages.errors import ApiError
+from proxy.settings import Settings
+from proxy.store.database import FILE_NAME, Database, StoreError
+from proxy.store.reading import Reader
+from proxy.web.reports import SessionReport
+
+MATCHES = 1_000
+
+
+@contextmanager
+def opened(settings: Settings, tenant: str | None = None) -> Iterator[Reader]:
+    url = settings.database_url.get_secret_value() if settings.database_url else None
+    try:
+        with ExitStack() as stack:
+            folder = settings.data_dir
+            if not url and not (folder / FILE_NAME).exists():
+                folder = Path(stack.enter_context(TemporaryDirectory()))  # opening a store would create it
+            yield Reader(stack.enter_context(closing(Database(folder, url))), tenant)
+    except StoreError as error:
+        raise Failure(error) from None
+    except ApiError as error:
+        raise Failure(error.message) from None
+    except PermissionError as error:
+        raise Failure(f"{error.filename}: {error.strerror}") from None
+
+
+def place(settings: Settings) -> str:
+    return "the database" if settings.database_url else str(settings.data_dir)
+
+
+def find(reader: Reader, id: str, where: str) -> SessionReport:
+    """By its id, or by enough of the start of it. A subagent's id starts with its parent's, and the parent is meant."""
+    if reader.session(id):
+        return SessionReport(reader, id)
+    found = sorted({row["id"] for row in reader.sessions(MATCHES, None, None, id) if id and row["id"].startswith(id)})
+    if not found:
+        raise Failure(f"there is no session {id!r} in {where}; `compact-proxy sessions` lists them")
+    if rivals := [other for other in found[1:] if not other.startswith(f"{found[0]}.")]:
+        raise Failure(f"{id!r} starts more than one session's id, such as {found[0]} and {rivals[0]}")
+    return SessionReport(reader, found[0])

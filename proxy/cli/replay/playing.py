@@ -1,0 +1,124 @@
+"""A conversation's requests, through the pipeline or not, and the simulator's bill for them."""
+
+from dataclasses import dataclass, field, replace
+
+from proxy.cli.replay.client import Client, filler
+from proxy.compaction import pipeline
+from proxy.compaction.checkpoint import Checkpoint, Summary
+from proxy.compaction.draft import Draft, Occasion
+from proxy.compaction.policy import Policy
+from proxy.compaction.summary import would_gain
+from proxy.compaction.summary_call import Plan, covered
+from proxy.compaction.view import View
+from proxy.messages.codec import encode
+from proxy.messages.request import Request
+from proxy.messages.usage import Usage
+from proxy.relay.outgoing import Outgoing
+from proxy.relay.savings import cost
+from proxy.settings import Settings
+from proxy.simulator.cache import CACHE_MINIMUM, Layout, PromptCache
+from proxy.simulator.prompt import read_prompt
+from proxy.tools.compact import asked_focus
+
+
+@dataclass
+class Figures:
+    peak_tokens: int = 0
+    cost: float = 0  # in tokens of plain input
+    compactions: int = 0
+    summaries: int = 0
+
+
+@dataclass
+class _Meter:
+    """The simulator's cache without its rules: the API took these turns, however oddly they were logged."""
+
+    figures: Figures = field(default_factory=Figures)
+    cache: PromptCache = field(default_factory=lambda: PromptCache(CACHE_MINIMUM))
+
+    def charge(self, body: bytes, now: float, prices: Policy, output: int = 0) -> int:
+        """Returns the prompt's size."""
+        billed = self.cache.charge(Layout(read_prompt(body, now)), now)
+        self.figures.cost += cost(Usage.read(billed.as_json()) + Usage(output=output), prices)
+        return billed.prompt
+
+    def turn(self, body: bytes, now: float, prices: Policy) -> int:
+        size = self.charge(body, now, prices)
+        self.figures.peak_tokens = max(self.figures.peak_tokens, size)
+        return size
+
+
+def direct(client: Client, settings: Settings) -> Figures:
+    meter, prices = _Meter(), settings.policy(client.conversation.model)
+    for now, body in client.requests():
+        meter.turn(body, now, prices)
+    return meter.figures
+
+
+def proxied(client: Client, settings: Settings) -> Figures:
+    proxy = _Proxy(client, settings)
+    for now, body in client.requests():
+        proxy.turn(now, body)
+    return proxy.meter.figures
+
+
+class _Proxy:
+    """The relay's decisions for one unbranched conversation, which needs no store."""
+
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self.settings, self.policy = settings, settings.policy(client.conversation.model)
+        self.pinned, self.filler_tokens = settings.pinned(), client.assumptions.filler_tokens
+        self.meter = _Meter()
+        self.checkpoint: Checkpoint | None = None
+        self.prepared: Summary | None = None
+        self.scale, self.now, self.cold = 1.0, 0.0, False
+
+    def turn(self, now: float, body: bytes) -> None:
+        outgoing = Outgoing(Request("replay", body), self.policy)
+        self.cold, self.now = bool(outgoing.lifetime and now - self.now > outgoing.lifetime), now
+        view = self._compacted(outgoing, View.of(outgoing.request.history, self.checkpoint))
+        self.checkpoint = view.checkpoint
+        self.scale = outgoing.rescaled(view, self.meter.turn(outgoing.body(view), now, self.policy), self.scale)
+        self.cold = False
+        self._look_ahead(outgoing, view)
+
+    def _compacted(self, outgoing: Outgoing, view: View) -> View:
+        occasion = self._occasion(outgoing, view)
+        if not pipeline.due(Draft(view, occasion)):
+            return view
+        outcome = pipeline.compact(view, occasion)
+        if outcome.summary_tokens:
+            prepared = self.prepared if occasion.trigger != "tool" else None
+            summary = prepared or self._summary(outgoing, view, occasion, outcome.summary_tokens)
+            outcome = pipeline.compact(view, replace(occasion, summary=summary))
+        if outcome.stages:
+            self.meter.figures.compactions += 1
+            self.prepared = None
+        return outcome.view
+
+    def _occasion(self, outgoing: Outgoing, view: View) -> Occasion:
+        occasion = replace(outgoing.occasion(self.scale, None), pinned=self.pinned)
+        if (focus := asked_focus(view)) is not None:
+            asked = replace(occasion, trigger="tool", focus=focus)
+            if would_gain(Draft(view, asked)):
+                return asked
+        return replace(occasion, trigger="idle") if self.cold else occasion
+
+    def _look_ahead(self, outgoing: Outgoing, view: View) -> None:
+        """A summary that is prepared is paid for, whether or not it is used."""
+        occasion = outgoing.occasion(self.scale, None)
+        near = self.policy.summary and pipeline.nears_budget(Draft(view, occasion))
+        if near and (tokens := pipeline.foresee(view, occasion)):
+            self.prepared = self._summary(outgoing, view, occasion, tokens)
+
+    def _summary(self, outgoing: Outgoing, view: View, occasion: Occasion, asked_tokens: int) -> Summary:
+        request, tokens = outgoing.request, min(asked_tokens, self.filler_tokens)
+        plan = Plan(view, covered(view), asked_tokens, occasion.focus, self.policy)
+        model = self.policy.summary_model or request.options.model
+        if model == request.options.model and request.allows_plain_answer:
+            call = plan.appended(request, outgoing.fields(view), None if self.cold else outgoing.lifetime)
+        else:
+            call = plan.flat(model, float("inf"))
+        self.meter.charge(encode(call), self.now, self.settings.policy(model), output=tokens)
+        self.meter.figures.summaries += 1
+        return Summary(plan.depth, filler(tokens), plan.focus)
