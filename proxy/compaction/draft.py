@@ -40,7 +40,6 @@ class Draft:
         self.entries = list(view.entries)
         self.tools = view.tools or occasion.tools
         self.summary = view.checkpoint.summary if view.checkpoint else None
-        self.opening = rounds.opening(view.messages)
         self.stages: list[str] = []
         self.outgrown = False  # the record of what was done is over its share
         self.wants_summary = False
@@ -112,7 +111,6 @@ class Draft:
         pairs = enumerate(zip(self.entries, entries, strict=False))
         first = next((at for at, (old, new) in pairs if old.message is not new.message), len(entries))
         self.entries, self._unchanged = entries, len(entries)
-        self.opening = min(self.opening, next(at for at, e in enumerate(entries) if e.origin == "carry-over"))
         self.changed(stage, first)
 
     def changed(self, stage: str | None, position: int) -> None:
@@ -133,7 +131,10 @@ class Draft:
 
     def _measure(self) -> None:
         messages = self.messages
-        self.total = sum([message.tokens for message in messages[rounds.server_start(messages) :]])
+        start = rounds.server_start(messages)
+        self.total = sum([message.tokens for message in messages[start:]])
+        end = rounds.opening(messages)
+        self.opening = next((at for at in range(start, end) if self.entries[at].origin == "carry-over"), end)
         counted = self.entries[self.opening :]
         self.size = sum([entry.message.tokens - entry.exempt for entry in counted])
         self._chars = sum([e.message.traits.chars * (1 - e.exempt / max(e.message.tokens, 1)) for e in counted])

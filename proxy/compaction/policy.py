@@ -22,7 +22,7 @@ Names = Annotated[
 class Policy(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
-    budget_tokens: PositiveInt = 80_000
+    budget_tokens: PositiveInt = 75_000
     """Compact when the messages after the opening are larger than this."""
     budget_chars: PositiveInt | None = None
     """A budget in characters of the messages as JSON, in place of the one in tokens."""
@@ -66,8 +66,8 @@ class Policy(BaseModel):
     """The share of the target for the record of what was done."""
     names_share: Share = 0.1
     """The names' share of the target."""
-    working_files: NonNegativeInt = 5
-    """How many of the files last touched make the working set."""
+    working_files: NonNegativeInt = 10
+    """How many of the files most in use make the working set, as far as there is room."""
     protected_tools: Names = ["skill"]
     """Tools whose results stay in view, by name, in any case."""
     protected_tokens: NonNegativeInt = 5_000

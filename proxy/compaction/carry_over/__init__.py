@@ -23,7 +23,7 @@ from proxy.messages.tokens import text_tokens
 
 CARRY_ON = "Carry on from the messages that follow. Do not recap, and do not repeat what was done."
 LEAST_SHARE = 0.35  # of the target, however large the tail is
-FRAMING_TOKENS = 150
+FRAMING_TOKENS = 300  # the titles and the first and last lines
 
 
 def carry_over(
