@@ -17,6 +17,7 @@ SUMMED = ["hidden_rounds", "summary_calls", "cost", "direct_cost"]
 SUMMED += [f"{usage}_{kind}" for usage in ("usage", "summary") for kind in PRICE_CLASSES]
 TOTALS = [
     func.count(turns.c.id).label("turns"),
+    func.count(turns.c.status).label("ended_turns"),
     func.count(turns.c.shadow_tokens).label("shadow_turns"),
     func.coalesce(func.max(turns.c.history_tokens), 0).label("peak_history_tokens"),
     func.coalesce(func.max(func.coalesce(turns.c.shadow_tokens, turns.c.view_tokens)), 0).label("peak_view_tokens"),
@@ -37,10 +38,17 @@ class Reader:
         self.database = database
         self._visible: ColumnElement[bool] = true() if tenant is None else sessions.c.tenant == tenant
 
-    def session(self, id: str) -> RowMapping | None:
-        """Two tenants may use one id; the admin gets the newer unless it names the tenant."""
+    def session(self, name: str) -> RowMapping | None:
+        """By id or `tenant/id`. Two tenants may use one id; the admin gets the newer unless it names the tenant."""
+        tenant, _, id = name.rpartition("/")
         query = select(sessions).where(self._visible, sessions.c.id == id).order_by(sessions.c.updated_at.desc())
+        query = query.where(sessions.c.tenant == tenant) if tenant else query
         return next(iter(self._rows(query.limit(1))), None)
+
+    def name(self, session: RowMapping) -> str:
+        """The shortest that means only this session."""
+        namesakes = self._rows(select(sessions.c.key).where(self._visible, sessions.c.id == session["id"]).limit(2))
+        return f"{session['tenant']}/{session['id']}" if len(namesakes) > 1 else str(session["id"])
 
     def sessions(self, limit: int, after: RowMapping | None, before: RowMapping | None, text: str) -> list[RowMapping]:
         """Newest first; or, going back from `before`, oldest first."""
@@ -81,7 +89,8 @@ class Reader:
         return self._rows(query.where(sessions.c.key == key) if key else query)
 
     def turns(self, key: bytes) -> list[Turn]:
-        return [Turn.from_row(row) for row in self._rows(TURNS.where(sessions.c.key == key).order_by(turns.c.at))]
+        query = TURNS.where(sessions.c.key == key).order_by(turns.c.at, turns.c.depth, turns.c.id)
+        return [Turn.from_row(row) for row in self._rows(query)]
 
     def branches(self, key: bytes, all_turns: list[Turn]) -> list[Branch]:
         """The main line first: the branch with the most turns, not counting side requests; then the newest."""

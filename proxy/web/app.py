@@ -16,7 +16,7 @@ from proxy.messages.errors import ApiError
 from proxy.relay.services import Services
 from proxy.settings import Settings
 from proxy.store.database import StoreError
-from proxy.web import sessions, shapes
+from proxy.web import page, sessions, shapes
 from proxy.web.access import Access
 from proxy.web.forwarding import Forwarding
 
@@ -44,6 +44,7 @@ def create_app(settings: Settings, clock: Callable[[], float] = time.time) -> Fa
     )
     app.state.services, app.state.access = services, access
     app.include_router(sessions.router)
+    app.include_router(page.router)
 
     @app.get("/healthz", response_model_exclude_none=True)
     async def healthz() -> shapes.Health:

@@ -3,6 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from proxy.compaction.checkpoint import Checkpoint, Hidden, load
 from proxy.compaction.view import View
 from proxy.messages.blocks import THINKING
-from proxy.messages.codec import Json, decode
+from proxy.messages.codec import Json, decode, digest
 from proxy.messages.errors import ApiError
 from proxy.messages.history import BadRef, History, ref
 from proxy.store.reading import Reader
@@ -35,7 +36,7 @@ def sessions(reader: Reader, limit: int, after_id: str | None, before_id: str | 
     page = rows[:limit][:: -1 if before else 1]
     totals = reader.totals([row["key"] for row in page])
     data = [shapes.Session(**{**row, **_totals(totals[row["key"]])}) for row in page if row["key"] in totals]
-    first, last = (data[0].id, data[-1].id) if data else (None, None)
+    first, last = (reader.name(page[0]), reader.name(page[-1])) if page else (None, None)
     return shapes.Sessions(data=data, has_more=len(rows) > limit, first_id=first, last_id=last)
 
 
@@ -45,23 +46,30 @@ class SessionReport:
             raise ApiError(404, f"there is no session {id!r:.220}")
         self.reader, self.row, self.key = reader, row, row["key"]
 
+    def version(self) -> str:
+        """Changes when a turn is added, ends or is charged for. One query, so it is cheap to ask often."""
+        return digest(repr((self.row["updated_at"], self._sums)).encode()).hex()
+
     def detail(self) -> shapes.SessionDetail:
-        branches = [
-            shapes.Branch(
-                id=branch.tip.id,
-                main=rank == 0,
-                turns=len(branch.turns),
-                messages=branch.tip.depth + bool(branch.tip.reply),
-                updated_at=branch.tip.at,
+        totals, branches = _totals(self._sums), list[shapes.Branch]()
+        unlisted = {turn.id: number for number, turn in enumerate(self._turns, 1)}
+        for branch in self.reader.branches(self.key, self._turns):
+            branches.append(
+                shapes.Branch(
+                    id=branch.tip.id,
+                    main=not branches,
+                    side=branch.tip.side,
+                    turns=len(branch.turns),
+                    own_turns=sorted(unlisted.pop(turn.id) for turn in branch.turns if turn.id in unlisted),
+                    messages=branch.tip.depth + bool(branch.tip.reply),
+                    updated_at=branch.tip.at,
+                )
             )
-            for rank, branch in enumerate(self.reader.branches(self.key, self.reader.turns(self.key)))
-        ]
-        totals = _totals(self.reader.totals([self.key])[self.key])
         return shapes.SessionDetail(**{**self.row, **totals}, branches=branches)
 
-    def turns(self, branch: str | None = None) -> shapes.Turns:
-        turns = self.reader.turns(self.key)
+    def turns(self, branch: str | None = None, start: int = 0) -> shapes.Turns:
         links = self.reader.leading_to(self.key, self._turn(branch)) if branch else None
+        numbered = [(number, turn) for number, turn in enumerate(self._turns, 1) if not links or turn.link in links]
         rows = [
             shapes.Turn(
                 **msgspec.structs.asdict(turn)
@@ -71,8 +79,7 @@ class SessionReport:
                 summary_usage=turn.summary,
                 savings=_savings(turn.cost, turn.direct_cost),
             )
-            for number, turn in enumerate(turns, 1)
-            if links is None or turn.link in links
+            for number, turn in numbered[start:]
         ]
         return shapes.Turns(data=rows)
 
@@ -116,15 +123,25 @@ class SessionReport:
             "model": turn.model,
             **preamble,
             **({"tools": theirs + ours} if ours else {}),
-            "messages": [message.raw for message in view.messages],
+            "messages": [message.json if message.traits.marked else message.raw for message in view.messages],
             "sources": [{"ref": ref(entry.at), "origin": entry.origin} for entry in view.entries],
             "states": _states(view),
             "summary": checkpoint.summary.text if checkpoint and checkpoint.summary else None,
         }
 
+    @cached_property
+    def _sums(self) -> Json:
+        if not (sums := self.reader.totals([self.key]).get(self.key)):
+            raise ApiError(404, f"session {self.row['id']!r} has just been erased")
+        return sums
+
+    @cached_property
+    def _turns(self) -> list[Turn]:
+        return self.reader.turns(self.key)
+
     def _turn(self, which: str | None) -> Turn:
         """By id or number; else the main line's last."""
-        turns = self.reader.turns(self.key)
+        turns = self._turns
         if which is None and turns:
             return self.reader.branches(self.key, turns)[0].tip
         for number, turn in enumerate(turns, 1):

@@ -1,9 +1,11 @@
 """The routes that read and erase. They are plain functions, so FastAPI runs them in threads."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Path, Query, Request, Response, Security
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response, Security
+from fastapi.routing import APIRoute
 from fastapi.security import APIKeyHeader, HTTPBearer
 
 from proxy.messages.codec import encode
@@ -16,9 +18,26 @@ from proxy.web.reports import SessionReport
 TEXT = r"^[^\x00]*$"  # PostgreSQL takes no NUL
 Name = Annotated[str | None, Query(max_length=500, pattern=TEXT)]
 Id = Annotated[str, Path(max_length=500, pattern=TEXT)]
+Start = Annotated[int, Query(ge=0)]
 ERRORS: dict[int | str, dict[str, Any]] = {code: {"model": shapes.Error} for code in ("4XX", 503)}
 
+
+class _Private(APIRoute):
+    """No cache may keep a conversation, and no browser may take one for a page."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def privately(request: Request) -> Response:
+            response = await handle(request)
+            response.headers.update({"cache-control": "no-store", "x-content-type-options": "nosniff"})
+            return response
+
+        return privately
+
+
 router = APIRouter(
+    route_class=_Private,
     responses=ERRORS,
     dependencies=[Security(APIKeyHeader(name="x-api-key", auto_error=False)), Security(HTTPBearer(auto_error=False))],
 )
@@ -65,10 +84,13 @@ def list_sessions(
     return reports.sessions(reader, limit, after_id, before_id, q or "")
 
 
-@router.get("/sessions/{id}")
-def get_session(report: Report) -> shapes.SessionDetail:
-    """Totals and branches."""
-    return report.detail()
+@router.get("/sessions/{id}", response_model=shapes.SessionDetail, responses={304: {"description": "Not modified"}})
+def get_session(report: Report, if_none_match: Annotated[str, Header()] = "") -> Response:
+    """Totals and branches. To follow a live session, send the last `etag` as `if-none-match`."""
+    headers = {"etag": f'"{report.version()}"'}
+    if headers["etag"] in if_none_match:
+        return Response(status_code=304, headers=headers)
+    return Response(report.detail().model_dump_json(), headers=headers, media_type="application/json")
 
 
 @router.delete("/sessions/{id}")
@@ -98,7 +120,7 @@ def get_transcript(
     report: Report,
     branch: Name = None,
     format: Literal["json", "jsonl", "markdown"] = "json",
-    start: Annotated[int, Query(ge=0)] = 0,
+    start: Start = 0,
 ) -> Response:
     """The whole history with the last reply: the main line, or up to the turn that `branch` names.
 
@@ -113,9 +135,9 @@ def get_transcript(
 
 
 @router.get("/sessions/{id}/turns")
-def list_turns(report: Report, branch: Name = None) -> shapes.Turns:
-    """Oldest first: all of them, or those that lead to the turn that `branch` names."""
-    return report.turns(branch)
+def list_turns(report: Report, branch: Name = None, start: Start = 0) -> shapes.Turns:
+    """Oldest first: all of them, or those that lead to the turn that `branch` names. `start` leaves out that many."""
+    return report.turns(branch, start)
 
 
 @router.get("/sessions/{id}/view", response_model=shapes.View)

@@ -66,13 +66,18 @@ class Sessions(Shape):
     has_more: bool
     first_id: str | None
     last_id: str | None
+    """The cursor for `after_id`. Where two tenants use that id, it is `tenant/id`, and so is `first_id`."""
 
 
 class Branch(Shape):
     id: str
     """The id of its last turn."""
     main: bool
+    side: bool
+    """A request that the client made beside its conversation, such as for a suggestion."""
     turns: int
+    own_turns: list[int]
+    """The numbers of its turns that are on no branch listed before it."""
     messages: int
     updated_at: datetime
 
@@ -146,7 +151,7 @@ class Source(Shape):
 
 
 class View(Transcript):
-    """What went upstream in a turn's last round, without cache markers. For a shadow turn, see `shadow`."""
+    """What went upstream in a turn's last round. Its messages have no cache markers."""
 
     turn_id: str
     sources: list[Source]

@@ -1,0 +1,36 @@
+// The proxy's routes. The credential is kept for this tab only, and travels only in a header.
+
+const STORED_AS = "compact-proxy credential";
+const PATIENCE_MS = 60_000;
+
+export class Refused extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const credential = {
+  get: () => sessionStorage.getItem(STORED_AS),
+  set: (value) => sessionStorage.setItem(STORED_AS, value.trim()),
+  forget: () => sessionStorage.removeItem(STORED_AS),
+};
+
+/** Paths are relative, so that the page also works under a gateway's prefix. */
+export async function request(path, query = {}, { method = "GET", headers = {} } = {}) {
+  if (!/^[ -~]+$/.test(credential.get())) throw new Refused(401, "a token or key has only printable ASCII characters");
+  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
+  const response = await fetch(`${path}?${given}`, {
+    method,
+    headers: { ...headers, "x-api-key": credential.get() },
+    redirect: "error", // the credential would follow
+    signal: AbortSignal.timeout(PATIENCE_MS),
+  }).catch(() => {
+    throw new Refused(0, "the proxy is not answering");
+  });
+  if (response.ok || response.status === 304) return response;
+  const body = await response.json().catch(() => null);
+  throw new Refused(response.status, body?.error?.message?.replace("compact-proxy: ", "") ?? `HTTP ${response.status}`);
+}
+
+export const read = async (path, query) => (await request(path, query)).json();

@@ -1,0 +1,96 @@
+// History size against view size, turn by turn. It is also the slider that chooses a turn.
+
+import { byId, fill, svg } from "./dom.js";
+import { short, whole } from "./format.js";
+import { describe } from "./heading.js";
+import { viewTokens } from "./line.js";
+
+const MARGIN = { top: 14, right: 10, bottom: 18, left: 38 };
+const SNAP_PIXELS = 6;
+const SERIES = { history: (turn) => turn.history_tokens, view: viewTokens };
+
+const chart = byId("chart");
+const cursor = svg("g", { class: "cursor" });
+let line, chosen, x, y;
+
+export function watchChart(choose) {
+  const pick = (event) => {
+    const pointed = event.clientX - chart.getBoundingClientRect().left;
+    const distance = (turn) => Math.abs(x(line.turns.indexOf(turn)) - pointed);
+    const nearest = (turns) => turns.reduce((best, turn) => (distance(turn) < distance(best) ? turn : best), turns[0]);
+    // With many turns to a pixel, a click beside a compaction means that compaction.
+    const compacted = event.type === "pointerdown" && nearest(line.turns.filter((turn) => line.compactionsAt(turn).length));
+    choose(compacted && distance(compacted) < SNAP_PIXELS ? compacted : nearest(line.turns));
+  };
+  chart.onpointerdown = (event) => {
+    chart.setPointerCapture(event.pointerId);
+    pick(event);
+  };
+  chart.onpointermove = (event) => {
+    if (chart.hasPointerCapture(event.pointerId)) pick(event);
+  };
+  chart.onkeydown = (event) => {
+    const last = line.turns.length - 1;
+    const by = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -10, PageUp: 10, Home: -last, End: last }[event.key];
+    if (by === undefined || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    choose(line.turns[Math.min(Math.max(line.turns.indexOf(chosen) + by, 0), last)]);
+  };
+  new ResizeObserver(() => chosen && drawChart(line)).observe(chart);
+}
+
+export function drawChart(shown) {
+  line = shown;
+  const { turns } = line;
+  const { width, height } = chart.getBoundingClientRect();
+  const most = turns.reduce((size, turn) => Math.max(size, turn.history_tokens, viewTokens(turn)), 1);
+  const last = turns.length - 1;
+  x = (at) => MARGIN.left + (width - MARGIN.left - MARGIN.right) * (last ? at / last : 0.5);
+  y = (size) => MARGIN.top + (height - MARGIN.top - MARGIN.bottom) * (1 - size / most);
+
+  const rules = ticks(most, 4).flatMap((size) => [
+    svg("line", { class: "rule", x1: MARGIN.left, x2: width - MARGIN.right, y1: y(size), y2: y(size) }),
+    svg("text", { x: MARGIN.left - 6, y: y(size) + 3.5, "text-anchor": "end" }, short(size)),
+  ]);
+  const numbers = ticks(turns.length, width / 70).map((place) => {
+    const at = Math.max(place - 1, 0);
+    return svg("text", { x: x(at), y: height - 4, "text-anchor": at === last ? "end" : "middle" }, whole(turns[at].turn));
+  });
+  const series = Object.entries(SERIES).map(([name, size]) => {
+    const points = turns.map((turn, at) => `${x(at)},${y(size(turn))}`).join(" ");
+    return svg("g", { class: name },
+      svg("polygon", { class: "area", points: `${x(0)},${y(0)} ${points} ${x(last)},${y(0)}` }),
+      svg("polyline", { class: "curve", points }));
+  });
+  fill(chart, rules, numbers, series, turns.flatMap(marker), cursor);
+  if (turns.includes(chosen)) moveCursor(chosen);
+}
+
+export function moveCursor(turn) {
+  chosen = turn;
+  const at = x(line.turns.indexOf(turn));
+  fill(cursor,
+    svg("line", { x1: at, x2: at, y1: MARGIN.top - 2, y2: y(0) }),
+    Object.entries(SERIES).map(([name, size]) => svg("circle", { class: name, cx: at, cy: y(size(turn)), r: 4 })));
+  chart.ariaValueMin = line.turns[0].turn;
+  chart.ariaValueMax = line.turns.at(-1).turn;
+  chart.ariaValueNow = turn.turn;
+  chart.ariaValueText = `Turn ${turn.turn}: history ${whole(turn.history_tokens)} tokens, view ${whole(viewTokens(turn))}`;
+}
+
+function marker(turn, at) {
+  const compactions = line.compactionsAt(turn);
+  if (!compactions.length) return [];
+  const title = svg("title", {}, `Turn ${turn.turn}: ${compactions.map(describe).join("; ")}`);
+  return [
+    svg("line", { class: "drop", x1: x(at), x2: x(at), y1: MARGIN.top - 2, y2: y(viewTokens(turn)) }),
+    svg("path", { class: "compaction", d: `M${x(at)} 2l4.5 4.5-4.5 4.5-4.5-4.5z` }, title),
+  ];
+}
+
+/** Round numbers from 0 up to `most`, in at most about `steps` steps. */
+function ticks(most, steps) {
+  const rough = Math.max(1, most / Math.max(steps, 1));
+  const step = [1, 2, 5, 10].map((digit) => digit * 10 ** Math.floor(Math.log10(rough))).find((each) => each >= rough);
+  return Array.from({ length: Math.floor(most / step) + 1 }, (_, at) => at * step);
+}

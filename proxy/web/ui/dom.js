@@ -1,0 +1,41 @@
+// The one way that elements are made. A string child becomes a text node, so no text is ever read as markup.
+
+export const byId = (id) => document.getElementById(id);
+
+export const html = (tag, attributes, ...children) => build(document.createElement(tag), attributes, children);
+
+export const svg = (tag, attributes, ...children) =>
+  build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+const present = (value) => value !== null && value !== undefined && value !== false;
+
+function build(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) if (present(value)) element.setAttribute(name, value);
+  return fill(element, ...children);
+}
+
+/** Replaces an element's children. Arrays are flattened; null and false are left out. */
+export function fill(element, ...children) {
+  element.replaceChildren();
+  for (const child of children.flat()) if (present(child)) element.append(child);
+  return element;
+}
+
+const drawn = new WeakMap();
+
+/** Like `fill`, but leaves the element alone while `data` is the same, so that polling keeps focus and selection. */
+export function redraw(element, data, children) {
+  const key = JSON.stringify(data);
+  if (drawn.get(element) !== key) fill(element, children());
+  drawn.set(element, key);
+}
+
+export function showMain(id) {
+  for (const main of document.querySelectorAll("main")) main.hidden = main.id !== id;
+}
+
+/** Makes this element, or none, the current one in `pane`. */
+export function markCurrent(pane, element) {
+  pane.querySelector("[aria-current]")?.removeAttribute("aria-current");
+  element?.setAttribute("aria-current", "true");
+}

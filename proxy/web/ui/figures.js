@@ -1,0 +1,23 @@
+// The four headline figures, of a session or of all.
+
+import { html, redraw } from "./dom.js";
+import { count, saving, short, whole } from "./format.js";
+
+const HOW = "An estimate, in tokens of plain input: weighed by cache reads and writes, and net of summaries and hidden rounds.";
+
+export function showFigures(element, totals, compactions) {
+  const { savings, shadow_turns, turns } = totals;
+  const { percent, text } = saving(savings);
+  const tone = (percent > 0 && "good") || (percent < 0 && "bad");
+  const saved = shadow_turns ? "Estimated saving, if on" : "Estimated saving";
+  redraw(element, [totals, compactions], () => [
+    figure(saved, text, `input cost ${short(savings.direct_cost)} → ${short(savings.cost)}`, tone, HOW),
+    figure("Largest view", short(totals.peak_view_tokens), `history ${short(totals.peak_history_tokens)}`),
+    figure("Compactions", whole(compactions), count(totals.summary_calls, "summary call")),
+    figure("Turns", whole(turns), count(totals.hidden_rounds, "hidden round")),
+  ]);
+}
+
+function figure(name, value, note, tone, title) {
+  return html("div", { title }, html("dt", {}, name), html("dd", {}, html("b", { class: tone }, value), html("small", {}, note)));
+}

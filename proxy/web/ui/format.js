@@ -1,0 +1,26 @@
+// Numbers and times, for people.
+
+const LIVE_SECONDS = 120;
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+export const whole = (number) => Math.round(number).toLocaleString("en");
+export const short = (number) => compact.format(Math.round(number)).replace("K", "k");
+export const count = (number, noun, plural = `${noun}s`) => `${whole(number)} ${number === 1 ? noun : plural}`;
+export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+export const clock = (time) => new Date(time).toLocaleTimeString();
+
+const secondsSince = (time) => (Date.now() - new Date(time)) / 1000;
+export const isLive = (session) => secondsSince(session.updated_at) < LIVE_SECONDS;
+
+export function ago(time) {
+  const minutes = Math.floor(secondsSince(time) / 60);
+  if (minutes < 60) return minutes < 1 ? "now" : `${minutes} min`;
+  if (minutes < 24 * 60) return `${Math.floor(minutes / 60)} h`;
+  return new Date(time).toLocaleDateString([], { month: "short", day: "numeric" });
+}
+
+/** The share saved, which is negative where the proxy cost more. */
+export function saving({ ratio }) {
+  const percent = Math.round(100 * (1 - (ratio ?? 1)));
+  return { percent, text: `${percent < 0 ? "−" : ""}${Math.abs(percent)}%` };
+}

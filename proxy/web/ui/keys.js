@@ -1,0 +1,44 @@
+// The keyboard, and the help that lists it.
+
+import { byId, fill, html } from "./dom.js";
+import { stepSession } from "./list.js";
+import { stepMessage } from "./session.js";
+import { currentRow, toggleFolds } from "./transcript.js";
+
+const press = (id) => () => byId(id).click();
+const focus = (id) => () => byId(id).focus();
+
+const ANYWHERE = {
+  "Filter the sessions": { f: focus("filter") },
+  "Next, previous session": { J: () => stepSession(1), K: () => stepSession(-1) },
+  "Show these keys": { "?": press("show-keys") },
+};
+const IN_A_SESSION = {
+  "Previous, next turn": { "[": press("earlier-turn"), "]": press("later-turn") },
+  "Previous, next compaction": { p: press("earlier-compaction"), n: press("later-compaction") },
+  "Go to the latest turn, and follow": { l: press("latest") },
+  "Next, previous message": { j: () => stepMessage(1), k: () => stepMessage(-1) },
+  "Unfold or fold the message": { o: () => toggleFolds(currentRow()) },
+  "Search; Enter finds the next": { "/": focus("search") },
+  "Go to the chart, transcript, view": { c: focus("chart"), t: focus("transcript"), v: focus("view") },
+};
+
+export function watchKeys() {
+  fill(byId("key-list"), Object.entries({ ...IN_A_SESSION, ...ANYWHERE }).flatMap(([what, keys]) => [
+    html("dt", {}, Object.keys(keys).map((key) => html("kbd", {}, key))),
+    html("dd", {}, what),
+  ]));
+  byId("show-keys").onclick = () => byId("keys").showModal();
+  document.onkeydown = (event) => {
+    const typing = event.target.matches("input, select");
+    if (typing && event.key === "Escape" && !event.target.value) event.target.blur();
+    // Many layouts need AltGr or Option for brackets.
+    const command = event.metaKey || (event.ctrlKey && !event.altKey) || (event.altKey && /^\w$/.test(event.key));
+    if (typing || command || byId("app").hidden || document.querySelector("dialog[open]")) return;
+    const { hidden, inert } = byId("session");
+    const available = Object.values({ ...ANYWHERE, ...(hidden || inert ? {} : IN_A_SESSION) });
+    const act = available.find((keys) => Object.hasOwn(keys, event.key))?.[event.key];
+    if (act) event.preventDefault();
+    act?.();
+  };
+}
