@@ -32,6 +32,7 @@ BASE_URL = "ANTHROPIC_BASE_URL"
 LOOPBACK = "127.0.0.1"
 LOG_FILE, LOG_BYTES = "run.log", 5_000_000
 PROBE_SECONDS = 5
+POLL_SECONDS = 0.05
 FIXED = ("host", "port", "tenant_by", "tenant_header", "shutdown_timeout")
 PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 TYPED = ("SIGINT", "SIGQUIT")
@@ -151,7 +152,8 @@ def _run_child(command: list[str], url: str) -> int:
         raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
     for missed in early:
         child.send_signal(missed)
-    status = child.wait()
+    while (status := child.poll()) is None:
+        time.sleep(POLL_SECONDS)  # `wait` would sleep through a signal that came just before it, or to another thread
     return status if status >= 0 else 128 - status
 
 

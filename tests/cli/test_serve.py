@@ -1,0 +1,92 @@
+import json
+import re
+import socket
+
+import pytest
+
+from tests.cli.support import error
+from tests.support import KEY
+
+
+@pytest.fixture
+def serve(launch, upstream):
+    def serve(*arguments):
+        running = launch("serve", "--port", 0, "--upstream", upstream, *arguments)
+        return running, running.wait_for(r"(?<=ANTHROPIC_BASE_URL=)http://127\.0\.0\.1:\d+")
+
+    return serve
+
+
+def test_it_prints_the_line_to_copy_and_one_for_each_compaction(serve, agent_at, upstream):
+    running, url = serve("--budget-tokens", 4_000)
+    agent = agent_at(url)
+    agent.work_until_compacted()
+    agent.work(1)
+    running.stop()
+
+    assert upstream in running.lines[0]
+    assert f'Anthropic(base_url="{url}")' in running.lines[1]
+    (logged,) = running.lines[4:]
+    assert re.search(rf"{agent.session}: auto compaction \(snip.*\), [\d,]+ → [\d,]+ tokens", logged)
+
+
+def test_json_logs_hold_no_conversation_and_no_key(serve, agent_at):
+    running, url = serve("--budget-tokens", 4_000, "--log-json", "--admin-token", "the-admin-secret")
+    agent_at(url, "My private plan.").work_until_compacted()
+    running.stop()
+
+    assert sum("auto compaction" in json.loads(line)["message"] for line in running.lines) == 1
+    assert not re.search(f"{KEY}|the-admin-secret|private plan|says little|src/file", "".join(running.lines))
+
+
+def test_it_loads_neither_rich_nor_the_simulator(serve, agent_at, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    running, url = serve()
+    agent_at(url).work(1)
+    running.stop()
+
+    loaded = {line.rpartition("|")[2].strip() for line in running.lines}
+    assert "uvicorn" in loaded
+    assert not {"rich", "proxy.simulator"} & loaded
+
+
+def test_a_flag_beats_a_variable_which_beats_the_file(launch, upstream, tmp_path, monkeypatch):
+    def chosen(*flags):
+        return launch("serve", "--port", 0, "--config", config, *flags).wait_for(r"(?<=/from-)\w+")
+
+    (config := tmp_path / "proxy.toml").write_text(f'upstream = "{upstream}/from-file"')
+    assert chosen() == "file"
+    monkeypatch.setenv("COMPACT_PROXY_UPSTREAM", f"{upstream}/from-variable")
+    assert chosen() == "variable"
+    assert chosen("--upstream", f"{upstream}/from-flag") == "flag"
+
+
+def test_a_model_can_have_its_own_settings(serve, agent_at, tmp_path):
+    (config := tmp_path / "proxy.toml").write_text('[models."*haiku*"]\nbudget_tokens = 3000')
+    _, url = serve("--config", config)
+    small, other = agent_at(url, "One.", model="claude-haiku-5"), agent_at(url, "Two.")
+
+    small.work_until_compacted()
+    other.work(len(small.responses) + 2)
+
+    assert not any("x-compact-stages" in response.headers for response in other.responses)
+
+
+@pytest.mark.parametrize(
+    ("toml", "flags", "named"),
+    [
+        ("", ["--budget-tokens", "lots"], "setting budget_tokens"),
+        ("budget = 5", [], "setting budget: there is no such setting"),
+        ("[models.a]\ntail_share = 2", [], "setting models.a.tail_share"),
+        ("port = ", [], "proxy.toml"),
+    ],
+)
+def test_a_bad_setting_is_named_at_start(toml, flags, named, tmp_path, upstream):
+    (config := tmp_path / "proxy.toml").write_text(toml)
+    assert named in error("serve", "--port", 0, "--upstream", upstream, "--config", config, *flags)
+
+
+def test_a_port_in_use_is_named(upstream):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"port {port}: Address already in use" in error("serve", "--port", port, "--upstream", upstream)
