@@ -14,6 +14,8 @@ TYPES = {
     504: "timeout_error",
 }
 
+CREDENTIAL_REFUSED = (401, 403)
+
 TOO_LONG = re.compile(
     r"prompt[ _](is )?too[ _]long|too many tokens|input is too long|request_too_large"
     r"|exceeds? (the available )?context (size|limit)|context ?window ?exceed|maximum context length"

@@ -40,6 +40,10 @@ class Splitter:
     def __init__(self) -> None:
         self._pending = bytearray()
 
+    @property
+    def pending(self) -> bytes:
+        return bytes(self._pending)
+
     def feed(self, chunk: bytes) -> list[Event]:
         searched = max(0, len(self._pending) - 3)
         self._pending += chunk
@@ -53,9 +57,10 @@ class Splitter:
 
 @dataclass
 class Assembler:
-    """Builds a message from its events. Raises LookupError or TypeError on events that make no sense."""
+    """Builds a message from its events. Raises LookupError, TypeError or AttributeError on ones that make no sense."""
 
     message: Json = field(default_factory=lambda: {"content": [], "usage": {}})
+    whole: bool = False
     _pieces: dict[int, dict[str, list[str]]] = field(default_factory=dict)
 
     def feed(self, event: Event) -> None:
@@ -67,7 +72,7 @@ class Assembler:
                 self.message = data["message"] | {"content": list(data["message"].get("content") or [])}
             case "content_block_start":
                 self._pieces[len(content)] = {}
-                content.append(dict(data["content_block"]))
+                content.append({**data["content_block"]})
             case "content_block_stop":
                 self._close(data["index"])
                 if data.get("incomplete"):
@@ -78,6 +83,7 @@ class Assembler:
             case "message_stop":
                 for index in list(self._pieces):
                     self._close(index)
+                self.whole = True
 
     def _add(self, index: int, delta: Json) -> None:
         if "citation" in delta:

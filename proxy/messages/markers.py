@@ -18,7 +18,8 @@ def markers(message: Message) -> Iterator[tuple[Json, Json]]:
     if message.traits.marked:
         for block in as_blocks(decode(message.raw).get("content")):
             holders = [block, *parts(block)] if block["type"] == "tool_result" else [block]
-            if marker := next((each["cache_control"] for each in holders if each.get("cache_control")), None):
+            found = [each.get("cache_control") for each in holders]
+            if marker := next((each for each in found if isinstance(each, dict)), None):
                 yield unmarked(block), marker
 
 
@@ -34,6 +35,16 @@ def mark(raw: msgspec.Raw, marker: Json, like: Json | None = None) -> msgspec.Ra
     if not any(each.get("cache_control") for each in [target, *parts(target)]):
         target["cache_control"] = marker
     return msgspec.Raw(encode(message | {"content": blocks}))
+
+
+def take_last(raw: msgspec.Raw) -> tuple[msgspec.Raw, Json | None]:
+    """The message without its last marker, and that marker."""
+    message = decode(raw)
+    for block in reversed(as_blocks(message.get("content"))):
+        for holder in [block, *reversed(parts(block))] if block["type"] == "tool_result" else [block]:
+            if marker := holder.pop("cache_control", None):
+                return msgspec.Raw(encode(message)), marker
+    return raw, None
 
 
 def _same(block: Json, like: Json) -> bool:

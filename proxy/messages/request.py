@@ -21,6 +21,8 @@ MAX_MESSAGES = 100_000
 MAX_VALUES = 2_000_000  # each costs far more parsed than written
 CLIENT_TOOL_TYPES = ("custom", "bash_", "text_editor_", "computer_", "memory_")
 JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+# Any run of other text and whole pairs, and then half of one.
+LONE_SURROGATE = re.compile(rb"(?is)(?:[^\\]++|\\ud[89ab]..\\ud[c-f]|\\(?!ud[89a-f]).)*+\\ud")
 
 _split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -66,7 +68,8 @@ class Request:
         except msgspec.ValidationError as error:
             raise ApiError(400, f"the body must be an object with `model` and a `messages` list: {error}") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise ApiError(400, f"the body is not valid JSON: {error}") from None
+            cause = "a string holds half of a surrogate pair" if LONE_SURROGATE.match(body) else error
+            raise ApiError(400, f"the body is not valid JSON: {cause}") from None
         except RecursionError:
             raise ApiError(400, "the body's JSON is nested too deeply") from None
         except (KeyError, TypeError, AttributeError) as error:

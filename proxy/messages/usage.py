@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
+from typing import Any
+
 import msgspec
 
 from proxy.messages.codec import Json
+
+HOUR = "ephemeral_1h_input_tokens"
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -15,15 +20,14 @@ class Usage(msgspec.Struct, frozen=True):
     output: int = 0
 
     @classmethod
-    def read(cls, usage: Json | None) -> Usage:
-        usage = usage or {}
-        hour = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0
+    def read(cls, usage: Any) -> Usage:
+        written, hour = _count(usage, "cache_creation_input_tokens"), _count(usage, "cache_creation", HOUR)
         return cls(
-            input=usage.get("input_tokens") or 0,
-            cache_read=usage.get("cache_read_input_tokens") or 0,
-            cache_write=(usage.get("cache_creation_input_tokens") or 0) - hour,
+            input=_count(usage, "input_tokens"),
+            cache_read=_count(usage, "cache_read_input_tokens"),
+            cache_write=max(written - hour, 0),
             cache_write_1h=hour,
-            output=usage.get("output_tokens") or 0,
+            output=_count(usage, "output_tokens"),
         )
 
     @property
@@ -33,6 +37,13 @@ class Usage(msgspec.Struct, frozen=True):
     def __add__(self, other: Usage) -> Usage:
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
         return Usage(*(ours + theirs for ours, theirs in pairs))
+
+
+def _count(value: Any, *path: str) -> int:
+    """What a gateway reports in another shape counts as 0. It is no reason to lose a reply."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return max(int(value), 0) if isinstance(value, int | Decimal) else 0
 
 
 def prompt_size(reply: Json) -> int | None:

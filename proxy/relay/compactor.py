@@ -3,16 +3,18 @@
 import asyncio
 import logging
 import time
-import traceback
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from proxy.compaction import pipeline
 from proxy.compaction.checkpoint import Checkpoint, Summary, Trigger
-from proxy.compaction.draft import Draft, Occasion
+from proxy.compaction.draft import REQUESTED, Draft, Occasion
 from proxy.compaction.pipeline import Outcome
+from proxy.compaction.summary import would_gain
 from proxy.compaction.summary_call import Plan, covered, summary_key
 from proxy.compaction.view import View
+from proxy.relay.faults import log_fault
 from proxy.relay.ledger import Ledger
 from proxy.relay.summariser import Order
 from proxy.settings import BadSettings
@@ -30,6 +32,7 @@ class Compactor:
         self.ledger, self.services, self.outgoing = ledger, ledger.services, ledger.outgoing
         files_dir = self.services.settings.files_dir
         self.folder = files.folder(files_dir, ledger.turn.session_key) if files_dir else None
+        self._patience = self.outgoing.policy.summary_timeout  # for all of this turn's summaries together
 
     def occasion(self, trigger: Trigger = "auto", focus: str = "") -> Occasion:
         occasion = self.outgoing.occasion(self.ledger.turn.scale, self.ledger.turn.window)
@@ -65,26 +68,26 @@ class Compactor:
         """While the cache is warm, make the summary that the next compaction will want."""
 
         async def prepare_summary() -> None:
-            if tokens := await asyncio.to_thread(pipeline.foresee, view, occasion):
-                await self.services.summariser.summarise(self._order(view, occasion, tokens))
+            try:
+                if tokens := await asyncio.to_thread(pipeline.foresee, view, occasion):
+                    await self.services.summariser.summarise(self._order(view, occasion, tokens))
+            except Exception as error:
+                self._failed(error)
 
         occasion = self.occasion()
         if occasion.policy.summary and pipeline.nears_budget(Draft(view, occasion)):
             self.services.spawn(prepare_summary())
 
     def _occasion_for(self, view: View) -> Occasion:
-        incoming, checkpoint = self.ledger.incoming, view.checkpoint
-        trigger: Trigger = "idle" if self.ledger.cache_is_cold and not view.under_way else "auto"
-        focus = ""
+        incoming = self.ledger.incoming
         if incoming.mode == "now" and not view.under_way:
-            trigger, focus = "manual", incoming.header("x-compact-focus")
-        elif (asked := asked_focus(view)) is not None:
-            trigger, focus = "tool", asked
-        if checkpoint and checkpoint.depth == len(view.history) and not view.under_way:
-            done = checkpoint.trigger in ("manual", "tool", "reactive") and checkpoint.summary
-            if done and checkpoint.summary and checkpoint.summary.focus == focus:  # a retry
-                return self.occasion()
-        return self.occasion(trigger, focus)
+            asked = self.occasion("manual", incoming.header("x-compact-focus"))
+            return self.occasion() if _is_retry(view, asked.focus) else asked
+        if (focus := asked_focus(view)) is not None and not _is_retry(view, focus):
+            asked = self.occasion("tool", focus)
+            if would_gain(Draft(view, asked)):
+                return asked
+        return self.occasion("idle" if self.ledger.cache_is_cold and not view.under_way else "auto")
 
     async def _run(self, view: View, occasion: Occasion, *, summarises: bool) -> Outcome:
         try:
@@ -92,17 +95,17 @@ class Compactor:
                 return Outcome(view, [], None)
             occasion = replace(occasion, pinned=await asyncio.to_thread(self._pinned))
             outcome = await asyncio.to_thread(pipeline.compact, view, occasion)
-            if summarises and outcome.summary_tokens:
-                summary = await self._summary(view, occasion, outcome.summary_tokens)
-                if summary:
-                    outcome = await asyncio.to_thread(pipeline.compact, view, replace(occasion, summary=summary))
+            wanted = outcome.summary_tokens if summarises else None
+            if wanted and (summary := await self._summary_in_time(view, occasion, wanted)):
+                outcome = await asyncio.to_thread(pipeline.compact, view, replace(occasion, summary=summary))
         except Exception as error:
-            # The turn goes on from the last good view. The error's own text may quote the conversation.
-            where = "".join(traceback.format_tb(error.__traceback__))
-            log.error("Compaction failed with %s, and was skipped\n%s", type(error).__name__, where)
-            self.services.metrics.stage_errors.inc()
+            self._failed(error)
             return Outcome(view, [], None)
         return outcome
+
+    def _failed(self, error: Exception) -> None:
+        log_fault("A compaction failed, and the turn goes on from the last good view", error)
+        self.services.metrics.stage_errors.inc()
 
     def _pinned(self) -> str:
         try:
@@ -110,6 +113,15 @@ class Compactor:
         except BadSettings as error:
             log.warning("This carry-over lacks the pinned file: %s", error)
             return self.services.settings.pinned_text
+
+    async def _summary_in_time(self, view: View, occasion: Occasion, tokens: int) -> Summary | None:
+        """A turn can want several, and clients give up after 300 s of silence."""
+        summary, started = None, time.perf_counter()
+        if self._patience > 0:
+            with suppress(TimeoutError):
+                summary = await asyncio.wait_for(self._summary(view, occasion, tokens), self._patience)
+        self._patience -= time.perf_counter() - started
+        return summary
 
     async def _summary(self, view: View, occasion: Occasion, tokens: int) -> Summary | None:
         summariser, history = self.services.summariser, view.history
@@ -136,3 +148,11 @@ class Compactor:
             lifetime = None if ledger.cache_is_cold and ledger.turn.status is None else self.outgoing.lifetime
             forms.insert(0, partial(plan.appended, request, self.outgoing.fields(view), lifetime))
         return Order(plan, forms, ledger.incoming, ledger.turn.session_key, model, ledger.charge_summary)
+
+
+def _is_retry(view: View, focus: str) -> bool:
+    """This very history has been summarised on request already."""
+    checkpoint = view.checkpoint
+    if not (checkpoint and checkpoint.summary) or checkpoint.depth != len(view.history) or view.under_way:
+        return False
+    return checkpoint.trigger in REQUESTED and checkpoint.summary.focus == focus

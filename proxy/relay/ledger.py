@@ -3,6 +3,7 @@
 import logging
 import secrets
 import time
+from dataclasses import asdict
 
 import msgspec
 
@@ -11,6 +12,7 @@ from proxy.compaction.pipeline import Outcome
 from proxy.compaction.view import View
 from proxy.messages import rounds
 from proxy.messages.codec import Json, digest, encode
+from proxy.messages.errors import CREDENTIAL_REFUSED, Overflow
 from proxy.messages.history import History, reply_key
 from proxy.messages.usage import Usage, prompt_size
 from proxy.relay.outgoing import Outgoing
@@ -45,8 +47,10 @@ class Ledger:
         # Only these two fields: others can hold a credential.
         preamble = encode({name: request.fields[name] for name in ("system", "tools") if name in request.fields})
         self.turn.preamble = self._add_piece(preamble)
-        # Nothing is stored for a credential that upstream has not taken. An earlier turn shows that it has.
-        self.accepted = previous is not None
+        # Nothing is stored for a credential that upstream has not taken. An earlier turn shows that it has,
+        # unless the tenant has many credentials.
+        self.accepted = previous is not None and services.settings.tenant_by == "credential"
+        self._calls = 0
         self._first_round: Usage | None = None
         self._last_output = 0
         self._shadow_summary = 0
@@ -64,6 +68,17 @@ class Ledger:
         if self._first_round is None:
             self._measure(view, self.size(view))
 
+    def calls_upstream(self) -> None:
+        self._calls += 1
+        if self._calls == 1:
+            self.services.metrics.added_seconds.observe(time.perf_counter() - self.incoming.received)
+
+    def overflowed(self, view: View, overflow: Overflow) -> None:
+        if overflow.window:
+            turn = self.turn
+            turn.window = self.services.windows[self.incoming.tenant, turn.model] = overflow.window
+            turn.scale = self.outgoing.rescaled(view, overflow.size, turn.scale)
+
     def compacted(self, before: View, outcome: Outcome, started: float, *, shadow: bool = False) -> None:
         turn, after = self.turn, outcome.view.checkpoint
         if not (after and after.trigger and outcome.stages):
@@ -74,8 +89,7 @@ class Ledger:
             after.id, turn.id, self.services.clock(), after.trigger, stages, *sizes, elapsed, shadow
         )
         self.record.compactions.append(compaction)
-        what = f"{'shadow ' * shadow}{after.trigger} compaction ({stages})"
-        log.info(f"Session %s: {what}, {sizes[0]:,} → {sizes[1]:,} tokens in {elapsed:,.0f} ms", turn.session)
+        _log(turn.session, compaction)
         if not shadow:
             turn.stages = ",".join(dict.fromkeys(filter(None, [*turn.stages.split(","), *outcome.stages])))
             for stage in outcome.stages:
@@ -110,11 +124,11 @@ class Ledger:
             await self.save()
 
     async def end(self, status: int) -> None:
-        if self.turn.status is None:
-            self.turn.status = status
-            self.turn.duration_ms = round(1000 * (time.perf_counter() - self.incoming.received), 1)
-            self.services.metrics.turns.labels(status).inc()
-            await self.save()
+        self.accepted &= status not in CREDENTIAL_REFUSED
+        self.turn.status = status
+        self.turn.duration_ms = round(1000 * (time.perf_counter() - self.incoming.received), 1)
+        self.services.metrics.turns.labels(status).inc()
+        await self.save()
 
     async def save(self) -> None:
         if self.accepted:
@@ -156,6 +170,15 @@ class Ledger:
             if self._shadow_summary:
                 call = supposed(earlier, earlier if warm else 0, lifetime) + Usage(output=self._shadow_summary)
                 turn.cost += cost(call, summary_prices)
+
+
+def _log(session: str, done: Compaction) -> None:
+    what = f"{'shadow ' * done.shadow}{done.trigger} compaction ({done.stages})"
+    gain = f"{done.pre_tokens:,} → {done.post_tokens:,} tokens in {done.duration_ms:,.0f} ms"
+    fields = {"event": "compaction", "session": session, **asdict(done)}
+    fields |= {"checkpoint": done.checkpoint.hex(), "stages": done.stages.split(",")}
+    del fields["at"]  # the line has its own time
+    log.info("Session %s: %s, %s", session, what, gain, extra={"fields": fields})
 
 
 def _continued_session(previous: Turn | None, history: History) -> str | None:

@@ -1,11 +1,13 @@
 """The body that goes upstream for a view, and how large it is. No I/O, so that a replay can use it."""
 
+import msgspec
+
 from proxy.compaction.draft import Occasion
 from proxy.compaction.policy import Policy
 from proxy.compaction.view import View, mark_last
 from proxy.messages.blocks import as_blocks
 from proxy.messages.codec import Json, decode, encode
-from proxy.messages.markers import EPHEMERAL, SECONDS, cache_lifetime
+from proxy.messages.markers import EPHEMERAL, SECONDS, cache_lifetime, take_last
 from proxy.messages.request import Request
 from proxy.tools import offered
 
@@ -45,6 +47,8 @@ class Outgoing:
         messages = view.render()
         if self.adds_markers:
             mark_last(messages, len(messages), EPHEMERAL)
+        elif view.under_way and self.client_lifetime and not self.request.options.cache_control:
+            _advance_marker(messages)
         return encode(self.fields(view) | {"messages": messages})
 
     def estimate(self, view: View) -> int:
@@ -65,3 +69,15 @@ class Outgoing:
             room = max(window * WINDOW_MARGIN - reserved, 0) or None
         tools = offered(request, self.policy)
         return Occasion(self.policy, scale=scale, room=room, tools=tools, manual_thinking=request.manual_thinking)
+
+
+def _advance_marker(messages: list[msgspec.Raw]) -> None:
+    """The client's last marker moves past each hidden round, as the client would have moved it.
+
+    A marker looks back only 20 blocks, so after many unmarked rounds the next turn would find nothing cached.
+    """
+    for position in reversed(range(len(messages))):
+        messages[position], marker = take_last(messages[position])
+        if marker:
+            mark_last(messages, len(messages), marker)
+            return

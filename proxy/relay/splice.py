@@ -1,7 +1,12 @@
 """Upstream's rounds as one message for the client, without the proxy's own calls."""
 
-from collections.abc import Awaitable, Callable, Collection
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 
 import httpx
 import msgspec
@@ -14,6 +19,8 @@ from proxy.relay.upstream import FRAMING, Headers, end_to_end
 from proxy.relay.wire import Client
 
 NOT_A_MESSAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, LookupError, TypeError, AttributeError)
+TRANSIENT = (408, 429, 500, 502, 503, 504, 529)
+DRAIN_SECONDS = 0.5
 PROMPT_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
@@ -24,7 +31,15 @@ class Refusal:
     status: int
     headers: Headers
     body: bytes
-    midway: bool = False  # the client has been sent part of this round
+    is_event: bool = False
+
+    @classmethod
+    def of(cls, error: ApiError) -> Refusal:
+        return cls(error.status, [(b"content-type", b"application/json")], encode(error.body()))
+
+    @property
+    def transient(self) -> bool:
+        return self.status in TRANSIENT or (self.is_event and b"overloaded_error" in self.body)
 
 
 def is_own(block: Json, names: Collection[str]) -> bool:
@@ -35,6 +50,7 @@ class Splice:
     def __init__(self, client: Client, our_headers: Callable[[], Headers]) -> None:
         self.client, self._our_headers = client, our_headers
         self.content: list[Json] = []  # what the client gets
+        self.midway = False  # the client has been sent part of a round that did not end
         self._headers: Headers = []
         self._streaming = False
         self._rounds = 0
@@ -42,17 +58,15 @@ class Splice:
         self._altered = False
         self._ending = b""  # the last round's own end: its whole body, or its final events
 
-    async def take(
-        self, response: httpx.Response, own: Collection[str], accepted: Callable[[], Awaitable[None]]
-    ) -> Json | Refusal:
+    async def take(self, response: httpx.Response, own: Collection[str]) -> Json | Refusal:
         """Read a round. Streamed, its blocks reach the client as they come; only its end is held back."""
         self._headers = end_to_end(response.headers.raw, {*FRAMING, b"date", b"server"})
-        if response.status_code != 200:
-            return Refusal(response.status_code, self._headers, await response.aread())
-        await accepted()
         kind = response.headers.get("content-type", "")
+        streamed = "event-stream" in kind
+        if response.status_code != 200 or (self.client.started and not streamed):
+            return Refusal(response.status_code, self._headers, await response.aread())
         try:
-            reply = await (self._stream(response, own) if "event-stream" in kind else self._whole(response))
+            reply = await (self._stream(response, own) if streamed else self._whole(response))
             if isinstance(reply, Refusal):
                 return reply
             visible = [block for block in reply["content"] if not is_own(block, own)]
@@ -60,19 +74,14 @@ class Splice:
             raise ApiError(502, f"upstream answered 200, but not with a message (content-type {kind!r:.60})") from None
         self._rounds += 1
         self._altered = self._rounds > 1 or (len(visible) < len(reply["content"]) and not self._streaming)
-        self._last = reply
+        self._last, self.midway = reply, False
         self.content += visible
         return reply
 
     async def close_with(self, note: str) -> None:
         """End the turn with words of our own."""
         if self._streaming:
-            at = {"index": len(self.content)}
-            await self._send(
-                Event.of({"type": "content_block_start", **at, "content_block": text_block("")}).raw
-                + Event.of({"type": "content_block_delta", **at, "delta": {"type": "text_delta", "text": note}}).raw
-                + Event.of({"type": "content_block_stop", **at}).raw
-            )
+            await self._send(_block_events(len(self.content), text_block(""), {"type": "text_delta", "text": note}))
         self.content.append(text_block(note))
         self._last, self._altered = self._last | {"stop_reason": "end_turn"}, True
 
@@ -80,7 +89,7 @@ class Splice:
         ending = self._ending
         if self._altered and self._streaming:
             # The client's count started from the first round's, and a field that is left out would keep that value.
-            usage = dict.fromkeys(PROMPT_FIELDS, 0) | self._last["usage"]
+            usage = dict.fromkeys(PROMPT_FIELDS, 0) | (self._last.get("usage") or {})
             stop = {key: self._last[key] for key in self._last if key.startswith("stop_") or key == "container"}
             delta = Splitter().feed(ending)[0].data | {"type": "message_delta", "delta": stop, "usage": usage}
             ending = Event.of(delta).raw + Event.of({"type": "message_stop"}).raw
@@ -91,45 +100,43 @@ class Splice:
     async def refuse(self, refusal: Refusal) -> None:
         """Once a stream has begun, an error can only be an event."""
         body = refusal.body
-        if self.client.started and refusal.status != 200:
+        if self.client.started and not refusal.is_event:
             event = Event.parse(b"data:" + body.replace(b"\n", b" ").replace(b"\r", b" "))
-            error = event.data if "error" in event.data else ApiError(502, f"upstream answered {refusal.status}").body()
+            error = (
+                event.data
+                if "error" in event.data
+                else ApiError(502, f"upstream broke off with a {refusal.status}").body()
+            )
             body = Event.of(error | {"type": "error"}).raw
         await self._end(refusal.status, refusal.headers, body)
 
-    async def fail(self, error: ApiError) -> None:
-        await self.refuse(Refusal(error.status, [(b"content-type", b"application/json")], encode(error.body())))
-
-    async def _whole(self, response: httpx.Response) -> Json:
+    async def _whole(self, response: httpx.Response) -> Json | Refusal:
         self._ending = await response.aread()
         reply: Json = decode(self._ending)
-        return reply
+        # Some gateways send their errors with a 200.
+        return Refusal(200, self._headers, self._ending) if "error" in reply and "content" not in reply else reply
 
     async def _stream(self, response: httpx.Response, own: Collection[str]) -> Json | Refusal:
         self._streaming, self._ending = True, b""
-        splitter, assembler, blocks = Splitter(), Assembler(), _Renumbering(len(self.content), own)
-        begun = ended = False
-        try:
-            async for chunk in response.aiter_bytes():
-                passing: list[bytes] = []
-                for event in [] if ended else splitter.feed(chunk):
-                    if event.kind == "error":
-                        await self._send(b"".join(passing))
-                        return Refusal(200, self._headers, event.raw, midway=begun)
-                    assembler.feed(event)
-                    if event.kind in ("message_delta", "message_stop"):
-                        self._ending += event.raw
-                        ended = event.kind == "message_stop"
-                    elif event.kind != "message_start" or not self._rounds:
-                        passing.append(blocks.pass_on(event))
-                    begun = begun or event.kind == "message_start"
-                await self._send(b"".join(passing))
-        except httpx.HTTPError:
-            if not ended:
-                raise
-        if not ended:
-            raise ApiError(502, "upstream's stream ended before its message did")
-        return assembler.message
+        splitter, assembler = Splitter(), Assembler()
+        blocks = _Renumbering(len(self.content), own, continues=self._rounds > 0)
+        async for chunk in (chunks := response.aiter_bytes()):
+            passing: list[bytes] = []
+            for event in splitter.feed(chunk):
+                if event.kind == "error" and not assembler.whole:
+                    await self._send(b"".join(passing))
+                    return Refusal(200, self._headers, event.raw, is_event=True)
+                if assembler.whole or event.kind in ("message_delta", "message_stop"):
+                    self._ending += event.raw
+                else:
+                    passing.append(blocks.pass_on(event))
+                assembler.feed(event)
+                self.midway |= event.kind == "message_start"
+            await self._send(b"".join(passing))
+            if assembler.whole:
+                self._ending += splitter.pending + await _rest(chunks)
+                return assembler.message
+        raise ApiError(502, "upstream's stream ended before its message did")
 
     async def _send(self, chunk: bytes) -> None:
         if chunk:
@@ -143,14 +150,36 @@ class Splice:
         await self.client.write(body, last=True)
 
 
+def _block_events(index: int, block: Json, *deltas: Json) -> bytes:
+    events: list[Json] = [
+        {"type": "content_block_start", "content_block": block},
+        *({"type": "content_block_delta", "delta": delta} for delta in deltas),
+        {"type": "content_block_stop"},
+    ]
+    return b"".join(Event.of(event | {"index": index}).raw for event in events)
+
+
+async def _rest(chunks: AsyncIterator[bytes]) -> bytes:
+    """Read to its end, a connection can be used again. But a whole message does not depend on that."""
+    with suppress(httpx.HTTPError, TimeoutError):
+        async with asyncio.timeout(DRAIN_SECONDS):
+            return b"".join([chunk async for chunk in chunks])
+    return b""
+
+
 class _Renumbering:
     """SDKs look blocks up by index, so the client's indexes have no gap and never start again."""
 
-    def __init__(self, first: int, own: Collection[str]) -> None:
-        self._next, self._own = first, own
+    def __init__(self, first: int, own: Collection[str], *, continues: bool) -> None:
+        self._next, self._own, self._continues = first, own, continues
         self._indexes: dict[int, int | None] = {}
 
     def pass_on(self, event: Event) -> bytes:
+        if event.kind == "message_start":
+            # It can bring whole blocks, such as the calls that a server's code makes.
+            first, blocks = self._next, event.data["message"].get("content") or []
+            self._next += len(blocks)
+            return b"".join(map(_block_events, count(first), blocks)) if self._continues else event.raw
         if not event.kind.startswith("content_block_"):
             return event.raw
         theirs = event.data["index"]

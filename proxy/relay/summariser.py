@@ -12,11 +12,11 @@ from cachetools import LRUCache
 from proxy.compaction.checkpoint import Summary, dump, load
 from proxy.compaction.summary_call import Plan, summary_text
 from proxy.messages.codec import Json, decode, encode
-from proxy.messages.errors import ApiError
+from proxy.messages.errors import CREDENTIAL_REFUSED, ApiError
 from proxy.messages.usage import Usage
 from proxy.relay.memory import Memory
 from proxy.relay.metrics import Metrics
-from proxy.relay.upstream import Upstream, end_to_end, readable
+from proxy.relay.upstream import FRAMING, Upstream, end_to_end, readable
 from proxy.relay.wire import Incoming
 
 log = logging.getLogger(__name__)
@@ -38,8 +38,8 @@ class Order:
 class Summariser:
     def __init__(self, upstream: Upstream, memory: Memory, metrics: Metrics, clock: Callable[[], float]) -> None:
         self._upstream, self._memory, self._metrics, self._clock = upstream, memory, metrics, clock
-        self._under_way: dict[bytes, asyncio.Task[Summary | None]] = {}
-        self._made = LRUCache[bytes, tuple[Summary, bytes]](256)
+        self._under_way: dict[bytes, tuple[asyncio.Task[Summary | None], bytes]] = {}  # with the session key
+        self._made = LRUCache[bytes, tuple[Summary, bytes]](256)  # likewise
         self._failures = LRUCache[tuple[str, str], tuple[int, float]](10_000)  # how many in a row, and the last
 
     async def summarise(self, order: Order) -> Summary | None:
@@ -47,28 +47,39 @@ class Summariser:
         if key in self._made:
             return self._made[key][0]
         if key not in self._under_way:
-            self._under_way[key] = asyncio.create_task(self._obtain(order))
-            self._under_way[key].add_done_callback(lambda _: self._under_way.pop(key))
-        # Shielded: if this client leaves, its retry will want the same summary.
-        return await asyncio.shield(self._under_way[key])
+            task = asyncio.create_task(self._obtain(order))
+            task.add_done_callback(lambda _: self._under_way.pop(key))
+            self._under_way[key] = task, order.session_key
+        return await self._awaited(key)
 
     async def prepared(self, keys: Sequence[bytes]) -> Summary | None:
         """The first of these summaries that has been made, or is being made here."""
         for key in keys:
             if key in self._under_way:
-                await asyncio.shield(self._under_way[key])
+                await self._awaited(key)
             if key in self._made:
                 return self._made[key][0]
         return await self._stored(keys)
 
     def forget(self, session_keys: Collection[bytes]) -> None:
+        """One that is under way stops too, since recording its cost would bring the session back."""
+        for task, session_key in self._under_way.values():
+            if session_key in session_keys:
+                task.cancel()
         for key in [key for key, (_, session_key) in self._made.items() if session_key in session_keys]:
             del self._made[key]
 
     async def close(self) -> None:
-        for task in self._under_way.values():
+        tasks = [task for task, _ in self._under_way.values()]
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*self._under_way.values(), return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _awaited(self, key: bytes) -> Summary | None:
+        """The call outlives a client that leaves, whose retry will want the same summary."""
+        task, _ = self._under_way[key]
+        await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
 
     async def _stored(self, keys: Sequence[bytes]) -> Summary | None:
         stored = await self._memory.ask(lambda: self._memory.archive.summaries(keys)) or {}
@@ -90,7 +101,9 @@ class Summariser:
             why = error.message if isinstance(error, ApiError) else f"none came in {policy.summary_timeout:g} s"
             log.warning("No summary, so code shortens the carry-over: %s", why)
             self._metrics.summary_failures.inc()
-            self._failures[breaker] = self._failures.get(breaker, (0, 0))[0] + 1, self._clock()
+            # A tenant can have many credentials, and a bad one must not pause the others' summaries.
+            if not (isinstance(error, ApiError) and error.status in CREDENTIAL_REFUSED):
+                self._failures[breaker] = self._failures.get(breaker, (0, 0))[0] + 1, self._clock()
             return None
         self._failures.pop(breaker, None)
         self._made[key] = summary, order.session_key
@@ -128,12 +141,12 @@ class Summariser:
 
     async def _ask_model(self, order: Order, form: Callable[[], Json]) -> str:
         body = await asyncio.to_thread(lambda: encode(form()))
-        headers = readable(end_to_end(order.incoming.headers, [b"idempotency-key"]))
+        headers = readable(end_to_end(order.incoming.headers, [*FRAMING, b"idempotency-key"]))
         headers.append((b"x-compact-purpose", b"summary"))
         async with self._upstream.call("POST", order.incoming.target, headers, body) as response:
             answer = await response.aread()
         if response.status_code != 200:
-            raise ApiError(502, f"upstream answered {response.status_code}")
+            raise ApiError(response.status_code, f"upstream answered {response.status_code}")
         try:
             reply = decode(answer)
             text, usage = summary_text(reply), Usage.read(reply.get("usage"))

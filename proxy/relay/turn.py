@@ -2,11 +2,9 @@
 
 import asyncio
 import logging
-import time
 
-from proxy.compaction.checkpoint import Hidden
+from proxy.compaction.checkpoint import Hidden, Trigger
 from proxy.compaction.draft import Draft
-from proxy.compaction.view import View
 from proxy.messages import errors
 from proxy.messages.blocks import text_block
 from proxy.messages.codec import Json
@@ -14,13 +12,14 @@ from proxy.messages.errors import ApiError
 from proxy.messages.message import Message
 from proxy.messages.request import Request
 from proxy.relay.compactor import Compactor
+from proxy.relay.faults import log_fault
 from proxy.relay.ledger import Ledger
 from proxy.relay.memory import Known
 from proxy.relay.outgoing import Outgoing
 from proxy.relay.passing import pass_on
 from proxy.relay.services import Services
 from proxy.relay.splice import Refusal, Splice, is_own
-from proxy.relay.upstream import Headers, end_to_end, readable
+from proxy.relay.upstream import Headers, readable
 from proxy.relay.wire import Client, Incoming
 from proxy.store.files import write_files
 from proxy.tools import compact, recall
@@ -30,10 +29,10 @@ log = logging.getLogger(__name__)
 
 INLINE_BYTES = 256_000  # a larger body is read in a thread, so that live streams keep their pace
 CLIENT_LEFT = 499
-PASSING_ERRORS = (408, 429, 500, 502, 503, 504, 529)
 LATER_ROUND_PAUSES = (0.5, 1.5)  # an SDK retries a failed request, but not a stream that it has begun to read
+LEAST_PAGE_CHARS = 500
 LAST_ROUND = "That was the last use of these tools that this reply allows. Go on with what you have."
-STOPPED = "[compact-proxy stopped this reply after {} rounds of recalling history. Say so, and it will go on.]"
+STOPPED = "[compact-proxy stopped this reply after {} rounds of recalling history. Send any message to go on.]"
 
 
 async def create_message(services: Services, incoming: Incoming, client: Client) -> None:
@@ -48,11 +47,11 @@ async def create_message(services: Services, incoming: Incoming, client: Client)
 
 async def count_tokens(services: Services, incoming: Incoming, client: Client) -> None:
     request = await _parse(incoming)
-    headers, body = incoming.headers, incoming.wire
+    body = incoming.body
     if not request.thread:
         turn = _Turn(services, incoming, request, await services.memory.recall(request.history), client)
-        headers, body = turn.on_the_wire(await turn.compactor.preview(turn.view) if turn.edits else turn.view)
-    await pass_on(services, "POST", incoming.target, headers, body, client)
+        body = turn.outgoing.body(await turn.compactor.preview(turn.view) if turn.edits else turn.view)
+    await pass_on(services, "POST", incoming.target, *incoming.sent_as(body), client)
 
 
 async def _parse(incoming: Incoming) -> Request:
@@ -66,13 +65,13 @@ class _Turn:
         self.services, self.incoming, self.request, self.known = services, incoming, request, known
         self.policy = services.settings.policy(request.options.model)
         # Without new edits, earlier checkpoints still apply: the thinking made under them is bound to them.
-        self.edits = incoming.mode != "off" and not services.settings.shadow and not request.repeats_earlier
-        self.outgoing = Outgoing(request, self.policy, edits=incoming.mode != "off" and not services.settings.shadow)
+        switched_on = incoming.mode != "off" and not services.settings.shadow
+        self.edits = switched_on and not request.repeats_earlier
+        self.outgoing = Outgoing(request, self.policy, edits=switched_on)
         self.ledger = Ledger(services, incoming, self.outgoing, known.turn)
         self.compactor = Compactor(self.ledger)
         self.splice = Splice(client, self._headers)
         self.view = known.view
-        self._recoveries: set[str] = set()
         self._saved = known.turn.checkpoint if known.turn else None
 
     async def run(self) -> None:
@@ -82,23 +81,21 @@ class _Turn:
             elif self.services.settings.shadow:
                 await self.compactor.shadow(self.view, self.known.shadow)
             refusal = await self._converse()
-        except ApiError as error:
-            await self.ledger.end(error.status)
-            await self.splice.fail(error)
         except asyncio.CancelledError:
             await self.ledger.end(CLIENT_LEFT)
             raise
+        except Exception as error:
+            log_fault("A turn failed", error)
+            refusal = Refusal.of(ApiError(500, f"this turn failed with {type(error).__name__}; the log says where"))
+        # Recorded before the reply ends: a client that has it all may send the next turn to any replica.
+        if refusal:
+            await self.ledger.end(502 if refusal.status == 200 else refusal.status)
+            await self.splice.refuse(refusal)
         else:
-            # Recorded before the reply ends: a client that has it all may send the next turn to any replica.
-            if refusal:
-                self.ledger.accepted &= refusal.status not in (401, 403)
-                await self.ledger.end(502 if refusal.status == 200 else refusal.status)
-                await self.splice.refuse(refusal)
-            else:
-                await self.ledger.end(200)
-                if self.edits:
-                    self.compactor.look_ahead(self.view)
-                await self.splice.finish()
+            await self.ledger.end(200)
+            if self.edits:
+                self.compactor.look_ahead(self.view)
+            await self.splice.finish()
 
     async def _converse(self) -> Refusal | None:
         """Call upstream until it has something for the client."""
@@ -124,57 +121,54 @@ class _Turn:
         return reply
 
     async def _round(self) -> Json | Refusal:
+        """One answer from upstream. A call can be made again only while the client has seen nothing of it."""
         pauses = list(LATER_ROUND_PAUSES) if self.view.under_way else []
-        while isinstance(reply := await self._call(), Refusal) and not reply.midway:
-            if reply.status in PASSING_ERRORS and pauses:
+        tried: set[Trigger] = set()
+        while isinstance(reply := await self._call(), Refusal) and not self.splice.midway:
+            if reply.transient and pauses:
                 await asyncio.sleep(pauses.pop(0))
-            elif not await self._recover(reply):
+            elif not await self._recover(reply, tried):
                 break
         return reply
 
     async def _call(self) -> Json | Refusal:
         self.ledger.sends(self.view)
         await self._archive()
-        if self.ledger.turn.request_id is None and not self._recoveries:
-            self.services.metrics.added_seconds.observe(time.perf_counter() - self.incoming.received)
-        async with self.services.upstream.call("POST", self.incoming.target, *self.on_the_wire(self.view)) as response:
-            self.ledger.turn.request_id = response.headers.get("request-id")
-            reply = await self.splice.take(response, self._own_names(), self._accepted)
+        headers, body = self.incoming.sent_as(self.outgoing.body(self.view))
+        self.ledger.calls_upstream()
+        try:
+            async with self.services.upstream.call("POST", self.incoming.target, readable(headers), body) as response:
+                self.ledger.turn.request_id = response.headers.get("request-id")
+                if response.status_code == 200:
+                    self.ledger.accepted = True
+                    await self._archive()
+                reply = await self.splice.take(response, self._own_names())
+        except ApiError as error:
+            return Refusal.of(error)
         if not isinstance(reply, Refusal):
             self.ledger.answered(self.view, reply)
         return reply
 
-    def on_the_wire(self, view: View) -> tuple[Headers, bytes]:
-        headers, body = readable(self.incoming.headers), self.outgoing.body(view)
-        if body is not self.incoming.body:
-            return headers, body
-        encoding = [pair for pair in end_to_end(self.incoming.headers) if pair[0] == b"content-encoding"]
-        return headers + encoding, self.incoming.wire
-
-    async def _recover(self, refusal: Refusal) -> bool:
+    async def _recover(self, refusal: Refusal, tried: set[Trigger]) -> bool:
         """Two refusals can be mended, once each. True if there is a new view to try."""
-        if not self.edits:
-            return False
-        turn, before = self.ledger.turn, self.view
+        trigger: Trigger
         if overflow := errors.overflow(refusal.status, refusal.body):
-            if overflow.window:
-                turn.window = self.services.windows[self.incoming.tenant, turn.model] = overflow.window
-                turn.scale = self.outgoing.rescaled(before, overflow.size, turn.scale)
-            occasion = self.compactor.occasion("reactive")
+            self.ledger.overflowed(self.view, overflow)
+            trigger = "reactive"
         elif errors.stale_thinking(refusal.body) and not self.request.wants_binding_errors:
-            occasion = self.compactor.occasion("thinking")
+            trigger = "thinking"
         else:
             return False
-        if occasion.trigger not in self._recoveries:
-            self._recoveries.add(occasion.trigger)
-            self.view = await self.compactor.compact(before, occasion)
-        return self.view is not before
+        refused = self.view
+        if self.edits and trigger not in tried:
+            tried.add(trigger)
+            self.view = await self.compactor.compact(refused, self.compactor.occasion(trigger))
+        return self.view is not refused
 
     def _answer(self, calls: list[Json]) -> list[Json]:
         draft = Draft(self.view, self.compactor.occasion("tool"))
-        # All the pages of one batch have to fit beside the rest, and cannot be cut until they are seen.
-        room = Draft(self.view, self.compactor.occasion()).budget / len(calls)
-        page_chars = int(min(self.policy.recall_page_chars, max(room, 500)))
+        # A batch's pages cannot be cut until they are seen, so they have to fit even at a token a character.
+        page_chars = int(min(self.policy.recall_page_chars, max(draft.target / len(calls), LEAST_PAGE_CHARS)))
         results = [
             recall.recall(call, self.view.history, page_chars)
             if call["name"] == recall.NAME
@@ -188,10 +182,6 @@ class _Turn:
     def _replied(self, last: list[Json], owed: list[Json], *, altered: bool) -> None:
         messages = self.view.under_way + ([Message.make("assistant", last)] if last else [])
         self.ledger.replied(self.splice.content, Hidden(messages, owed) if altered or self.view.under_way else None)
-
-    async def _accepted(self) -> None:
-        self.ledger.accepted = True
-        await self._archive()
 
     async def _archive(self) -> None:
         """The history is stored before a view that drops any of it is answered."""

@@ -1,5 +1,6 @@
 """Calls to the Messages API, and which headers cross the proxy."""
 
+import asyncio
 import urllib.request
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -25,8 +26,8 @@ def end_to_end(headers: Iterable[tuple[bytes, bytes]], without: Iterable[bytes] 
 
 
 def readable(headers: Headers) -> Headers:
-    """For a body that we wrote, and a reply that we have to read."""
-    return [*end_to_end(headers, {*FRAMING, b"accept-encoding"}), (b"accept-encoding", b"gzip, deflate")]
+    """For a reply that we have to read: upstream is offered only what we can decode."""
+    return [*end_to_end(headers, [b"accept-encoding"]), (b"accept-encoding", b"gzip, deflate")]
 
 
 class Upstream:
@@ -51,12 +52,14 @@ class Upstream:
         extensions = {"timeout": self._timeout.as_dict()}
         request = httpx.Request(method, self.base_url + target, headers=headers, content=body, extensions=extensions)
         try:
-            response = await self._transport.handle_async_request(request)
+            # The transport's timer starts once the body is sent, which is never if upstream does not read it.
+            async with asyncio.timeout(self._timeout.read if isinstance(body, bytes) else None):
+                response = await self._transport.handle_async_request(request)
             try:
                 yield response
             finally:
                 await response.aclose()
-        except httpx.TimeoutException:
+        except (httpx.TimeoutException, TimeoutError):
             raise ApiError(504, f"upstream {self.base_url} did not answer in time") from None
         except (httpx.HTTPError, ClientError) as error:
             # Not the error's own text where it quotes the request, which holds the key.

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Protocol
 
 from proxy.messages.errors import ApiError
-from proxy.relay.upstream import Headers
+from proxy.relay.upstream import FRAMING, Headers
 
 SESSION_ID = re.compile(r"(?!\.+$)[ -.0-~]{1,200}")  # printable ASCII that can be one segment of a path
 SESSION_HEADERS = ("x-claude-code-session-id", "x-session-id", "x-opencode-session-id")
@@ -36,6 +36,12 @@ class Incoming:
 
     def header(self, name: str) -> str:
         return self._named.get(name.encode(), b"").decode(errors="replace").strip()
+
+    def sent_as(self, body: bytes) -> tuple[Headers, bytes]:
+        """The headers and bytes that carry this body upstream. The client's own go as they came, even compressed."""
+        if body is self.body:
+            return self.headers, self.wire
+        return [pair for pair in self.headers if pair[0] not in FRAMING], body
 
     @cached_property
     def mode(self) -> str:

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -51,8 +52,7 @@ def recall(call: Json, history: History, page_chars: int) -> Json:
         if offset < 0:
             raise BadArgument("`offset` counts from 0")
         if given.query and given.query.strip():
-            span = [history.resolve(given.ref)[0]] if given.ref else range(len(history))
-            return answer(call, _search(history, list(span), given.query, offset, page_chars))
+            return answer(call, _search(_blocks(history, given.ref), given.query, offset, page_chars))
         if given.ref:
             return answer(call, _page(history, given.ref, offset, page_chars))
         raise BadArgument("neither `ref` nor `query` was given")
@@ -64,6 +64,8 @@ def recall(call: Json, history: History, page_chars: int) -> Json:
 def _page(history: History, wanted: str, offset: int, page_chars: int) -> list[Json]:
     at, index, blocks = history.resolve(wanted)
     shown = [(n, block) for n, block in enumerate(blocks, index or 0) if block["type"] not in THINKING]
+    if blocks and not shown:
+        raise BadArgument(f"{ref(at, index)} is thinking, which cannot be recalled")
     text, images = "", []
     for number, block in shown:
         if len(shown) > 1:
@@ -92,9 +94,17 @@ def _describe(history: History, at: int, block: Json) -> str:
     return f"{history[at].role} {label(block)}"
 
 
-def _search(history: History, span: list[int], query: str, offset: int, page_chars: int) -> str:
+def _blocks(history: History, within: str | None) -> list[tuple[str, Json]]:
+    """Each with its ref."""
+    if not within:
+        return [(ref(at, n), block) for at, message in enumerate(history) for n, block in enumerate(message.blocks)]
+    at, index, blocks = history.resolve(within)
+    return [(ref(at, n), block) for n, block in enumerate(blocks, index or 0)]
+
+
+def _search(blocks: Iterable[tuple[str, Json]], query: str, offset: int, page_chars: int) -> str:
     words = _fold(query).split()
-    hits = list(_hits(history, span, words))
+    hits = list(_hits(blocks, words))
     if not hits:
         return f"No line holds all of {quote(query, 200)}. Do not repeat this query; try fewer or other words."
     if offset >= len(hits):
@@ -105,20 +115,22 @@ def _search(history: History, span: list[int], query: str, offset: int, page_cha
     return "\n".join([f"[Matches {offset + 1}–{end} of {len(hits)}, oldest first{more}]", *page])
 
 
-def _hits(history: History, span: list[int], words: list[str]) -> Iterator[str]:
-    for at in span:
-        for index, block in enumerate(history[at].blocks):
-            text = body(block)
-            if words[0] not in _fold(text):
-                continue
-            for line in re.finditer(r"[^\n]+", text):
-                folded = _fold(line[0])
-                if all(word in folded for word in words):
-                    # Folding can change a line's length, so the place is taken in proportion.
-                    start = max(0, folded.index(words[0]) * len(line[0]) // len(folded) - LINE_CHARS // 3)
-                    start = start if len(line[0]) > LINE_CHARS else 0
-                    excerpt = line[0][start : start + LINE_CHARS].strip()
-                    yield f"{ref(at, index)} (offset {line.start() + start}): {excerpt}"
+def _hits(blocks: Iterable[tuple[str, Json]], words: list[str]) -> Iterator[str]:
+    for where, block in blocks:
+        text = body(block)
+        for line in re.finditer(r"[^\n]+", text) if words[0] in _fold(text) else []:
+            folded = _fold(line[0])
+            if all(word in folded for word in words):
+                start = _excerpt_start(line[0], folded.index(words[0]))
+                yield f"{where} (offset {line.start() + start}): {line[0][start : start + LINE_CHARS].strip()}"
+
+
+def _excerpt_start(line: str, folded_at: int) -> int:
+    """A little before the match. Folding can change a text's length, so its place in the line is searched for."""
+    if len(line) <= LINE_CHARS:
+        return 0
+    at = bisect_left(range(len(line)), folded_at, key=lambda end: len(_fold(line[:end])))
+    return max(0, at - LINE_CHARS // 3)
 
 
 def _fold(text: str) -> str:
