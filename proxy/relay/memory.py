@@ -1,16 +1,16 @@
 """The store, as a turn sees it: it never fails and is never waited on for long.
 
-Recent turns and checkpoints are also held here, so that a conversation keeps its view through an outage.
+Recent turns and checkpoints are also held here, so that a conversation keeps its view through an outage. What the
+store misses waits in a backlog, which is written when it is back.
 """
 
 import asyncio
 import logging
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
-import msgspec
 from cachetools import LRUCache
 
 from proxy.compaction.checkpoint import Checkpoint, Hidden, dump, load
@@ -19,6 +19,7 @@ from proxy.messages.codec import digest
 from proxy.messages.history import History
 from proxy.relay.metrics import Metrics
 from proxy.store.archive import Archive
+from proxy.store.backlog import Backlog
 from proxy.store.database import StoreError
 from proxy.store.records import Record, Turn
 
@@ -31,8 +32,10 @@ THREADS = 4
 PATIENCE = 5.0  # seconds
 PATIENCE_TO_PROBE = 0.8
 PATIENCE_WHEN_DOWN = 0.25
+RETRY_SECONDS = 1.0
 TOKENS_A_SECOND = 2e6  # a long history takes longer to write, and that is no outage
-TURNS_HELD = 20_000
+TURN_BYTES = 1_000  # about
+TURN_BYTES_HELD = 20 << 20
 PIECE_BYTES_HELD = 16 << 20
 
 
@@ -49,10 +52,14 @@ class Memory:
     def __init__(self, archive: Archive, metrics: Metrics) -> None:
         self.archive, self._metrics = archive, metrics
         self.trouble: str | None = None
-        self._threads = ThreadPoolExecutor(THREADS, "store")
-        self._waiting = 0
+        # Apart, so that writes that wait for a lock hold up no reads.
+        self._readers, self._writers = ThreadPoolExecutor(THREADS, "read"), ThreadPoolExecutor(THREADS, "write")
+        self._answers = True
+        self._backlog = Backlog()
+        self._probing: asyncio.Task[None] | None = None
+        self._retrying: asyncio.TimerHandle | None = None
         # By link, the newest turn there; by link and reply key, the turn that made that reply.
-        self._turns = LRUCache[bytes, Turn](TURNS_HELD)
+        self._turns = LRUCache[bytes, Turn](TURN_BYTES_HELD, _turn_bytes)
         self._pieces = LRUCache[bytes, tuple[Checkpoint | Hidden, int]](PIECE_BYTES_HELD, lambda held: held[1])
         metrics.store_up.set_function(lambda: self.trouble is None)
 
@@ -85,56 +92,103 @@ class Memory:
         return id
 
     async def save(self, record: Record) -> None:
-        turn = msgspec.structs.replace(record.turn)
-        if turn.at >= self._turns.get(turn.link, turn).at:
-            self._turns[turn.link] = turn
-        if turn.reply_key:
-            self._turns[turn.link + turn.reply_key] = turn
-        # A copy: the turn goes on while a thread writes.
-        copy = replace(record, turn=turn, pieces=dict(record.pieces), compactions=list(record.compactions))
-        await self.ask(
-            lambda: self.archive.record(copy), writes=True, patience=PATIENCE + turn.history_tokens / TOKENS_A_SECOND
-        )
+        record = record.copy()
+        self._remember(record.turn)
+        if self.trouble:
+            self._backlog.add(record)
+            await self.probe(PATIENCE_WHEN_DOWN)
+            return
+        try:
+            async with asyncio.timeout(PATIENCE + record.turn.history_tokens / TOKENS_A_SECOND):
+                await asyncio.shield(self._write(record))  # it lands even if its client leaves
+        except Exception as error:
+            self._fail(error)
+            self._backlog.add(record)
 
     def forget(self, session_keys: Collection[bytes]) -> None:
+        self._backlog.forget(session_keys)
         for key, turn in [(key, turn) for key, turn in self._turns.items() if turn.session_key in session_keys]:
             del self._turns[key]
             for piece in (turn.checkpoint, turn.shadow_checkpoint, turn.hidden):
                 self._pieces.pop(piece or b"", None)
 
-    async def ask(self, work: Callable[[], T], *, writes: bool = False, patience: float = PATIENCE) -> T | None:
-        """Run it in a thread. None if the store fails or takes too long; a write that is late still lands."""
-        if self.trouble and self._waiting >= THREADS:
-            self._metrics.store_errors.inc()
+    async def ask(self, work: Callable[[], T]) -> T | None:
+        """Run it in a thread. None if the store fails or takes too long."""
+        try:
+            async with asyncio.timeout(PATIENCE if self._answers else PATIENCE_WHEN_DOWN):
+                answer = await asyncio.get_running_loop().run_in_executor(self._readers, work)
+        except Exception as error:
+            self._answers = False
+            self._fail(error)
             return None
-        self._waiting += 1
-        future = asyncio.get_running_loop().run_in_executor(self._threads, work)
-        future.add_done_callback(lambda done: self._ended(done.exception(), writes))
-        await asyncio.wait([future], timeout=PATIENCE_WHEN_DOWN if self.trouble else patience)
-        if not future.done():
-            self._fail(self.trouble or "the store is not answering")
-        return future.result() if future.done() and not future.exception() else None
+        self._answers = True
+        return answer
 
-    async def probe(self) -> None:
-        """Bring `trouble` up to date, quickly enough for a readiness check."""
-        await self.ask(self.archive.probe, writes=True, patience=PATIENCE_TO_PROBE)
+    async def probe(self, patience: float = PATIENCE_TO_PROBE) -> None:
+        """Write the backlog and bring `trouble` up to date, waiting no longer than a readiness check can."""
+        done, _ = await asyncio.wait([self._start_probe()], timeout=patience)
+        if not done and not self.trouble:
+            self._fail(TimeoutError())
 
-    def close(self) -> None:
-        self._threads.shutdown()
+    async def close(self) -> None:
+        if self._backlog:
+            await self.probe(PATIENCE)
+        if self._backlog:
+            log.error("The last turns of %d conversations were never stored", len(self._backlog))
+        for pending in (self._probing, self._retrying):
+            if pending:
+                pending.cancel()
+        for threads in (self._readers, self._writers):
+            threads.shutdown(cancel_futures=bool(self.trouble))
 
-    def _ended(self, error: BaseException | None, writes: bool) -> None:
-        self._waiting -= 1
-        if error:
-            self._fail(str(error) if isinstance(error, StoreError) else f"the store failed: {type(error).__name__}")
-        elif writes and self.trouble:
-            self.trouble = None
-            log.info("The store is back, and catches up from each conversation's next turn")
+    def _write(self, record: Record) -> asyncio.Future[None]:
+        return asyncio.get_running_loop().run_in_executor(self._writers, self.archive.record, record)
 
-    def _fail(self, trouble: str) -> None:
+    def _start_probe(self) -> asyncio.Task[None]:
+        """One at a time, however many turns and checks ask."""
+        if self._probing is None or self._probing.done():
+            self._probing = asyncio.create_task(self._catch_up())
+        return self._probing
+
+    async def _catch_up(self) -> None:
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._writers, self.archive.probe)
+            while record := self._backlog.next():
+                try:
+                    await self._write(record)
+                except StoreError:
+                    raise
+                except Exception as error:  # the record's own fault, so trying again is no use
+                    log.error("A turn of session %s cannot be stored: %s", record.turn.session, type(error).__name__)
+                self._backlog.remove(record)
+        except Exception as error:
+            self._fail(error)
+        else:
+            if self.trouble:
+                log.info("The store is back, and has caught up")
+            self.trouble, self._answers = None, True
+
+    def _fail(self, error: Exception) -> None:
+        """Only our own errors are quoted: another's text may hold some of a conversation."""
+        trouble = str(error) if isinstance(error, StoreError) else f"the store failed: {type(error).__name__}"
         self._metrics.store_errors.inc()
-        if trouble != self.trouble:
-            log.error("Turns go on unrecorded: %s", trouble)
-        self.trouble = trouble
+        if self.trouble is None or (trouble != self.trouble and isinstance(error, StoreError)):
+            log.error("Turns go on, and wait in memory to be stored: %s", trouble)
+            self.trouble = trouble
+        if self._retrying is None:
+            self._retrying = asyncio.get_running_loop().call_later(RETRY_SECONDS, self._retry)
+
+    def _retry(self) -> None:
+        self._retrying = None
+        self._start_probe()
+
+    def _remember(self, turn: Turn) -> None:
+        if _turn_bytes(turn) > TURN_BYTES_HELD:
+            return
+        if turn.at >= self._turns.get(turn.link, turn).at:
+            self._turns[turn.link] = turn
+        if turn.reply_key:
+            self._turns[turn.link + turn.reply_key] = turn
 
     def _recent_turn(self, history: History) -> Turn | None:
         for link in reversed(history.links):
@@ -148,14 +202,25 @@ class Memory:
             return None
         if id in self._pieces and isinstance(piece := self._pieces[id][0], kind):
             return piece
-        if (body := await self.ask(lambda: self.archive.piece(id))) is None:
+        waiting = self._backlog.piece(id)
+
+        def read() -> tuple[Piece, int] | None:
+            body = waiting or self.archive.piece(id)
+            return (load(body, kind), len(body)) if body else None
+
+        # Without it the history is compacted anew, which costs a cache break and loses nothing.
+        if (found := await self.ask(read)) is None:
             return None
-        self._hold(id, loaded := load(body, kind), len(body))
-        return loaded
+        self._hold(id, *found)
+        return found[0]
 
     def _hold(self, id: bytes, piece: Checkpoint | Hidden, size: int) -> None:
         if size <= PIECE_BYTES_HELD:
             self._pieces[id] = piece, size
+
+
+def _turn_bytes(turn: Turn) -> int:
+    return TURN_BYTES + len(turn.model)
 
 
 def _made_reply(turn: Turn, history: History) -> bool:

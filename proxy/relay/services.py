@@ -13,9 +13,10 @@ from proxy.relay.metrics import Metrics
 from proxy.relay.summariser import Summariser
 from proxy.relay.upstream import Upstream
 from proxy.settings import Settings
-from proxy.store import erasing
 from proxy.store.archive import Archive
 from proxy.store.database import Database, StoreError
+from proxy.store.erasing import erase
+from proxy.store.retention import retain
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +28,8 @@ class Services:
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
         self.settings, self.clock = settings, clock
         url = settings.database_url.get_secret_value() if settings.database_url else None
-        self.database = Database(settings.data_dir, url)
         self.metrics = Metrics()
+        self.database = Database(settings.data_dir, url, self._store_was_lost)
         self.upstream = Upstream(str(settings.upstream), settings.upstream_timeout)
         self.memory = Memory(Archive(self.database), self.metrics)
         self.summariser = Summariser(self.upstream, self.memory, self.metrics, clock)
@@ -41,17 +42,17 @@ class Services:
         task.add_done_callback(self._tasks.discard)
 
     async def erase(self, session_keys: Sequence[bytes]) -> None:
-        await asyncio.to_thread(erasing.erase, self.database, self.settings.files_dir, session_keys)
-        self.memory.forget(set(session_keys))
-        self.summariser.forget(set(session_keys))
+        await asyncio.to_thread(erase, self.database, self.settings.files_dir, session_keys, self.clock())
+        self._forget(set(session_keys))
 
     async def retain(self) -> None:
         """Runs for as long as the proxy does."""
-        limits = self.settings.retention_days, self.settings.retention_mb
+        settings = self.settings
+        limits = settings.retention_days, settings.retention_mb
         while True:
             try:
-                if keys := await asyncio.to_thread(erasing.expired, self.database, self.clock(), *limits):
-                    await self.erase(keys)
+                if keys := await asyncio.to_thread(retain, self.database, settings.files_dir, self.clock(), *limits):
+                    self._forget(set(keys))
                     log.info("Retention erased %d sessions", len(keys))
             except (StoreError, OSError) as error:
                 log.warning("Retention is put off: %s", error)
@@ -63,5 +64,13 @@ class Services:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.summariser.close()
         await self.upstream.close()
-        self.memory.close()
+        await self.memory.close()
         self.database.close()
+
+    def _forget(self, session_keys: set[bytes]) -> None:
+        self.memory.forget(session_keys)
+        self.summariser.forget(session_keys)
+
+    def _store_was_lost(self) -> None:
+        self.metrics.store_errors.inc()
+        log.error("The store at %s was lost. A new one fills from each conversation's next turn", self.database.name)

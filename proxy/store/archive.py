@@ -6,41 +6,49 @@ from dataclasses import asdict
 from itertools import islice
 
 import zstandard
-from sqlalchemy import Connection, bindparam, delete, select, update
+from sqlalchemy import Connection, bindparam, case, delete, exists, select, update
 
 from proxy.compaction.carry_over.said import typed_texts
 from proxy.messages.codec import encode
 from proxy.messages.history import History
 from proxy.messages.message import Message
 from proxy.store.database import Database, chunks
-from proxy.store.records import Record, Turn
-from proxy.store.schema import compactions, holdings, pieces, secrets, sessions, summaries, turns
+from proxy.store.records import Record, Turn, storable
+from proxy.store.schema import compactions, erasures, holdings, pieces, secrets, sessions, summaries, turns
 
-RECENT = 16  # links; the turn before is nearly always among them
-ROW_BYTES = 120  # what a piece's keys and indexes take, for retention
+RECENT = 6  # links; the turn before is nearly always among them
+BATCH = 200  # pieces in memory at once
 TITLE_CHARS = 120
 
+# Statements are built once: making one costs more than running it.
 TURNS = select(turns, sessions.c.id.label("session")).join(sessions)
 DEEPEST = (
     TURNS.where(turns.c.link.in_(bindparam("links", expanding=True)))
     .order_by(turns.c.depth.desc(), turns.c.at.desc())
     .limit(1)
 )
-ALL_HELD = select(holdings.c.piece).where(holdings.c.session_key == bindparam("session"))
-HELD = ALL_HELD.where(holdings.c.piece.in_(bindparam("ids", expanding=True)))
-GROW = update(sessions).where(sessions.c.key == bindparam("session")).values(size=sessions.c.size + bindparam("grown"))
+HELD = select(holdings.c.piece).where(
+    holdings.c.session_key == bindparam("session"), holdings.c.piece.in_(bindparam("ids", expanding=True))
+)
+TOUCH = (
+    update(sessions)
+    .where(sessions.c.key == bindparam("session"), sessions.c.created_at <= bindparam("at"))
+    .values(updated_at=case((sessions.c.updated_at < bindparam("at"), bindparam("at")), else_=sessions.c.updated_at))
+)
 
 
 class Archive:
     def __init__(self, database: Database) -> None:
         self.database = database
-        # Built once: making a statement costs more than running it.
-        session, turn = database.insert(sessions), database.insert(turns)
-        self._touch_session = session.on_conflict_do_update(["key"], set_={"updated_at": session.excluded.updated_at})
+        turn = database.insert(turns)
         changed = {column.name: turn.excluded[column.name] for column in turns.c if column.name != "id"}
-        self._put_turn = turn.on_conflict_do_update(["id"], set_=changed)
+        # A write that was held up may land after a later one, and must not reopen a turn that has ended.
+        no_older = turns.c.status.is_(None) | turn.excluded.status.is_not(None)
+        self._put_turn = database.sql(turn.on_conflict_do_update(index_elements=["id"], set_=changed, where=no_older))
+        self._touch = database.sql(TOUCH)
         self._add = {
-            table: database.insert(table).on_conflict_do_nothing() for table in (pieces, holdings, compactions)
+            table: database.sql(database.insert(table).on_conflict_do_nothing())
+            for table in (sessions, pieces, holdings, compactions)
         }
 
     def continued_turn(self, history: History) -> Turn | None:
@@ -65,33 +73,34 @@ class Archive:
         return zstandard.decompress(body) if body else None
 
     def record(self, record: Record) -> None:
-        turn, key = record.turn, record.turn.session_key
-        session = {"key": key, "tenant": record.tenant, "id": turn.session, "parent": record.parent_session}
-        session |= {"title": _title(record.history), "model": turn.model}
+        """All of it or none."""
+        key, compress = record.turn.session_key, zstandard.ZstdCompressor(level=1).compress
+        self.database.require_room()
         with self.database.writing() as connection:
-            connection.execute(self._touch_session, session | {"created_at": turn.at, "updated_at": turn.at, "size": 0})
-            missing, grown, compress = self._missing(connection, record), 0, zstandard.ZstdCompressor().compress
-            while rows := [{"id": id, "parent": up, "body": compress(body)} for id, up, body in islice(missing, 200)]:
-                connection.execute(self._add[pieces], rows)
-                connection.execute(self._add[holdings], [{"session_key": key, "piece": row["id"]} for row in rows])
-                grown += sum(len(row["body"] or b"") + ROW_BYTES for row in rows)
-            connection.execute(GROW, {"session": key, "grown": grown + 3 * ROW_BYTES})
-            connection.execute(self._put_turn, turn.row())
+            if not self._enter_session(connection, record):
+                return
+            missing = _missing(connection, record)
+            while batch := [(id, parent, compress(body)) for id, parent, body in islice(missing, BATCH)]:
+                new = [{"id": id, "parent": parent, "body": body} for id, parent, body in batch]
+                held = [{"session_key": key, "piece": id, "size": len(body)} for id, _, body in batch]
+                connection.exec_driver_sql(self._add[pieces], new)
+                connection.exec_driver_sql(self._add[holdings], held)
+            connection.exec_driver_sql(self._put_turn, [turn.row() for turn in (*record.earlier, record.turn)])
             for compaction in record.compactions:
-                connection.execute(self._add[compactions], asdict(compaction) | {"session_key": key})
+                connection.exec_driver_sql(self._add[compactions], asdict(compaction) | {"session_key": key})
 
-    def _missing(self, connection: Connection, record: Record) -> Iterator[tuple[bytes, bytes | None, bytes]]:
-        """The store is asked each time what it has, so that it catches up after any outage, on any replica."""
-        history, links, session = record.history, record.history.links, {"session": record.turn.session_key}
-        held = set(connection.scalars(HELD, session | {"ids": [*links[-RECENT:], *record.pieces]}))
-        if len(links) > RECENT and held.isdisjoint(links[-RECENT:]):
-            held = set(connection.scalars(ALL_HELD, session))
-        start = next((at + 1 for at in reversed(range(len(links))) if links[at] in held), 0)
-        for at in range(start, len(links)):
-            message = Message(history.raws[at], history.traits[at])
-            body = encode(message.json) if message.traits.marked else bytes(message.raw)
-            yield links[at], links[at - 1] if at else None, body
-        yield from ((id, None, body) for id, body in record.pieces.items() if id not in held)
+    def _enter_session(self, connection: Connection, record: Record) -> bool:
+        """Lock its row, making it if need be. False if it was erased after this turn began."""
+        turn, key = record.turn, record.turn.session_key
+        if connection.exec_driver_sql(self._touch, {"session": key, "at": turn.at}).rowcount:
+            return True
+        if connection.scalar(select(exists().where(erasures.c.session_key == key, erasures.c.at >= turn.at))):
+            return False
+        session = {"key": key, "tenant": record.tenant, "id": turn.session, "parent": record.parent_session}
+        began = min(each.at for each in (*record.earlier, turn))
+        about = {"title": _title(record.history), "model": storable(turn.model)}
+        connection.exec_driver_sql(self._add[sessions], session | about | {"created_at": began, "updated_at": turn.at})
+        return True
 
     def summaries(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         query = select(summaries.c.key, summaries.c.body).where(summaries.c.body.is_not(None))
@@ -103,8 +112,11 @@ class Archive:
         """False while another replica is making it, and once it is made."""
         claim = self.database.insert(summaries).values(key=key, session_key=session_key, claimed_until=until)
         lapsed = (summaries.c.claimed_until <= now) & summaries.c.body.is_(None)
-        claim = claim.on_conflict_do_update(["key"], set_={"claimed_until": until}, where=lapsed)
+        claim = claim.on_conflict_do_update(index_elements=["key"], set_={"claimed_until": until}, where=lapsed)
+        erased = exists().where(erasures.c.session_key == session_key) & ~exists().where(sessions.c.key == session_key)
         with self.database.writing() as connection:
+            if connection.scalar(select(erased)):
+                return True  # with no claim, the summary has no row to be stored in
             return connection.scalar(claim.returning(summaries.c.key)) is not None
 
     def settle_summary(self, key: bytes, body: bytes | None) -> None:
@@ -116,11 +128,32 @@ class Archive:
     def probe(self) -> None:
         """A write, since a locked or full store still reads."""
         write = self.database.insert(secrets).values(name="probe", value=os.urandom(8))
+        self.database.require_room()
         with self.database.writing() as connection:
-            connection.execute(write.on_conflict_do_update(["name"], set_={"value": write.excluded.value}))
+            connection.execute(
+                write.on_conflict_do_update(index_elements=["name"], set_={"value": write.excluded.value})
+            )
+
+
+def _missing(connection: Connection, record: Record) -> Iterator[tuple[bytes, bytes | None, bytes]]:
+    """The store is asked each time what it has, so that it catches up after any outage, on any replica."""
+
+    def held_of(ids: Sequence[bytes]) -> set[bytes]:
+        return set(connection.scalars(HELD, {"session": record.turn.session_key, "ids": ids}).all())
+
+    history, links = record.history, record.history.links
+    held = held_of([*links[-RECENT:], *record.pieces])
+    if held.isdisjoint(links[-RECENT:]):
+        held |= next(filter(None, map(held_of, chunks(links[::-1][RECENT:]))), set())
+    start = next((at + 1 for at in reversed(range(len(links))) if links[at] in held), 0)
+    for at in range(start, len(links)):
+        message = Message(history.raws[at], history.traits[at])
+        body = encode(message.json) if message.traits.marked else bytes(message.raw)
+        yield links[at], links[at - 1] if at else None, body
+    yield from ((id, None, body) for id, body in record.pieces.items() if id not in held)
 
 
 def _title(history: History) -> str:
     """The typed prompt is the last text of the opening message; a harness puts its own before it."""
     text = next(reversed(typed_texts(history, 0)), "")
-    return " ".join(text[: 4 * TITLE_CHARS].replace("\0", " ").split())[:TITLE_CHARS]
+    return " ".join(storable(text, 4 * TITLE_CHARS).split())[:TITLE_CHARS]

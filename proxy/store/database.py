@@ -1,31 +1,45 @@
 """Opening the database, and all that differs between SQLite and PostgreSQL."""
 
-import os
 import secrets
+import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, inspect, make_url, select, text
+from sqlalchemy import (
+    URL,
+    ClauseElement,
+    Connection,
+    Engine,
+    Table,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    select,
+    text,
+)
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-from proxy.store import schema
+from proxy.store import files, schema
 
 T = TypeVar("T")
 
 FILE_NAME = "compact-proxy.db"
 WAIT_SECONDS = 2  # for a lock or a connection
+START_SECONDS = 20  # for another process that is setting up the same file
 MIGRATION_LOCK = 8484
 PRAGMAS = (
-    "journal_mode=WAL",
+    "page_size=2048",  # a turn changes a few bytes in each of many pages
     "synchronous=NORMAL",  # with WAL this survives a killed process; a power cut may lose the last turns
     "foreign_keys=ON",
     "secure_delete=ON",
-    "wal_autocheckpoint=128",
-    "journal_size_limit=524288",
+    "wal_autocheckpoint=224",
+    "journal_size_limit=655360",
 )
 
 
@@ -33,8 +47,13 @@ class StoreError(Exception):
     """One line that names the store and the cause, and never a conversation's text or a password."""
 
 
+class Locked(StoreError):
+    """Another process is writing to the SQLite file."""
+
+
 class Database:
-    def __init__(self, data_dir: Path, url: str | None = None) -> None:
+    def __init__(self, data_dir: Path, url: str | None = None, on_loss: Callable[[], None] = lambda: None) -> None:
+        """`on_loss` is called when the store has vanished, and an empty one has taken its place."""
         self.file = None if url else data_dir / FILE_NAME
         self.engine = _postgres(url) if url else _sqlite(data_dir / FILE_NAME)
         self.name = str(self.file or self.engine.url.set(query={}))
@@ -43,17 +62,23 @@ class Database:
         self._writer: AbstractContextManager[Any] = nullcontext() if url else threading.Lock()
         self._opening = threading.Lock()
         self._open = False
-        self._inode = 0
-        with self.reading():
-            pass
+        self._inode: int | None = None
+        self._damage: str | None = None
+        self._on_loss: Callable[[], None] = lambda: None
+        self._start()
+        self._on_loss = on_loss
 
     def insert(self, table: Table) -> Any:
-        """An INSERT that takes ON CONFLICT, which both spell the same way."""
+        """An INSERT that takes ON CONFLICT. Both spell it the same way, if its arguments are named."""
         if self.file:
             return sqlite.insert(table)
         from sqlalchemy.dialects import postgresql  # not imported for SQLite, which starts sooner
 
         return postgresql.insert(table)
+
+    def sql(self, statement: ClauseElement) -> str:
+        """For `exec_driver_sql`, which is quicker than `execute`. All its values must be named parameters."""
+        return str(statement.compile(self.engine))
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -63,56 +88,90 @@ class Database:
                 yield connection
         except (SQLAlchemyError, OSError) as error:
             self._open = False  # it may come back empty
-            cause = str(getattr(error, "orig", None) or error).strip().splitlines()[0]
-            raise StoreError(f"the store at {self.name} failed: {cause}") from None
+            cause = getattr(error, "orig", None) or error
+            message = f"the store at {self.name} failed: {str(cause).strip().splitlines()[0]}"
+            code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                self._damage = message = f"{message}; restore it, or move it aside to begin a new one"
+            raise (Locked if code == sqlite3.SQLITE_BUSY else StoreError)(message) from None
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         with self._writer, self.reading() as connection, connection.begin():
+            if self._damage:  # writing to it could spoil what can still be recovered
+                raise StoreError(self._damage)
             if self.file:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
+    def require_room(self) -> None:
+        """For writes that add. Erasing has to work on a disk that is nearly full."""
+        if self.file and files.nearly_full(self.file.parent):
+            raise StoreError(f"the store at {self.name} is not written: its disk is nearly full")
+
     def scrub(self) -> None:
         """Erased text would otherwise linger in SQLite's log."""
-        if self.file:
+        if self.file and not self._damage:
             with self._writer, self.reading() as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         self.engine.dispose()
 
+    def _start(self) -> None:
+        """SQLite does not wait for the lock that turns on its log, so proxies that start together must."""
+        deadline = time.monotonic() + START_SECONDS
+        while True:
+            try:
+                with self.reading():
+                    return
+            except StoreError as error:
+                self.close()
+                if not isinstance(error, Locked) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
+
     def _ensure_open(self) -> None:
         # SQLite goes on writing to a file that was deleted, and says nothing.
-        if self._open and self._inode == self._current_inode():
+        if self._open and self._inode == _inode(self.file):
             return
-        with self._opening:
-            if self._inode != self._current_inode():
-                self.engine.dispose()
-            if self.file and not self.file.exists():
-                self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self.file.touch(mode=0o600)
-            self._inode = self._current_inode()
+        with self._opening if self.file else nullcontext():  # a server that is silent must not form a queue
+            if self.file and (self._inode is None or self._inode != _inode(self.file)):
+                self._take_file(self.file)
             with self.engine.connect() as connection:
-                if _revision(connection) != schema.REVISION:
+                if (found := _revision(connection)) != schema.REVISION:
                     self._migrate(connection)
+                if self.file:
+                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
                 key = select(schema.secrets.c.value).where(schema.secrets.c.name == "tenant_key")
                 self.tenant_key = connection.execute(key).scalar_one()
             self._open = True
+            if found is None:
+                self._on_loss()
 
-    def _current_inode(self) -> int:
-        try:
-            return os.stat(self.file).st_ino if self.file else 0  # noqa: PTH116
-        except FileNotFoundError:
-            return -1
+    def _take_file(self, file: Path) -> None:
+        self._open = False
+        if self._inode and not file.exists():  # the lost file's log must not be taken for the new one's
+            for ending in ("-wal", "-shm"):
+                Path(f"{file}{ending}").unlink(missing_ok=True)
+        self.engine.dispose()
+        if not file.exists():
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file.touch(mode=0o600)
+        self._inode, self._damage = _inode(file), None
 
     def _migrate(self, connection: Connection) -> None:
         """In one transaction, and one replica at a time."""
         from alembic import command, config, util  # slow to import, and seldom needed
 
         connection.rollback()
-        lock = "BEGIN IMMEDIATE" if self.file else f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"
-        connection.exec_driver_sql(lock)
+        if self.file:
+            if _revision(connection) is None:
+                connection.exec_driver_sql("PRAGMA auto_vacuum=FULL")  # the file shrinks as sessions are erased
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        else:
+            connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")
         setup = config.Config(attributes={"connection": connection})
         setup.set_main_option("script_location", "proxy.store:migrations")
         try:
@@ -131,6 +190,13 @@ def chunks(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
+def _inode(file: Path | None) -> int | None:
+    try:
+        return file.stat().st_ino if file else None
+    except FileNotFoundError:
+        return None
+
+
 def _revision(connection: Connection) -> str | None:
     if not inspect(connection).has_table("alembic_version"):
         return None
@@ -139,7 +205,9 @@ def _revision(connection: Connection) -> str | None:
 
 def _sqlite(file: Path) -> Engine:
     url = URL.create("sqlite", database=str(file))
-    engine = create_engine(url, connect_args={"timeout": WAIT_SECONDS}, max_overflow=-1, pool_use_lifo=True)
+    engine = create_engine(
+        url, connect_args={"timeout": WAIT_SECONDS}, paramstyle="named", max_overflow=-1, pool_use_lifo=True
+    )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
@@ -155,7 +223,7 @@ def _postgres(url: str) -> Engine:
         parsed = make_url(url)
         if parsed.get_backend_name() not in ("postgres", "postgresql"):
             raise ValueError
-        return create_engine(
+        engine = create_engine(
             parsed.set(drivername="postgresql+psycopg"),
             connect_args={"connect_timeout": WAIT_SECONDS, "tcp_user_timeout": 10_000},
             pool_pre_ping=True,
@@ -165,3 +233,10 @@ def _postgres(url: str) -> Engine:
         raise StoreError("setting database_url: it must look like postgresql://user:password@host/name") from None
     except ImportError:
         raise StoreError("PostgreSQL needs the package's extra: install compact-proxy[postgres]") from None
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute(f"SET lock_timeout = '{WAIT_SECONDS}s'")
+        connection.commit()
+
+    return engine

@@ -1,5 +1,10 @@
 """`--files-dir`: results and transcripts as plain files, for an agent that shares a volume with the proxy."""
 
+import errno
+import re
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -8,14 +13,60 @@ from proxy.messages.blocks import text_of
 from proxy.messages.history import History
 from proxy.messages.prose import markdown
 
+RESERVE_BYTES = 256_000_000
+RESERVE_SHARE = 0.05  # of a small disk
+FOLDER = re.compile(r"[0-9a-f]{32}")
+FILE = re.compile(r".+-([0-9a-f]{8})\.(?:txt|md)")  # it names the start of a link
+
 
 def folder(files_dir: Path, session_key: bytes) -> Path:
     """Named by the key, since a session's id is the client's text."""
     return files_dir / session_key.hex()
 
 
+def folders(files_dir: Path) -> dict[bytes, Path]:
+    """By session key. Whatever else is there is the agent's."""
+    return {bytes.fromhex(path.name): path for path in _listed(files_dir) if FOLDER.fullmatch(path.name)}
+
+
+def size(folder: Path) -> int:
+    total = 0
+    for path in _listed(folder):
+        with suppress(FileNotFoundError):
+            total += path.lstat().st_size
+    return total
+
+
+def nearly_full(folder: Path) -> bool:
+    """The last of a disk is left to others, whatever the retention settings allow."""
+    try:
+        disk = shutil.disk_usage(folder)
+    except OSError:
+        return False  # the write will say what is wrong
+    return disk.free < min(RESERVE_BYTES, RESERVE_SHARE * disk.total)
+
+
+def remove(folder: Path) -> None:
+    if folder.is_symlink() or folder.is_file():
+        folder.unlink()
+    elif folder.exists():
+        shutil.rmtree(folder)
+
+
+def keep_only(folder: Path, links: Collection[bytes]) -> None:
+    """Remove the files that were written for other messages than these."""
+    kept = {link.hex()[:8] for link in links}
+    for path in _listed(folder):
+        if (match := FILE.fullmatch(path.name)) and match[1] not in kept:
+            remove(path)
+
+
 def write_files(into: Path, history: History) -> None:
+    if into.is_symlink():
+        into.unlink()
     into.mkdir(parents=True, exist_ok=True)
+    if nearly_full(into):
+        raise OSError(errno.ENOSPC, "the disk is nearly full", str(into))
     for at, message in enumerate(history):
         for index, block in enumerate(message.blocks):
             if block["type"] == "tool_result" and not (path := into / result_file(history, at, index)).exists():
@@ -26,5 +77,14 @@ def write_files(into: Path, history: History) -> None:
 def _write(path: Path, text: str) -> None:
     """Whole or not at all, and never through a link that the agent left in its place."""
     partial = path.with_name(f".{uuid4().hex}")
-    partial.write_bytes(text.encode())
-    partial.replace(path)
+    try:
+        partial.write_bytes(text.encode())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _listed(folder: Path) -> Iterator[Path]:
+    """Never through a link that stands in for a session's folder."""
+    if folder.is_dir() and not (FOLDER.fullmatch(folder.name) and folder.is_symlink()):
+        yield from folder.iterdir()

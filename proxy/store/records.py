@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -12,6 +12,13 @@ from proxy.messages.codec import digest
 from proxy.messages.history import History
 from proxy.messages.usage import Usage
 from proxy.store.schema import PRICE_CLASSES
+
+NAME_CHARS = 200
+
+
+def storable(text: str, chars: int = NAME_CHARS) -> str:
+    """PostgreSQL takes no NUL in text."""
+    return text[:chars].replace("\0", " ")
 
 
 def session_key(tenant: str, session: str) -> bytes:
@@ -52,6 +59,7 @@ class Turn(msgspec.Struct, kw_only=True):
     def row(self) -> dict[str, Any]:
         row = msgspec.structs.asdict(self)
         del row["session"]
+        row |= {"model": storable(self.model), "request_id": self.request_id and storable(self.request_id)}
         for name in ("usage", "summary"):
             usage = row.pop(name)
             row |= {f"{name}_{kind}": getattr(usage, kind) for kind in PRICE_CLASSES}
@@ -90,3 +98,17 @@ class Record:
     history: History
     pieces: dict[bytes, bytes] = field(default_factory=dict)
     compactions: list[Compaction] = field(default_factory=list)
+    earlier: list[Turn] = field(default_factory=list)  # turns on this history that the store missed
+
+    def copy(self) -> Record:
+        """The turn goes on while a thread writes."""
+        turn = msgspec.structs.replace(self.turn)
+        return replace(self, turn=turn, pieces=dict(self.pieces), compactions=list(self.compactions))
+
+    def after(self, missed: Record) -> Record:
+        """One record in place of two, where the history of `missed` is the start of this one's."""
+        earlier = {turn.id: turn for turn in (*missed.earlier, missed.turn, *self.earlier) if turn.id != self.turn.id}
+        compactions = list(dict.fromkeys(missed.compactions + self.compactions))
+        return replace(
+            self, earlier=list(earlier.values()), pieces=missed.pieces | self.pieces, compactions=compactions
+        )

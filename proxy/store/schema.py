@@ -45,7 +45,6 @@ sessions = Table(
     Column("model", Text, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
-    Column("size", BigInteger, nullable=False),
     Index("ix_sessions_tenant", "tenant", "created_at"),
 )
 
@@ -65,6 +64,7 @@ holdings = Table(
     metadata,
     _session(primary_key=True),
     Column("piece", LargeBinary, ForeignKey("pieces.id"), primary_key=True, index=True),
+    Column("size", Integer, nullable=False),  # of the piece as stored, so that retention need not read the pieces
     sqlite_with_rowid=False,
 )
 
@@ -118,6 +118,14 @@ compactions = Table(
     Column("post_tokens", BigInteger, nullable=False),
     Column("duration_ms", Double, nullable=False),
     Column("shadow", Boolean, nullable=False),
+)
+
+# When a session was erased, so that a write that was under way, on any replica, does not bring it back.
+erasures = Table(
+    "erasures",
+    metadata,
+    Column("session_key", LargeBinary, primary_key=True),
+    Column("at", Double, nullable=False),
 )
 
 # With no body yet, a row is one replica's claim to be making the summary.

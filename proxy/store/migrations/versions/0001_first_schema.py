@@ -23,7 +23,6 @@ def upgrade() -> None:
         Column("model", Text, nullable=False),
         Column("created_at", Double, nullable=False),
         Column("updated_at", Double, nullable=False),
-        Column("size", BigInteger, nullable=False),
     )
     op.create_index("ix_sessions_tenant", "sessions", ["tenant", "created_at"])
     op.create_table(
@@ -36,6 +35,7 @@ def upgrade() -> None:
         "holdings",
         session(primary_key=True),
         Column("piece", LargeBinary, ForeignKey("pieces.id"), primary_key=True, index=True),
+        Column("size", Integer, nullable=False),
         sqlite_with_rowid=False,
     )
     op.create_table(
@@ -85,6 +85,11 @@ def upgrade() -> None:
         Column("post_tokens", BigInteger, nullable=False),
         Column("duration_ms", Double, nullable=False),
         Column("shadow", Boolean, nullable=False),
+    )
+    op.create_table(
+        "erasures",
+        Column("session_key", LargeBinary, primary_key=True),
+        Column("at", Double, nullable=False),
     )
     op.create_table(
         "summaries",

@@ -1,0 +1,56 @@
+"""Records that the store has missed, kept in memory until it is back."""
+
+from collections.abc import Collection
+
+from cachetools import FIFOCache
+
+from proxy.store.records import Record
+
+MAX_BYTES = 64 << 20
+MESSAGE_BYTES = 300  # what one takes beside its text
+TURN_BYTES = 1_000
+
+
+class Backlog:
+    """One record for each line of a session. When it is full the oldest go, and a later turn brings their messages."""
+
+    def __init__(self) -> None:
+        self._records = FIFOCache[bytes, Record](MAX_BYTES, _size)  # by session key and link
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def add(self, record: Record) -> None:
+        for link in reversed(record.history.links):
+            if missed := self._records.pop(record.turn.session_key + link, None):
+                record = record.after(missed)
+        if _size(record) <= MAX_BYTES:
+            self._records[_key(record)] = record
+
+    def next(self) -> Record | None:
+        """It goes to the back, so that one that keeps failing does not hold up the others."""
+        if record := next(iter(self._records.values()), None):
+            self._records[_key(record)] = self._records.pop(_key(record))
+        return record
+
+    def remove(self, record: Record) -> None:
+        """Unless a later turn has added to it."""
+        if self._records.get(_key(record)) is record:
+            del self._records[_key(record)]
+
+    def piece(self, id: bytes) -> bytes | None:
+        return next((record.pieces[id] for record in self._records.values() if id in record.pieces), None)
+
+    def forget(self, session_keys: Collection[bytes]) -> None:
+        for record in [record for record in self._records.values() if record.turn.session_key in session_keys]:
+            self.remove(record)
+
+
+def _key(record: Record) -> bytes:
+    return record.turn.session_key + record.turn.link
+
+
+def _size(record: Record) -> int:
+    messages = sum(len(raw) + MESSAGE_BYTES for raw in record.history.raws)
+    turns = sum(len(turn.model) + TURN_BYTES for turn in (*record.earlier, record.turn))
+    return messages + turns + sum(map(len, record.pieces.values()))

@@ -1,0 +1,68 @@
+"""What goes when the store is too old or too large."""
+
+from collections import Counter
+from pathlib import Path
+
+from sqlalchemy import delete, exists, func, select
+
+from proxy.store import files
+from proxy.store.database import Database
+from proxy.store.erasing import erase, trim
+from proxy.store.schema import erasures, holdings, sessions, summaries, turns
+
+DAY = 86_400
+LIVE_SECONDS = 3600  # a turn this recent is never erased: the next one needs its checkpoint
+ERASURE_SECONDS = 7 * DAY  # longer than any write is held up
+PIECE_ROW_BYTES = 200  # what rows and their indexes take, beside the content
+TURN_ROW_BYTES = 400
+
+
+def retain(database: Database, files_dir: Path | None, now: float, days: float, megabytes: float) -> list[bytes]:
+    """Erase the sessions idle for too long, and those idle longest while the rest are too large. Returns their keys."""
+    live_since, most = now - LIVE_SECONDS, megabytes * 1e6 or float("inf")
+    oldest = now - days * DAY if days else 0
+    with database.reading() as connection:
+        newest_first = connection.execute(select(sessions).order_by(sessions.c.updated_at.desc())).all()
+    # A session is live too while it waits for a subagent.
+    waiting = {(row.tenant, row.parent) for row in newest_first if row.updated_at > live_since}
+    live = {row.key for row in newest_first if row.updated_at > live_since or (row.tenant, row.id) in waiting}
+    sizes = _sizes(database, files_dir)
+    if (size := sum(sizes[key] for key in live)) > most:  # a session that is never idle would grow for ever
+        for key in live:
+            trim(database, files_dir, key, live_since)
+        sizes = _sizes(database, files_dir)
+        size = sum(sizes[key] for key in live)
+    expired = []
+    for row in (row for row in newest_first if row.key not in live):
+        size += sizes[row.key]
+        if row.updated_at < oldest or size > most:
+            expired.append(row.key)
+    erased = erase(database, files_dir, expired, now, idle_since=live_since)
+    _sweep(database, files_dir, now, min(oldest, live_since))
+    return erased
+
+
+def _sizes(database: Database, files_dir: Path | None) -> Counter[bytes]:
+    """What forks share counts for each of them."""
+    content = select(holdings.c.session_key, func.sum(holdings.c.size + PIECE_ROW_BYTES))
+    rows = select(turns.c.session_key, func.count() * TURN_ROW_BYTES)
+    sizes = Counter[bytes]()
+    with database.reading() as connection:
+        for query in (content, rows):
+            sizes.update({key: int(size) for key, size in connection.execute(query.group_by("session_key"))})
+    if files_dir:
+        sizes.update({key: files.size(folder) for key, folder in files.folders(files_dir).items()})
+    return sizes
+
+
+def _sweep(database: Database, files_dir: Path | None, now: float, oldest: float) -> None:
+    """What has no session: left by a killed process or a lost store, or written just as its session was erased."""
+    with database.writing() as connection:
+        owned = exists().where(sessions.c.key == summaries.c.session_key)
+        connection.execute(delete(summaries).where(~owned, summaries.c.claimed_until < now - LIVE_SECONDS))
+        connection.execute(delete(erasures).where(erasures.c.at < now - ERASURE_SECONDS))
+        erased = set(connection.scalars(select(erasures.c.session_key)))
+        stored = set(connection.scalars(select(sessions.c.key)))
+    for key, folder in files.folders(files_dir).items() if files_dir else ():
+        if key not in stored and (key in erased or folder.lstat().st_mtime < oldest):
+            files.remove(folder)

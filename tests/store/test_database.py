@@ -1,0 +1,88 @@
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from proxy.store import schema
+from proxy.store.database import Database, StoreError
+from tests.store.support import health, is_whole, only_grew, recovered
+
+
+def refusal(process):
+    assert process.process.wait(60) == 1
+    (line,) = process.output.strip().splitlines()
+    return line
+
+
+def test_the_migrations_make_the_schema(store):
+    with store.open() as database, database.reading() as connection:
+        context = MigrationContext.configure(connection)
+        assert compare_metadata(context, schema.metadata) == []
+        assert context.get_current_revision() == schema.REVISION
+
+
+def test_a_newer_store_is_refused_by_name(store, launch):
+    with store.open() as database:
+        store.sql("UPDATE alembic_version SET version_num = '9999'")
+    line = refusal(launch(store))
+    assert f"{database.name} is from a newer compact-proxy: its format is 9999" in line
+    assert "pg-password" not in line
+    assert store.sql("SELECT * FROM alembic_version") == [("9999",)]
+
+
+@pytest.mark.parametrize("spoil", [lambda whole: b"not a database\n" * 99, lambda whole: whole[: len(whole) // 2]])
+def test_a_corrupt_file_is_refused_and_left_as_it_is(sqlite, spoil):
+    with sqlite.open():
+        pass
+    sqlite.file.write_bytes(spoiled := spoil(sqlite.file.read_bytes()))
+    with pytest.raises(StoreError, match=f"{sqlite.file}.*restore it, or move it aside"):
+        sqlite.open()
+    assert sqlite.raw() == spoiled
+
+
+def test_damage_found_later_stops_all_writing_until_the_file_is_moved_aside(sqlite, start, sim):
+    with sqlite.open():
+        [(page,)] = sqlite.sql("SELECT rootpage FROM sqlite_master WHERE name = 'ix_turns_link'")
+        [(size,)] = sqlite.sql("PRAGMA page_size")
+    proxy = start()
+    proxy.__exit__()
+    with sqlite.file.open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
+    spoiled = sqlite.file.read_bytes()
+    agent = proxy.__enter__().agent()
+    agent.work(3)
+    assert health(proxy) == "failing"
+    assert only_grew(sim.turns)
+
+    aside = sqlite.file.rename(sqlite.file.with_name("aside.db"))
+    assert recovered(proxy) and is_whole(agent)
+    assert aside.read_bytes() == spoiled
+
+
+def test_postgres_down_at_start_is_one_line_without_the_password(postgres, launch):
+    with postgres.down():
+        line = refusal(launch(postgres))
+    assert postgres.name in line and "connection" in line and "pg-password" not in line
+
+
+@pytest.mark.parametrize("url", ["mysql://user:secret@localhost/name", "secret"])
+def test_another_kind_of_url_is_refused_without_quoting_it(tmp_path, url):
+    with pytest.raises(StoreError, match="setting database_url") as refused:
+        Database(tmp_path, url)
+    assert "secret" not in str(refused.value)
+
+
+def test_proxies_that_start_at_once_share_one_store_and_one_token(store, launch):
+    proxies = [launch(store, admin_token=None) for _ in range(3)]
+    first, *others = [proxy.ready() for proxy in proxies]
+    agent = first.agent()
+    agent.work(1)
+    token = (store.data_dir / "admin-token").read_text().strip()
+    for agent.proxy in others:
+        assert is_whole(agent)
+        assert len(agent.proxy.read("/sessions", token)["data"]) == 1
+
+
+def test_only_its_owner_reads_the_data_folder(sqlite, start):
+    start(admin_token=None).agent().work(1)
+    assert not any(path.stat().st_mode & 0o077 for path in [sqlite.data_dir, *sqlite.data_dir.iterdir()])

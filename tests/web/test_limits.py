@@ -1,0 +1,173 @@
+"""Requests that are too large, too deep or too slow are refused, and the proxy goes on."""
+
+import gzip
+import json
+import select
+import socket
+import tracemalloc
+import zlib
+from http.client import HTTPResponse
+from urllib.parse import urlsplit
+
+import pytest
+import zstandard
+
+from proxy.web import bodies
+from tests.processes import Process
+from tests.support import KEY, MODEL
+
+ENCODERS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstandard.compress}
+HEAD = b"POST /v1/messages HTTP/1.1\r\nhost: proxy\r\nx-api-key: test-key\r\n"
+ZEROS = bytes(1 << 20)
+
+
+@pytest.fixture
+def connect(stack):
+    def connect(proxy):
+        return stack.enter_context(socket.create_connection(("127.0.0.1", urlsplit(proxy.url).port), timeout=30))
+
+    return connect
+
+
+@pytest.fixture
+def impatient(start, monkeypatch):
+    monkeypatch.setattr("uvicorn.protocols.http.auto.AutoHTTPProtocol", bodies.LimitedHttp)
+    monkeypatch.setattr(bodies, "HEADER_SECONDS", 0.3)
+    return start(body_timeout=0.3)
+
+
+def post(proxy, body, encoding="identity"):
+    headers = {"x-api-key": KEY, "anthropic-version": "2023-06-01", "content-encoding": encoding}
+    return proxy.http.post("/v1/messages", content=body, headers=headers)
+
+
+def refusal(response):
+    return response.status_code, response.json()["error"]["message"].removeprefix("compact-proxy: ")
+
+
+def answer(connection):
+    response = HTTPResponse(connection)
+    response.begin()
+    body = json.loads(response.read())
+    return response.status, body.get("error", {}).get("message", "").removeprefix("compact-proxy: ")
+
+
+def drip(connection):
+    """A byte at a time, until the proxy answers or closes."""
+    for _ in range(600):
+        if select.select([connection], [], [], 0.05)[0]:
+            return
+        connection.sendall(b"x")
+    raise AssertionError("the proxy is still waiting")
+
+
+def is_closed(connection):
+    try:
+        drip(connection)
+        return connection.recv(1) == b""
+    except ConnectionError:
+        return True
+
+
+def test_a_declared_size_over_the_limit_is_refused_unread(proxy, connect):
+    (connection := connect(proxy)).sendall(HEAD + b"content-length: 134217729\r\n\r\n")
+    assert answer(connection) == (413, "the body is larger than 128 MB once decoded")
+
+
+def test_a_chunked_body_is_refused_as_it_passes_the_limit(proxy, connect, monkeypatch):
+    monkeypatch.setattr(bodies, "MAX_BYTES", 1 << 20)
+    (connection := connect(proxy)).sendall(HEAD + b"transfer-encoding: chunked\r\n\r\n200000\r\n" + ZEROS + b"more")
+    assert answer(connection) == (413, "the body is larger than 1 MB once decoded")
+
+
+@pytest.mark.parametrize("encoding", ENCODERS)
+def test_a_compressed_body_is_read(proxy, encoding):
+    agent = proxy.agent("A long task. " * 200_000)
+    packed = ENCODERS[encoding](json.dumps(agent.body()).encode())
+    assert bodies._decode(encoding, packed) == json.dumps(agent.body()).encode()
+
+
+@pytest.mark.parametrize("encoding", ENCODERS)
+def test_a_bomb_is_refused_without_being_held(proxy, encoding):
+    wbits = {"gzip": 31, "deflate": 15}.get(encoding)
+    packer = zlib.compressobj(1, wbits=wbits) if wbits else zstandard.ZstdCompressor().compressobj()
+    bomb = b"".join(packer.compress(ZEROS) for _ in range(140)) + packer.flush()
+    tracemalloc.start()
+    try:
+        assert refusal(post(proxy, bomb, encoding)) == (413, "the body is larger than 128 MB once decoded")
+        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("encoding", "body", "status", "why"),
+    [
+        ("gzip", gzip.compress(b"{}")[:-4], 400, "not valid gzip: it is cut short"),
+        ("gzip", gzip.compress(b"") * 100_000, 400, "not valid gzip: more follows its end"),
+        ("deflate", b"{}", 400, "not valid deflate"),
+        ("zstd", b"{}{}{}", 400, "not valid zstd"),
+        ("br", b"{}", 415, "'br' is not supported"),
+    ],
+    ids=["cut", "members", "deflate", "zstd", "br"],
+)
+def test_a_body_that_cannot_be_decoded(proxy, encoding, body, status, why):
+    code, message = refusal(post(proxy, body, encoding))
+    assert code == status and why in message
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        '"messages": [{"role": "user", "content": [{"type": "text", "text": "Hi", "extra": DEEP}]}]',
+        '"messages": [{"role": "user", "content": "Hi"}], "tools": [{"name": "a", "input_schema": {"a": DEEP}}]',
+        '"messages": [{"role": "user", "content": "Hi"}], "metadata": {"a": DEEP}',
+    ],
+    ids=["message", "tools", "field"],
+)
+def test_no_depth_of_nesting_is_an_error_of_ours(proxy, sim, fields):
+    sim.refused_keys.add(KEY)  # so that upstream need not parse it
+
+    def nested(depth):
+        return post(proxy, f'{{"model": "{MODEL}", {fields}}}'.replace("DEEP", "[" * depth + "]" * depth))
+
+    assert {nested(depth).status_code for depth in [100, 300, 500, *range(940, 1001)]} <= {400, 401}
+    assert refusal(nested(1_000_000)) == (400, "the body's JSON is nested too deeply")
+
+
+def test_millions_of_tiny_values_are_refused(proxy):
+    body = f'{{"model": "{MODEL}", "messages": [{"{}," * 3_000_000}{{}}]}}'
+    assert refusal(post(proxy, body)) == (413, "the body holds more than 2,000,000 JSON values")
+
+
+def test_an_endless_body_is_refused_and_then_cut_off(impatient, connect):
+    (connection := connect(impatient)).sendall(HEAD + b"content-length: 100000\r\n\r\n")
+    drip(connection)
+    assert answer(connection) == (408, "the body did not arrive within 0.3 s")
+    assert is_closed(connection)
+
+
+@pytest.mark.parametrize("reused", [False, True])
+def test_endless_headers_are_refused(impatient, connect, reused):
+    connection = connect(impatient)
+    if reused:
+        connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+        assert answer(connection)[0] == 200
+    connection.sendall(HEAD + b"x-slow: ")
+    drip(connection)
+    assert b"the headers did not arrive within 0.3 s" in connection.recv(1000)
+
+
+def test_a_silent_connection_is_closed(impatient, connect):
+    assert connect(impatient).recv(1) == b""
+
+
+def test_a_slow_reply_is_no_slow_request(impatient, sim):
+    sim.pace = 0.15
+    assert b"message_stop" in impatient.agent(stream=True).send().content
+
+
+def test_the_real_server_limits_headers(sim, upstream, connect, tmp_path):
+    with Process(sim, tmp_path / "log", {"upstream": upstream}) as proxy:
+        (connection := connect(proxy.ready())).sendall((HEAD + b"x-large: ").ljust(bodies.HEADER_BYTES + 1, b"x"))
+        assert answer(connection) == (431, "the headers are larger than 64 KB")
