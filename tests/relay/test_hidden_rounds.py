@@ -98,6 +98,26 @@ def test_hidden_rounds_survive_a_restart_and_an_altered_echo(compacted, sim, bes
     assert edit in [block for each in sim.turns[-1].messages for block in each["content"]]
 
 
+def test_a_spilled_result_is_recalled_in_pages_after_a_restart_and_a_day(start, sim, clock):
+    agent = start(budget_tokens=80_000).agent()
+    agent.work(1, chars=250_000)
+    agent.work(1)
+    assert agent.stages == "spill"
+    agent.proxy.restart()
+    clock.advance(86_400)
+    agent.turn([recall(ref="m2.0", offset=100_000)], "Found.")
+    page = sim.turns[-1].messages[-1]["content"][0]["content"][0]["text"]
+    assert page.partition("\n")[2] == filler("src/file_1.py", 250_000)[100_000:120_000]
+
+
+def test_another_caller_s_ref_finds_nothing(start, sim):
+    proxy, session = start(own_tools="always"), {"x-compact-session": "shared"}
+    proxy.agent().work(3, headers=session)
+    proxy.agent(key="another").turn([recall(ref="m2"), recall(query="says little")], "No.", headers=session)
+    by_ref, by_query = sim.turns[-1].messages[-1]["content"]
+    assert ("there is no m2" in flat(by_ref), "No line holds" in flat(by_query)) == (True, True)
+
+
 def test_a_reply_of_text_alone_is_known_too(compacted, stream):
     sdk_turn(compacted, [thinking(), recall(ref="m0")], [thinking(), text("It was the build.")], stream=stream)
     compacted.say("Thanks.")

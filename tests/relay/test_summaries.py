@@ -32,6 +32,15 @@ def talk(agent):
     agent.answer("ok")
 
 
+def talk_until_a_summary_is_ordered(agent):
+    background = agent.proxy.app.state.services._tasks
+    idle = len(background)
+    while not agent.sim.summaries:
+        talk(agent)
+        assert not agent.stages
+        until(lambda: agent.sim.summaries or len(background) <= idle)
+
+
 def test_the_summary_call_reads_the_cache(agent, sim):
     sim.summariser = lambda _: "The gist."
     agent.turn("Done.", headers=NOW | {"x-compact-focus": "the lexer", "anthropic-beta": "novel"})
@@ -177,9 +186,7 @@ def test_a_summary_outlives_a_client_that_leaves(agent, sim, release):
 
 def test_a_summary_is_prepared_in_the_background_and_waits_for_a_checkpoint(proxy, sim, release):
     agent = proxy.agent()
-    while not sim.summaries:
-        talk(agent)
-        assert not agent.stages
+    talk_until_a_summary_is_ordered(agent)
     talk(agent)  # while the summary is held
     release.set()
     until(lambda: sum(row["summary_calls"] for row in rows(agent, "turns")) == 1)
@@ -193,8 +200,7 @@ def test_a_summary_is_prepared_in_the_background_and_waits_for_a_checkpoint(prox
 
 def test_a_summary_under_way_does_not_bring_back_an_erased_session(proxy, sim, release):
     agent, summariser = proxy.agent(), proxy.app.state.services.summariser
-    while not sim.summaries:
-        talk(agent)
+    talk_until_a_summary_is_ordered(agent)
     assert proxy.http.delete(f"/sessions/{agent.session}", headers=AUTH).status_code == 200
     release.set()
     until(lambda: not summariser._under_way)

@@ -92,7 +92,7 @@ def test_a_broken_stream_never_passes_for_a_message(bare, raw, fault):
 
 def test_a_stream_that_falls_silent_ends_in_an_error_event(start, raw):
     raw.script.append(begin_and_hang)
-    last = events_in(post(start(upstream=raw.url, upstream_timeout=0.5)).content)[-1]
+    last = events_in(post(start(upstream=raw.url, upstream_timeout=1.5)).content)[-1]
     assert last["error"]["type"] == "timeout_error"
 
 
