@@ -46,6 +46,8 @@ def _commands(
 
 
 def main() -> None:
+    # httpx loads Rich for a command line of its own, and does without where this import fails.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has every character
     try:

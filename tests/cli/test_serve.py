@@ -47,7 +47,7 @@ def test_it_loads_neither_rich_nor_the_simulator(serve, agent_at, monkeypatch):
 
     loaded = {line.rpartition("|")[2].strip() for line in running.lines}
     assert "uvicorn" in loaded
-    assert not {"rich", "proxy.simulator"} & loaded
+    assert {"rich", "proxy.simulator"} & loaded == set()
 
 
 def test_a_flag_beats_a_variable_which_beats_the_file(launch, upstream, tmp_path, monkeypatch):
