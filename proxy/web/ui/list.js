@@ -72,7 +72,7 @@ function tree() {
 
 function item(session, withTenant) {
   const { percent, text } = saving(session.savings);
-  const facts = [count(session.turns, "turn"), percent && `est. ${text} saved`, session.shadow_turns && "shadow"];
+  const facts = [count(session.turns, session.shadow_turns ? "shadow turn" : "turn"), percent && `est. ${text} saved`];
   const attributes = {
     href: link({ session: session.id, tenant: withTenant && session.tenant }),
     title: [session.title, session.id, withTenant && session.tenant].filter(Boolean).join("\n"),

@@ -55,10 +55,16 @@ export async function showSession(poll) {
 }
 
 function scrollFor(place, turn) {
-  if (place.turn && place.turn !== shown.place?.turn && !place.message) scrollTo(rowAt(`m${turn.messages - 1}`));
+  if (place.turn && place.turn !== shown.scrolledTo) scrollToTurn(turn);
   if (place.message !== shown.message) chooseMessage((shown.message = place.message));
   if (link(place) !== link(shown.place ?? {})) pointAt(place.message, shown.view);
-  shown.place = place;
+  Object.assign(shown, { place, scrolledTo: place.turn });
+}
+
+/** Unless a message is chosen: then the reader is watching what becomes of it. */
+function scrollToTurn(turn) {
+  shown.scrolledTo = String(turn.turn);
+  if (!here().message) scrollTo(rowAt(`m${turn.messages - 1}`));
 }
 
 /** All that needs no request, so that the chart answers at once. */
@@ -88,14 +94,16 @@ const branchField = () => (line.branch.main ? null : line.branch.own_turns.at(-1
 
 function chooseTurn(turn) {
   move({ branch: branchField(), turn: turn.turn });
-  showChosenTurn();
+  scrollToTurn(showChosenTurn());
 }
 
 export function stepMessage(by) {
   const row = rowAt(here().message);
   const next = row ? (by > 0 ? row.nextSibling : row.previousSibling) : currentRow();
-  next?.focus({ preventScroll: true });
-  if (next) move({ message: next.dataset.ref });
+  if (!next) return;
+  next.focus({ preventScroll: true });
+  chooseMessage((shown.message = next.dataset.ref));
+  move({ message: shown.message });
 }
 
 export function watchSession() {
@@ -106,6 +114,7 @@ export function watchSession() {
   byId("branch").onchange = ({ target }) => move({ branch: target.value, turn: null, message: null });
   byId("latest").onclick = () => {
     move({ branch: branchField(), turn: null, message: null });
+    showChosenTurn();
     scrollToEnd(byId("transcript"));
     if (!here().show) scrollToEnd(byId("view"));
   };

@@ -36,7 +36,7 @@ export function clearView() {
 
 export function showView(view, shadow, wanted) {
   const part = Object.hasOwn(SHEETS, wanted) ? wanted : "messages";
-  byId("view-title").textContent = shadow ? "What the model would have seen" : "What the model saw";
+  byId("view-title").textContent = shadow ? "What it would have seen" : "What the model saw";
   for (const button of byId("parts").children) button.ariaPressed = button.value === part;
   if (part === "messages") return showRows(view);
   const sheet = html("div", { class: "sheet" }, SHEETS[part](view, shadow));
