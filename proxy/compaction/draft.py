@@ -101,6 +101,9 @@ class Draft:
         """An entry's size after a change before it."""
         return entry.message.tokens - (entry.message.traits.thinking_tokens if self._loses_thinking(entry) else 0)
 
+    def would_shrink(self, entries: list[Entry]) -> bool:
+        return sum(map(self.weight, entries)) < sum(map(self.weight, self.entries))
+
     def put(self, stage: str, position: int, message: Message) -> None:
         old = self.entries[position]
         exempt = max(0, old.exempt - old.message.tokens + message.tokens)

@@ -28,7 +28,7 @@ class Policy(BaseModel):
     """A budget in characters of the messages as JSON, in place of the one in tokens."""
     window_tokens: PositiveInt | None = None
     """The model's context window. Unset, it is learned from a refusal."""
-    target_share: Annotated[float, Field(gt=0, le=1)] = 0.46
+    target_share: Annotated[float, Field(gt=0, le=1)] = 0.42
     """Compact down to this share of the budget."""
     growth_share: Share = 0.15
     """After a compaction, wait for this share of the budget to be added before the next."""
@@ -56,7 +56,7 @@ class Policy(BaseModel):
     fit_preview_chars: NonNegativeInt = 1_000
     """How much of a fitted result stays."""
 
-    tail_share: Share = 0.4
+    tail_share: Share = 0.33
     """The tail's share of the target."""
     head_share: Share = 0.15
     """The head's share of the target. Past it, only the opening stays."""

@@ -17,8 +17,7 @@ def summary(draft: Draft) -> None:
     if fresh or needed:
         heading = "[Reactive compact]" if reactive else "[Compacted]" if fresh else ""
         entries, _ = carry_over(draft, draft.opening, tail, heading, fresh or draft.summary)
-        smaller = sum(map(draft.weight, entries)) < sum(map(draft.weight, draft.entries))
-        if smaller or (fresh and draft.requested):
+        if draft.would_shrink(entries) or (fresh and draft.requested):
             draft.rebuild("reactive" if reactive else "summary" if fresh else "snip", entries)
             draft.summary = fresh or draft.summary
 

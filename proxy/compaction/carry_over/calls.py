@@ -9,7 +9,7 @@ from proxy.messages.codec import Json
 from proxy.messages.history import History
 
 PATH_KEY = re.compile(r"(path|file|file_?name)$", re.IGNORECASE)
-COMMAND_KEY = re.compile(r"command|cmd|script|code", re.IGNORECASE)
+COMMAND_KEY = re.compile(r"^(command|cmd|script|code)$", re.IGNORECASE)
 SUBJECT_KEY = re.compile(r"query|pattern|url|subject|description|name|id$", re.IGNORECASE)
 FILE = re.compile(r"(?<![\w./@~-])[\w./@~-]*\w\.[A-Za-z]\w{0,5}(?![\w./(-])")
 PATCHED_FILE = re.compile(r"^(?:\*\*\* (?:Add|Update) File: |\+\+\+ b/)(.+)$", re.MULTILINE)
@@ -18,7 +18,7 @@ READING_VERBS = {"read", "view", "get", "list", "ls", "search", "grep", "glob", 
 WRITING_VERBS = {"write", "edit", "replace", "create", "update", "delete", "set", "add", "send", "run"}
 READING_PROGRAM = re.compile(
     r"\s*(cd|ls|cat|nl|head|tail|wc|pwd|echo|rg|grep|sort|uniq|tree|diff|sed -n|find(?!.*-(delete|exec))"
-    r"|git (status|diff|log|show|blame|grep))\b[^>]*"
+    r"|git (status|diff|log|show|blame|grep))\b[^>(`]*"
 )
 NOISE_IN_COMMAND = re.compile(r"""'[^']*'|"[^"$`]*"|2>(&1|/dev/null)""")
 
@@ -82,7 +82,8 @@ class Call:
             return " ".join(self.files)
         if self.command or (self.path and self.files):
             return self.command or self.path or ""
-        return " ".join(strings(dict(sorted(self.arguments.items(), key=lambda item: not SUBJECT_KEY.search(item[0])))))
+        subject_first = sorted(self.arguments.items(), key=lambda item: not SUBJECT_KEY.search(item[0]))
+        return " ".join(f"{name}={' '.join(strings(value))}" for name, value in subject_first if value != "")
 
     def _argument(self, key: re.Pattern[str]) -> str | None:
         return next((v for k, v in self.arguments.items() if isinstance(v, str) and v and key.search(k)), None)

@@ -1,6 +1,7 @@
 """What was done: a line for each call, and the assistant's notes in short, so that no side effect is repeated."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from proxy.compaction.carry_over.calls import Call
 from proxy.messages.blocks import text_of
@@ -8,33 +9,41 @@ from proxy.messages.history import History, ref
 from proxy.messages.prose import quote
 from proxy.messages.tokens import text_tokens
 
-ARGUMENT_CHARS = 140
-OUTCOME_CHARS = 80
+ARGUMENT_CHARS = 120
+OUTCOME_CHARS = 64
 NOTE_CHARS = 160
+ANSWER_CHARS = 1_500
+OLDER_SHARE = 0.4  # of the room, for changes that a summary also covers
+
+Line = tuple[tuple[int, int], str]  # its place in the history, and its text
 
 
 def what_was_done(history: History, removed: range, calls: list[Call], since: int, room: float) -> tuple[str, bool]:
     """The record, and whether the part that no summary covers did not fit. A summary covers up to `since`."""
     newer = [call for call in calls if call.at >= since]
     lines: dict[tuple[int, int], str] = {}
-    outgrown = False
-    # In order of need, and newest first within each.
-    for group, uncovered in (
-        (_call_lines([call for call in newer if not call.reads]), True),
-        (_notes(history, range(max(since, removed.start), removed.stop)), True),
-        (_call_lines([call for call in newer if call.reads]), True),
-        (_call_lines([call for call in calls if call.at < since and not call.reads]), False),
-    ):
-        for place, line in group:
-            if (room := room - text_tokens(line) - 1) < 0:
-                outgrown = outgrown or uncovered
+
+    def take(offered: Iterable[Line], left: float) -> float:
+        for place, line in offered:
+            if (left := left - text_tokens(line) - 1) < 0:
                 break
             lines[place] = line
+        return left
+
+    # In order of need, and newest first within each.
+    changes = _call_lines([call for call in newer if not call.reads])
+    notes = _notes(history, range(max(since, removed.start), removed.stop))
+    reads = list(_call_lines([call for call in newer if call.reads]))
+    left = take(chain(changes, notes, reads), room)
+    # To forget a few old reads costs less than a summary.
+    outgrown = left < 0 and sum(place in lines for place, _ in reads) <= len(reads) / 2
+    older = _call_lines([call for call in calls if call.at < since and not call.reads])
+    whole = take(older, min(left, OLDER_SHARE * room)) >= 0
     record = [line for _, line in sorted(lines.items())]
-    return "\n".join(["(Older steps are left out.)"] * (room < 0 < len(record)) + record), outgrown
+    return "\n".join(record if whole or not record else ["(Some older steps are left out.)", *record]), outgrown
 
 
-def _call_lines(calls: list[Call]) -> Iterator[tuple[tuple[int, int], str]]:
+def _call_lines(calls: list[Call]) -> Iterator[Line]:
     """Calls that would read alike share the line of the latest."""
     alike: dict[tuple[str, str, bool], list[Call]] = {}
     for call in reversed(calls):
@@ -57,11 +66,14 @@ def _outcome(call: Call) -> str:
     return f"{'error' if call.failed else 'ok'} {where} {quote(gist, OUTCOME_CHARS) if gist else ''}".rstrip()
 
 
-def _notes(history: History, span: range) -> Iterator[tuple[tuple[int, int], str]]:
+def _notes(history: History, span: range) -> Iterator[Line]:
+    """Text that ends a turn is an answer. The next request refers to the latest ("do that"), so it gets most room."""
+    answer_chars = ANSWER_CHARS
     for at in reversed(span):
         if history.traits[at].role == "assistant":
             blocks = history[at].blocks
             if note := " ".join(block["text"] for block in blocks if block["type"] == "text").strip():
-                # Text that ends a turn is an answer, and later messages refer to it.
-                answer = all(block["type"] != "tool_use" for block in blocks)
-                yield (at, -1), f"{ref(at)} you said {quote(note, NOTE_CHARS * (2 if answer else 1))}"
+                keep = NOTE_CHARS
+                if all(block["type"] != "tool_use" for block in blocks):
+                    keep, answer_chars = answer_chars, 2 * NOTE_CHARS
+                yield (at, -1), f"{ref(at)} you said {quote(note, keep)}"

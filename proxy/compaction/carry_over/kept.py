@@ -12,7 +12,7 @@ from proxy.messages import rounds
 from proxy.messages.blocks import parts, text_of
 from proxy.messages.codec import Json
 from proxy.messages.message import Message
-from proxy.messages.tokens import BYTES_PER_TOKEN, block_tokens
+from proxy.messages.tokens import block_tokens
 
 ASKS_USER = re.compile(r"ask.?(user|human|followup)|question|user.?input|exit.?plan", re.IGNORECASE)
 USER_SPOKE = re.compile(
@@ -51,9 +51,11 @@ class Kept:
     def add(self, call: Call, room: float, most: float = float("inf")) -> int:
         """Keep a call, if it fits, with its result cut to `most`. Returns the tokens taken."""
         result = call.result or {}
-        if block_tokens(result) > most:
+        if (whole := block_tokens(result)) > most:
             where = place(self.draft.history, call.result_at, call.result_index, self.draft.occasion.folder)
-            result = with_text(result, preview(result, where, int(most * BYTES_PER_TOKEN), self.draft.can_recall))
+            result = with_text(
+                result, preview(result, where, int(len(text_of(result)) * most / whole), self.draft.can_recall)
+            )
         tokens = block_tokens(call.block) + block_tokens(result)
         if call in self or tokens > room:
             return 0
@@ -109,9 +111,13 @@ class Kept:
         if first is None or not entries[first].message.traits.thinking_tokens:
             return []
         end = first + next(iter(rounds.cuts(self.draft.messages[first:])), 0)
-        opener = []
+        opener: list[Entry] = []
+        asked: set[str] = set()
         for entry in entries[first:end]:
-            blocks = [b for b in entry.message.blocks if entry.message.role == "assistant" or "tool_use_id" in b]
+            blocks = entry.message.blocks
+            asked.update(block["id"] for block in blocks if block["type"] == "tool_use")
+            if entry.message.role != "assistant":
+                blocks = [block for block in blocks if block.get("tool_use_id") in asked]
             if blocks:
                 opener.append(Entry(entry.at, entry.message.with_blocks(blocks), "kept"))
         return opener

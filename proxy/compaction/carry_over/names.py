@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from proxy.messages.blocks import text_of
 from proxy.messages.history import History
 from proxy.messages.message import Message
-from proxy.messages.tokens import text_tokens
+from proxy.messages.tokens import BYTES_PER_TOKEN
 
 WORD = re.compile(r"\w[\w./-]{5,}\w", re.ASCII)
-SPECIFIC = re.compile(r"[\d_./]|[a-z][A-Z]")
+SPECIFIC = re.compile(r"[\d_./]|[a-z][A-Z]")  # not a plain word
+NOISE = re.compile(r"^0x[0-9a-f]{8,}$|___|^[\d.]+s$|^\d{1,4}([-./]\d{1,4})+$")  # addresses, rulers, timings, ranges
 LONGEST = 120
 # How much text is read, newest first. It bounds the time that a compaction takes on any history.
 WRITTEN_CHARS = 600_000
@@ -32,9 +33,9 @@ def names(history: History, removed: range, shown: Iterable[Message], carried: s
                 scores.update(dict.fromkeys(_words(text) - in_view, recency * (RESULT_WEIGHT if result else 1)))
 
     chosen = []
-    specific = [name for name in scores if len(name) <= LONGEST and SPECIFIC.search(name)]
-    for name in sorted(specific, key=lambda name: (-scores[name] / (len(name) + 1), name)):
-        if (room := room - (len(name) + 1) * text_tokens("a" * 30) / 30) < 0:
+    specific = [name for name in scores if len(name) <= LONGEST and SPECIFIC.search(name) and not NOISE.search(name)]
+    for name in sorted(specific, key=lambda name: (-scores[name] / len(name) ** 0.5, name)):
+        if (room := room - (len(name) + 1) / BYTES_PER_TOKEN) < 0:
             break
         chosen.append(name)
     return " ".join(sorted(chosen))

@@ -7,7 +7,7 @@ from proxy.messages.history import History, ref
 from proxy.messages.prose import both_ends
 from proxy.messages.tokens import text_tokens
 
-NOTICE = re.compile(r"\s*<(system-reminder|local-command-\w+|command-\w+|task-notification)>.*</[\w-]+>\s*", re.DOTALL)
+NOTICE = re.compile(r"\s*<(\w+[-_](reminder|notification)|(local-)?command-\w+)>.*</[\w-]+>\s*", re.DOTALL)
 SHORT_CHARS = 2_000
 LEAST_TOKENS = 60  # of a text that is cut
 LONG_TOKENS = 300  # what a long text is sure of, before any gets more
