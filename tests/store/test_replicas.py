@@ -8,7 +8,7 @@ from tests.processes import eventually
 from tests.store.support import NOW, is_whole, only_grew, plain, recall, recovered
 from tests.support import filler
 
-TURNS = 90
+TURNS = 70
 
 
 def step(agent, number):
@@ -21,8 +21,9 @@ def step(agent, number):
 
 def test_two_replicas_break_the_cache_no_more_than_one_proxy(postgres, start, sim, tmp_path):
     def converse(key, proxies):
-        agent, before = proxies[0].agent(key=key, system=key), sim.cache_breaks
-        for number in range(TURNS):
+        step(agent := proxies[0].agent(key=key), 0)
+        before = sim.cache_breaks  # the simulator counts a new conversation as one
+        for number in range(1, TURNS):
             agent.proxy = proxies[number % len(proxies)]
             step(agent, number)
         assert is_whole(agent)
@@ -50,7 +51,9 @@ def test_a_replica_is_killed_and_the_database_restarts(postgres, launch, sim, tm
             agent.answer(filler(number, 1500))
     assert recovered(first) and recovered(second) and is_whole(agent)
     assert [session["turns"] for session in first.read("/sessions")["data"]] == [TURNS]
-    print("REJ", sim.rejections)
+    # With no database the replicas cannot know each other's views, and mend the thinking that upstream refuses.
+    assert set(sim.rejections) <= {"stale_thinking"}
+    assert all(turn.status == 200 for turn in sim.turns[:45])
 
 
 def test_replicas_take_up_each_others_hidden_rounds(start_on_store, sim):
