@@ -28,10 +28,9 @@ def test_kill_9_loses_no_acknowledged_turn_and_no_view(store, launch, sim):
     agent, named = proxy.agent(), {"x-compact-session": "killed"}
     agent.work(15, headers=named)
     acknowledged = len(agent.responses)
-    views = []  # of each acknowledged turn's last round, and its stages
+    views = []  # each acknowledged turn's number and last round
     for _ in range(KILLS):
         killer = threading.Timer(random.uniform(0, 0.3), proxy.kill)
-        killer.start()
         with pytest.raises(httpx.TransportError):
             while True:
                 agent.turn(headers=named)
@@ -39,6 +38,8 @@ def test_kill_9_loses_no_acknowledged_turn_and_no_view(store, launch, sim):
                 acknowledged += 1
                 request_id = agent.responses[-1].headers["request-id"]
                 views.append((acknowledged, next(each for each in sim.turns[::-1] if each.request_id == request_id)))
+                if killer.ident is None:  # only now, or on a slow machine no turn would ever end
+                    killer.start()
         killer.join()
         proxy.restart()
         assert extends(transcript(agent), agent.history[:-1])

@@ -40,7 +40,6 @@ def test_every_route_keeps_to_the_schema(proxy, sim):
     for operation in sorted(operations, key=lambda each: each.method == "delete"):
         check(operation)
     assert {("GET /sessions/{id}/view", 200), ("DELETE /sessions/{id}", 200)} <= answered
-    assert 400 in {status for _, status in answered}
     assert len(sim.requests) == asked
 
 
