@@ -11,6 +11,15 @@ settings.register_profile("quick", derandomize=True, deadline=None, database=Non
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs the browser and the database, so there a skip means that something is broken."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+    return report
+
+
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch, tmp_path):
     """No test sees the developer's keys, settings or sessions."""

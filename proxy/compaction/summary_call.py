@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from proxy.compaction.policy import Policy
 from proxy.compaction.view import View, mark_last
 from proxy.messages import rounds
-from proxy.messages.blocks import THINKING, text_block
-from proxy.messages.codec import Json, digest, encode
+from proxy.messages.blocks import THINKING, as_blocks, text_block, unmarked
+from proxy.messages.codec import Json, decode, digest, encode
 from proxy.messages.history import History, ref
 from proxy.messages.markers import EPHEMERAL, SECONDS
 from proxy.messages.message import Message
@@ -34,6 +34,7 @@ Where there is an earlier summary, keep all of it that still holds."""
 
 # Fields that would shape or redirect the answer, or tie the call to the client's own request.
 LEFT_OUT = ("stream", "stop_sequences", "output_format", "container", "diagnostics", "server_timeout_minutes")
+ATTRIBUTION = "x-anthropic-billing-header:"
 THINKING_TOKENS = 4_000
 FLAT_TOKENS = 120_000  # of transcript; it fits every window but those that are set or learned
 LEAST_CHARS = 200
@@ -77,7 +78,7 @@ class Plan:
         kept = {key: value for key, value in fields.items() if key not in (*LEFT_OUT, "cache_control")}
         return kept | {"max_tokens": self.max_tokens + spare, "messages": [*raws, ask.raw]}
 
-    def flat(self, model: str, room: float) -> Json:
+    def flat(self, request: Request, room: float) -> Json:
         """A call of its own, with the transcript as text. `room` is in estimated tokens."""
         earlier = self.view.checkpoint.summary if self.view.checkpoint else None
         before = f"<earlier-summary>\n{earlier.text}\n</earlier-summary>\n\n" if earlier else ""
@@ -85,10 +86,13 @@ class Plan:
         span = [0, *range(max(1, min(earlier.depth if earlier else 0, self.depth)), self.depth)]
         transcript = _transcript(self.view.history, span, room)
         text = f"{before}<transcript>\n{transcript}\n</transcript>\n\n{self.instruction()}"
+        # Claude Code's attribution has to stay first, and in a block of its own.
+        first = as_blocks(decode(request.fields.get("system", b"null")))[:1]
+        attribution = [unmarked(block) for block in first if block.get("text", "").startswith(ATTRIBUTION)]
         return {
-            "model": self.policy.summary_model or model,
+            "model": self.policy.summary_model or request.options.model,
             "max_tokens": self.max_tokens,
-            "system": GUARD,
+            "system": [*attribution, text_block(GUARD)] if attribution else GUARD,
             "messages": [{"role": "user", "content": text}],
         }
 

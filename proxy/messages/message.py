@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
+
 import msgspec
 
 from proxy.messages.blocks import THINKING, as_blocks, unmarked
 from proxy.messages.codec import Json, decode, encode
 from proxy.messages.tokens import block_tokens
+
+MARKER = re.compile(r'"cache_control"\s*:\s*\{')
 
 
 class Traits(msgspec.Struct, frozen=True, gc=False):
@@ -69,6 +73,6 @@ class Message:
             tokens=sum(size for _, size in sizes),
             thinking_tokens=sum(size for kind, size in sizes if kind in THINKING),
             chars=len(text),
-            marked='"cache_control"' in text,
+            marked=bool(MARKER.search(text)),
             compacted=any(block["type"] == "compaction" and block.get("content") for block in self.blocks),
         )

@@ -140,7 +140,7 @@ class Compactor:
         room = draft.ceiling + request.preamble.tokens if model == request.options.model else float("inf")
         if window := self.services.settings.policy(model).window_tokens:
             room = min(room, window / occasion.scale)
-        forms = [partial(plan.flat, model, room - plan.max_tokens / occasion.scale)]
+        forms = [partial(plan.flat, request, room - plan.max_tokens / occasion.scale)]
         # A view far over the budget was never sent, so no cache holds it.
         cached = draft.size - draft.newest_round <= 1.5 * draft.budget
         fits = draft.total - draft.newest_round + INSTRUCTION_TOKENS <= draft.ceiling

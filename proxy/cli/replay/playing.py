@@ -118,7 +118,7 @@ class _Proxy:
         if model == request.options.model and request.allows_plain_answer:
             call = plan.appended(request, outgoing.fields(view), None if self.cold else outgoing.lifetime)
         else:
-            call = plan.flat(model, float("inf"))
+            call = plan.flat(request, float("inf"))
         self.meter.charge(encode(call), self.now, self.settings.policy(model), output=tokens)
         self.meter.figures.summaries += 1
         return Summary(plan.depth, filler(tokens), plan.focus)
