@@ -194,9 +194,10 @@ def _account(settings: Settings, sessions: set[str], since: float) -> list[str]:
     history = max(turn.history_tokens for turn in turns)
     view = max(turn.shadow_tokens or turn.view_tokens for turn in turns)
     share = saving(sum(turn.savings.cost for turn in turns), sum(turn.savings.direct_cost for turn in turns))
+    loss = " (it cost more: compactions pay back over later turns)" if share.startswith("-") else ""
     verb = "in shadow mode, would have saved" if settings.shadow else "saved"
     return [
         f"{count(len(turns), 'turn')}, {count(made, 'compaction')}, peak {history:,} → {view:,} tokens; "
-        f"{verb} an estimated {share} of the input cost",
+        f"{verb} an estimated {share} of the input cost{loss}",
         f"to read it: {show_command(max(own, key=lambda id: len(own[id])), settings.data_dir)}",
     ]

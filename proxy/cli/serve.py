@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import socket
+import sys
 from typing import TYPE_CHECKING
 
 from proxy.cli.logs import log_to
@@ -56,17 +57,27 @@ def open_app(settings: Settings) -> "FastAPI":
 def server(app: "ASGIApp", grace_seconds: float) -> "Server":
     import uvicorn
 
+    from proxy.web.protocol import LimitedHttp
+
     config = uvicorn.Config(
         app,
         log_config=None,
         access_log=False,
         server_header=False,
         proxy_headers=False,
+        http=LimitedHttp,
         ws="none",
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=round(grace_seconds),
     )
     gc.freeze()  # or every full collection walks all that was imported, in the middle of a turn
+    gc.set_threshold(20_000)  # parsing a history makes many objects and no cycles
+    sys.setswitchinterval(0.001)  # live streams get their turn while a thread compacts
+    if sys.platform == "linux":  # a stream takes two sockets, and the usual limit is 1,024
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     return uvicorn.Server(config)
 
 

@@ -56,8 +56,9 @@ class Checkpoint(msgspec.Struct, frozen=True, dict=True):
 class Hidden(msgspec.Struct, frozen=True):
     """A reply as upstream saw it, where that is more than the client did."""
 
-    messages: list[Message]  # in place of the client's echo
-    owed: list[Json]  # our results, for calls made beside the client's
+    rounds: list[Message]  # our calls and their results
+    last: Message | None  # what followed them, unless that was nothing
+    owed: list[Json]  # our results, for calls made beside the client's in `last`
 
 
 dump = msgspec.json.Encoder(enc_hook=lambda message: message.raw, decimal_format="number").encode

@@ -12,6 +12,7 @@ from proxy.messages.codec import Json
 from proxy.messages.message import Message
 
 REQUESTED = ("manual", "tool", "reactive")
+RECALL = "recall_history"
 REFUSED_SHARE = 0.6  # "well below what was refused"
 
 
@@ -62,7 +63,7 @@ class Draft:
 
     @property
     def can_recall(self) -> bool:
-        return any(tool["name"] == "recall_history" for tool in self.tools)
+        return any(tool["name"] == RECALL for tool in self.tools)
 
     @property
     def ceiling(self) -> float:

@@ -8,10 +8,12 @@ from proxy.messages import rounds
 from proxy.messages.blocks import parts, text_block, text_of
 from proxy.messages.codec import Json
 from proxy.messages.history import History, ref
+from proxy.messages.speech import appended_at
 from proxy.messages.tokens import block_tokens, text_tokens
 
 STUB = "[Earlier tool result saved at "
 PREVIEW = "<persisted-output>"
+APPENDED_CHARS = 4_000
 REPLACEABLE = ("text", "image", "document", "search_result")  # a tool_reference, or an unknown block, must stay
 
 
@@ -79,7 +81,7 @@ def result_file(history: History, at: int, index: int) -> str:
 
 
 def transcript_file(history: History) -> str:
-    return f"transcript-{history.links[0].hex()[:8]}.md"
+    return f"transcript-{history.links[-1].hex()[:8]}.md"
 
 
 def place(history: History, at: int, index: int, folder: str | None) -> str:
@@ -89,9 +91,11 @@ def place(history: History, at: int, index: int, folder: str | None) -> str:
 def preview(block: Json, where: str, keep: int, can_recall: bool) -> str:
     text = text_of(block)
     how = " recall_history returns it, a page at a time." if can_recall else ""
-    # An error or a verdict is most often at the end.
+    # An error or a verdict is most often at the end, and so is what the user typed while the tool ran.
     start, end = keep - keep // 4, len(text) - keep // 4
-    shown = text if len(text) <= keep else f"{text[:start]}\n[…]\n{text[end:]}"
+    if (appended := appended_at(text)) is not None:
+        end = min(end, max(appended, len(text) - APPENDED_CHARS))
+    shown = text if end <= start else f"{text[:start]}\n[…]\n{text[end:]}"
     return f"{PREVIEW}\nThe whole result ({_size(block)}) is saved at {where}.{how}\n\n{shown}\n</persisted-output>"
 
 

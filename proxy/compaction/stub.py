@@ -1,5 +1,6 @@
 """Stage 3: results that the model has already seen become one line."""
 
+from proxy.compaction.carry_over.calls import Call
 from proxy.compaction.carry_over.kept import must_keep
 from proxy.compaction.draft import Draft
 from proxy.compaction.results import STUB, Result, results
@@ -22,5 +23,6 @@ def spare_results(draft: Draft) -> list[Result]:
     return [
         result
         for result in seen[: max(0, len(seen) - draft.policy.keep_results)]
-        if draft.entries[result.position].origin != "kept" and not must_keep(result.call, result.block, draft.policy)
+        if draft.entries[result.position].origin != "kept"
+        and not must_keep(Call(result.call), result.block, draft.policy)
     ]

@@ -1,12 +1,13 @@
 """What a model is asked, to get a summary, and what counts as an answer."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
-from proxy.compaction.policy import Policy
+from proxy.compaction.draft import Occasion
 from proxy.compaction.view import View, mark_last
 from proxy.messages import rounds
-from proxy.messages.blocks import THINKING, as_blocks, text_block, unmarked
-from proxy.messages.codec import Json, decode, digest, encode
+from proxy.messages.blocks import THINKING, text_block, unmarked
+from proxy.messages.codec import Json, digest, encode
 from proxy.messages.history import History, ref
 from proxy.messages.markers import EPHEMERAL, SECONDS
 from proxy.messages.message import Message
@@ -42,17 +43,19 @@ LEAST_CHARS = 200
 
 @dataclass(frozen=True)
 class Plan:
-    """A summary of the history up to `depth`."""
+    """A summary of about `tokens` of all but the newest round."""
 
     view: View
-    depth: int
+    occasion: Occasion
     tokens: int
-    focus: str
-    policy: Policy
+
+    @cached_property
+    def depth(self) -> int:
+        return covered(self.view)
 
     @property
     def key(self) -> bytes:
-        return summary_key(self.view.history, self.depth, self.focus)
+        return summary_key(self.view.history, self.depth, self.occasion)
 
     @property
     def max_tokens(self) -> int:
@@ -60,9 +63,9 @@ class Plan:
         return 2 * self.tokens
 
     def instruction(self) -> str:
-        focus = f"\nGive most room to: {encode(self.focus).decode()}" if self.focus else ""
+        focus = f"\nGive most room to: {encode(self.occasion.focus).decode()}" if self.occasion.focus else ""
         length = f"Write at most {self.tokens // 2} words."
-        return f"Summarise the conversation so far. {self.policy.summary_prompt or SECTIONS}\n{length}{focus}"
+        return f"Summarise the conversation so far. {self.occasion.policy.summary_prompt or SECTIONS}\n{length}{focus}"
 
     def appended(self, request: Request, fields: Json, lifetime: int | None) -> Json:
         """The view as it last went upstream, and the instruction after it, so that the call reads the cache."""
@@ -87,18 +90,18 @@ class Plan:
         transcript = _transcript(self.view.history, span, room)
         text = f"{before}<transcript>\n{transcript}\n</transcript>\n\n{self.instruction()}"
         # Claude Code's attribution has to stay first, and in a block of its own.
-        first = as_blocks(decode(request.fields.get("system", b"null")))[:1]
-        attribution = [unmarked(block) for block in first if block.get("text", "").startswith(ATTRIBUTION)]
+        attribution = [unmarked(block) for block in request.system[:1] if block.get("text", "").startswith(ATTRIBUTION)]
         return {
-            "model": self.policy.summary_model or request.options.model,
+            "model": self.occasion.policy.summary_model or request.options.model,
             "max_tokens": self.max_tokens,
             "system": [*attribution, text_block(GUARD)] if attribution else GUARD,
             "messages": [{"role": "user", "content": text}],
         }
 
 
-def summary_key(history: History, depth: int, focus: str = "") -> bytes:
-    return digest(history.links[depth - 1], b"summary", focus.encode())
+def summary_key(history: History, depth: int, occasion: Occasion) -> bytes:
+    kind = b"terse summary" if occasion.trigger == "reactive" else b"summary"
+    return digest(history.links[depth - 1], kind, occasion.focus.encode())
 
 
 def covered(view: View) -> int:

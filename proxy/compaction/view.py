@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -45,6 +46,10 @@ class View:
         """The proxy's own."""
         return self.checkpoint.tools if self.checkpoint else []
 
+    def tools_beside(self, theirs: Collection[str]) -> list[Json]:
+        """A client may bring a tool of the same name later, and then the name is the client's."""
+        return [tool for tool in self.tools if tool["name"] not in theirs]
+
     @cached_property
     def tokens(self) -> int:
         read = self.messages[rounds.server_start(self.messages) :]
@@ -62,12 +67,13 @@ class View:
     def restored(self, at: int, hidden: Hidden) -> View:
         """With the client's echo at `at` replaced by what upstream saw, as a checkpoint that changes nothing."""
         position = len(self.entries) - (len(self.history) - at)
-        after = self.entries[position + 1 :]
+        after = self.entries[position + len(self.history.echo(at)) :]
         if hidden.owed and after and after[0].message.role == "user":
             after[0] = replace(after[0], message=after[0].message.with_blocks(hidden.owed + after[0].message.blocks))
         elif hidden.owed:
             after.insert(0, Entry(at, Message.make("user", hidden.owed), "hidden"))
-        entries = [*self.entries[:position], *(Entry(at, each, "hidden") for each in hidden.messages), *after]
+        reply = [Entry(at, message, "hidden") for message in [*hidden.rounds, hidden.last] if message]
+        entries = [*self.entries[:position], *reply, *after]
         return self.checkpointed(entries, trigger=None)
 
     def checkpointed(self, entries: list[Entry], **changes: object) -> View:

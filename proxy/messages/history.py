@@ -78,9 +78,13 @@ class History:
     def tokens(self) -> int:
         return sum([traits.tokens for traits in self.traits])
 
+    def echo(self, at: int) -> range:
+        """The reply that starts here. A client may send it back as several messages, which are one to the API."""
+        return range(at, next((end for end in range(at, len(self)) if self.traits[end].role != "assistant"), len(self)))
+
     def reply_key(self, at: int) -> bytes | None:
-        """The key of the reply that the client echoes here, if it does."""
-        return reply_key(self[at].blocks) if at < len(self) and self.traits[at].role == "assistant" else None
+        echo = self.echo(at)
+        return reply_key([block for each in echo for block in self[each].blocks]) if echo else None
 
     def resolve(self, text: str) -> tuple[int, int | None, list[Json]]:
         """The message number, block number and blocks that a ref names."""

@@ -52,7 +52,7 @@ class Message:
     def json(self) -> Json:
         """The message without cache markers, which move on every turn."""
         if self._json is None:
-            self._json = unmarked(decode(self.raw))
+            self._json = unmarked(decode(self.raw)) if self.traits.marked else decode(self.raw)
         return self._json
 
     @property
@@ -67,6 +67,7 @@ class Message:
 
     def _measure(self) -> Traits:
         text = str(self.raw, "utf-8")
+        self._json = unmarked(decode(self.raw))
         sizes = [(block["type"], block_tokens(block)) for block in self.blocks]
         return Traits(
             role=self.json["role"],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from cachetools import LRUCache, cached
@@ -18,20 +18,23 @@ from proxy.messages.history import History
 from proxy.messages.tokens import block_tokens, text_tokens
 
 MAX_MESSAGES = 100_000
+MAX_MODEL_CHARS = 2_048  # the name keys tables in memory
 MAX_VALUES = 2_000_000  # each costs far more parsed than written
+PREAMBLE = ("system", "tools")
 CLIENT_TOOL_TYPES = ("custom", "bash_", "text_editor_", "computer_", "memory_")
 JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 # Any run of other text and whole pairs, and then half of one.
 LONE_SURROGATE = re.compile(rb"(?is)(?:[^\\]++|\\ud[89ab]..\\ud[c-f]|\\(?!ud[89a-f]).)*+\\ud")
 
-_split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
+# One pass over the body: it goes one level into each field, and leaves what is there as bytes.
+_Field = list[msgspec.Raw] | dict[str, msgspec.Raw] | str | int | float | bool | None
+_split = msgspec.json.Decoder(dict[str, _Field]).decode
 
 
 class Options(msgspec.Struct):
     """The fields that we read. All others pass unread."""
 
-    model: str
+    model: Annotated[str, msgspec.Meta(max_length=MAX_MODEL_CHARS)]
     max_tokens: int | None = None
     stream: bool | None = None
     thinking: Json | None = None
@@ -60,11 +63,13 @@ class Request:
         if len(body) > 4 * MAX_VALUES and body.count(b",") > MAX_VALUES and _count_values(body) > MAX_VALUES:
             raise ApiError(413, f"the body holds more than {MAX_VALUES:,} JSON values")
         try:
-            self.fields = _split_fields(body)
-            raws = _split_list(self.fields.pop("messages", b"null"))
-            rest = {key: decode(raw) for key, raw in self.fields.items() if key not in ("system", "tools")}
-            self.options = msgspec.convert(rest, Options)
-            self.preamble = _preamble(tenant, self.fields.get("system", b"null"), self.fields.get("tools", b"null"))
+            self.fields: Json = _split(body)
+            if not isinstance(raws := self.fields.pop("messages", None), list):
+                raise msgspec.ValidationError("there is no such list")
+            rest = {key: value for key, value in self.fields.items() if key not in PREAMBLE}
+            self.options = msgspec.convert(decode(encode(rest)), Options)
+            self.preamble_json = encode({key: self.fields[key] for key in PREAMBLE if key in self.fields})
+            self.preamble = _preamble(tenant, self.preamble_json)
         except msgspec.ValidationError as error:
             raise ApiError(400, f"the body must be an object with `model` and a `messages` list: {error}") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -77,6 +82,10 @@ class Request:
         if len(raws) > MAX_MESSAGES or not (raws or self.thread == "continue"):
             raise ApiError(400, f"`messages` must hold 1 to {MAX_MESSAGES:,} messages, not {len(raws):,}")
         self.history = History(tenant, raws)
+
+    @property
+    def system(self) -> list[Json]:
+        return as_blocks(decode(self.preamble_json).get("system"))
 
     @property
     def thread(self) -> str | None:
@@ -110,21 +119,17 @@ class Request:
         """The fields, with more tools after the client's own."""
         if not extra:
             return dict(self.fields)
-        tools = _split_list(self.fields["tools"]) if self.preamble.tool_names else []
-        return {**self.fields, "tools": [*tools, *extra]}
+        return self.fields | {"tools": [*(self.fields.get("tools") or []), *extra]}
 
 
 def _count_values(body: bytes) -> int:
     return JSON_STRING.sub(b"", body).count(b",")
 
 
-def _preamble_key(tenant: str, system: msgspec.Raw | bytes, tools: msgspec.Raw | bytes) -> tuple[str, bytes, bytes]:
-    return tenant, xxh3_128_digest(system), xxh3_128_digest(tools)
-
-
-@cached(LRUCache(1024), key=_preamble_key, lock=threading.Lock())
-def _preamble(tenant: str, system: msgspec.Raw | bytes, tools: msgspec.Raw | bytes) -> Preamble:
-    blocks, definitions = as_blocks(decode(system)), decode(tools) or []
+@cached(LRUCache(1024), key=lambda tenant, json: (tenant, xxh3_128_digest(json)), lock=threading.Lock())
+def _preamble(tenant: str, json: bytes) -> Preamble:
+    fields = decode(json)
+    blocks, definitions = as_blocks(fields.get("system")), fields.get("tools") or []
     loaded = [tool for tool in definitions if not tool.get("defer_loading")]
     return Preamble(
         tokens=sum(map(block_tokens, blocks)) + sum(text_tokens(encode(tool).decode()) for tool in loaded),

@@ -3,27 +3,25 @@
 import asyncio
 import logging
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 
 from proxy.compaction import pipeline
 from proxy.compaction.checkpoint import Checkpoint, Summary, Trigger
-from proxy.compaction.draft import REQUESTED, Draft, Occasion
+from proxy.compaction.draft import Draft, Occasion
 from proxy.compaction.pipeline import Outcome
-from proxy.compaction.summary import would_gain
 from proxy.compaction.summary_call import Plan, covered, summary_key
 from proxy.compaction.view import View
+from proxy.relay.choices import summary_calls, with_trigger
 from proxy.relay.faults import log_fault
 from proxy.relay.ledger import Ledger
 from proxy.relay.summariser import Order
 from proxy.settings import BadSettings
 from proxy.store import files
-from proxy.tools.compact import asked_focus
 
 log = logging.getLogger(__name__)
 
-INSTRUCTION_TOKENS = 400
 PREPARED_WITHIN = 200  # messages
 
 
@@ -34,9 +32,9 @@ class Compactor:
         self.folder = files.folder(files_dir, ledger.turn.session_key) if files_dir else None
         self._patience = self.outgoing.policy.summary_timeout  # for all of this turn's summaries together
 
-    def occasion(self, trigger: Trigger = "auto", focus: str = "") -> Occasion:
+    def occasion(self, trigger: Trigger = "auto") -> Occasion:
         occasion = self.outgoing.occasion(self.ledger.turn.scale, self.ledger.turn.window)
-        return replace(occasion, trigger=trigger, focus=focus, folder=str(self.folder) if self.folder else None)
+        return replace(occasion, trigger=trigger, folder=str(self.folder) if self.folder else None)
 
     async def prepare(self, view: View) -> View:
         """The view, compacted if anything calls for it."""
@@ -68,44 +66,39 @@ class Compactor:
         """While the cache is warm, make the summary that the next compaction will want."""
 
         async def prepare_summary() -> None:
-            try:
-                if tokens := await asyncio.to_thread(pipeline.foresee, view, occasion):
+            with self._guarded():
+                occasion = self.occasion()
+                near = occasion.policy.summary and pipeline.nears_budget(Draft(view, occasion))
+                if near and (tokens := await asyncio.to_thread(pipeline.foresee, view, occasion)):
                     await self.services.summariser.summarise(self._order(view, occasion, tokens))
-            except Exception as error:
-                self._failed(error)
 
-        occasion = self.occasion()
-        if occasion.policy.summary and pipeline.nears_budget(Draft(view, occasion)):
-            self.services.spawn(prepare_summary())
+        self.services.spawn(prepare_summary())
 
     def _occasion_for(self, view: View) -> Occasion:
-        incoming = self.ledger.incoming
-        if incoming.mode == "now" and not view.under_way:
-            asked = self.occasion("manual", incoming.header("x-compact-focus"))
-            return self.occasion() if _is_retry(view, asked.focus) else asked
-        if (focus := asked_focus(view)) is not None and not _is_retry(view, focus):
-            asked = self.occasion("tool", focus)
-            if would_gain(Draft(view, asked)):
-                return asked
-        return self.occasion("idle" if self.ledger.cache_is_cold and not view.under_way else "auto")
+        incoming, plain = self.ledger.incoming, self.occasion()
+        focus = incoming.header("x-compact-focus") if incoming.mode == "now" else None
+        with self._guarded():
+            return with_trigger(view, plain, cold=self.ledger.cache_is_cold, manual_focus=focus)
+        return plain
 
     async def _run(self, view: View, occasion: Occasion, *, summarises: bool) -> Outcome:
-        try:
-            if not pipeline.due(Draft(view, occasion)):
-                return Outcome(view, [], None)
-            occasion = replace(occasion, pinned=await asyncio.to_thread(self._pinned))
-            outcome = await asyncio.to_thread(pipeline.compact, view, occasion)
-            wanted = outcome.summary_tokens if summarises else None
-            if wanted and (summary := await self._summary_in_time(view, occasion, wanted)):
-                outcome = await asyncio.to_thread(pipeline.compact, view, replace(occasion, summary=summary))
-        except Exception as error:
-            self._failed(error)
-            return Outcome(view, [], None)
+        outcome = Outcome(view, [], None)
+        with self._guarded():
+            if pipeline.due(Draft(view, occasion)):
+                occasion = replace(occasion, pinned=await asyncio.to_thread(self._pinned))
+                outcome = await asyncio.to_thread(pipeline.compact, view, occasion)
+                wanted = outcome.summary_tokens if summarises else None
+                if wanted and (summary := await self._summary_in_time(view, occasion, wanted)):
+                    outcome = await asyncio.to_thread(pipeline.compact, view, replace(occasion, summary=summary))
         return outcome
 
-    def _failed(self, error: Exception) -> None:
-        log_fault("A compaction failed, and the turn goes on from the last good view", error)
-        self.services.metrics.stage_errors.inc()
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            log_fault("A compaction failed, and the turn goes on from the last good view", error)
+            self.services.metrics.stage_errors.inc()
 
     def _pinned(self) -> str:
         try:
@@ -128,31 +121,14 @@ class Compactor:
         if occasion.trigger in ("auto", "idle"):
             earlier = view.checkpoint.summary.depth if view.checkpoint and view.checkpoint.summary else 0
             since = max(earlier, view.checkpoint.depth if view.checkpoint else 0, len(history) - PREPARED_WITHIN)
-            keys = [summary_key(history, depth) for depth in range(len(history), since, -1)]
+            keys = [summary_key(history, depth, occasion) for depth in range(len(history), since, -1)]
             if prepared := await summariser.prepared(keys):
                 return prepared
         return await summariser.summarise(self._order(view, occasion, tokens))
 
     def _order(self, view: View, occasion: Occasion, tokens: int) -> Order:
-        ledger, request, policy = self.ledger, self.outgoing.request, occasion.policy
-        plan, draft = Plan(view, covered(view), tokens, occasion.focus, policy), Draft(view, occasion)
-        model = policy.summary_model or request.options.model
-        room = draft.ceiling + request.preamble.tokens if model == request.options.model else float("inf")
-        if window := self.services.settings.policy(model).window_tokens:
-            room = min(room, window / occasion.scale)
-        forms = [partial(plan.flat, request, room - plan.max_tokens / occasion.scale)]
-        # A view far over the budget was never sent, so no cache holds it.
-        cached = draft.size - draft.newest_round <= 1.5 * draft.budget
-        fits = draft.total - draft.newest_round + INSTRUCTION_TOKENS <= draft.ceiling
-        if model == request.options.model and request.allows_plain_answer and cached and fits:
-            lifetime = None if ledger.cache_is_cold and ledger.turn.status is None else self.outgoing.lifetime
-            forms.insert(0, partial(plan.appended, request, self.outgoing.fields(view), lifetime))
+        ledger, plan = self.ledger, Plan(view, occasion, tokens)
+        model = occasion.policy.summary_model or ledger.turn.model
+        cold = ledger.cache_is_cold and ledger.turn.status is None  # a turn that has ended has warmed it
+        forms = summary_calls(plan, self.outgoing, self.services.settings.policy(model), cold=cold)
         return Order(plan, forms, ledger.incoming, ledger.turn.session_key, model, ledger.charge_summary)
-
-
-def _is_retry(view: View, focus: str) -> bool:
-    """This very history has been summarised on request already."""
-    checkpoint = view.checkpoint
-    if not (checkpoint and checkpoint.summary) or checkpoint.depth != len(view.history) or view.under_way:
-        return False
-    return checkpoint.trigger in REQUESTED and checkpoint.summary.focus == focus

@@ -5,8 +5,6 @@ import secrets
 import time
 from dataclasses import asdict
 
-import msgspec
-
 from proxy.compaction.checkpoint import Hidden
 from proxy.compaction.pipeline import Outcome
 from proxy.compaction.view import View
@@ -16,8 +14,9 @@ from proxy.messages.errors import CREDENTIAL_REFUSED, Overflow
 from proxy.messages.history import History, reply_key
 from proxy.messages.usage import Usage, prompt_size
 from proxy.relay.outgoing import Outgoing
-from proxy.relay.savings import cost, supposed
-from proxy.relay.services import Services
+from proxy.relay.savings import Supposition, cost
+from proxy.relay.services import WINDOW_SECONDS, Services
+from proxy.relay.upstream import Headers
 from proxy.relay.wire import Incoming
 from proxy.store.records import Compaction, Record, Turn, session_key
 
@@ -30,7 +29,9 @@ class Ledger:
         request, history = outgoing.request, outgoing.request.history
         named, parent = incoming.session
         session = named or _continued_session(previous, history) or f"s_{secrets.token_hex(6)}"
-        learned = previous.window if previous and previous.model == request.options.model else None
+        # A window that the conversation learned elsewhere holds for the day, and then lapses like our own.
+        today = previous and previous.at // WINDOW_SECONDS == services.clock() // WINDOW_SECONDS
+        learned = previous.window if previous and today and previous.model == request.options.model else None
         self.turn = Turn(
             id=f"turn_{secrets.token_hex(8)}",
             session=session,
@@ -44,12 +45,11 @@ class Ledger:
             window=services.windows.get((incoming.tenant, request.options.model), learned),
         )
         self.record = Record(incoming.tenant, parent, self.turn, history)
-        # Only these two fields: others can hold a credential.
-        preamble = encode({name: request.fields[name] for name in ("system", "tools") if name in request.fields})
-        self.turn.preamble = self._add_piece(preamble)
+        self.turn.preamble = self._add_piece(request.preamble_json)  # no other field: some hold credentials
         # Nothing is stored for a credential that upstream has not taken. An earlier turn shows that it has,
         # unless the tenant has many credentials.
         self.accepted = previous is not None and services.settings.tenant_by == "credential"
+        self._saved = False
         self._calls = 0
         self._first_round: Usage | None = None
         self._last_output = 0
@@ -59,6 +59,12 @@ class Ledger:
     def cache_is_cold(self) -> bool:
         lifetime = self.outgoing.lifetime
         return bool(lifetime and self.previous and self.turn.at - self.previous.at > lifetime)
+
+    def headers(self) -> Headers:
+        """What the client is told about its turn."""
+        ours = {"x-compact-session": self.turn.session, "x-compact-stages": self.turn.stages}
+        ours["x-compact-thinking"] = "dropped" if "thinking" in self.turn.stages else ""
+        return [(name.encode(), value.encode()) for name, value in ours.items() if value]
 
     def size(self, view: View) -> int:
         return round(self.outgoing.estimate(view) * self.turn.scale)
@@ -118,13 +124,13 @@ class Ledger:
 
     async def charge_summary(self, usage: Usage) -> None:
         self.accepted = True
-        self.turn.summary += usage
+        self.turn.summary_usage += usage
         self.turn.summary_calls += 1
         if self.turn.status is not None:  # it was made in the background
             await self.save()
 
     async def end(self, status: int) -> None:
-        self.accepted &= status not in CREDENTIAL_REFUSED
+        self.accepted &= self._saved or status not in CREDENTIAL_REFUSED  # a turn that is in the store must end there
         self.turn.status = status
         self.turn.duration_ms = round(1000 * (time.perf_counter() - self.incoming.received), 1)
         self.services.metrics.turns.labels(status).inc()
@@ -132,6 +138,7 @@ class Ledger:
 
     async def save(self) -> None:
         if self.accepted:
+            self._saved = True
             self._reckon()
             await self.services.memory.save(self.record)
 
@@ -149,27 +156,13 @@ class Ledger:
         summary_prices = self.services.settings.policy(policy.summary_model or turn.model)
         # The output of hidden rounds is ours to answer for. The last round's would have been paid anyway.
         spent = turn.usage + Usage(output=-self._last_output)
-        turn.cost = cost(spent, policy) + cost(turn.summary, summary_prices)
-        if first is None:
-            return
-        warm = None if self.cache_is_cold else self.previous
-        preamble = min(first.cache_read, round(self.outgoing.request.preamble.tokens * turn.scale))
-        caches = first.prompt > first.input  # an upstream with no cache ignores the markers
-        direct = msgspec.structs.replace(first, output=0)
-        if turn.checkpoint or self.outgoing.adds_markers:
-            cached = warm.history_tokens if warm else preamble
-            direct = supposed(turn.history_tokens, cached, self.outgoing.client_lifetime if caches else None)
-        turn.direct_cost = cost(direct, policy)
-        if turn.shadow_tokens is not None and turn.shadow_checkpoint != turn.checkpoint:
-            extends = warm and warm.shadow_checkpoint == turn.shadow_checkpoint
-            earlier = (self.previous.shadow_tokens or 0) if self.previous else 0
-            lifetime = self.outgoing.lifetime if caches else None
-            # A first checkpoint adds tools, which leaves nothing cached.
-            cached = earlier if extends else preamble if warm and warm.shadow_checkpoint else 0
-            turn.cost = cost(supposed(turn.shadow_tokens, cached, lifetime), policy)
-            if self._shadow_summary:
-                call = supposed(earlier, earlier if warm else 0, lifetime) + Usage(output=self._shadow_summary)
-                turn.cost += cost(call, summary_prices)
+        turn.cost = cost(spent, policy) + cost(turn.summary_usage, summary_prices)
+        if first:
+            other = Supposition(self.outgoing, turn, self.previous, first, cold=self.cache_is_cold)
+            turn.direct_cost = cost(other.without_proxy(), policy)
+            if turn.shadow_tokens is not None and turn.shadow_checkpoint != turn.checkpoint:
+                turn.cost = cost(other.shadow_turn(), policy)
+                turn.cost += cost(other.shadow_summary(self._shadow_summary), summary_prices)
 
 
 def _log(session: str, done: Compaction) -> None:

@@ -34,8 +34,7 @@ PATIENCE_TO_PROBE = 0.8
 PATIENCE_WHEN_DOWN = 0.25
 RETRY_SECONDS = 1.0
 TOKENS_A_SECOND = 2e6  # a long history takes longer to write, and that is no outage
-TURN_BYTES = 1_000  # about
-TURN_BYTES_HELD = 20 << 20
+TURNS_HELD = 20_000
 PIECE_BYTES_HELD = 16 << 20
 
 
@@ -59,11 +58,11 @@ class Memory:
         self._probing: asyncio.Task[None] | None = None
         self._retrying: asyncio.TimerHandle | None = None
         # By link, the newest turn there; by link and reply key, the turn that made that reply.
-        self._turns = LRUCache[bytes, Turn](TURN_BYTES_HELD, _turn_bytes)
+        self._turns = LRUCache[bytes, Turn](TURNS_HELD)
         self._pieces = LRUCache[bytes, tuple[Checkpoint | Hidden, int]](PIECE_BYTES_HELD, lambda held: held[1])
         metrics.store_up.set_function(lambda: self.trouble is None)
 
-    async def recall(self, history: History) -> Known:
+    async def find(self, history: History) -> Known:
         """The view that this history was last shown as, with any hidden rounds of the last reply put back."""
         turn = self._recent_turn(history)
         newest = (
@@ -183,8 +182,6 @@ class Memory:
         self._start_probe()
 
     def _remember(self, turn: Turn) -> None:
-        if _turn_bytes(turn) > TURN_BYTES_HELD:
-            return
         if turn.at >= self._turns.get(turn.link, turn).at:
             self._turns[turn.link] = turn
         if turn.reply_key:
@@ -217,10 +214,6 @@ class Memory:
     def _hold(self, id: bytes, piece: Checkpoint | Hidden, size: int) -> None:
         if size <= PIECE_BYTES_HELD:
             self._pieces[id] = piece, size
-
-
-def _turn_bytes(turn: Turn) -> int:
-    return TURN_BYTES + len(turn.model)
 
 
 def _made_reply(turn: Turn, history: History) -> bool:

@@ -5,8 +5,7 @@ import msgspec
 from proxy.compaction.draft import Occasion
 from proxy.compaction.policy import Policy
 from proxy.compaction.view import View, mark_last
-from proxy.messages.blocks import as_blocks
-from proxy.messages.codec import Json, decode, encode
+from proxy.messages.codec import Json, encode
 from proxy.messages.markers import EPHEMERAL, SECONDS, cache_lifetime, take_last
 from proxy.messages.request import Request
 from proxy.tools import offered
@@ -25,18 +24,13 @@ class Outgoing:
         self.lifetime = SECONDS["5m"] if self.adds_markers else self.client_lifetime
 
     def own_tools(self, view: View) -> list[Json]:
-        """A client may bring a tool of the same name later, and then the name is the client's."""
-        return [tool for tool in view.tools if tool["name"] not in self.request.preamble.tool_names]
+        return view.tools_beside(self.request.preamble.tool_names)
 
     def fields(self, view: View) -> Json:
         """All but the messages."""
         fields = self.request.with_tools(self.own_tools(view))
         # The marker after the system prompt is the one that outlives a compaction.
-        if (
-            self.adds_markers
-            and (system := as_blocks(decode(fields.get("system", b"null"))))
-            and system[-1].get("text")
-        ):
+        if self.adds_markers and (system := self.request.system) and system[-1].get("text"):
             fields["system"] = [*system[:-1], system[-1] | {"cache_control": EPHEMERAL}]
         return fields
 

@@ -19,7 +19,7 @@ from proxy.relay.outgoing import Outgoing
 from proxy.relay.passing import pass_on
 from proxy.relay.services import Services
 from proxy.relay.splice import Refusal, Splice, is_own
-from proxy.relay.upstream import Headers, readable
+from proxy.relay.upstream import readable
 from proxy.relay.wire import Client, Incoming
 from proxy.store.files import write_files
 from proxy.tools import compact, recall
@@ -27,7 +27,7 @@ from proxy.tools.answer import with_note
 
 log = logging.getLogger(__name__)
 
-INLINE_BYTES = 256_000  # a larger body is read in a thread, so that live streams keep their pace
+INLINE_BYTES = 512_000  # a larger body is read in a thread, so that live streams keep their pace
 CLIENT_LEFT = 499
 LATER_ROUND_PAUSES = (0.5, 1.5)  # an SDK retries a failed request, but not a stream that it has begun to read
 LEAST_PAGE_CHARS = 500
@@ -42,14 +42,14 @@ async def create_message(services: Services, incoming: Incoming, client: Client)
     if request.thread:
         await pass_on(services, "POST", incoming.target, incoming.headers, incoming.wire, client)
     else:
-        await _Turn(services, incoming, request, await services.memory.recall(request.history), client).run()
+        await _Turn(services, incoming, request, await services.memory.find(request.history), client).run()
 
 
 async def count_tokens(services: Services, incoming: Incoming, client: Client) -> None:
     request = await _parse(incoming)
     body = incoming.body
     if not request.thread:
-        turn = _Turn(services, incoming, request, await services.memory.recall(request.history), client)
+        turn = _Turn(services, incoming, request, await services.memory.find(request.history), client)
         body = turn.outgoing.body(await turn.compactor.preview(turn.view) if turn.edits else turn.view)
     await pass_on(services, "POST", incoming.target, *incoming.sent_as(body), client)
 
@@ -70,7 +70,7 @@ class _Turn:
         self.outgoing = Outgoing(request, self.policy, edits=switched_on)
         self.ledger = Ledger(services, incoming, self.outgoing, known.turn)
         self.compactor = Compactor(self.ledger)
-        self.splice = Splice(client, self._headers)
+        self.splice = Splice(client, self.ledger.headers)
         self.view = known.view
         self._saved = known.turn.checkpoint if known.turn else None
 
@@ -93,29 +93,31 @@ class _Turn:
             await self.splice.refuse(refusal)
         else:
             await self.ledger.end(200)
+            await self.splice.finish()
             if self.edits:
                 self.compactor.look_ahead(self.view)
-            await self.splice.finish()
 
     async def _converse(self) -> Refusal | None:
         """Call upstream until it has something for the client."""
-        turn = self.ledger.turn
+        turn, cap = self.ledger.turn, self.policy.hidden_rounds
         while not isinstance(reply := await self._round(), Refusal):
             content, own = reply["content"], self._own_names()
             calls = [block for block in content if is_own(block, own)]
-            if not calls or reply.get("stop_reason") not in ("tool_use", "end_turn"):  # else they were cut off
-                self._replied([block for block in content if not is_own(block, own)], [], altered=bool(calls))
+            visible = [block for block in content if not is_own(block, own)]
+            beside = any(block["type"] == "tool_use" for block in visible)
+            whole = reply.get("stop_reason") in ("tool_use", "end_turn")  # else the calls were cut off
+            if not (calls and whole) or turn.hidden_rounds == cap:
+                if calls and whole and not beside:
+                    await self.splice.close_with(STOPPED.format(cap))
+                    visible.append(text_block(STOPPED.format(cap)))
+                self._replied(visible, [], altered=bool(calls))
                 return None
             turn.hidden_rounds += 1
             results = await asyncio.to_thread(self._answer, calls)
-            if any(block["type"] == "tool_use" and not is_own(block, own) for block in content):
+            if beside:
                 self._replied(content, results, altered=True)
                 return None
             self.view = self.view.extended([Message.make("assistant", content), Message.make("user", results)])
-            if turn.hidden_rounds > self.policy.hidden_rounds:
-                await self.splice.close_with(note := STOPPED.format(self.policy.hidden_rounds))
-                self._replied([text_block(note)], [], altered=True)
-                return None
             if self.edits:
                 self.view = await self.compactor.prepare(self.view)
         return reply
@@ -180,8 +182,8 @@ class _Turn:
         return results
 
     def _replied(self, last: list[Json], owed: list[Json], *, altered: bool) -> None:
-        messages = self.view.under_way + ([Message.make("assistant", last)] if last else [])
-        self.ledger.replied(self.splice.content, Hidden(messages, owed) if altered or self.view.under_way else None)
+        hidden = Hidden(self.view.under_way, Message.make("assistant", last) if last else None, owed)
+        self.ledger.replied(self.splice.content, hidden if altered or hidden.rounds else None)
 
     async def _archive(self) -> None:
         """The history is stored before a view that drops any of it is answered."""
@@ -197,9 +199,3 @@ class _Turn:
 
     def _own_names(self) -> set[str]:
         return {tool["name"] for tool in self.outgoing.own_tools(self.view)}
-
-    def _headers(self) -> Headers:
-        turn = self.ledger.turn
-        ours = {"x-compact-session": turn.session, "x-compact-stages": turn.stages}
-        ours["x-compact-thinking"] = "dropped" if "thinking" in turn.stages else ""
-        return [(name.encode(), value.encode()) for name, value in ours.items() if value]

@@ -16,6 +16,7 @@ Headers = list[tuple[bytes, bytes]]
 HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"host", b"expect"}
 FRAMING = {b"content-length", b"content-encoding"}
 CONNECT_SECONDS = 10
+IDLE_SECONDS = 4  # many servers close an idle connection at 5, and a POST that meets the closing cannot be repeated
 
 
 def end_to_end(headers: Iterable[tuple[bytes, bytes]], without: Iterable[bytes] = ()) -> Headers:
@@ -40,7 +41,7 @@ class Upstream:
         # takes time that grows with the square of its connections.
         self._transport = AiohttpTransport(
             verify=url.scheme == "https" or bool(proxy),  # loading the roots is slow, and plain HTTP needs none
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=30),
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=IDLE_SECONDS),
             proxy=httpx.Proxy(proxy) if proxy else None,
         )
 

@@ -8,10 +8,10 @@ from itertools import islice
 import zstandard
 from sqlalchemy import Connection, bindparam, case, delete, exists, select, update
 
-from proxy.compaction.carry_over.said import typed_texts
 from proxy.messages.codec import encode
 from proxy.messages.history import History
 from proxy.messages.message import Message
+from proxy.messages.speech import typed_texts
 from proxy.store.database import Database, chunks
 from proxy.store.records import Record, Turn, storable
 from proxy.store.schema import compactions, erasures, holdings, pieces, secrets, sessions, summaries, turns
@@ -93,13 +93,18 @@ class Archive:
         """Lock its row, making it if need be. False if it was erased after this turn began."""
         turn, key = record.turn, record.turn.session_key
         if connection.exec_driver_sql(self._touch, {"session": key, "at": turn.at}).rowcount:
+            if 1 < turn.depth <= RECENT and not turn.side:
+                # The first conversation to get anywhere names it: a request for a title may have come before.
+                others = exists().where(turns.c.session_key == key, turns.c.depth > 1)
+                connection.execute(update(sessions).where(sessions.c.key == key, ~others).values(_about(record)))
             return True
         if connection.scalar(select(exists().where(erasures.c.session_key == key, erasures.c.at >= turn.at))):
             return False
         session = {"key": key, "tenant": record.tenant, "id": turn.session, "parent": record.parent_session}
         began = min(each.at for each in (*record.earlier, turn))
-        about = {"title": _title(record.history), "model": storable(turn.model)}
-        connection.exec_driver_sql(self._add[sessions], session | about | {"created_at": began, "updated_at": turn.at})
+        connection.exec_driver_sql(
+            self._add[sessions], session | _about(record) | {"created_at": began, "updated_at": turn.at}
+        )
         return True
 
     def summaries(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
@@ -153,7 +158,8 @@ def _missing(connection: Connection, record: Record) -> Iterator[tuple[bytes, by
     yield from ((id, None, body) for id, body in record.pieces.items() if id not in held)
 
 
-def _title(history: History) -> str:
+def _about(record: Record) -> dict[str, str]:
     """The typed prompt is the last text of the opening message; a harness puts its own before it."""
-    text = next(reversed(typed_texts(history, 0)), "")
-    return " ".join(storable(text, 4 * TITLE_CHARS).split())[:TITLE_CHARS]
+    text = next(reversed(typed_texts(record.history[0])), "")
+    title = " ".join(storable(text, 4 * TITLE_CHARS).split())[:TITLE_CHARS]
+    return {"title": title, "model": storable(record.turn.model)}

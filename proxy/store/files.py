@@ -71,7 +71,13 @@ def write_files(into: Path, history: History) -> None:
         for index, block in enumerate(message.blocks):
             if block["type"] == "tool_result" and not (path := into / result_file(history, at, index)).exists():
                 _write(path, text_of(block))
-    _write(into / transcript_file(history), markdown(history))
+    _write(transcript := into / transcript_file(history), markdown(history))
+    # Earlier carry-overs name transcripts that this one extends. Their names stay, and take no more room.
+    chain = {link.hex()[:8] for link in history.links[:-1]}
+    for path in into.glob("transcript-*.md"):
+        if (match := FILE.fullmatch(path.name)) and match[1] in chain and path != transcript:
+            path.unlink()
+            path.symlink_to(transcript.name)
 
 
 def _write(path: Path, text: str) -> None:

@@ -14,7 +14,7 @@ from proxy.store.records import Turn
 from proxy.store.schema import PRICE_CLASSES, compactions, holdings, pieces, sessions, turns
 
 SUMMED = ["hidden_rounds", "summary_calls", "cost", "direct_cost"]
-SUMMED += [f"{usage}_{kind}" for usage in ("usage", "summary") for kind in PRICE_CLASSES]
+SUMMED += [f"{usage}_{kind}" for usage in ("usage", "summary_usage") for kind in PRICE_CLASSES]
 TOTALS = [
     func.count(turns.c.id).label("turns"),
     func.count(turns.c.status).label("ended_turns"),

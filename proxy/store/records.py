@@ -51,7 +51,7 @@ class Turn(msgspec.Struct, kw_only=True):
     shadow_tokens: int | None = None
     summary_calls: int = 0
     usage: Usage = Usage()  # of all its rounds
-    summary: Usage = Usage()
+    summary_usage: Usage = Usage()
     cost: float = 0  # in tokens of plain input
     direct_cost: float = 0
     duration_ms: float = 0
@@ -60,14 +60,14 @@ class Turn(msgspec.Struct, kw_only=True):
         row = msgspec.structs.asdict(self)
         del row["session"]
         row |= {"model": storable(self.model), "request_id": self.request_id and storable(self.request_id)}
-        for name in ("usage", "summary"):
+        for name in ("usage", "summary_usage"):
             usage = row.pop(name)
             row |= {f"{name}_{kind}": getattr(usage, kind) for kind in PRICE_CLASSES}
         return row
 
     @classmethod
     def from_row(cls, row: Mapping[Any, Any]) -> Turn:
-        usages = {name: usage_in(row, name) for name in ("usage", "summary")}
+        usages = {name: usage_in(row, name) for name in ("usage", "summary_usage")}
         return cls(**{name: row[name] for name in cls.__struct_fields__ if name not in usages}, **usages)  # type: ignore[arg-type]
 
 

@@ -99,7 +99,7 @@ turns = Table(
     Column("duration_ms", Double, nullable=False),
     *(
         Column(f"{usage}_{kind}", BigInteger, nullable=False)
-        for usage in ("usage", "summary")
+        for usage in ("usage", "summary_usage")
         for kind in PRICE_CLASSES
     ),
     Index("ix_turns_session", "session_key", "at"),

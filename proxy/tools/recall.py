@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from proxy.compaction.draft import RECALL
 from proxy.messages.blocks import THINKING, is_binary, parts, text_block
 from proxy.messages.codec import Json
 from proxy.messages.history import BadRef, History, ref
 from proxy.messages.prose import body, label, quote
 from proxy.tools.answer import answer
 
-NAME = "recall_history"
+NAME = RECALL
 DEFINITION: Json = {
     "name": NAME,
     "description": (

@@ -77,6 +77,6 @@ class Access:
 
 
 def _credentials(headers: Headers) -> list[bytes]:
-    given = headers.getlist("x-api-key")
+    given = headers.getlist("x-api-key") + headers.getlist("api-key")  # the second is Azure's
     given += [value[7:] if value.lower().startswith("bearer ") else value for value in headers.getlist("authorization")]
     return sorted({value.strip().encode("latin-1") for value in given} - {b""})

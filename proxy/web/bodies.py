@@ -1,73 +1,21 @@
-"""Reading a request off the wire, within limits."""
+"""Reading a request's body off the wire, within limits."""
 
 import asyncio
+import ctypes
 import io
+import platform
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import zstandard
 from starlette.requests import Request
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from proxy.messages.codec import encode
 from proxy.messages.errors import ApiError
 
-HEADER_BYTES = 64 << 10
-HEADER_SECONDS = 30.0
 MAX_BYTES = 128 << 20
 STEP = 1 << 20
 ZSTD_WINDOW = 8 << 20  # the most that HTTP allows; the decoder holds this much
-
-
-class LimitedHttp(HttpToolsProtocol):
-    """Uvicorn by itself waits for headers for ever, and takes any amount of them."""
-
-    _deadline: asyncio.TimerHandle | None = None
-    _header_bytes: int | None = 0  # None once they are whole
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._start_waiting()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._stop_waiting()
-        super().connection_lost(exc)
-
-    def data_received(self, data: bytes) -> None:
-        if self.cycle and self.cycle.response_complete:  # the next request, or the rest of a body that was refused
-            self._start_waiting()
-        super().data_received(data)
-        if self._header_bytes is not None:
-            self._header_bytes += len(data)
-            if self._header_bytes > HEADER_BYTES:
-                self._refuse(ApiError(431, f"the headers are larger than {HEADER_BYTES >> 10} KB"))
-
-    def on_message_begin(self) -> None:
-        self._header_bytes = 0
-        super().on_message_begin()
-
-    def on_headers_complete(self) -> None:
-        self._header_bytes = None
-        self._stop_waiting()
-        super().on_headers_complete()
-
-    def _start_waiting(self) -> None:
-        if self._deadline is None:
-            late = ApiError(408, f"the headers did not arrive within {HEADER_SECONDS:g} s")
-            self._deadline = self.loop.call_later(HEADER_SECONDS, self._refuse, late)
-
-    def _stop_waiting(self) -> None:
-        if self._deadline:
-            self._deadline.cancel()
-            self._deadline = None
-
-    def _refuse(self, error: ApiError) -> None:
-        # Only a request that has begun gets an answer, and not in the middle of another's.
-        if self._header_bytes and (self.cycle is None or self.cycle.response_complete):
-            head = b"content-type: application/json\r\nconnection: close\r\n\r\n"
-            self.transport.write(STATUS_LINE[error.status] + head + encode(error.body()))
-        self.transport.close()
 
 
 def _too_large() -> ApiError:
@@ -92,6 +40,12 @@ async def read_body(request: Request, timeout: float) -> tuple[bytes, bytes]:
         raise ApiError(408, f"the body did not arrive within {timeout:g} s") from None
     wire = received.getvalue()
     return wire if encoding == "identity" else await asyncio.to_thread(_decode, encoding, wire), wire
+
+
+def give_back_memory() -> None:
+    """glibc keeps what a large history was parsed into, long after it is freed. Other allocators do not."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _decode(encoding: str, wire: bytes) -> bytes:

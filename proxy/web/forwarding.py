@@ -14,8 +14,9 @@ from proxy.relay.turn import count_tokens, create_message
 from proxy.relay.upstream import Headers
 from proxy.relay.wire import Client, Incoming
 from proxy.web.access import Access
-from proxy.web.bodies import read_body
+from proxy.web.bodies import give_back_memory, read_body
 
+LARGE_BYTES = 16 << 20
 COMPACTED: dict[str, Callable[[Services, Incoming, Client], Coroutine[Any, Any, None]]] = {
     "/v1/messages": create_message,
     "/v1/messages/count_tokens": count_tokens,
@@ -58,6 +59,7 @@ class Forwarding:
             while (await receive())["type"] != "http.disconnect":
                 pass
 
+        body = b""
         try:
             if request.method == "POST" and (handle := COMPACTED.get(scope["path"])):
                 tenant = self.access.tenant(request.headers)
@@ -76,6 +78,10 @@ class Forwarding:
             # Too late for a status. Returning with the body unfinished drops the connection, which the client sees.
             if not client.started:
                 raise
+        finally:
+            if len(body) > LARGE_BYTES:  # a little later, since this frame still holds the body
+                loop = asyncio.get_running_loop()
+                loop.call_later(1, loop.run_in_executor, None, give_back_memory)
 
 
 async def _until(departure: Awaitable[None], work: Coroutine[Any, Any, None], client: _Client) -> None:

@@ -76,7 +76,6 @@ class SessionReport:
                 | {"checkpoint": turn.checkpoint and turn.checkpoint.hex(), "stages": _stages(turn.stages)},
                 turn=number,
                 messages=turn.depth,
-                summary_usage=turn.summary,
                 savings=_savings(turn.cost, turn.direct_cost),
             )
             for number, turn in numbered[start:]
@@ -113,11 +112,10 @@ class SessionReport:
         checkpoint = load(self.reader.pieces([stored])[0], Checkpoint) if stored else None
         view = View.of(self.reader.history(self.row, turn, with_reply=False), checkpoint)
         if turn.hidden:
-            messages = load(self.reader.pieces([turn.hidden])[0], Hidden).messages
-            view = view.extended(messages[: len(messages) // 2 * 2])  # the odd one is the reply
+            view = view.extended(load(self.reader.pieces([turn.hidden])[0], Hidden).rounds)
         preamble = self._preamble(turn)
         theirs = preamble.get("tools") or []
-        ours = [tool for tool in view.tools if all(tool["name"] != each.get("name") for each in theirs)]
+        ours = view.tools_beside({tool.get("name") for tool in theirs})
         return {
             "turn_id": turn.id,
             "model": turn.model,
@@ -167,7 +165,7 @@ def _states(view: View) -> list[str]:
 
 
 def _totals(row: Mapping[Any, Any]) -> Json:
-    summary = usage_in(row, "summary")
+    summary = usage_in(row, "summary_usage")
     savings = _savings(row["cost"], row["direct_cost"])
     return {**row, "tokens": usage_in(row, "usage") + summary, "summary_tokens": summary, "savings": savings}
 

@@ -58,7 +58,7 @@ def test_a_loss_is_shown_as_one(recorded):
 
 
 def test_summaries_are_charged_for(recorded):
-    path = recorded(80)
+    path = recorded(160)
     free, paid = (total(path, *SMALL, "--filler-tokens", 300, "--output-price", price) for price in (0, 5))
 
     assert paid["summaries"] > 0

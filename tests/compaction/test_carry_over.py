@@ -187,6 +187,10 @@ def test_the_openings_system_message_stays_outside_the_budget():
         ("shell", {"cmd": "cat a.txt > b.txt"}, False, []),
         ("shell", {"cmd": "echo $(rm -r x)"}, False, []),
         ("shell", {"cmd": "find . -name '*.pyc' -delete"}, False, []),
+        ("shell", {"cmd": "ls & rm -r build"}, False, []),
+        ("shell", {"cmd": "sed -n -i 1p a.txt"}, False, []),
+        ("mark_as_read", {"id": "1"}, False, []),
+        ("mcp__mail__list_drafts", {}, True, []),
         ("get_user_details", {"user_id": "u1"}, True, []),
         ("cancel_reservation", {"reservation_id": "R1"}, False, []),
         ("get_or_create_user", {"name": "x"}, False, []),
@@ -194,5 +198,45 @@ def test_the_openings_system_message_stays_outside_the_budget():
     ],
 )
 def test_calls_are_read_by_their_shape(name, arguments, only_reads, files):
-    found = Call(0, 0, call(name, arguments))
+    found = Call(call(name, arguments))
     assert (found.reads, found.files) == (only_reads, files)
+
+
+def test_two_refusals_of_one_edit_both_stay():
+    refused = "The user doesn't want to proceed. They said: "
+    done = after(*(step("edit", refused + why, error=True, path="a.py") for why in ("keep the API", "use tabs")))
+    assert {refused + "keep the API", refused + "use tabs"} <= set(done.results)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "<system-reminder>a</system-reminder>\nStop. Only write docs.\n<system-reminder>b</system-reminder>",
+        "<command-name>/review</command-name>\n<command-args>only PR 42</command-args>",
+    ],
+)
+def test_typed_words_among_a_harnesss_tags_are_the_current_request(typed):
+    assert f"# The current request, m6\n\n{typed}" in after(says("Delete the tables."), says(typed)).carry_over
+
+
+def test_a_notice_beside_the_current_request_is_carried():
+    notice = "<system-reminder>Plan mode is on.</system-reminder>"
+    assert notice in after([assistant("Ready."), user(notice, "Plan it.")]).carry_over
+
+
+def test_a_repeated_answer_names_each_place_where_it_was_given():
+    assert "[m6]\nno\n\n[m4, m8]\nyes" in after(says("yes"), says("no"), says("yes"), says("Next.")).carry_over
+
+
+def test_different_side_effects_keep_a_line_each():
+    carried = after(*(step("pay", code="USD", to=name) for name in ("Ann", "Bo"))).carry_over
+    assert 'm3 pay "code=USD to=Ann"' in carried
+    assert 'm5 pay "code=USD to=Bo"' in carried
+
+
+def test_system_texts_that_do_not_fit_are_cut_or_named():
+    many = [reads(1) + system(filler(f"notice {number}", 300)) for number in range(9)]
+    done = after(*many, reads(1) + system(f"START {filler('rules', 9_000)} END"))
+    texts = [block["text"] for message in done.messages if message["role"] == "system" for block in message["content"]]
+    assert texts[0].startswith("[5 older system messages are archived. The latest: m17, m14")
+    assert all(part in texts[-1] for part in ("START", "cut; see m32", "END"))

@@ -93,6 +93,13 @@ def test_an_unseen_result_is_cut_for_the_budget_but_not_for_the_target():
     assert len(done.results[1]) == 3_000
 
 
+def test_a_preview_keeps_what_the_user_typed_while_the_tool_ran():
+    typed = f"<system-reminder>The user sent the following message: {filler('wish', 900)}</system-reminder>"
+    done = Compacted(OPENING + step("bash", filler("log", 40_000) + typed, command="make"))
+    assert done.stages == ["fit"]
+    assert typed in done.results[0]
+
+
 def test_a_tool_input_is_never_shortened():
     content = filler("new.py", 30_000)
     messages = OPENING + reads(3) + step("edit", path="new.py", content=content)

@@ -124,8 +124,8 @@ def test_dropped_streams_and_refusals_leak_nothing(bare, raw, monkeypatch):
         return sockets + len(asyncio.all_tasks(loops[0]))
 
     loops, memory = [], bare.app.state.services.memory
-    recall = memory.recall
-    monkeypatch.setattr(memory, "recall", lambda history: loops.append(asyncio.get_running_loop()) or recall(history))
+    find = memory.find
+    monkeypatch.setattr(memory, "find", lambda history: loops.append(asyncio.get_running_loop()) or find(history))
     post(bare)
     before = in_use()
 

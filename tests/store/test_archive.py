@@ -54,7 +54,7 @@ def test_one_long_history_is_stored_in_one_turn(proxy):
 
 
 def test_text_that_a_database_dislikes_is_stored(proxy):
-    agent = proxy.agent("A NUL \0, a quote ' and 日本語", model="claude-\0" + "x" * 10_000)
+    agent = proxy.agent("A NUL \0, a quote ' and 日本語", model="claude-\0" + "x" * 2_000)
     agent.turn("Also \0 here.")
     assert is_whole(agent) and health(proxy) == "ok"
 

@@ -144,7 +144,7 @@ def test_reading_says_that_the_store_is_down(proxy, store):
 
 
 def test_what_is_held_in_memory_is_bounded_and_the_store_has_the_rest(start_on_store, sim, monkeypatch):
-    monkeypatch.setattr(memory, "TURN_BYTES_HELD", 3 * memory.TURN_BYTES)
+    monkeypatch.setattr(memory, "TURNS_HELD", 3)
     monkeypatch.setattr(memory, "PIECE_BYTES_HELD", 100)
     proxy = start_on_store()
     agent = proxy.agent()

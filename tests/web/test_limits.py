@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 import zstandard
 
-from proxy.web import bodies
+from proxy.web import bodies, protocol
 from tests.processes import Process
 from tests.support import KEY, MODEL
 
@@ -31,8 +31,8 @@ def connect(stack):
 
 @pytest.fixture
 def impatient(start, monkeypatch):
-    monkeypatch.setattr("uvicorn.protocols.http.auto.AutoHTTPProtocol", bodies.LimitedHttp)
-    monkeypatch.setattr(bodies, "HEADER_SECONDS", 0.3)
+    monkeypatch.setattr("uvicorn.protocols.http.auto.AutoHTTPProtocol", protocol.LimitedHttp)
+    monkeypatch.setattr(protocol, "HEADER_SECONDS", 0.3)
     return start(body_timeout=0.3)
 
 
@@ -169,5 +169,5 @@ def test_a_slow_reply_is_no_slow_request(impatient, sim):
 
 def test_the_real_server_limits_headers(sim, upstream, connect, tmp_path):
     with Process(sim, tmp_path / "log", {"upstream": upstream}) as proxy:
-        (connection := connect(proxy.ready())).sendall((HEAD + b"x-large: ").ljust(bodies.HEADER_BYTES + 1, b"x"))
+        (connection := connect(proxy.ready())).sendall((HEAD + b"x-large: ").ljust(protocol.HEADER_BYTES + 1, b"x"))
         assert answer(connection) == (431, "the headers are larger than 64 KB")

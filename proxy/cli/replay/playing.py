@@ -7,18 +7,17 @@ from proxy.compaction import pipeline
 from proxy.compaction.checkpoint import Checkpoint, Summary
 from proxy.compaction.draft import Draft, Occasion
 from proxy.compaction.policy import Policy
-from proxy.compaction.summary import would_gain
-from proxy.compaction.summary_call import Plan, covered
+from proxy.compaction.summary_call import Plan
 from proxy.compaction.view import View
 from proxy.messages.codec import encode
 from proxy.messages.request import Request
 from proxy.messages.usage import Usage
+from proxy.relay.choices import summary_calls, with_trigger
 from proxy.relay.outgoing import Outgoing
 from proxy.relay.savings import cost
 from proxy.settings import Settings
 from proxy.simulator.cache import CACHE_MINIMUM, Layout, PromptCache
 from proxy.simulator.prompt import read_prompt
-from proxy.tools.compact import asked_focus
 
 
 @dataclass
@@ -83,7 +82,7 @@ class _Proxy:
         self._look_ahead(outgoing, view)
 
     def _compacted(self, outgoing: Outgoing, view: View) -> View:
-        occasion = self._occasion(outgoing, view)
+        occasion = with_trigger(view, replace(outgoing.occasion(self.scale, None), pinned=self.pinned), cold=self.cold)
         if not pipeline.due(Draft(view, occasion)):
             return view
         outcome = pipeline.compact(view, occasion)
@@ -96,14 +95,6 @@ class _Proxy:
             self.prepared = None
         return outcome.view
 
-    def _occasion(self, outgoing: Outgoing, view: View) -> Occasion:
-        occasion = replace(outgoing.occasion(self.scale, None), pinned=self.pinned)
-        if (focus := asked_focus(view)) is not None:
-            asked = replace(occasion, trigger="tool", focus=focus)
-            if would_gain(Draft(view, asked)):
-                return asked
-        return replace(occasion, trigger="idle") if self.cold else occasion
-
     def _look_ahead(self, outgoing: Outgoing, view: View) -> None:
         """A summary that is prepared is paid for, whether or not it is used."""
         occasion = outgoing.occasion(self.scale, None)
@@ -112,13 +103,9 @@ class _Proxy:
             self.prepared = self._summary(outgoing, view, occasion, tokens)
 
     def _summary(self, outgoing: Outgoing, view: View, occasion: Occasion, asked_tokens: int) -> Summary:
-        request, tokens = outgoing.request, min(asked_tokens, self.filler_tokens)
-        plan = Plan(view, covered(view), asked_tokens, occasion.focus, self.policy)
-        model = self.policy.summary_model or request.options.model
-        if model == request.options.model and request.allows_plain_answer:
-            call = plan.appended(request, outgoing.fields(view), None if self.cold else outgoing.lifetime)
-        else:
-            call = plan.flat(request, float("inf"))
-        self.meter.charge(encode(call), self.now, self.settings.policy(model), output=tokens)
+        plan, tokens = Plan(view, occasion, asked_tokens), min(asked_tokens, self.filler_tokens)
+        writer = self.settings.policy(self.policy.summary_model or outgoing.request.options.model)
+        call = summary_calls(plan, outgoing, writer, cold=self.cold)[0]()
+        self.meter.charge(encode(call), self.now, writer, output=tokens)
         self.meter.figures.summaries += 1
-        return Summary(plan.depth, filler(tokens), plan.focus)
+        return Summary(plan.depth, filler(tokens), occasion.focus)

@@ -5,6 +5,7 @@ from itertools import chain
 
 from proxy.compaction.carry_over.calls import Call
 from proxy.messages.blocks import text_of
+from proxy.messages.codec import canonical
 from proxy.messages.history import History, ref
 from proxy.messages.prose import quote
 from proxy.messages.tokens import text_tokens
@@ -31,31 +32,35 @@ def what_was_done(history: History, removed: range, calls: list[Call], since: in
         return left
 
     # In order of need, and newest first within each.
-    changes = _call_lines([call for call in newer if not call.reads])
+    changes = map(_line, _alike([call for call in newer if not call.reads]))
     notes = _notes(history, range(max(since, removed.start), removed.stop))
-    reads = list(_call_lines([call for call in newer if call.reads]))
-    left = take(chain(changes, notes, reads), room)
+    reads = _alike([call for call in newer if call.reads])
+    left = take(chain(changes, notes, map(_line, reads)), room)
     # To forget a few old reads costs less than a summary.
-    outgrown = left < 0 and sum(place in lines for place, _ in reads) <= len(reads) / 2
-    older = _call_lines([call for call in calls if call.at < since and not call.reads])
+    outgrown = left < 0 and sum((call.at, call.index) in lines for call, *_ in reads) <= len(reads) / 2
+    older = map(_line, _alike([call for call in calls if call.at < since and not call.reads]))
     whole = take(older, min(left, OLDER_SHARE * room)) >= 0
     record = [line for _, line in sorted(lines.items())]
     return "\n".join(record if whole or not record else ["(Some older steps are left out.)", *record]), outgrown
 
 
-def _call_lines(calls: list[Call]) -> Iterator[Line]:
-    """Calls that would read alike share the line of the latest."""
-    alike: dict[tuple[str, str, bool], list[Call]] = {}
+def _alike(calls: list[Call]) -> list[list[Call]]:
+    """Reads or edits of one thing share a line, and so do calls that are just the same. Newest first."""
+    groups: dict[tuple[str, str, bool], list[Call]] = {}
     for call in reversed(calls):
-        alike.setdefault((call.name, call.key_argument, call.failed), []).append(call)
-    for call, *earlier in alike.values():
-        times = f" ({len(earlier) + 1} times)" if earlier else ""
-        line = f"{ref(call.at)} {call.name} {quote(call.key_argument, ARGUMENT_CHARS)}{times} → {_outcome(call)}"
-        yield (call.at, call.index), line
+        what = call.key_argument if call.reads or call.edits or call.command else canonical(call.arguments).decode()
+        groups.setdefault((call.name, what, call.failed), []).append(call)
+    return list(groups.values())
+
+
+def _line(alike: list[Call]) -> Line:
+    call, times = alike[0], f" ({len(alike)} times)" if len(alike) > 1 else ""
+    text = f"{ref(call.at)} {call.name} {quote(call.key_argument, ARGUMENT_CHARS)}{times} → {_outcome(call)}"
+    return (call.at, call.index), text
 
 
 def _outcome(call: Call) -> str:
-    if call.result is None:
+    if not call.result:
         return "no result"
     where = ref(call.result_at, call.result_index)
     if not call.failed and (call.reads or call.edits):

@@ -12,29 +12,26 @@ from proxy.messages import rounds
 from proxy.messages.blocks import parts, text_of
 from proxy.messages.codec import Json
 from proxy.messages.message import Message
+from proxy.messages.speech import appended_at
 from proxy.messages.tokens import block_tokens
 
-ASKS_USER = re.compile(r"ask.?(user|human|followup)|question|user.?input|exit.?plan", re.IGNORECASE)
+ASKS_USER = re.compile(r"ask.?(user|human|followup)|question|user.?input|exit.?plan")
 USER_SPOKE = re.compile(
     r"user (has )?(answered|rejected|denied|declined|refused|doesn.t want|does not want)"
-    r"|(rejected|denied|declined) by (the )?user|permission (to use|for) .{0,200}denied",
-    re.IGNORECASE,
+    r"|(rejected|denied|declined) by (the )?user|permission (to use|for) .{0,200}denied"
 )
-RULES_FILE = re.compile(r"(^|/)((CLAUDE|AGENTS|GEMINI)(\.local)?\.md|\.cursorrules|copilot-instructions\.md)$")
-# Some harnesses append project rules, or what the user typed meanwhile, to an unrelated result.
-APPENDED = re.compile(r"Contents of \S*(CLAUDE|AGENTS)\S*\.md|user sent (a new|the following) message")
+RULES_FILES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "GEMINI.md", ".cursorrules", "copilot-instructions.md")
 
 
-def must_keep(call: Json, result: Json, policy: Policy) -> bool:
+def must_keep(call: Call, result: Json, policy: Policy) -> bool:
     """The result holds instructions or the user's own word, which running the tool again would not bring back."""
-    name, text = str(call.get("name")), text_of(result)
-    reminder = text.find("<system-reminder>")
+    name, text = call.name.lower(), text_of(result)
     return bool(
-        name.lower() in map(str.lower, policy.protected_tools)
+        name in map(str.lower, policy.protected_tools)
         or ASKS_USER.search(name)
-        or USER_SPOKE.search(text, 0, 300)
-        or (reminder >= 0 and APPENDED.search(text, reminder))
-        or ((read := Call(0, 0, call)).reads and any(map(RULES_FILE.search, read.files)))
+        or USER_SPOKE.search(text[:300].lower())
+        or appended_at(text) is not None
+        or (call.reads and any(path.endswith(RULES_FILES) for path in call.files))
     )
 
 
@@ -50,7 +47,7 @@ class Kept:
 
     def add(self, call: Call, room: float, most: float = float("inf")) -> int:
         """Keep a call, if it fits, with its result cut to `most`. Returns the tokens taken."""
-        result = call.result or {}
+        result = call.result
         if (whole := block_tokens(result)) > most:
             where = place(self.draft.history, call.result_at, call.result_index, self.draft.occasion.folder)
             result = with_text(
@@ -69,19 +66,19 @@ class Kept:
         used = sum(
             self.add(call, float("inf"), policy.protected_tokens if call.block["id"] in running else float("inf"))
             for call in self.calls
-            if call.block["id"] in running or _loads_tools(call.result or {})
+            if call.block["id"] in running or _loads_tools(call.result)
         )
-        wanted = [call for call in self.ordinary if must_keep(call.block, call.result or {}, policy)]
-        latest = {(call.name, call.key_argument): call for call in wanted}  # a skill that was loaded twice
+        wanted = [call for call in self.ordinary if must_keep(call, call.result, policy)]
+        latest = {(call.name, call.key_argument, text_of(call.result)): call for call in wanted}  # a skill loaded twice
         limit = min(room, used + policy.protected_total_tokens)
-        for call in sorted(latest.values(), key=lambda call: block_tokens(call.result or {})):
+        for call in sorted(latest.values(), key=lambda call: block_tokens(call.result)):
             used += self.add(call, limit - used, min(policy.protected_tokens, max(0.8 * (limit - used), 100)))
         return used
 
     @property
     def ordinary(self) -> list[Call]:
         """Client calls that ended with their first result."""
-        return [c for c in self.calls if c.block["type"] == "tool_use" and (c.result or {}).get("status") != "running"]
+        return [c for c in self.calls if c.block["type"] == "tool_use" and c.result.get("status") != "running"]
 
     def entries(self) -> list[Entry]:
         opener = self._opener()

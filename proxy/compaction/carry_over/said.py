@@ -1,50 +1,30 @@
 """What came in the user's role, word for word."""
 
-import re
-
 from proxy.messages.codec import Json
 from proxy.messages.history import History, ref
 from proxy.messages.prose import both_ends
+from proxy.messages.speech import is_notice, typed_texts, user_texts
 from proxy.messages.tokens import text_tokens
 
-NOTICE = re.compile(r"\s*<(\w+[-_](reminder|notification)|(local-)?command-\w+)>.*</[\w-]+>\s*", re.DOTALL)
 SHORT_CHARS = 2_000
 LEAST_TOKENS = 60  # of a text that is cut
 LONG_TOKENS = 300  # what a long text is sure of, before any gets more
-
-
-def user_texts(history: History, at: int) -> list[str]:
-    if history.traits[at].role != "user":
-        return []
-    return [block["text"] for block in history[at].blocks if block["type"] == "text"]
-
-
-def typed_texts(history: History, at: int) -> list[str]:
-    return [text for text in user_texts(history, at) if not NOTICE.fullmatch(text)]
+MOST_REFS = 10
 
 
 def current_request(history: History, removed: range) -> tuple[str, int | None]:
     """The newest user text and its place, if it is among the removed messages."""
     for at in reversed(range(removed.start, len(history))):
-        if typed := typed_texts(history, at):
+        if typed := typed_texts(history[at]):
             return ("\n\n".join(typed), at) if at in removed else ("", None)
     return "", None
 
 
 def earlier_messages(history: History, removed: range, request_at: int | None, share: float, most: float) -> str:
     """Short texts first: they are what people type, and may run over the share, up to `most`."""
-    latest: dict[str, int] = {}  # a text that was repeated is given once
-    for at in removed:
-        for text in user_texts(history, at) if at != request_at else []:
-            latest.pop(text, None)
-            latest[text] = at
-        if history.traits[at].role == "user":
-            attached = [(i, b["type"]) for i, b in enumerate(history[at].blocks) if b["type"] in ("image", "document")]
-            latest |= {f"[{kind} at {ref(at, index)}]": at for index, kind in attached}
-    newest_first = list(reversed(latest))
-    notices = [text for text in newest_first if NOTICE.fullmatch(text)]
-    typed = [text for text in newest_first if not NOTICE.fullmatch(text)]
-
+    places = _places(history, removed, request_at)
+    notices = [text for text in reversed(places) if is_notice(text)]
+    typed = [text for text in reversed(places) if not is_notice(text)]
     shown: dict[str, str] = {}
     used = 0
 
@@ -54,7 +34,7 @@ def earlier_messages(history: History, removed: range, request_at: int | None, s
         tokens, whole = min(tokens, limit - others), _cost(text)
         if tokens >= whole or (tokens >= LEAST_TOKENS and len(text) > SHORT_CHARS):
             keep = len(text) if tokens >= whole else int(len(text) * (tokens - 30) / whole)
-            shown[text] = both_ends(text, keep, f"; see {ref(latest[text])}")
+            shown[text] = both_ends(text, keep, f"; see {ref(places[text][-1])}")
             used = others + _cost(shown[text])
 
     for text in sorted((text for text in typed if len(text) <= SHORT_CHARS), key=len):
@@ -65,11 +45,11 @@ def earlier_messages(history: History, removed: range, request_at: int | None, s
     for text in long:
         show(text, float("inf"), share)
     for text in notices:  # a person can type the tag too, so they go only for want of room
-        show(text, LONG_TOKENS, min(share, used + share / 10) if used < share / 2 else 0)
+        show(text, LONG_TOKENS, share / 2)
 
-    entries = [f"[{ref(at)}]\n{shown[text]}" for text, at in latest.items() if text in shown]
-    if left_out := [ref(latest[text]) for text in typed if text not in shown]:
-        entries.append(f"[{len(left_out)} more did not fit. The latest: {', '.join(left_out[:10])}]")
+    entries = [f"[{_refs(places[text])}]\n{shown[text]}" for text in places if text in shown]
+    if left_out := [places[text][-1] for text in reversed(typed) if text not in shown]:
+        entries.append(f"[{len(left_out)} more did not fit: {_refs(left_out)}]")
     return "\n\n".join(entries)
 
 
@@ -77,6 +57,23 @@ def documents(history: History, removed: range) -> list[Json]:
     """With no recall, a user's document could not be had back."""
     users = [history[at] for at in removed if history.traits[at].role == "user"]
     return [block for message in users for block in message.blocks if block["type"] == "document"]
+
+
+def _places(history: History, removed: range, request_at: int | None) -> dict[str, list[int]]:
+    """Each text and where it was said, in the order of its last saying. The current request is given apart."""
+    places: dict[str, list[int]] = {}
+    for at in (at for at in removed if history.traits[at].role == "user"):
+        texts = [text for text in user_texts(history[at]) if at != request_at or is_notice(text)]
+        kinds = enumerate(block["type"] for block in history[at].blocks)
+        texts += [f"[{kind} at {ref(at, index)}]" for index, kind in kinds if kind in ("image", "document")]
+        for text in texts:
+            places[text] = places.pop(text, [])
+            places[text].append(at)
+    return places
+
+
+def _refs(places: list[int]) -> str:
+    return ", ".join(["…"] * (len(places) > MOST_REFS) + [ref(at) for at in places[-MOST_REFS:]])
 
 
 def _cost(text: str) -> int:

@@ -1,37 +1,48 @@
 """The net effect of the system messages that were removed, as one real system message."""
 
 from proxy.compaction.view import Entry
+from proxy.messages.blocks import text_block
 from proxy.messages.codec import Json
-from proxy.messages.history import History
+from proxy.messages.history import History, ref
 from proxy.messages.message import Message
+from proxy.messages.prose import both_ends
 from proxy.messages.tokens import block_tokens
+
+LEAST_TOKENS = 60  # of a text that is cut
+MOST_REFS = 20
 
 
 def net_effect(history: History, removed: range, room: float) -> list[Entry]:
-    """Those before the first removed round closed the head, and stay whole. Of later texts, the newest stay."""
+    """Those before the first removed round closed the head, and stay whole."""
     first_round = next((at for at in removed if history.traits[at].role == "assistant"), removed.stop)
-    staying: list[Json] = []
-    later: list[Json] = []
+    blocks: list[tuple[int, Json]] = []
     config: Json = {}
-    for at in removed:
-        if history.traits[at].role == "system":
-            message = history[at]
-            config |= message.json.get("output_config") or {}
-            cleared = message.json.get("clear_at") == "next_user_message"  # the carry-over's tail holds a later one
-            for block in message.blocks:
-                if cleared and block["type"] == "text":
-                    continue
-                if at < first_round:
-                    staying.append(block)
-                else:
-                    later.append(block)
-
-    fitting: list[Json] = []
-    for block in reversed(later):
-        # Tool changes all stay, in order: a removal needs the addition before it.
-        if block["type"] != "text" or (block not in fitting and (room := room - block_tokens(block)) >= 0):
-            fitting.append(block)
-    if not (staying or fitting or config):
+    for at in (at for at in removed if history.traits[at].role == "system"):
+        config |= history[at].json.get("output_config") or {}
+        cleared = history[at].json.get("clear_at") == "next_user_message"  # the tail holds a later one
+        blocks += [(at, block) for block in history[at].blocks if not (cleared and block["type"] == "text")]
+    staying = [block for at, block in blocks if at < first_round]
+    content = staying + _fitted([(at, block) for at, block in blocks if at >= first_round], room)
+    if not (content or config):
         return []
-    merged = {"role": "system", "content": staying + fitting[::-1]} | ({"output_config": config} if config else {})
+    merged = {"role": "system", "content": content} | ({"output_config": config} if config else {})
     return [Entry(removed.start, Message.of(merged), "carry-over", sum(map(block_tokens, staying)))]
+
+
+def _fitted(blocks: list[tuple[int, Json]], room: float) -> list[Json]:
+    """Tool changes all stay, in order: a removal needs the addition before it. Of the texts, the newest stay."""
+    fitted, said, left_out = [], set(), []
+    for at, block in reversed(blocks):
+        if block["type"] != "text":
+            fitted.append(block)
+        elif (text := block["text"]) not in said:
+            said.add(text)
+            if (tokens := block_tokens(block)) > room >= 2 * LEAST_TOKENS:
+                block = text_block(both_ends(text, int(len(text) * room / tokens / 2), f"; see {ref(at)}"))
+            if (tokens := block_tokens(block)) <= room:
+                fitted.append(block)
+                room -= tokens
+            else:
+                left_out.append(ref(at))
+    note = f"[{len(left_out)} older system messages are archived. The latest: {', '.join(left_out[:MOST_REFS])}]"
+    return [text_block(note)] * bool(left_out) + fitted[::-1]

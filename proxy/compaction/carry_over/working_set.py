@@ -7,7 +7,7 @@ from math import sqrt
 
 from proxy.compaction.carry_over.calls import Call, calls_in
 from proxy.compaction.carry_over.kept import Kept
-from proxy.compaction.draft import Draft
+from proxy.compaction.draft import RECALL, Draft
 from proxy.compaction.view import Entry
 from proxy.messages.blocks import text_of
 from proxy.messages.codec import Json
@@ -49,7 +49,7 @@ def recalled(draft: Draft) -> list[int]:
     """The messages that the model has lately asked to have back."""
     earlier = draft.view.checkpoint.recalled if draft.view.checkpoint else []
     hidden = [block for entry in draft.view.entries if entry.origin == "hidden" for block in entry.message.blocks]
-    refs = [Call(0, 0, block).arguments.get("ref") for block in hidden if block.get("name") == "recall_history"]
+    refs = [Call(block).arguments.get("ref") for block in hidden if block.get("name") == RECALL]
     asked = [int(match[1]) for ref in refs if (match := REF.fullmatch(str(ref)))]
     return [*dict.fromkeys([at for at in earlier if at not in asked] + asked)][-REMEMBERED_RECALLS:]
 
@@ -60,7 +60,7 @@ def _offers(kept: Kept) -> list[_Offer]:
     offers = []
     for call in candidates:
         if (rank := max((ranks.get(_file(path), 0) for path in call.files), default=0)) and not call.failed:
-            blocks = [call.block, call.result or {}]
+            blocks = [call.block, call.result]
             # Age counts for more than the file's rank: an old round may show what has since been changed.
             worth = sqrt(rank) * _recency(draft, call) ** 2 / sum(map(block_tokens, blocks))
             offers.append(_Offer(call, _lines(blocks), worth))

@@ -68,7 +68,7 @@ def upgrade() -> None:
         Column("duration_ms", Double, nullable=False),
         *(
             Column(f"{usage}_{kind}", BigInteger, nullable=False)
-            for usage in ("usage", "summary")
+            for usage in ("usage", "summary_usage")
             for kind in ("input", "cache_read", "cache_write", "cache_write_1h", "output")
         ),
     )
