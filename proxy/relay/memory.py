@@ -9,6 +9,7 @@ import logging
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from cachetools import LRUCache
@@ -65,14 +66,10 @@ class Memory:
     async def find(self, history: History) -> Known:
         """The view that this history was last shown as, with any hidden rounds of the last reply put back."""
         turn = self._recent_turn(history)
-        newest = (
-            turn and _made_reply(turn, history) and all(t.role != "assistant" for t in history.traits[turn.depth + 1 :])
-        )
-        if not newest:  # another replica, or this one before a restart, may know more
-            stored = await self.ask(lambda: self.archive.continued_turn(history))
-            turn = max(
-                filter(None, (turn, stored)), key=lambda t: (t.depth, _made_reply(t, history), t.at), default=None
-            )
+        if not (turn and _made_last_reply(turn, history)):  # another replica, or this one before a restart, may know more
+            stored = await self.ask(partial(self.archive.continued_turn, history, turn))
+            found = [each for each in (turn, stored) if each]
+            turn = max(found, key=lambda each: (each.depth, _made_reply(each, history), each.at), default=None)
         if turn is None:
             return Known(None, View.of(history))
         view = View.of(history, await self._piece(turn.checkpoint, Checkpoint))
@@ -214,6 +211,11 @@ class Memory:
     def _hold(self, id: bytes, piece: Checkpoint | Hidden, size: int) -> None:
         if size <= PIECE_BYTES_HELD:
             self._pieces[id] = piece, size
+
+
+def _made_last_reply(turn: Turn, history: History) -> bool:
+    later = history.traits[history.echo(turn.depth).stop :]
+    return _made_reply(turn, history) and all(traits.role != "assistant" for traits in later)
 
 
 def _made_reply(turn: Turn, history: History) -> bool:

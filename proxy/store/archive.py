@@ -23,7 +23,7 @@ TITLE_CHARS = 120
 # Statements are built once: making one costs more than running it.
 TURNS = select(turns, sessions.c.id.label("session")).join(sessions)
 DEEPEST = (
-    TURNS.where(turns.c.link.in_(bindparam("links", expanding=True)))
+    TURNS.where(turns.c.link.in_(bindparam("links", expanding=True)), turns.c.id != bindparam("known"))
     .order_by(turns.c.depth.desc(), turns.c.at.desc())
     .limit(1)
 )
@@ -51,12 +51,15 @@ class Archive:
             for table in (sessions, pieces, holdings, compactions)
         }
 
-    def continued_turn(self, history: History) -> Turn | None:
-        """The deepest turn on this chain. Of several there, the one whose reply the history holds, else the newest."""
-        deepest_first = history.links[::-1]
+    def continued_turn(self, history: History, known: Turn | None = None) -> Turn | None:
+        """The deepest turn on this chain. Of several there, the one whose reply the history holds, else the newest.
+
+        A caller that knows of one is told only of another that could be better.
+        """
+        deepest_first = history.links[known.depth - 1 if known else 0 :][::-1]
         with self.database.reading() as connection:
             for links in (deepest_first[:RECENT], *chunks(deepest_first[RECENT:])):
-                if row := connection.execute(DEEPEST, {"links": links}).mappings().first():
+                if row := connection.execute(DEEPEST, {"links": links, "known": known.id if known else ""}).mappings().first():
                     break
             else:
                 return None
