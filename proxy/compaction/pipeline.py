@@ -1,6 +1,6 @@
 """The stages in their order: cheapest and least lossy first."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from proxy.compaction.carry_over.working_set import recalled
 from proxy.compaction.draft import Draft, Occasion
@@ -17,6 +17,7 @@ class Outcome:
     view: View  # the same object, if nothing changed
     stages: list[str]
     summary_tokens: int | None  # set where a summary of this length would do better: make one, and run again
+    faults: list[Exception] = field(default_factory=list)  # of stages that were skipped
 
 
 def compact(view: View, occasion: Occasion) -> Outcome:
@@ -30,9 +31,13 @@ def compact(view: View, occasion: Occasion) -> Outcome:
         stages = [snip, stub, fit, summary, fit_window]
     else:
         stages = [snip] if crowded(draft) else []
+    faults = []
     for stage in stages:
-        stage(draft)
-    return _outcome(draft, settles=bool(stages))
+        try:
+            stage(draft)
+        except Exception as fault:  # it would fail again on every turn, so the others must do without it
+            faults.append(fault)
+    return replace(_outcome(draft, settles=bool(stages)), faults=faults)
 
 
 def foresee(view: View, occasion: Occasion) -> int | None:

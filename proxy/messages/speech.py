@@ -5,9 +5,9 @@ import re
 from proxy.messages.message import Message
 
 # A slash command's arguments are typed, so one that has any is not among these.
-NOTICES = re.compile(
-    r"(?>\s*<(\w+[-_](?:reminder|notification)|local-command-\w+|command-(?:name|message))>.*?</\1>"
-    r"|\s*<command-args>\s*</command-args>)++\s*",
+NOTICE = re.compile(
+    r"\s*<(\w+[-_](?:reminder|notification)|local-command-\w+|command-(?:name|message))>.*?</\1>"
+    r"|\s*<command-args>\s*</command-args>",
     re.DOTALL,
 )
 REMINDER = "<system-reminder>"
@@ -15,7 +15,11 @@ APPENDED = re.compile(r"Contents of \S*(CLAUDE|AGENTS)\S*\.md|user sent (a new|t
 
 
 def is_notice(text: str) -> bool:
-    return bool(NOTICES.fullmatch(text))
+    """Nothing but a harness's tags."""
+    end = 0
+    while match := NOTICE.match(text, end):
+        end = match.end()
+    return end > 0 and not text[end:].strip()
 
 
 def user_texts(message: Message) -> list[str]:

@@ -90,6 +90,8 @@ class Compactor:
                 wanted = outcome.summary_tokens if summarises else None
                 if wanted and (summary := await self._summary_in_time(view, occasion, wanted)):
                     outcome = await asyncio.to_thread(pipeline.compact, view, replace(occasion, summary=summary))
+            if outcome.faults:
+                raise outcome.faults[0]
         return outcome
 
     @contextmanager
@@ -97,7 +99,7 @@ class Compactor:
         try:
             yield
         except Exception as error:
-            log_fault("A compaction failed, and the turn goes on from the last good view", error)
+            log_fault("A stage failed, and the turn goes on without it", error)
             self.services.metrics.stage_errors.inc()
 
     def _pinned(self) -> str:

@@ -47,6 +47,7 @@ class Compacted:
         self.wanted_summary = outcome.summary_tokens is not None
         if summary and self.wanted_summary:
             outcome = compact(view, Occasion(**given, summary=Summary(covered(view), summary)))
+        assert not outcome.faults
         self.view, self.stages, self.tokens = outcome.view, outcome.stages, outcome.view.tokens
         self.messages = [decode(raw) for raw in self.view.render()]
         self.text = flat(self.messages)

@@ -52,8 +52,15 @@ def test_short_messages_come_first_and_a_long_one_keeps_both_ends():
     assert all(part in carried for part in ("Short rule.", "START", " END", "characters cut; see m6"))
 
 
-def test_a_harness_notice_is_not_taken_for_the_request():
-    carried = after(says("Do B."), says("<system-reminder>The todo list is empty.</system-reminder>")).carry_over
+@pytest.mark.parametrize(
+    "notice",
+    [
+        "<system-reminder>The todo list is empty.</system-reminder>",
+        "<command-name>/cost</command-name>\n<command-message>cost</command-message>\n<command-args></command-args>\n",
+    ],
+)
+def test_a_harness_notice_is_not_taken_for_the_request(notice):
+    carried = after(says("Do B."), says(notice)).carry_over
     assert "# The current request, m4\n\nDo B." in carried
 
 

@@ -154,3 +154,11 @@ def test_a_fault_of_our_own_is_an_error_in_the_api_s_shape(compacted, sim, monke
     assert (response.status_code, response.json()["error"]["type"]) == (500, "api_error")
     assert "ValueError" in caplog.text
     assert "says little" not in caplog.text + response.text
+
+
+def test_a_stage_that_keeps_failing_does_not_stop_the_others(proxy, sim, monkeypatch):
+    monkeypatch.setattr("proxy.compaction.snip.carry_over", lambda *_, **__: 1 / 0)
+    agent = proxy.agent()
+    agent.work_until_compacted()
+    assert agent.stages.startswith("stub")
+    assert metric(proxy, "stage_errors_total") == 1
