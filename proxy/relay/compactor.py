@@ -22,6 +22,7 @@ from proxy.store import files
 
 log = logging.getLogger(__name__)
 
+STAGES_SECONDS = 60  # many times what the largest body takes
 PREPARED_WITHIN = 200  # messages
 
 
@@ -86,10 +87,10 @@ class Compactor:
         with self._guarded():
             if pipeline.due(Draft(view, occasion)):
                 occasion = replace(occasion, pinned=await asyncio.to_thread(self._pinned))
-                outcome = await asyncio.to_thread(pipeline.compact, view, occasion)
+                outcome = await _compacted(view, occasion)
                 wanted = outcome.summary_tokens if summarises else None
                 if wanted and (summary := await self._summary_in_time(view, occasion, wanted)):
-                    outcome = await asyncio.to_thread(pipeline.compact, view, replace(occasion, summary=summary))
+                    outcome = await _compacted(view, replace(occasion, summary=summary))
             if outcome.faults:
                 raise outcome.faults[0]
         return outcome
@@ -134,3 +135,7 @@ class Compactor:
         cold = ledger.cache_is_cold and ledger.turn.status is None  # a turn that has ended has warmed it
         forms = summary_calls(plan, self.outgoing, self.services.settings.policy(model), cold=cold)
         return Order(plan, forms, ledger.incoming, ledger.turn.session_key, model, ledger.charge_summary)
+
+
+async def _compacted(view: View, occasion: Occasion) -> Outcome:
+    return await asyncio.wait_for(asyncio.to_thread(pipeline.compact, view, occasion), STAGES_SECONDS)

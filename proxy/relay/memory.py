@@ -66,9 +66,8 @@ class Memory:
     async def find(self, history: History) -> Known:
         """The view that this history was last shown as, with any hidden rounds of the last reply put back."""
         turn = self._recent_turn(history)
-        if not (
-            turn and _made_last_reply(turn, history)
-        ):  # another replica, or this one before a restart, may know more
+        # Another replica, or this one before a restart, may know more.
+        if not (turn and _made_last_reply(turn, history)):
             stored = await self.ask(partial(self.archive.continued_turn, history, turn))
             found = [each for each in (turn, stored) if each]
             turn = max(found, key=lambda each: (each.depth, _made_reply(each, history), each.at), default=None)

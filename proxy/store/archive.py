@@ -59,11 +59,8 @@ class Archive:
         deepest_first = history.links[known.depth - 1 if known else 0 :][::-1]
         with self.database.reading() as connection:
             for links in (deepest_first[:RECENT], *chunks(deepest_first[RECENT:])):
-                if (
-                    row := connection.execute(DEEPEST, {"links": links, "known": known.id if known else ""})
-                    .mappings()
-                    .first()
-                ):
+                asked = {"links": links, "known": known.id if known else ""}
+                if row := connection.execute(DEEPEST, asked).mappings().first():
                     break
             else:
                 return None

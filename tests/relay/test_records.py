@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
@@ -161,4 +162,15 @@ def test_a_stage_that_keeps_failing_does_not_stop_the_others(proxy, sim, monkeyp
     agent = proxy.agent()
     agent.work_until_compacted()
     assert agent.stages.startswith("stub")
+    assert metric(proxy, "stage_errors_total") == 1
+
+
+def test_stages_that_hang_do_not_hold_the_turn(proxy, sim, monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr("proxy.compaction.pipeline.compact", lambda *_: release.wait(30))
+    monkeypatch.setattr("proxy.relay.compactor.STAGES_SECONDS", 0.05)
+    agent = proxy.agent()
+    agent.turn("Done.", headers={"x-compact": "now"})
+    release.set()
+    assert (agent.stages, len(sim.turns)) == ("", 1)
     assert metric(proxy, "stage_errors_total") == 1
