@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import random
+from itertools import count
 
 import pytest
 
@@ -51,7 +52,7 @@ class Conversation:
         self.random, self.proxy, self.sim = random.Random(seed), proxy, proxy.sim
         self.manual = seed % 5 == 4
         self.sim.api.binds_thinking = not self.manual  # models with manual thinking do not bind it
-        self.calls = {}
+        self.calls, self.serial = {}, count()
 
     def chance(self, share):
         return self.random.random() < share
@@ -103,8 +104,9 @@ class Conversation:
         if calls and self.chance(0.06):
             content[0]["status"] = "running"
             line.running.append(calls[0])
+        # Unique, or a fork could repeat a history, which is a retry and takes that turn's checkpoint.
         if not line.pending_search and (not content or self.chance(0.1)):
-            content.append(text(filler(f"request {len(line.history)}", self.random.choice([30, 30, 3_000]))))
+            content.append(text(filler(f"{next(self.serial)} request", self.random.choice([30, 30, 3_000]))))
         line.history.append(user(*content))
         if not line.pending_search and self.chance(0.05):
             line.history.append({"role": "user", "content": "And one more thing."})
