@@ -42,7 +42,7 @@ class Draft:
         self.tools = view.tools or occasion.tools
         self.summary = view.checkpoint.summary if view.checkpoint else None
         self.stages: list[str] = []
-        self.outgrown = False  # the record of what was done is over its share
+        self.outgrown = False  # the carry-over leaves out what a summary should hold
         self.wants_summary = False
         self._unchanged = len(self.entries)  # thinking from here on has been dropped
         self._measure()
@@ -104,6 +104,10 @@ class Draft:
 
     def would_shrink(self, entries: list[Entry]) -> bool:
         return sum(map(self.weight, entries)) < sum(map(self.weight, self.entries))
+
+    def would_improve(self, entries: list[Entry]) -> bool:
+        """On the view that we began with."""
+        return sum(map(self.weight, entries)) < self._first_total
 
     def put(self, stage: str, position: int, message: Message) -> None:
         old = self.entries[position]

@@ -26,7 +26,7 @@ NAMED_LIMITS = [
     re.compile(pattern)
     for pattern in (
         r"(?P<size>\d+) tokens > (?P<window>\d+)",
-        r"(?P<size>\d+) \+ \d+ > (?P<window>\d+)",
+        r"(?P<size>\d+) \+ (?P<output>\d+) > (?P<window>\d+)",
         r"\((?P<size>\d+) tokens\) exceeds the available context size \((?P<window>\d+)",
         # These providers count the output in the size that they name, so it says nothing about the prompt.
         r"maximum context length is (?P<window>\d+)",
@@ -50,7 +50,7 @@ class ApiError(Exception):
 
 @dataclass(frozen=True)
 class Overflow:
-    """Upstream found the prompt too long. It may have named the prompt's size and its window."""
+    """Upstream found the prompt too long. It may have named the prompt's size, and what the window leaves for it."""
 
     size: int | None = None
     window: int | None = None
@@ -64,7 +64,8 @@ def overflow(status: int, body: bytes) -> Overflow | None:
         return None
     for pattern in NAMED_LIMITS:
         if match := pattern.search(text):
-            return Overflow(**{name: int(number) for name, number in match.groupdict().items()})
+            named = {name: int(number) for name, number in match.groupdict().items()}
+            return Overflow(named.get("size"), max(named["window"] - named.get("output", 0), 0) or None)
     return Overflow()
 
 

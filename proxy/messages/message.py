@@ -8,9 +8,9 @@ import msgspec
 
 from proxy.messages.blocks import THINKING, as_blocks, unmarked
 from proxy.messages.codec import Json, decode, encode
-from proxy.messages.tokens import block_tokens
+from proxy.messages.tokens import block_tokens, excess_chars
 
-MARKER = re.compile(r'"cache_control"\s*:\s*\{')
+MARKER = re.compile(rb'"cache_control"\s*:\s*\{')
 
 
 class Traits(msgspec.Struct, frozen=True, gc=False):
@@ -19,7 +19,7 @@ class Traits(msgspec.Struct, frozen=True, gc=False):
     role: str
     tokens: int
     thinking_tokens: int
-    chars: int  # as JSON
+    chars: int  # as JSON, however the client spaced and escaped it
     marked: bool  # may hold a cache marker
     compacted: bool  # holds a server-side compaction block
 
@@ -66,14 +66,13 @@ class Message:
         return self.with_blocks([*self.blocks[:index], block, *self.blocks[index + 1 :]])
 
     def _measure(self) -> Traits:
-        text = str(self.raw, "utf-8")
         self._json = unmarked(decode(self.raw))
         sizes = [(block["type"], block_tokens(block)) for block in self.blocks]
         return Traits(
             role=self.json["role"],
             tokens=sum(size for _, size in sizes),
             thinking_tokens=sum(size for kind, size in sizes if kind in THINKING),
-            chars=len(text),
-            marked=bool(MARKER.search(text)),
+            chars=len(encode(self.json).decode()) - sum(map(excess_chars, self.blocks)),
+            marked=bool(MARKER.search(self.raw)),
             compacted=any(block["type"] == "compaction" and block.get("content") for block in self.blocks),
         )

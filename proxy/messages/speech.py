@@ -12,6 +12,12 @@ NOTICE = re.compile(
 )
 REMINDER = "<system-reminder>"
 APPENDED = re.compile(r"Contents of \S*(CLAUDE|AGENTS)\S*\.md|user sent (a new|the following) message")
+RULE = re.compile(r"\b(never|always|must|only|do not|don.t|rule|important|remember)\b", re.IGNORECASE)
+
+
+def sounds_like_rule(text: str) -> bool:
+    """A hint, for when not all can stay. It knows only English."""
+    return bool(RULE.search(text))
 
 
 def is_notice(text: str) -> bool:

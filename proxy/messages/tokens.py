@@ -40,3 +40,12 @@ def block_tokens(block: Json) -> int:
         pages = len(block["source"].get("data", "")) // PDF_BYTES_PER_TOKEN if kind == "document" else 0
         return max(IMAGE_TOKENS, pages)
     return 1 + text_tokens(text_of(block)) + (CALL_TOKENS if "input" in block else 0)
+
+
+def excess_chars(block: Json) -> int:
+    """An image's base64 is far longer than the text that would take the same room in the window."""
+    if block["type"] == "tool_result":
+        return sum(map(excess_chars, parts(block)))
+    return (
+        max(0, len(block["source"].get("data", "")) - BYTES_PER_TOKEN * block_tokens(block)) if is_binary(block) else 0
+    )

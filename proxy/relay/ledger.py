@@ -32,6 +32,8 @@ class Ledger:
         # A window that the conversation learned elsewhere holds for the day, and then lapses like our own.
         today = previous and previous.at // WINDOW_SECONDS == services.clock() // WINDOW_SECONDS
         learned = previous.window if previous and today and previous.model == request.options.model else None
+        wide = "context-1m" in incoming.header("anthropic-beta")
+        self._window_key = incoming.tenant, request.options.model, wide
         self.turn = Turn(
             id=f"turn_{secrets.token_hex(8)}",
             session=session,
@@ -42,7 +44,7 @@ class Ledger:
             depth=len(history),
             side=_is_side_request(incoming, history),
             scale=previous.scale if previous else 1,
-            window=services.windows.get((incoming.tenant, request.options.model), learned),
+            window=services.windows.get(self._window_key, learned),
         )
         self.record = Record(incoming.tenant, parent, self.turn, history)
         self.turn.preamble = self._add_piece(request.preamble_json)  # no other field: some hold credentials
@@ -82,7 +84,7 @@ class Ledger:
     def overflowed(self, view: View, overflow: Overflow) -> None:
         if overflow.window:
             turn = self.turn
-            turn.window = self.services.windows[self.incoming.tenant, turn.model] = overflow.window
+            turn.window = self.services.windows[self._window_key] = overflow.window
             turn.scale = self.outgoing.rescaled(view, overflow.size, turn.scale)
 
     def compacted(self, before: View, outcome: Outcome, started: float, *, shadow: bool = False) -> None:

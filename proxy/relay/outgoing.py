@@ -49,10 +49,12 @@ class Outgoing:
         return self.request.preamble.tokens + view.tokens
 
     def rescaled(self, view: View, reported: int | None, scale: float) -> float:
-        """Some gateways report next to nothing, and then the scale stays as it was."""
+        """Some gateways report next to nothing, or a constant, and then our own estimate stands."""
         estimate = self.estimate(view)
-        if reported is None or reported < estimate * LEAST_SCALE:
+        if reported is None:
             return scale
+        if not estimate * LEAST_SCALE <= reported <= (estimate + SMOOTHING) * 2 * MOST_SCALE:
+            return 1
         return min((reported + SMOOTHING) / (estimate + SMOOTHING), MOST_SCALE)
 
     def occasion(self, scale: float, window: int | None) -> Occasion:

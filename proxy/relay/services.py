@@ -33,7 +33,7 @@ class Services:
         self.upstream = Upstream(str(settings.upstream), settings.upstream_timeout)
         self.memory = Memory(Archive(self.database), self.metrics)
         self.summariser = Summariser(self.upstream, self.memory, self.metrics, clock)
-        self.windows = TTLCache[tuple[str, str], int](10_000, WINDOW_SECONDS, clock)  # by tenant and model
+        self.windows = TTLCache[tuple[str, str, bool], int](10_000, WINDOW_SECONDS, clock)  # by tenant, model, beta
         self._tasks: set[asyncio.Task[None]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:

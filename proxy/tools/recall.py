@@ -12,6 +12,7 @@ from proxy.messages.blocks import THINKING, is_binary, parts, text_block
 from proxy.messages.codec import Json
 from proxy.messages.history import BadRef, History, ref
 from proxy.messages.prose import body, label, quote
+from proxy.messages.tokens import BYTES_PER_TOKEN, IMAGE_TOKENS, block_tokens
 from proxy.tools.answer import answer
 
 NAME = RECALL
@@ -32,6 +33,7 @@ DEFINITION: Json = {
     },
 }
 PAGE_IMAGES = 4
+PDF_PAGES = 3  # a PDF cannot be cut, so it may take this many pages of the densest text
 PAGE_LINES = 50
 LINE_CHARS = 300
 
@@ -79,7 +81,10 @@ def _page(history: History, wanted: str, offset: int, page_chars: int) -> list[J
         raise BadArgument(f"{ref(at, index)} has only {len(text)} characters")
 
     images = [(start, part) for start, part in images if start >= offset]
-    end = min([len(text), offset + page_chars, *(start for start, _ in images[PAGE_IMAGES:])])
+    most = max(1, min(PAGE_IMAGES, page_chars // (BYTES_PER_TOKEN * IMAGE_TOKENS)))
+    end = min([len(text), offset + page_chars, *(start for start, _ in images[most:])])
+    if any(block_tokens(part) > PDF_PAGES * page_chars + IMAGE_TOKENS for start, part in images if start < end):
+        raise BadArgument(f"{ref(at, index)} holds a document that is too large to bring back")
     what = _describe(history, at, shown[0][1]) if len(shown) == 1 else f"{history[at].role} message"
     more = f"; go on with offset {end}" if end < len(text) else ""
     heading = f"[{ref(at, index)}: {what}; characters {offset}–{end} of {len(text)}{more}]"

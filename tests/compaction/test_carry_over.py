@@ -68,8 +68,39 @@ def test_images_are_named_and_documents_stay_where_there_is_no_recall():
     document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "The contract."}}
     shown = [assistant("Show me."), user(IMAGE, document, "Here.")]
     assert "[image at m4.0]" in after(shown).carry_over
-    assert after(shown).blocks("document") == []
-    assert after(shown, occasion={"tools": []}).blocks("document") == [document]
+    assert after(shown, says("Next.")).blocks("document") == []
+    assert after(shown, says("Next."), occasion={"tools": []}).blocks("document") == [document]
+
+
+def test_the_current_requests_image_stays_with_it():
+    shown = [assistant("Show me."), user(IMAGE, "Make it look like this.")]
+    assert after(shown).blocks("image") == [IMAGE]
+    assert after(shown, says("Next.")).blocks("image") == []
+
+
+def test_a_rule_outlasts_shorter_talk_when_not_all_fits():
+    rule = "Never quote prices. " + filler("reason", 600)
+    talk = [message for number in range(150) for message in says(filler(f"question {number}", 200))]
+    done = Compacted(OPENING + says("Hello.") + says(rule) + talk, occasion={"tools": []})
+    assert "more did not fit" in done.carry_over
+    assert rule in done.carry_over
+
+
+def test_a_paste_that_is_cut_where_there_is_no_recall_gets_a_summary():
+    messages = OPENING + says("Hello.") + says(filler("paste", 40_000)) + says("Section 5?")
+    assert "summary" in Compacted(messages, summary="The paste says little.", occasion={"tools": []}).stages
+    assert not Compacted(messages).wanted_summary
+
+
+def test_project_rules_in_a_notice_are_carried_whole():
+    rules = f"<system-reminder>Contents of /repo/CLAUDE.md: {filler('rule', 2_500)}</system-reminder>"
+    assert rules in after(says(rules), says("Next.")).carry_over
+
+
+def test_counters_do_not_crowd_out_a_system_instruction():
+    counters = [reads(1, 50) + system(f"<total_tokens>{number} left</total_tokens>") for number in range(200)]
+    done = after(reads(1) + system("Leave /prod alone."), *counters)
+    assert system("Leave /prod alone.", "<total_tokens>199 left</total_tokens>")[0] in done.messages
 
 
 def test_pinned_text_is_carried():

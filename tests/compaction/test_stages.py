@@ -235,6 +235,17 @@ def test_classic_snips_by_count_and_measures_characters():
     assert 30_000 < len(stubbed.text) < 41_000
 
 
+def test_classic_lets_the_model_see_a_screenshot():
+    screenshot = IMAGE | {"source": IMAGE["source"] | {"data": "A" * 80_000}}
+    assert Compacted(OPENING + step("screenshot", [screenshot]), preset="classic").results == [[screenshot]]
+
+
+def test_a_summary_that_was_made_is_used_however_small_the_budget():
+    talk = [message for number in range(20) for message in (assistant(filler(number, 1_500)), user(f"And {number}?"))]
+    done = Compacted(OPENING + talk, summary="We talked. " * 30, budget_tokens=5_000, occasion={"tools": []})
+    assert done.carry_over.startswith("[Compacted]")
+
+
 def test_classic_summarises_talk_that_no_other_stage_can_shrink():
     talk = [message for number in range(10) for message in says(filler(f"talk {number}", 6_000))]
     assert Compacted(OPENING + talk, preset="classic", summary="We talked.").stages == ["summary"]

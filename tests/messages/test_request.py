@@ -26,7 +26,7 @@ def body(**fields):
         (body(messages=[user({"type": "text"})]), "messages.0"),
         (body(messages=[user("\ud83d")]), "surrogate"),
         (body(system="\ud83d"), "surrogate"),
-        (body().replace(b"Hi.", b"\xff"), "utf-8"),
+        (body().replace(b"Hi.", b"\xff"), "UTF-8"),
         (body(max_tokens="many"), "max_tokens"),
         (body(tools=["read"]), "`tools`"),
         (body(system="\U0001f389 \\ud83d")[:-1], "truncated"),

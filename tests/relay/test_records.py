@@ -1,5 +1,6 @@
 """What a turn leaves behind: savings, metrics and log lines, and never a credential."""
 
+import json
 import logging
 import sqlite3
 import threading
@@ -9,7 +10,11 @@ import pytest
 import zstandard
 
 from proxy.compaction import pipeline
-from proxy.simulator import Refusal, Usage, call, thinking
+from proxy.compaction.policy import Policy
+from proxy.compaction.view import View
+from proxy.messages.request import Request
+from proxy.relay.outgoing import Outgoing
+from proxy.simulator import Refusal, Usage, call, thinking, user
 from proxy.tools import recall as recall_tool
 from tests.relay.support import NOW, OFF, metric, recall, rows, until
 from tests.support import ADMIN, filler, flat
@@ -174,3 +179,8 @@ def test_stages_that_hang_do_not_hold_the_turn(proxy, sim, monkeypatch):
     release.set()
     assert (agent.stages, len(sim.turns)) == ("", 1)
     assert metric(proxy, "stage_errors_total") == 1
+
+
+def test_a_constant_usage_does_not_lift_the_budget_for_good():
+    request = Request("tenant", json.dumps({"model": "m", "messages": [user(filler("text", 300_000))]}).encode())
+    assert Outgoing(request, Policy()).rescaled(View.of(request.history), 20_000, 0.25) == 1

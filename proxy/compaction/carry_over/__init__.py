@@ -9,7 +9,7 @@ from proxy.compaction.carry_over.calls import calls_in
 from proxy.compaction.carry_over.done import what_was_done
 from proxy.compaction.carry_over.kept import Kept
 from proxy.compaction.carry_over.names import names
-from proxy.compaction.carry_over.said import current_request, documents, earlier_messages
+from proxy.compaction.carry_over.said import attachments, current_request, earlier_messages
 from proxy.compaction.carry_over.system import net_effect
 from proxy.compaction.carry_over.working_set import keep_working_set
 from proxy.compaction.checkpoint import Summary
@@ -30,7 +30,7 @@ FRAMING_TOKENS = 300  # the titles and the first and last lines
 def carry_over(
     draft: Draft, head_end: int, tail_start: int, heading: str, summary: Summary | None
 ) -> tuple[list[Entry], bool]:
-    """The new entries, and whether the record of what was done has outgrown its share."""
+    """The new entries, and whether they leave out what a summary should hold."""
     history, policy, target = draft.history, draft.policy, draft.target
     head, tail = draft.entries[:head_end], draft.entries[tail_start:]
     while head[-1].message.role == "system":  # no user message may follow one
@@ -45,12 +45,16 @@ def carry_over(
     summarised = _summary_section(summary)
     system = net_effect(history, removed, SYSTEM_SHARE * target)
     room -= text_tokens(pinned + summarised) + sum(entry.message.tokens - entry.exempt for entry in system)
-    said = earlier_messages(history, removed, request_at, min(room, policy.user_share * target), room if calls else 0)
+    # Where there are no calls, the room of the kept rounds is free.
+    spare = room - (policy.done_share + policy.names_share) * target
+    share = min(room, max(policy.user_share * target, 0 if calls else spare))
+    said, lost_at = earlier_messages(history, removed, request_at, share, room if calls else share)
     room -= text_tokens(said)
     kept = Kept(draft, removed, calls)
     room -= kept.add_required(room)
     since = summary.depth if summary else 0
     done, outgrown = what_was_done(history, removed, calls, since, min(room * 0.6, policy.done_share * target))
+    outgrown |= lost_at >= since and not draft.can_recall  # then only a summary can hold what was cut
     room -= text_tokens(done)
     names_room = min(room / 2, policy.names_share * target)
     keep_working_set(kept, tail, room - names_room)
@@ -68,7 +72,9 @@ def carry_over(
         _section(f"The current request, {ref(request_at or 0)}", request),
         CARRY_ON,
     ]
-    attached = [] if draft.can_recall else documents(history, removed)
+    # With no recall, no attachment could be had back.
+    attaching = removed if not draft.can_recall else [] if request_at is None else [request_at]
+    attached = attachments(history, attaching, policy.user_share * target)
     message = Message.make("user", [text_block("\n\n".join(filter(None, sections))), *attached])
     exempt = text_tokens(request) + Message.make("user", attached).tokens
     carried = [Entry(removed.start, message, "carry-over", exempt), *system]

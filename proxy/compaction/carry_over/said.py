@@ -1,10 +1,13 @@
 """What came in the user's role, word for word."""
 
+from collections.abc import Iterable
+
+from proxy.messages.blocks import text_block
 from proxy.messages.codec import Json
 from proxy.messages.history import History, ref
 from proxy.messages.prose import both_ends
-from proxy.messages.speech import is_notice, typed_texts, user_texts
-from proxy.messages.tokens import text_tokens
+from proxy.messages.speech import appended_at, is_notice, sounds_like_rule, typed_texts, user_texts
+from proxy.messages.tokens import IMAGE_TOKENS, text_tokens
 
 SHORT_CHARS = 2_000
 LEAST_TOKENS = 60  # of a text that is cut
@@ -20,11 +23,16 @@ def current_request(history: History, removed: range) -> tuple[str, int | None]:
     return "", None
 
 
-def earlier_messages(history: History, removed: range, request_at: int | None, share: float, most: float) -> str:
-    """Short texts first: they are what people type, and may run over the share, up to `most`."""
+def earlier_messages(
+    history: History, removed: range, request_at: int | None, share: float, most: float
+) -> tuple[str, int]:
+    """The texts, and the place of the last one that is not there whole.
+
+    Short texts come first: they are what people type, and may run over the share, up to `most`.
+    """
     places = _places(history, removed, request_at)
-    notices = [text for text in reversed(places) if is_notice(text)]
-    typed = [text for text in reversed(places) if not is_notice(text)]
+    passing = {text for text in places if is_notice(text) and appended_at(text) is None}
+    typed = [text for text in reversed(places) if text not in passing]
     shown: dict[str, str] = {}
     used = 0
 
@@ -37,26 +45,30 @@ def earlier_messages(history: History, removed: range, request_at: int | None, s
             shown[text] = both_ends(text, keep, f"; see {ref(places[text][-1])}")
             used = others + _cost(shown[text])
 
-    for text in sorted((text for text in typed if len(text) <= SHORT_CHARS), key=len):
+    for text in sorted((text for text in typed if len(text) <= SHORT_CHARS), key=_need):
         show(text, float("inf"), max(share, most))
     long = [text for text in typed if len(text) > SHORT_CHARS]
     for text in long:
         show(text, LONG_TOKENS, share)
     for text in long:
         show(text, float("inf"), share)
-    for text in notices:  # a person can type the tag too, so they go only for want of room
+    for text in (text for text in reversed(places) if text in passing):  # a person can type the tag too
         show(text, LONG_TOKENS, share / 2)
 
     entries = [f"[{_refs(places[text])}]\n{shown[text]}" for text in places if text in shown]
     if left_out := [places[text][-1] for text in reversed(typed) if text not in shown]:
         entries.append(f"[{len(left_out)} more did not fit: {_refs(left_out)}]")
-    return "\n\n".join(entries)
+    return "\n\n".join(entries), max((places[text][-1] for text in typed if shown.get(text) != text), default=-1)
 
 
-def documents(history: History, removed: range) -> list[Json]:
-    """With no recall, a user's document could not be had back."""
-    users = [history[at] for at in removed if history.traits[at].role == "user"]
-    return [block for message in users for block in message.blocks if block["type"] == "document"]
+def attachments(history: History, places: Iterable[int], image_room: float) -> list[Json]:
+    """The documents in these user messages, and their latest images, each under its ref."""
+    users = [at for at in places if history.traits[at].role == "user"]
+    found = {ref(at, index): block for at in users for index, block in enumerate(history[at].blocks)}
+    images = [where for where, block in found.items() if block["type"] == "image"]
+    images = images[-max(1, int(image_room / IMAGE_TOKENS)) :]
+    kept = {where: block for where, block in found.items() if block["type"] == "document" or where in images}
+    return [part for where, block in kept.items() for part in (text_block(f"[Attached at {where}]"), block)]
 
 
 def _places(history: History, removed: range, request_at: int | None) -> dict[str, list[int]]:
@@ -70,6 +82,10 @@ def _places(history: History, removed: range, request_at: int | None) -> dict[st
             places[text] = places.pop(text, [])
             places[text].append(at)
     return places
+
+
+def _need(text: str) -> tuple[bool, int]:
+    return not sounds_like_rule(text), len(text)
 
 
 def _refs(places: list[int]) -> str:

@@ -1,11 +1,14 @@
 """The net effect of the system messages that were removed, as one real system message."""
 
+import re
+
 from proxy.compaction.view import Entry
 from proxy.messages.blocks import text_block
 from proxy.messages.codec import Json
 from proxy.messages.history import History, ref
 from proxy.messages.message import Message
 from proxy.messages.prose import both_ends
+from proxy.messages.speech import sounds_like_rule
 from proxy.messages.tokens import block_tokens
 
 LEAST_TOKENS = 60  # of a text that is cut
@@ -30,19 +33,24 @@ def net_effect(history: History, removed: range, room: float) -> list[Entry]:
 
 
 def _fitted(blocks: list[tuple[int, Json]], room: float) -> list[Json]:
-    """Tool changes all stay, in order: a removal needs the addition before it. Of the texts, the newest stay."""
-    fitted, said, left_out = [], set(), []
-    for at, block in reversed(blocks):
-        if block["type"] != "text":
-            fitted.append(block)
-        elif (text := block["text"]) not in said:
-            said.add(text)
-            if (tokens := block_tokens(block)) > room >= 2 * LEAST_TOKENS:
-                block = text_block(both_ends(text, int(len(text) * room / tokens / 2), f"; see {ref(at)}"))
-            if (tokens := block_tokens(block)) <= room:
-                fitted.append(block)
-                room -= tokens
-            else:
-                left_out.append(ref(at))
+    """Tool changes all stay, in order: a removal needs the addition before it. Of the texts, rules and the newest."""
+    latest = {_kind(block["text"]): place for place, (_, block) in enumerate(blocks) if block["type"] == "text"}
+    fitted = {place: block for place, (_, block) in enumerate(blocks) if block["type"] != "text"}
+    left_out = []
+    for place in sorted(latest.values(), key=lambda place: (not sounds_like_rule(blocks[place][1]["text"]), -place)):
+        at, block = blocks[place]
+        if (tokens := block_tokens(block)) > room >= 2 * LEAST_TOKENS:
+            keep = int(len(block["text"]) * room / tokens / 2)
+            block = text_block(both_ends(block["text"], keep, f"; see {ref(at)}"))
+        if (tokens := block_tokens(block)) <= room:
+            fitted[place] = block
+            room -= tokens
+        else:
+            left_out.append(ref(at))
     note = f"[{len(left_out)} older system messages are archived. The latest: {', '.join(left_out[:MOST_REFS])}]"
-    return [text_block(note)] * bool(left_out) + fitted[::-1]
+    return [text_block(note)] * bool(left_out) + [fitted[place] for place in sorted(fitted)]
+
+
+def _kind(text: str) -> str:
+    """A harness's counter, such as tokens left, is outdated by the next."""
+    return re.sub(r"[\d,.]+", "", text) if text.lstrip().startswith("<") else text
