@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -90,6 +91,8 @@ class Settings(Policy):
     def _is_base_url(cls, url: AnyHttpUrl) -> AnyHttpUrl:
         if url.username or url.query or url.fragment:
             raise ValueError("a base URL has no login, query or fragment")
+        if (url.path or "").rstrip("/").endswith(("/v1", "/v1/messages")):
+            raise ValueError("leave out /v1, which each request brings")
         return url
 
     @field_validator("admin_token")
@@ -129,6 +132,11 @@ def load(config: Path | None = None, **flags: Any) -> Settings:
     values = _read_toml(config) if config else {}
     values |= {name: value for name in Settings.model_fields if (value := os.environ.get(PREFIX + name.upper()))}
     values |= {name: value for name, value in flags.items() if value is not None}
+    # Other variables with our prefix are not ours to refuse: Kubernetes sets some for a Service of our name.
+    for variable in os.environ:
+        name = variable.removeprefix(PREFIX).lower()
+        if variable.startswith(PREFIX) and (meant := _nearest(name)) and meant != name:
+            raise BadSettings(f"there is no variable {variable}; did you mean {PREFIX}{meant.upper()}?")
     try:
         return Settings(**values)
     except ValidationError as error:
@@ -151,10 +159,16 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise BadSettings(f"settings file {path}: {error}") from None
 
 
+def _nearest(name: str) -> str | None:
+    return next(iter(get_close_matches(name, Settings.model_fields, 1, 0.85)), None)
+
+
 def _describe(error: Any) -> str:
     """Without the value, which may be a secret."""
-    name = ".".join(map(str, error["loc"]))
-    why = (
-        "there is no such setting" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
-    )
-    return f"setting {name}: {why}"
+    why = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "extra_forbidden":
+        meant = _nearest(error["loc"][-1])
+        why = "there is no such setting" + (f"; did you mean {meant}?" if meant and meant != error["loc"][-1] else "")
+    elif error["type"] in ("url_parsing", "url_scheme"):
+        why = "it must be a URL that starts with http:// or https://"
+    return f"setting {'.'.join(map(str, error['loc']))}: {why}"

@@ -89,7 +89,9 @@ class _Turn:
             refusal = Refusal.of(ApiError(500, f"this turn failed with {type(error).__name__}; the log says where"))
         # Recorded before the reply ends: a client that has it all may send the next turn to any replica.
         if refusal:
-            await self.ledger.end(502 if refusal.status == 200 else refusal.status)
+            status = 502 if refusal.status == 200 else refusal.status
+            log.warning("Session %s: a turn failed with status %d", self.ledger.turn.session, status)
+            await self.ledger.end(status)
             await self.splice.refuse(refusal)
         else:
             await self.ledger.end(200)

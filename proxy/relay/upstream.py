@@ -1,15 +1,19 @@
 """Calls to the Messages API, and which headers cross the proxy."""
 
 import asyncio
+import logging
+import os
 import urllib.request
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 import httpx
-from aiohttp import ClientError
+from aiohttp import ClientConnectorError, ClientError
 from httpx_aiohttp import AiohttpTransport
 
 from proxy.messages.errors import ApiError
+
+log = logging.getLogger(__name__)
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -61,11 +65,22 @@ class Upstream:
             finally:
                 await response.aclose()
         except (httpx.TimeoutException, TimeoutError):
-            raise ApiError(504, f"upstream {self.base_url} did not answer in time") from None
+            raise _failure(504, f"upstream {self.base_url} did not answer in time") from None
         except (httpx.HTTPError, ClientError) as error:
-            # Not the error's own text where it quotes the request, which holds the key.
-            cause = error if isinstance(error, httpx.HTTPError) else "its answer was not HTTP"
-            raise ApiError(502, f"the connection to upstream {self.base_url} failed: {cause}") from None
+            raise _failure(502, f"the connection to upstream {self.base_url} failed: {_cause(error)}") from None
 
     async def close(self) -> None:
         await self._transport.aclose()
+
+
+def _failure(status: int, message: str) -> ApiError:
+    log.warning("A call failed: %s", message)
+    return ApiError(status, message)
+
+
+def _cause(error: Exception) -> object:
+    if isinstance(error.__cause__, ClientConnectorError):
+        cause = error.__cause__.os_error
+        return os.strerror(cause.errno) if isinstance(cause, ConnectionError) and cause.errno else cause
+    # Not the error's own text where it quotes the request, which holds the key.
+    return error if isinstance(error, httpx.HTTPError) else "its answer was not HTTP"

@@ -1,6 +1,7 @@
 """The routes that go upstream. They are plain ASGI, since each ends the moment its client leaves."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any
 
@@ -41,13 +42,20 @@ class Forwarding:
     def __init__(self, services: Services, access: Access) -> None:
         self.services, self.access = services, access
         self._private = {services.settings.tenant_header.lower().encode()}
+        self._via = b"via", f"1.1 compact-proxy-{secrets.token_hex(4)}".encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, client, body_read = Request(scope, receive), _Client(send), asyncio.Event()
         if ".." in scope["path"].split("/"):
             raise ApiError(400, "a path may not hold `..`")
+        if scope["path"].startswith("/v1/v1/"):
+            raise ApiError(400, "the client's base URL ends in /v1; leave that out")
+        if self._via in scope["headers"]:
+            raise ApiError(400, "setting upstream leads back to this proxy")
         target = (scope["raw_path"] + b"?" * bool(scope["query_string"]) + scope["query_string"]).decode("latin-1")
         headers = [pair for pair in scope["headers"] if pair[0] not in self._private]
+        if self.services.settings.upstream.port == self.services.settings.port:  # it may be us, by any name
+            headers.append(self._via)
 
         async def streamed() -> AsyncIterator[bytes]:
             async for chunk in request.stream():
