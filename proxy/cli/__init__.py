@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from proxy.cli.demo import demo
+from proxy.cli.options import MORE
 from proxy.cli.replay import replay
 from proxy.cli.run import run
 from proxy.cli.serve import serve
@@ -17,11 +18,15 @@ from proxy.settings import BadSettings
 
 app = typer.Typer(
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    rich_markup_mode=None,  # Rich's columns cut long flags and defaults short
     pretty_exceptions_enable=False,  # they print local variables, which can hold a key
 )
 app.command()(demo)
-app.command(context_settings={"allow_interspersed_args": False})(run)  # the command's flags are its own
-for command in (serve, replay, sessions, show, stats):
+app.command(epilog=MORE, context_settings={"allow_interspersed_args": False})(run)  # the command's flags are its own
+app.command(epilog=MORE)(serve)
+app.command(epilog=MORE.replace("other", "other compaction"))(replay)
+for command in (sessions, show, stats):
     app.command()(command)
 
 

@@ -23,11 +23,18 @@ T = TypeVar("T")
 
 # A harness that cuts text short can leave half of a surrogate pair, which is not valid JSON text.
 ESCAPES = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+# Lines of a Claude Code log that are no part of its tree.
+BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation", "last-prompt", "permission-mode", "ai-title")
+LOST_OPENING = "(its start is missing)"
 
 
 class Unreadable(Exception):
     def __init__(self, path: Path, reason: str) -> None:
         super().__init__(f"{path}: {reason}")
+
+
+class Empty(Unreadable):
+    """Nothing is wrong with the file, but there is nothing to replay. Claude Code leaves many of these."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,14 @@ class Conversation:
     tools: list[Json]
     messages: list[Json]
     times: list[float] | None  # Of each message, in seconds from the first.
+    logged: bool  # A log has every reply that came. A request's last message is yet to get one.
+
+    @property
+    def opening(self) -> str:
+        """What the user said first. A harness's own notes start with a tag."""
+        blocks = (block for message in self.messages if message["role"] == "user" for block in message["content"])
+        texts = (block["text"].strip() for block in blocks if block["type"] == "text")
+        return next((text for text in texts if not text.startswith("<")), "")
 
 
 def read(path: Path) -> list[Conversation]:
@@ -51,6 +66,8 @@ def read(path: Path) -> list[Conversation]:
             data = gzip.decompress(data)
         # Incremental, because a log that is still being written can end within a character.
         text = codecs.getincrementaldecoder("utf-8-sig")().decode(data)
+        if not text.strip():
+            raise Empty(path, "the file is empty")
         records = _records(ESCAPES.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], text))
         found = [conversation for record in records if (conversation := _conversation(name, record))]
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -64,7 +81,7 @@ def read(path: Path) -> list[Conversation]:
     except (ValueError, msgspec.DecodeError) as error:
         raise Unreadable(path, str(error)) from error
     if not found:
-        raise Unreadable(path, "no conversation in it")
+        raise Empty(path, "no conversation in it")
     return [replace(each, name=f"{name} (subagent {at})") if at else each for at, each in enumerate(found)]
 
 
@@ -86,10 +103,12 @@ class Record(msgspec.Struct):
     times: list[float | None] | None = None
 
 
+class LogRecord(Record):
+    pass
+
+
 def _records(text: str) -> list[Record]:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if not lines:
-        raise ValueError("the file is empty")
     try:
         whole = msgspec.json.decode(text)
     except msgspec.DecodeError as error:
@@ -105,6 +124,8 @@ def _records(text: str) -> list[Record]:
         return _log_records([_convert(value, Line, f"line {number}") for number, value in values])
     if any("role" in value for value in objects):
         return [Record([_convert(value, Message, f"line {number}") for number, value in values])]
+    if any(value.get("type") in BOOKKEEPING for value in objects):
+        return []
     raise ValueError('not a conversation: expected "messages", a message on each line, or a Claude Code log')
 
 
@@ -225,8 +246,10 @@ def _log_record(branch: list[Line], thread: list[Line]) -> Record:
                 if block["type"] == "tool_use" and block["id"] in results:
                     result, time = results.pop(block["id"])
                     timed.append((Message("user", [result]), time))
+    if next((message.role for message, _ in timed if message.content), None) == "assistant":
+        timed.insert(0, (Message("user", LOST_OPENING), None))  # or the replies before the next prompt would be lost
     model = max(models, key=models.__getitem__, default=None)
-    return Record([message for message, _ in timed], model, times=[time for _, time in timed])
+    return LogRecord([message for message, _ in timed], model, times=[time for _, time in timed])
 
 
 # From what was recorded to what the API accepts
@@ -256,7 +279,8 @@ def _conversation(name: str, record: Record) -> Conversation | None:
     if not messages:
         return None
     tools = [_unmarked(tool) for tool in record.tools] if record.tools else _tools_used(messages)
-    return Conversation(name, record.model or "unknown", _blocks(record.system or []), tools, messages, _elapsed(times))
+    model, system, logged = record.model or "unknown", _blocks(record.system or []), isinstance(record, LogRecord)
+    return Conversation(name, model, system, tools, messages, _elapsed(times), logged)
 
 
 def _sendable(messages: list[Message]) -> Iterator[tuple[int, list[Json]]]:

@@ -13,7 +13,10 @@ from proxy.settings import Settings, load
 
 EVERY_SETTING = [name for name in Settings.model_fields if name != "models"]
 STORE = ("data_dir", "database_url")
-COMMON = ("budget_tokens", "window_tokens")
+DEMO = "demo"  # its session, and its folder under the data folder
+# The other flags work too, but are left out of --help.
+COMMON = ("host", "port", "upstream", "data_dir", "database_url", "preset", "shadow", "budget_tokens", "window_tokens")
+MORE = "The other settings in docs/settings.md are flags too: keep_results is --keep-results."
 
 Command = Callable[..., None]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -46,15 +49,19 @@ def amended(settings: Settings, **changes: Any) -> Settings:
     return load(**{name: getattr(settings, name) for name in settings.model_fields_set} | changes)
 
 
+def flag_name(setting: str) -> str:
+    return f"--{setting.replace('_', '-')}"
+
+
 def _flag(name: str) -> Any:
     """Values stay text, so that flags, variables and the file are all checked in one place."""
     field = Settings.model_fields[name]
     default = field.get_default(call_default_factory=True)
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
     option = typer.Option(
-        help=field.description,
+        help=f"{field.description}  [default: {default}]" if default else field.description,
         metavar=None if field.annotation is bool else "|".join(choices) or name.rpartition("_")[2].upper(),
-        show_default=", ".join(default) if isinstance(default, list) else str(default) if default else False,
-        rich_help_panel="Compaction" if name in Policy.model_fields and name not in COMMON else None,
+        show_default=False,
+        hidden=name not in COMMON,
     )
     return Annotated[(bool if field.annotation is bool else str) | None, option]

@@ -5,7 +5,8 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from proxy.cli.terminal import Failure
+from proxy.cli.options import DEMO
+from proxy.cli.terminal import Failure, program, show_command
 from proxy.messages.errors import ApiError
 from proxy.settings import Settings
 from proxy.store.database import FILE_NAME, Database, StoreError
@@ -36,13 +37,16 @@ def place(settings: Settings) -> str:
     return "the database" if settings.database_url else str(settings.data_dir)
 
 
-def find(reader: Reader, id: str, where: str) -> SessionReport:
+def find(reader: Reader, id: str, settings: Settings) -> SessionReport:
     """By its id, or by enough of the start of it. A subagent's id starts with its parent's, and the parent is meant."""
     if reader.session(id):
         return SessionReport(reader, id)
     found = sorted({row["id"] for row in reader.sessions(MATCHES, None, None, id) if id and row["id"].startswith(id)})
     if not found:
-        raise Failure(f"there is no session {id!r} in {where}; `compact-proxy sessions` lists them")
+        hint = f"`{program()} sessions` lists them"
+        if id == DEMO:
+            hint = f"the demo keeps its own apart, for `{show_command(DEMO, settings.data_dir / DEMO)}`"
+        raise Failure(f"there is no session {id!r} in {place(settings)}; {hint}")
     if rivals := [other for other in found[1:] if not other.startswith(f"{found[0]}.")]:
         raise Failure(f"{id!r} starts more than one session's id, such as {found[0]} and {rivals[0]}")
     return SessionReport(reader, found[0])

@@ -4,6 +4,7 @@ The proxy is a thread of this process, on a free port. So runs never depend on e
 whatever holds the usual port. The store is shared, so a later run goes on from this one's checkpoints.
 """
 
+import json
 import logging
 import os
 import signal
@@ -13,6 +14,7 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from logging.handlers import RotatingFileHandler
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlsplit
@@ -20,9 +22,10 @@ from urllib.parse import urlsplit
 import typer
 
 from proxy.cli.logs import log_to
-from proxy.cli.options import EVERY_SETTING, amended, with_settings
+from proxy.cli.options import EVERY_SETTING, amended, flag_name, with_settings
 from proxy.cli.serve import listen, open_app, server, url_of
-from proxy.cli.terminal import Failure, count, saving, show_command, tell
+from proxy.cli.terminal import Failure, count, show_command, tell, verdict
+from proxy.compaction.policy import Policy
 from proxy.settings import BadSettings, Settings
 
 if TYPE_CHECKING:
@@ -34,8 +37,33 @@ LOG_FILE, LOG_BYTES = "run.log", 5_000_000
 PROBE_SECONDS = 5
 POLL_SECONDS = 0.05
 FIXED = ("host", "port", "tenant_by", "tenant_header", "shutdown_timeout")
+COMPACTION = ("shadow", "preset", "pinned_text", "pinned_file", "files_dir", "models", *Policy.model_fields)
 PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 TYPED = ("SIGINT", "SIGQUIT")
+
+
+@dataclass
+class _Traffic:
+    """What the proxy has answered."""
+
+    sessions: set[str] = field(default_factory=set)
+    status: int | None = None  # of the last turn
+    body: bytes = b""  # its end, if it failed
+
+    def note(self, message: "Message") -> None:
+        if message["type"] == "http.response.start":
+            self.sessions.update(value.decode() for name, value in message["headers"] if name == b"x-compact-session")
+            self.status, self.body = message["status"], b""
+        elif self.status != 200:
+            self.body = message.get("body") or self.body
+
+    def failure(self) -> str | None:
+        if self.status in (None, 200):
+            return None
+        cause = ""
+        with suppress(ValueError, LookupError, TypeError):
+            cause = ": " + str(json.loads(self.body)["error"]["message"]).removeprefix("compact-proxy: ")[:300]
+        return f"the last request failed with status {self.status}{cause}"
 
 
 @with_settings(name for name in EVERY_SETTING if name not in FIXED)
@@ -53,15 +81,15 @@ def run(
     settings = amended(_with_inherited_upstream(settings), tenant_by="single")
     upstream = str(settings.upstream).rstrip("/")
     if "upstream" in settings.model_fields_set and _is_compact_proxy(upstream):
-        status = _run_child(command, upstream)
-        tell(f"used the proxy at {upstream}, with its own settings; {upstream}/ui shows what it saved")
-        raise typer.Exit(status)
+        _refuse_compaction_settings(settings, upstream)
+        tell(f"using the proxy at {upstream}, with its own settings; {upstream}/ui shows what it saves")
+        raise typer.Exit(_run_child(command, upstream))
 
     started = time.time()
-    with _private_proxy(settings) as (url, sessions):
+    with _private_proxy(settings) as (url, traffic):
         status = _run_child(command, url)
     with suppress(OSError):  # the terminal may be gone
-        for line in _account(settings, sessions, started):
+        for line in _account(settings, traffic, started):
             tell(line)
     raise typer.Exit(status)
 
@@ -87,16 +115,24 @@ def _is_compact_proxy(url: str) -> bool:
         return False
 
 
-@contextmanager
-def _private_proxy(settings: Settings) -> Iterator[tuple[str, set[str]]]:
-    """Its URL, and the sessions that it has served."""
-    app, sessions = open_app(settings), set[str]()
+def _refuse_compaction_settings(settings: Settings, upstream: str) -> None:
+    """Ignoring them would, for one, compact a conversation that was only to be watched."""
+    if given := [name for name in COMPACTION if name in settings.model_fields_set]:
+        names = ", ".join(flag_name(name) if name in EVERY_SETTING else f"[{name}]" for name in given)
+        raise Failure(
+            f"{names} cannot apply: {upstream} is a compact-proxy already, and uses its own settings. "
+            "Leave that unset here, or give --upstream the API's own URL"
+        )
 
-    async def noting_sessions(scope: "Scope", receive: "Receive", send: "Send") -> None:
+
+@contextmanager
+def _private_proxy(settings: Settings) -> Iterator[tuple[str, _Traffic]]:
+    app, traffic = open_app(settings), _Traffic()
+
+    async def noting_turns(scope: "Scope", receive: "Receive", send: "Send") -> None:
         async def note(message: "Message") -> None:
-            sessions.update(
-                value.decode() for name, value in message.get("headers", ()) if name == b"x-compact-session"
-            )
+            if scope.get("path") == "/v1/messages":
+                traffic.note(message)
             await send(message)
 
         await app(scope, receive, note)
@@ -106,12 +142,12 @@ def _private_proxy(settings: Settings) -> Iterator[tuple[str, set[str]]]:
     if listener.getsockname()[1] == settings.upstream.port:  # that of a proxy that has ended: we would call ourselves
         with listener:
             listener = listen(LOOPBACK, 0)
-    running = server(noting_sessions, grace_seconds=2)
+    running = server(noting_turns, grace_seconds=2)
     thread = threading.Thread(target=running.run, args=([listener],), daemon=True)
     url = url_of(listener)
     thread.start()
     try:
-        yield url, sessions
+        yield url, traffic
     finally:
         running.should_exit = True
         thread.join()
@@ -175,13 +211,20 @@ def _environment(url: str) -> dict[str, str]:
     return os.environ | changes
 
 
-def _account(settings: Settings, sessions: set[str], since: float) -> list[str]:
+def _account(settings: Settings, traffic: _Traffic, since: float) -> list[str]:
+    if traffic.status is None:
+        return [f"no conversation came through; the command has to take its base URL from {BASE_URL}"]
+    lines, failure = _savings(settings, traffic.sessions, since), traffic.failure()
+    if failure or not lines:
+        lines += [failure or "no turn was recorded", f"the proxy's log is {settings.data_dir / LOG_FILE}"]
+    return lines
+
+
+def _savings(settings: Settings, sessions: set[str], since: float) -> list[str]:
     """A resumed session has earlier turns, which are not this run's."""
     from proxy.cli.reading import opened
     from proxy.web.reports import SessionReport
 
-    if not sessions:
-        return [f"no conversation came through; the command has to take its base URL from {BASE_URL}"]
     try:
         with opened(settings, tenant="default") as reader:
             reports = {id: SessionReport(reader, id) for id in sessions if reader.session(id)}
@@ -190,14 +233,12 @@ def _account(settings: Settings, sessions: set[str], since: float) -> list[str]:
     except Failure as error:
         return [f"what was saved is not known: {error}"]
     if not (turns := [turn for each in own.values() for turn in each]):
-        return [f"no turn was recorded; upstream took none, or {settings.data_dir / LOG_FILE} says why"]
+        return []
     history = max(turn.history_tokens for turn in turns)
     view = max(turn.shadow_tokens or turn.view_tokens for turn in turns)
-    share = saving(sum(turn.savings.cost for turn in turns), sum(turn.savings.direct_cost for turn in turns))
-    loss = " (it cost more: compactions pay back over later turns)" if share.startswith("-") else ""
-    verb = "in shadow mode, would have saved" if settings.shadow else "saved"
+    costs = sum(turn.savings.cost for turn in turns), sum(turn.savings.direct_cost for turn in turns)
     return [
         f"{count(len(turns), 'turn')}, {count(made, 'compaction')}, peak {history:,} → {view:,} tokens; "
-        f"{verb} an estimated {share} of the input cost{loss}",
+        f"{'in shadow mode, ' * settings.shadow}the proxy {verdict(*costs, shadow=settings.shadow)} on input",
         f"to read it: {show_command(max(own, key=lambda id: len(own[id])), settings.data_dir)}",
     ]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from proxy.cli.logs import log_to
 from proxy.cli.options import with_settings
-from proxy.cli.terminal import Failure
+from proxy.cli.terminal import Failure, budget
 from proxy.settings import Settings
 
 if TYPE_CHECKING:
@@ -34,8 +34,10 @@ def serve(settings: Settings) -> None:
     listener = listen(settings.host, settings.port)
     app, url = open_app(settings), url_of(listener)
     token = "the admin token" if settings.admin_token else f"the token in {settings.data_dir / TOKEN_FILE}"
+    by_model = ", unless set by model" if settings.models else ""
     for line in (
         f"compact-proxy is in front of {settings.upstream}{', in shadow mode' * settings.shadow}",
+        f"  Compaction   the {settings.preset} preset, with a budget of {budget(settings)}{by_model}",
         f'  Python       Anthropic(base_url="{url}")',
         f"  Any client   export ANTHROPIC_BASE_URL={url}",
         f"  The page     {url}/ui  (sign in with your API key, or {token})",

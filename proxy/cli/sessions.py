@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from proxy.cli.options import STORE, AsJson, with_settings
-from proxy.cli.terminal import count, one_line, print_json, saving
+from proxy.cli.terminal import count, one_line, print_json, program, verdict
 from proxy.settings import Settings
 
 TITLE_CHARS = 76
@@ -37,17 +37,16 @@ def sessions(
         when = f"{each.created_at.astimezone():%Y-%m-%d %H:%M}"
         say(out, (one_line(each.id), "bold cyan"), (f"  {when}  {one_line(each.model)}", "dim"))
         say(out, f"  {title[:TITLE_CHARS]}{'…' * (len(title) > TITLE_CHARS)}")
-        shadow = " in shadow mode" if each.shadow_turns else ""
+        result = verdict(each.savings.cost, each.savings.direct_cost, shadow=bool(each.shadow_turns))
         figures = (
             f"  {count(each.turns, 'turn')}, {count(each.compactions, 'compaction')}, "
-            f"peak {each.peak_history_tokens:,} → {each.peak_view_tokens:,} tokens, an estimated "
-            f"{saving(each.savings.cost, each.savings.direct_cost)} saved{shadow}\n"
+            f"peak {each.peak_history_tokens:,} → {each.peak_view_tokens:,} tokens, {result}\n"
         )
         say(out, (figures, "dim"))
     if page.has_more:
         say(out, "There are more. Raise --limit to list them.")
     elif not page.data:
-        hint = "has those words." if words else "yet. To make one: compact-proxy run -- claude"
+        hint = "has those words." if words else f"yet. To make one: {program()} run -- claude"
         say(out, f"No session in {place(settings)} {hint}")
 
 
@@ -68,7 +67,7 @@ def stats(settings: Settings, as_json: AsJson = False) -> None:
         return
     out, made = console(), totals.compactions
     if not totals.sessions:
-        say(out, f"No session in {place(settings)} yet. To make one: compact-proxy run -- claude")
+        say(out, f"No session in {place(settings)} yet. To make one: {program()} run -- claude")
         return
     fact(out, "Sessions", f"{totals.sessions:,}")
     print_totals(out, totals)

@@ -40,10 +40,10 @@ def show(
     Example: compact-proxy show s_1f2e --format markdown > session.md
     """
     from proxy.cli.display import console
-    from proxy.cli.reading import find, opened, place
+    from proxy.cli.reading import find, opened
 
     with opened(settings) as reader:
-        report = find(reader, one_line(id), place(settings))
+        report = find(reader, one_line(id), settings)
         _, history = report.history(branch)
         if as_json or format == "json":
             print_json(_export(report, branch))

@@ -2,11 +2,12 @@
 
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
 from proxy.messages.codec import encode
-from proxy.settings import load
+from proxy.settings import Settings, load
 
 # Control characters but for tab and newline, and those that reorder the text around them.
 ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -45,9 +46,29 @@ def saving(cost: float, direct_cost: float) -> str:
     return f"{round(100 * (1 - cost / direct_cost)) if direct_cost else 0}%"
 
 
+def verdict(cost: float, direct_cost: float, *, shadow: bool = False) -> str:
+    """A saving or a loss, as every sentence words it."""
+    share = saving(cost, direct_cost)
+    words = f"cost about {share[1:]} more" if share.startswith("-") else f"saved about {share}"
+    return f"would have {words}" if shadow else words
+
+
+def budget(settings: Settings) -> str:
+    policy = settings.policy("")
+    return f"{policy.budget_chars:,} characters" if policy.budget_chars else f"{policy.budget_tokens:,} tokens"
+
+
+def program() -> str:
+    """What to type to run us again. A virtual environment is often not on PATH."""
+    started, on_path = Path(sys.argv[0]), shutil.which("compact-proxy")
+    if started.name == "__main__.py":
+        return shlex.join([sys.executable, "-m", "proxy"])
+    return "compact-proxy" if on_path and Path(on_path).resolve() == started.resolve() else shlex.quote(sys.argv[0])
+
+
 def show_command(session: str, data_dir: Path) -> str:
     """What to type to read a session."""
-    words = ["compact-proxy", "show", shlex.quote(session)]
+    words = [program(), "show", shlex.quote(session)]
     if data_dir != load().data_dir:
         at_home = data_dir.is_relative_to(Path.home())
         folder = data_dir.relative_to(Path.home()) if at_home else data_dir

@@ -84,6 +84,11 @@ def test_a_last_line_may_be_cut_anywhere(load):
         assert load(jsonl(LOG) + last[:length])[0].messages == MESSAGES
 
 
+def test_a_log_that_has_lost_its_start_keeps_its_replies(load):
+    [found] = load(jsonl(LOG[3:]))
+    assert found.messages == [user("(its start is missing)"), *MESSAGES[1:]]
+
+
 def test_half_a_surrogate_pair_is_replaced(load):
     [found] = load(json.dumps(user("😀 \ud83d \\ud83d")).encode())
     assert found.messages == [user("😀 \ufffd \\ud83d")]

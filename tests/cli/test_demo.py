@@ -1,9 +1,11 @@
+import re
 import shlex
+import subprocess
 
 import httpx
 
 from proxy.cli.demo.story import FIRST
-from tests.cli.support import cli, report
+from tests.cli.support import PATIENCE, cli, error, report
 
 
 def test_every_stage_fires_whatever_the_users_settings_are(monkeypatch, sim, upstream):
@@ -29,22 +31,27 @@ def test_every_stage_fires_whatever_the_users_settings_are(monkeypatch, sim, ups
     assert sim.requests == []
 
 
-def test_the_printed_command_reads_the_last_demo_and_the_users_sessions_stay_apart():
-    turns = len(report("demo")["turns"])
+def test_the_printed_command_reads_the_last_demo_and_the_users_sessions_stay_apart(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    turns = report("demo")["turns"]
     shown = cli("demo").stdout
     *chart, transcript, _ = shown.splitlines()
     assert max(map(len, chart)) <= 88
+    views = re.findall(r"([\d,]+)  █+░*(?:  |$)", shown, re.MULTILINE)
+    assert views == [f"{turn['view_tokens']:,}" for turn in turns]  # as on the page
 
-    printed = cli(*shlex.split(transcript.partition("compact-proxy ")[2])).stdout
+    printed = subprocess.check_output(shlex.split(transcript)[1:], encoding="utf-8", timeout=PATIENCE)
 
-    assert f"Turns        {turns}," in printed
+    assert f"Turns        {len(turns)}," in printed
     assert f"{FIRST.number} went to {FIRST.customer}, in {FIRST.country}." in printed  # which took the recall
     assert report("stats")["sessions"] == 0
+    assert transcript.partition(" show ")[2] in error("show", "demo")
 
 
-def test_it_can_stay_up_with_a_link_that_signs_in(launch):
-    link = launch("demo", "--serve", "--port", 0).wait_for(r"http://\S+/ui#token=\S+")
+def test_it_can_stay_up_with_a_link_that_signs_in_to_its_session(launch):
+    link = launch("demo", "--serve").wait_for(r"http://\S+/ui#token=\S+(?=&session=demo )")
     url, token = link.split("/ui#token=")
+    assert not url.endswith(":8484")
 
     listed = httpx.get(f"{url}/sessions", headers={"x-api-key": token}, timeout=60).json()
 

@@ -6,6 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from proxy.cli import app
+from proxy.cli.terminal import verdict
 from tests.cli.support import cli, error
 
 COMMANDS = ["demo", "run", "serve", "replay", "sessions", "show", "stats"]
@@ -14,6 +15,33 @@ COMMANDS = ["demo", "run", "serve", "replay", "sessions", "show", "stats"]
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_shows_an_example(command):
     assert f"Example: compact-proxy {command}" in CliRunner().invoke(app, [command, "--help"]).output
+
+
+@pytest.mark.parametrize("command", ["serve", "run", "replay"])
+def test_help_is_short_and_whole_and_says_where_the_other_flags_are(command):
+    shown = CliRunner().invoke(app, [command, "-h"], env={"COLUMNS": "80"}).output
+
+    assert len(shown.splitlines()) < 40
+    assert "--budget-tokens TOKENS" in shown
+    assert "docs/settings.md" in shown
+    assert not any(each in shown for each in ("…", "<bool>", "--spill-batch-chars"))
+
+
+def test_a_flag_that_help_leaves_out_is_still_read():
+    assert "setting keep_results" in error("replay", "--keep-results", "many", "any.json")
+
+
+@pytest.mark.parametrize(
+    ("cost", "shadow", "words"),
+    [
+        (60, False, "saved about 40%"),
+        (104, False, "cost about 4% more"),
+        (104, True, "would have cost about 4% more"),
+        (100.2, True, "would have saved about 0%"),
+    ],
+)
+def test_a_loss_is_not_called_a_saving(cost, shadow, words):
+    assert verdict(cost, 100, shadow=shadow) == words
 
 
 def test_no_arguments_lists_the_commands():

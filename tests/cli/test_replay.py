@@ -4,6 +4,7 @@ import pytest
 
 from proxy.simulator import assistant, call, result, user
 from tests.cli.support import HOSTILE, cli, error, is_inert, report
+from tests.cli.test_conversations import LOG, jsonl, line
 from tests.support import MODEL, TOOLS, filler
 
 SMALL = "--budget-tokens", 8_000, "--system-tokens", 2_000
@@ -53,8 +54,9 @@ def test_a_loss_is_shown_as_one(recorded):
     path = recorded(15)  # it ends before its one compaction has paid for the cache write
     assert total(path, *SMALL)["saved"] < 0
     shown = cli("replay", path, *SMALL).stdout
-    assert next(line for line in shown.splitlines() if line.startswith("work")).split()[-1].startswith("-")
+    assert next(row for row in shown.splitlines() if row.startswith("work")).split()[-1].startswith("-")
     assert "an estimate" in shown
+    assert "reached the budget" not in shown
 
 
 def test_summaries_are_charged_for(recorded):
@@ -99,3 +101,35 @@ def test_a_files_name_stays_text(recorded):
     shown = cli("replay", recorded(1, HOSTILE.replace("/", ""))).stdout
     assert is_inert(shown)
     assert "[bold red]" in shown
+
+
+def test_a_logged_prompt_with_no_reply_is_no_turn(tmp_path):
+    (path := tmp_path / "log.jsonl").write_bytes(jsonl([*LOG, line("6", "5", user("And then?"))]))
+    assert total(path)["turns"] == 2
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [LOG[:3], [{"type": "summary", "summary": "A fix"}], [{"type": "file-history-snapshot"}] * 2, []],
+    ids=["never answered", "summary", "snapshots", "empty"],
+)
+def test_a_log_with_nothing_to_replay_is_skipped_with_a_note(recorded, tmp_path, lines):
+    (path := tmp_path / "idle.jsonl").write_bytes(jsonl(lines))
+
+    (note,) = cli("replay", path).stderr.splitlines()
+
+    assert note.startswith("compact-proxy: skipped") and "idle" in note
+    assert (total(path)["turns"], total(path)["cost"]) == (0, 0)
+    assert total(path, recorded(2))["turns"] == 3
+
+
+def test_a_row_gives_the_start_of_an_id_and_of_the_opening_in_80_columns(tmp_path, monkeypatch):
+    monkeypatch.setattr("proxy.cli.display.PIPE_WIDTH", 80)
+    opening = user("<system-reminder>A note</system-reminder>", "Fix the build, " + "and more " * 30)
+    (path := tmp_path / "3f2a1b4c-1111-2222-3333-444455556666.jsonl").write_bytes(jsonl([opening]))
+
+    name, words, _, remark = cli("replay", path).stdout.splitlines()[3:7]
+
+    assert name.split()[:2] == ["3f2a1b4c", "1"]
+    assert words.startswith("Fix the build, and")
+    assert "no conversation reached the budget" in remark

@@ -2,9 +2,11 @@ import os
 import pty
 import re
 import signal
+import socket
 import subprocess
 import sys
 
+import httpx
 import pytest
 
 from tests.cli.support import COMMAND, PATIENCE, cli, error
@@ -38,7 +40,7 @@ def test_the_child_goes_through_a_proxy_to_the_base_url_that_it_had(run, agent_a
     assert running.finish() == 0
 
     _, saved, how = running.lines  # the compaction's own line is in the file
-    assert re.search(rf"{len(agent.responses)} turns, 1 compaction, peak .* saved an estimated -?\d+%", saved)
+    assert re.search(rf"{len(agent.responses)} turns, 1 compaction, peak .* the proxy cost about \d+% more", saved)
     assert f"show {agent.session}" in how
     assert "auto compaction" in (tmp_path / "data" / "run.log").read_text()
 
@@ -73,13 +75,36 @@ def test_two_runs_share_a_data_folder_and_nothing_else(run, agent_at):
     assert "3 turns," in second.lines[1]
 
 
-def test_a_base_url_that_is_a_compact_proxy_already_is_used_as_it_is(run, proxy, monkeypatch):
+def test_a_base_url_that_is_a_compact_proxy_already_is_used_as_it_is(launch, proxy, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", proxy.url)
-    running, url = run()
+    running = launch("run", "--", sys.executable, "-c", WAITS)
+
+    assert running.wait_for(ITS_URL) == proxy.url
+    assert "with its own settings" in running.lines[0]
+
+
+def test_settings_that_such_a_proxy_would_ignore_are_refused_before_the_command_starts(proxy, monkeypatch, tmp_path):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", proxy.url)
+    monkeypatch.setenv("COMPACT_PROXY_KEEP_RESULTS", "1")
+
+    refusal = error("run", "--shadow", "--", "touch", tmp_path / "started")
+
+    assert f"--shadow, --keep-results cannot apply: {proxy.url} is a compact-proxy" in refusal
+    assert not (tmp_path / "started").exists()
+
+
+def test_an_upstream_that_is_down_is_named_with_the_log(run, stack, tmp_path):
+    deaf = stack.enter_context(socket.socket())
+    deaf.bind(("127.0.0.1", 0))
+    upstream = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+    running, url = run("--upstream", upstream)
+    request = {"model": "m", "max_tokens": 10, "messages": [{"role": "user", "content": "Hi"}]}
+    httpx.post(f"{url}/v1/messages", json=request, headers={"x-api-key": "k"}, timeout=PATIENCE)
     running.finish()
 
-    assert url == proxy.url
-    assert "with its own settings" in running.lines[1]
+    _, failure, log = running.lines
+    assert f"the last request failed with status 502: the connection to upstream {upstream}" in failure
+    assert log.endswith(str(tmp_path / "data" / "run.log"))
 
 
 def test_asking_what_the_base_url_is_sends_no_key(run, sim, monkeypatch):

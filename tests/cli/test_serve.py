@@ -25,8 +25,9 @@ def test_it_prints_the_line_to_copy_and_one_for_each_compaction(serve, agent_at,
     running.stop()
 
     assert upstream in running.lines[0]
-    assert f'Anthropic(base_url="{url}")' in running.lines[1]
-    (logged,) = running.lines[4:]
+    assert f'Anthropic(base_url="{url}")' in running.lines[2]
+    assert "the balanced preset, with a budget of 4,000 tokens" in running.lines[1]
+    (logged,) = running.lines[5:]
     assert re.search(rf"{agent.session}: auto compaction \(snip.*\), [\d,]+ → [\d,]+ tokens", logged)
 
 

@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from proxy.simulator import assistant, call, result, text, thinking, user
+from tests.cli.support import Running
 from tests.support import ADMIN, KEY, filler
 
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
@@ -66,6 +67,7 @@ def test_the_files_come_under_a_strict_policy(proxy):
         assert headers["content-security-policy"].startswith("default-src 'none'")
         assert "unsafe" not in headers["content-security-policy"]
     assert proxy.http.get("/ui/", follow_redirects=True).url.path == "/ui"
+    assert proxy.http.get("/", follow_redirects=True).url.path == "/ui"
     assert {proxy.http.get(f"/ui/{name}").status_code for name in ("page.py", "..%2Fpage.py")} == {404}
 
 
@@ -111,7 +113,7 @@ def test_a_sign_in_link_leaves_the_address(page, start):
 
 def test_the_empty_page_says_how_to_connect_and_notices_the_first_session(page, proxy):
     visit(page, proxy)
-    expect(page.locator("#home")).to_contain_text("No sessions yet")
+    expect(page.locator("#home")).to_contain_text("This key or token has no sessions")
     expect(page.locator("#home")).to_contain_text(f"ANTHROPIC_BASE_URL={proxy.url} claude")
 
     proxy.agent().turn("Done.")
@@ -355,7 +357,7 @@ def test_download_and_delete(page, proxy):
     assert proxy.get(f"/sessions/{agent.session}").status_code == 200
     page.get_by_role("button", name="Delete", exact=True).click()
     page.get_by_role("button", name="Delete for good").click()
-    expect(page.get_by_role("heading", name="No sessions yet")).to_be_visible()
+    expect(page.get_by_role("heading", name="This key or token has no sessions")).to_be_visible()
     assert proxy.get(f"/sessions/{agent.session}").status_code == 404
 
 
@@ -368,3 +370,13 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page, proxy):
     page.get_by_role("button", name="Theme").click()
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", light)
+
+
+def test_the_demos_link_opens_its_session_and_every_compaction_is_marked(page, stack):
+    page.goto(stack.enter_context(Running("demo", "--serve")).wait_for(r"http://\S+"))
+    expect(page.locator("#title")).to_contain_text("Some of our invoices")
+    expect(page.locator("#sessions")).to_contain_text("saved about")
+
+    expect(page.locator("#chart .times")).to_have_text("2×")
+    counted = page.locator("#figures div", has_text="Compactions").locator("b")
+    expect(counted).to_have_text(str(page.locator("#chart .compaction").count() + 1))

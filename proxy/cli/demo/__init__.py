@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from proxy.cli.options import AsJson, with_settings
+from proxy.cli.options import DEMO, AsJson, with_settings
 from proxy.cli.serve import listen, open_app, server, url_of
 from proxy.cli.terminal import print_json, show_command
 from proxy.settings import Settings
@@ -16,10 +16,14 @@ WINDOW_TOKENS = 12_000
 LIMITS = {"budget_tokens": 8_000, "spill_batch_chars": 30_000, "spill_result_chars": 3_000, "keep_results": 1}
 
 
-@with_settings(["data_dir", "host", "port"])
+@with_settings(["data_dir"])
 def demo(
     settings: Settings,
     serve: Annotated[bool, typer.Option("--serve", help="Stay up afterwards, and print a link to the page.")] = False,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address for --serve.")] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="NUMBER", help="The port for --serve. 0 takes a free one.")
+    ] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Watch an agent's conversation being compacted, with no key and no network.
@@ -35,13 +39,13 @@ def demo(
     os.environ["no_proxy"] = "*"  # or the way to the simulator would lead through the user's HTTP proxy
     sim = Simulator(tool_loop(), summariser=story.summarise, window=WINDOW_TOKENS, record=False)
     with ExitStack() as stack:
-        listener = stack.enter_context(listen(settings.host, settings.port)) if serve else None
+        listener = stack.enter_context(listen(host, port)) if serve else None
         upstream = stack.enter_context(serving(sim))
-        own = Settings.model_validate({"upstream": upstream, "data_dir": settings.data_dir / "demo", **LIMITS})
+        own = Settings.model_validate({"upstream": upstream, "data_dir": settings.data_dir / DEMO, **LIMITS})
         token = admin_token(own)
         with serving(open_app(own)) as url:
             played = agent.play(url, token, sim)
-        page = f"{url_of(listener)}/ui#token={token}" if listener else None
+        page = f"{url_of(listener)}/ui#token={token}&session={DEMO}" if listener else None
         if as_json:
             print_json(played.model_dump(mode="json") | {"data_dir": str(own.data_dir), "page": page})
         else:

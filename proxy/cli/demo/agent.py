@@ -4,12 +4,12 @@ import httpx
 from pydantic import BaseModel
 
 from proxy.cli.demo import story
+from proxy.cli.options import DEMO
 from proxy.cli.terminal import Failure
 from proxy.messages.usage import Usage
 from proxy.simulator import Json, Simulator, assistant, result, text, user
 from proxy.web import shapes
 
-SESSION = "demo"
 MARKER = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -29,7 +29,7 @@ def play(url: str, admin_token: str, sim: Simulator) -> Played:
     """Every figure in the result is read back from the proxy or the simulator."""
     history, seen = [], []
     with httpx.Client(base_url=url, headers={"x-api-key": admin_token}, timeout=60, verify=False) as http:
-        http.delete(f"/sessions/{SESSION}")  # the last demo's, if there was one
+        http.delete(f"/sessions/{DEMO}")  # the last demo's, if there was one
         for step in story.steps():
             if step.prompt:
                 history.append(user(step.prompt))
@@ -37,13 +37,13 @@ def play(url: str, admin_token: str, sim: Simulator) -> Played:
             sim.script(*step.replies)
             reply = _send(http, history)
             sent, refusals = Usage.read(reply["usage"]).prompt, sim.rejections["too_long"] - refused
-            recalls = _recalls(_json(http.get(f"/sessions/{SESSION}/view")), len(history))
+            recalls = _recalls(_json(http.get(f"/sessions/{DEMO}/view")), len(history))
             seen.append({"step": step.label, "sent_tokens": sent, "refusals": refusals, "recalls": recalls})
             history.append(assistant(*reply["content"]))
             if calls := [block for block in reply["content"] if block["type"] == "tool_use"]:
                 history.append(user(*map(result, calls, step.outputs)))
-        turns = _json(http.get(f"/sessions/{SESSION}/turns"))["data"]
-        session = _json(http.get(f"/sessions/{SESSION}"))
+        turns = _json(http.get(f"/sessions/{DEMO}/turns"))["data"]
+        session = _json(http.get(f"/sessions/{DEMO}"))
     return Played(session=session, turns=[turn | more for turn, more in zip(turns, seen, strict=True)])
 
 
@@ -57,7 +57,7 @@ def _send(http: httpx.Client, history: list[Json]) -> Json:
         "tools": story.TOOLS,
         "messages": [*history[:-1], user(*earlier, newest | MARKER)],
     }
-    return _json(http.post("/v1/messages", json=body, headers={"x-api-key": "demo", "x-compact-session": SESSION}))
+    return _json(http.post("/v1/messages", json=body, headers={"x-api-key": "demo", "x-compact-session": DEMO}))
 
 
 def _json(response: httpx.Response) -> Json:

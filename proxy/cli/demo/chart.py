@@ -2,7 +2,7 @@
 
 from proxy.cli.demo.agent import Played, Turn
 from proxy.cli.display import console, fact, say
-from proxy.cli.terminal import saving
+from proxy.cli.terminal import program, verdict
 
 BAR = 14
 STEP = 20
@@ -17,25 +17,27 @@ def print_demo(played: Played, budget: int, window: int, show_command: str, page
     )
     for turn in played.turns:
         whole = max(1, round(BAR * turn.history_tokens / session.peak_history_tokens))
-        sent = min(whole, max(1, round(BAR * turn.sent_tokens / session.peak_history_tokens)))
+        sent = min(whole, max(1, round(BAR * turn.view_tokens / session.peak_history_tokens)))
         events = _events(turn)
         say(
             out,
             (f"{turn.turn:2} ", "dim"),
             f"{turn.step:{STEP}}{turn.history_tokens:8,}",
-            (f"{turn.sent_tokens:8,}  ", "bold"),
+            (f"{turn.view_tokens:8,}  ", "bold"),
             ("█" * sent, "cyan"),
             ("░" * (whole - sent), "dim"),
             (" " * (BAR - whole + 2) + events if events else "", "yellow"),
         )
     say(out)
     fact(out, "Peak size", f"{session.peak_view_tokens:,} tokens, for a history of {session.peak_history_tokens:,}")
-    share = saving(session.savings.cost, session.savings.direct_cost)
-    fact(out, "Saved", f"{share} of the input cost, an estimate, net of summaries and recalls")
+    result = verdict(session.savings.cost, session.savings.direct_cost)
+    fact(out, "Estimate", f"{result} on input, net of summaries and recalls")
     fact(out, "Transcript", show_command)
-    fact(out, "The page", f"{page}  (Ctrl-C ends it)" if page else "compact-proxy demo --serve")
+    fact(out, "The page", f"{page}  (Ctrl-C ends it)" if page else f"{program()} demo --serve")
 
 
 def _events(turn: Turn) -> str:
     stages = ", ".join([*turn.stages, *["recall"] * turn.recalls])
+    if turn.stages and turn.hidden_rounds > turn.recalls:  # the model asked for it, so it had seen the view by then
+        return f"compact → {stages}, to {turn.sent_tokens:,}"
     return f"refused → {stages}" if turn.refusals else stages

@@ -22,10 +22,11 @@ def replay(
         typer.Argument(metavar="FILE...", help="Claude Code logs, requests or exports.", readable=False),
     ],
     preset: Annotated[
-        list[str] | None, typer.Option(metavar="balanced|classic", help="Give it more than once to compare.")
+        list[str] | None,
+        typer.Option(metavar="balanced|classic", help="The defaults for compaction. Repeat it to compare."),
     ] = None,
     budget_tokens: Annotated[
-        list[str] | None, typer.Option(metavar="TOKENS", help="Give it more than once to compare.")
+        list[str] | None, typer.Option(metavar="TOKENS", help="The size at which to compact. Repeat it to compare.")
     ] = None,
     cache: Annotated[
         Literal["5m", "1h", "warm", "off"],
@@ -37,8 +38,7 @@ def replay(
             min=0,
             max=1_000_000,
             metavar="TOKENS",
-            help="Pad the system prompt to this size.",
-            show_default="15000 where the file has none",
+            help="Pad the system prompt to this size. Unset, it is 15000 where the file has none.",
         ),
     ] = None,
     filler_tokens: Annotated[
@@ -61,22 +61,27 @@ def replay(
     budgets = [{"budget_tokens": each} for each in dict.fromkeys(budget_tokens or [])] or [{}]
     variants = [amended(settings, **one, **other) for one, other in product(presets, budgets)]
     assumptions = Assumptions(cache, system_tokens, filler_tokens)
-    rows, problems = [], []
+    rows, notes, problems = [], [], []
     with report.progress() as start:
         for number, path in enumerate(files, 1):
             try:
                 for conversation in conversations.read(path):
                     client = Client(conversation, assumptions)
                     name, turns = conversation.name, len(client.depths)
+                    if not turns:
+                        notes.append(f"skipped {name}: the model never answered")
+                        continue
                     client.after_turn = start(f"{number}/{len(files)} {name}", turns * (1 + len(variants)))
                     without, played = direct(client, settings), [proxied(client, each) for each in variants]
-                    rows.append(report.Row(name, conversation.model, turns, without, played))
+                    rows.append(report.Row(name, conversation.opening, conversation.model, turns, without, played))
+            except conversations.Empty as why:
+                notes.append(f"skipped {why}")
             except conversations.Unreadable as error:
                 problems.append(str(error))
             except (Refusal, ApiError) as error:
                 problems.append(f"{path}: the API would not take it: {error.message}")
-    if rows:
+    if rows or (as_json and not problems):
         (report.print_as_json if as_json else report.print_table)(rows, variants, assumptions)
-    for problem in problems:  # one bad log among hundreds should not cost the rest
-        tell(problem)
+    for line in notes + problems:  # one bad log among hundreds should not cost the rest
+        tell(line)
     raise typer.Exit(1 if problems else 0)

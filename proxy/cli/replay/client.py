@@ -38,8 +38,10 @@ class Client:
 
     @property
     def depths(self) -> list[int]:
-        """The length of each request's history. The last request may still await its reply."""
-        roles = [message["role"] for message in self.conversation.messages] + ["assistant"]
+        """The length of each request's history."""
+        roles = [message["role"] for message in self.conversation.messages]
+        if not self.conversation.logged:
+            roles.append("assistant")
         return [at for at in range(1, len(roles)) if roles[at] == "assistant" != roles[at - 1]]
 
     def requests(self) -> Iterator[tuple[float, bytes]]:

@@ -1,19 +1,23 @@
 """A replay's progress and results."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
+from rich.text import Text
 
 from proxy.cli.display import console, say, table
 from proxy.cli.replay.client import SYSTEM_TOKENS, Assumptions
 from proxy.cli.replay.playing import Figures
-from proxy.cli.terminal import one_line, print_json, saving
+from proxy.cli.terminal import budget, one_line, print_json, saving
 from proxy.messages.codec import Json
 from proxy.settings import Settings
 
+UUID = re.compile(r"([0-9a-f]{8})(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+OPENING_CHARS = 60
 CACHES = {
     "5m": "The client caches for 5 minutes. The cache expires where logged times say so; with none, it stays warm.",
     "1h": "The client caches for an hour. The cache expires where logged times say so; with none, it stays warm.",
@@ -25,6 +29,7 @@ CACHES = {
 @dataclass(frozen=True)
 class Row:
     name: str
+    opening: str
     model: str
     turns: int
     direct: Figures
@@ -47,15 +52,17 @@ def progress() -> Iterator[Callable[[str, int], Callable[[], None]]]:
 
 
 def print_table(rows: Sequence[Row], variants: Sequence[Settings], assumptions: Assumptions) -> None:
-    out, total = console(), _total(rows)
+    out, total = console(), _total(rows, len(variants))
     for at, settings in enumerate(variants):
         say(out, (_title(settings), "bold"))
         lines = _table("conversation")
         for row in rows:
-            lines.add_row(one_line(row.name), *_cells(row, at))
+            lines.add_row(_label(row), *_cells(row, at))
         if len(rows) > 1:
             lines.add_row("all", *_cells(total, at), style="bold")
         out.print(lines, "")
+        if not total.proxied[at].compactions:
+            say(out, "Nothing was compacted: no conversation reached the budget. Try a lower --budget-tokens.\n")
     if len(variants) > 1 and len(rows) > 1:
         say(out, ("Compared", "bold"))
         lines = _table("settings")
@@ -72,7 +79,7 @@ def print_as_json(rows: Sequence[Row], variants: Sequence[Settings], assumptions
         {
             "preset": settings.preset,
             "budget_tokens": None if settings.policy("").budget_chars else settings.policy("").budget_tokens,
-            "total": _figures(_total(rows), at),
+            "total": _figures(_total(rows, len(variants)), at),
             "conversations": [{"name": row.name, "model": row.model, **_figures(row, at)} for row in rows],
         }
         for at, settings in enumerate(variants)
@@ -84,6 +91,14 @@ def _table(subject: str) -> Table:
     return table(
         subject, ">turns", ">peak\nwithout", ">peak\nwith", ">compactions", ">cost\nwithout", ">cost\nwith", ">saved"
     )
+
+
+def _label(row: Row) -> Text:
+    """Its name, over its first words. Each is cut short rather than wrapped."""
+    label = Text(UUID.sub(r"\1", one_line(row.name)), no_wrap=True, overflow="ellipsis")
+    if opening := one_line(row.opening):
+        label.append(f"\n{opening[:OPENING_CHARS]}{'…' * (len(opening) > OPENING_CHARS)}", "dim")
+    return label
 
 
 def _cells(row: Row, at: int) -> list[str]:
@@ -111,28 +126,28 @@ def _figures(row: Row, at: int) -> Json:
     }
 
 
-def _total(rows: Sequence[Row]) -> Row:
+def _total(rows: Sequence[Row], variants: int) -> Row:
     def together(parts: Sequence[Figures]) -> Figures:
         return Figures(
-            peak_tokens=max(part.peak_tokens for part in parts),
+            peak_tokens=max((part.peak_tokens for part in parts), default=0),
             cost=sum(part.cost for part in parts),
             compactions=sum(part.compactions for part in parts),
             summaries=sum(part.summaries for part in parts),
         )
 
-    proxied = [together(parts) for parts in zip(*(row.proxied for row in rows), strict=True)]
-    return Row("all", "", sum(row.turns for row in rows), together([row.direct for row in rows]), proxied)
+    proxied = [together([row.proxied[at] for row in rows]) for at in range(variants)]
+    return Row("all", "", "", sum(row.turns for row in rows), together([row.direct for row in rows]), proxied)
 
 
 def _title(settings: Settings) -> str:
-    policy = settings.policy("")
-    budget = f"{policy.budget_chars:,} characters" if policy.budget_chars else f"{policy.budget_tokens:,} tokens"
-    return f"{settings.preset}, {budget}"
+    return f"{settings.preset}, {budget(settings)}"
 
 
 def _assumed(rows: Sequence[Row], settings: Settings, assumptions: Assumptions) -> list[str]:
+    policies = [settings.policy(row.model) for row in rows] or [settings.policy("")]
+
     def price(name: str) -> str:
-        return " or ".join(f"{each:g}" for each in sorted({getattr(settings.policy(r.model), name) for r in rows}))
+        return " or ".join(f"{each:g}" for each in sorted({getattr(policy, name) for policy in policies}))
 
     write = price("cache_write_1h_price" if assumptions.cache == "1h" else "cache_write_price")
     system = f"as recorded, or {SYSTEM_TOKENS:,} tokens where the file has none"

@@ -85,7 +85,8 @@ function marker(turn, at) {
   return [
     svg("line", { class: "drop", x1: x(at), x2: x(at), y1: MARGIN.top - 2, y2: y(viewTokens(turn)) }),
     svg("path", { class: "compaction", d: `M${x(at)} 2l4.5 4.5-4.5 4.5-4.5-4.5z` }, title),
-  ];
+    compactions.length > 1 ? svg("text", { class: "times", x: x(at) - 7, y: 10, "text-anchor": "end" }, `${compactions.length}×`) : [],
+  ].flat();
 }
 
 /** Round numbers from 0 up to `most`, in at most about `steps` steps. */

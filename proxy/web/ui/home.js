@@ -12,7 +12,7 @@ export async function showHome() {
   const stats = await read("stats");
   showFigures(byId("all-figures"), stats, stats.compactions.total);
   byId("overview").hidden = !stats.sessions;
-  byId("connect-title").textContent = stats.sessions ? "Connect another agent" : "No sessions yet";
+  byId("connect-title").textContent = stats.sessions ? "Connect another agent" : "This key or token has no sessions";
   document.title = "compact-proxy";
   showMain("home");
 }

@@ -71,8 +71,9 @@ function tree() {
 }
 
 function item(session, withTenant) {
-  const { percent, text } = saving(session.savings);
-  const facts = [count(session.turns, session.shadow_turns ? "shadow turn" : "turn"), percent && `est. ${text} saved`];
+  const { percent } = saving(session.savings);
+  const verdict = percent < 0 ? `cost about ${-percent}% more` : `saved about ${percent}%`;
+  const facts = [count(session.turns, session.shadow_turns ? "shadow turn" : "turn"), percent && `${session.shadow_turns ? "would have " : ""}${verdict}`];
   const attributes = {
     href: link({ session: session.id, tenant: withTenant && session.tenant }),
     title: [session.title, session.id, withTenant && session.tenant].filter(Boolean).join("\n"),
