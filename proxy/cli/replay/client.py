@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from proxy.cli.conversations import Conversation
+from proxy.cli.conversations.records import Conversation
 from proxy.compaction.view import mark_last
 from proxy.messages.codec import Json, encode
 from proxy.messages.markers import EPHEMERAL

@@ -1,0 +1,113 @@
+"""Claude Code logs: a tree of lines, with a line for each block of a reply."""
+
+from collections import Counter, defaultdict
+from datetime import datetime
+
+import msgspec
+
+from proxy.cli.conversations.records import Json, LogRecord, Message, Record
+from proxy.cli.conversations.sendable import clean_blocks
+
+# Lines of a Claude Code log that are no part of its tree.
+BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation", "last-prompt", "permission-mode", "ai-title")
+LOST_OPENING = "(its start is missing)"
+
+
+class Logged(msgspec.Struct):
+    content: str | list[Json] = []
+    id: str | None = None
+    model: str | None = None
+
+
+class Line(msgspec.Struct, rename="camel"):
+    type: str = ""
+    uuid: str | None = None
+    parent_uuid: str | None = None
+    logical_parent_uuid: str | None = None  # Where a compaction cut the chain.
+    is_sidechain: bool = False
+    is_compact_summary: bool = False
+    timestamp: datetime | None = None
+    message: Logged | str | None = None
+    attachment: Json | None = None
+
+    @property
+    def said(self) -> Logged | None:
+        """What the line adds to the history. Error notices and the harness's own summaries add nothing."""
+        match self.attachment:
+            case {"type": "queued_command", "prompt": str(typed_during_a_turn)}:
+                return Logged(typed_during_a_turn)
+        if self.type not in ("user", "assistant") or not isinstance(self.message, Logged):
+            return None
+        return None if self.is_compact_summary or self.message.model == "<synthetic>" else self.message
+
+    @property
+    def time(self) -> float | None:
+        return self.timestamp.timestamp() if self.timestamp else None
+
+
+def log_records(log: list[Line]) -> list[Record]:
+    lines: dict[str, Line] = {}
+    parents: dict[str, str | None] = {}
+    threads: dict[str, str] = {}  # The main line is "", and a subagent's is named after its first line.
+    ends: dict[str, str | None] = {"": None}
+    latest = None
+    for line in log:
+        # A resumed session logs some lines again.
+        if not line.uuid or line.uuid in lines:
+            continue
+        parent = line.parent_uuid or line.logical_parent_uuid
+        if parent and (parent not in lines or lines[parent].is_sidechain != line.is_sidechain):
+            parent = None if line.is_sidechain else latest
+        lines[line.uuid], parents[line.uuid] = line, parent
+        threads[line.uuid] = (threads[parent] if parent else line.uuid) if line.is_sidechain else ""
+        if not line.is_sidechain:
+            latest = line.uuid
+        if line.said:
+            ends[threads[line.uuid]] = line.uuid
+
+    members = defaultdict(list)
+    for uuid, line in lines.items():
+        members[threads[uuid]].append(line)
+    records = []
+    for thread, end in ends.items():
+        # Walking back from the newest line leaves out what was rewound.
+        branch = []
+        while end:
+            branch.append(lines[end])
+            end = parents[end]
+        records.append(_log_record(branch[::-1], members[thread]))
+    return records
+
+
+def _log_record(branch: list[Line], thread: list[Line]) -> Record:
+    # Parallel calls fork the tree, so a reply's blocks and their results are gathered from beyond the branch.
+    replies: dict[str | None, list[Json]] = defaultdict(list)
+    results: dict[str, tuple[Json, float | None]] = {}
+    models: Counter[str | None] = Counter()
+    for line in thread:
+        if not (said := line.said):
+            continue
+        for block in clean_blocks(said.content):
+            if line.type == "assistant":
+                replies[said.id or line.uuid].append(block)
+                models[said.model] += 1
+            elif block["type"] == "tool_result":
+                results.setdefault(block["tool_use_id"], (block, line.time))
+
+    timed: list[tuple[Message, float | None]] = []
+    for line in branch:
+        if not (said := line.said):
+            continue
+        if line.type != "assistant":
+            typed = [block for block in clean_blocks(said.content) if block["type"] != "tool_result"]
+            timed.append((Message("user", typed), line.time))
+        elif reply := replies.pop(said.id or line.uuid, None):
+            timed.append((Message("assistant", reply), line.time))
+            for block in reply:
+                if block["type"] == "tool_use" and block["id"] in results:
+                    result, time = results.pop(block["id"])
+                    timed.append((Message("user", [result]), time))
+    if next((message.role for message, _ in timed if message.content), None) == "assistant":
+        timed.insert(0, (Message("user", LOST_OPENING), None))  # or the replies before the next prompt would be lost
+    model = max(models, key=models.__getitem__, default=None)
+    return LogRecord([message for message, _ in timed], model, times=[time for _, time in timed])

@@ -1,0 +1,47 @@
+"""A conversation as it was recorded, and as it is replayed."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+Json = dict[str, Any]
+
+
+class Message(msgspec.Struct, omit_defaults=True):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[Json]
+    output_config: Json | None = None
+    clear_at: Any = None
+
+
+class Record(msgspec.Struct):
+    messages: list[Message]
+    model: str | None = None
+    system: str | list[Json] | None = None
+    tools: list[Json] | None = None
+    times: list[float | None] | None = None
+
+
+class LogRecord(Record):
+    pass
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """A valid history, which may end with a reply. Content is always blocks, with no cache markers."""
+
+    name: str
+    model: str
+    system: list[Json]
+    tools: list[Json]
+    messages: list[Json]
+    times: list[float] | None  # Of each message, in seconds from the first.
+    logged: bool  # A log has every reply that came. A request's last message is yet to get one.
+
+    @property
+    def opening(self) -> str:
+        """What the user said first. A harness's own notes start with a tag."""
+        blocks = (block for message in self.messages if message["role"] == "user" for block in message["content"])
+        texts = (block["text"].strip() for block in blocks if block["type"] == "text")
+        return next((text for text in texts if not text.startswith("<")), "")
