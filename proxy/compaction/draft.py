@@ -26,6 +26,7 @@ class Occasion:
     room: float | None = None  # upstream's tokens that the window leaves for messages
     tools: list[Json] = field(default_factory=list)  # ours, where they may be added
     manual_thinking: bool = False
+    too_many_bytes: bool = False  # upstream refused the body, not the prompt
     focus: str = ""
     pinned: str = ""
     folder: str | None = None  # where the agent can read archived results

@@ -1,13 +1,13 @@
 """Stage 4: the largest results become a preview. As a last resort, so does the user's own text."""
 
-from proxy.compaction.draft import Draft
+from proxy.compaction.draft import REFUSED_SHARE, Draft
 from proxy.compaction.results import Result, results
 from proxy.compaction.stub import spare_results
 from proxy.messages import rounds
 from proxy.messages.blocks import is_binary, text_block, text_of
 from proxy.messages.history import ref
 from proxy.messages.prose import both_ends
-from proxy.messages.tokens import block_tokens
+from proxy.messages.tokens import block_tokens, excess_chars
 
 HEADROOM = 0.8  # of the window, so that the next turn does not have to cut again
 LEAST_CHARS = 400
@@ -43,16 +43,42 @@ def fit_window(draft: Draft) -> None:
     for tokens, position, index in sorted(found, reverse=True):
         if tokens <= level or draft.total <= HEADROOM * draft.ceiling:
             break
-        entry = draft.entries[position]
-        block = entry.message.blocks[index]
-        where = f"; see {ref(entry.at)}" if entry.origin == "history" else ""
-        text = text_of(block)
-        if is_binary(block):
-            short = f"[A {block['type']} was removed to fit the window{where}]"
-        else:
-            short = both_ends(text, max(LEAST_CHARS, int(len(text) * level / tokens)), f" to fit the window{where}")
-        if short != text:
-            draft.put("fit", position, entry.message.with_block(index, text_block(short)))
+        _cut(draft, position, index, level / tokens)
+
+
+def fit_bytes(draft: Draft) -> None:
+    """A body can be too large with few tokens in it. Then images and documents go, largest first."""
+    if not draft.occasion.too_many_bytes:
+        return
+    most = REFUSED_SHARE * sum(len(message.raw) for message in draft.view.messages)
+    found = [
+        (excess, position, index)
+        for position, message in enumerate(draft.messages)
+        for index, block in enumerate(message.blocks if message.role == "user" else [])
+        if (excess := excess_chars(block))
+    ]
+    by_place = {(result.position, result.index): result for result in results(draft)}
+    for _, position, index in sorted(found, reverse=True):
+        if sum(len(message.raw) for message in draft.messages) <= most:
+            break
+        if result := by_place.get((position, index)):
+            result.preview("fit", draft.policy.fit_preview_chars)
+        elif is_binary(draft.entries[position].message.blocks[index]):
+            _cut(draft, position, index, 0)
+
+
+def _cut(draft: Draft, position: int, index: int, share: float) -> None:
+    """Text keeps about this share of itself; an image or a PDF goes whole."""
+    entry = draft.entries[position]
+    block, why = entry.message.blocks[index], " to fit the window"
+    why += f"; see {ref(entry.at)}" if entry.origin == "history" else ""
+    text = text_of(block)
+    if is_binary(block):
+        short = f"[This {block['type']} was removed{why}]"
+    else:
+        short = both_ends(text, max(LEAST_CHARS, int(len(text) * share)), why)
+    if short != text:
+        draft.put("fit", position, entry.message.with_block(index, text_block(short)))
 
 
 def _level(sizes: list[int], excess: float) -> float:

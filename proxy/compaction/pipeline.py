@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from proxy.compaction.carry_over.working_set import recalled
 from proxy.compaction.draft import Draft, Occasion
-from proxy.compaction.fit import fit, fit_window
+from proxy.compaction.fit import fit, fit_bytes, fit_window
 from proxy.compaction.snip import crowded, snip
 from proxy.compaction.spill import may_spill, spill
 from proxy.compaction.stub import stub
@@ -26,7 +26,7 @@ def compact(view: View, occasion: Occasion) -> Outcome:
         draft.changed("thinking", 0)
     spill(draft)
     if draft.requested:
-        stages = [summary, stub, fit, fit_window]
+        stages = [summary, stub, fit, fit_window, fit_bytes]
     elif pressed(draft):
         stages = [snip, stub, fit, summary, fit_window]
     else:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 
 from proxy.compaction.checkpoint import Hidden, Trigger
 from proxy.compaction.draft import Draft
@@ -166,7 +167,8 @@ class _Turn:
         refused = self.view
         if self.edits and trigger not in tried:
             tried.add(trigger)
-            self.view = await self.compactor.compact(refused, self.compactor.occasion(trigger))
+            occasion = replace(self.compactor.occasion(trigger), too_many_bytes=refusal.status == 413)
+            self.view = await self.compactor.compact(refused, occasion)
         return self.view is not refused
 
     def _answer(self, calls: list[Json]) -> list[Json]:

@@ -186,6 +186,15 @@ def test_a_reactive_compaction_keeps_the_last_messages_well_below_what_was_refus
     assert done.tokens < 0.6 * refused.tokens
 
 
+def test_a_body_refused_for_its_bytes_loses_its_largest_image_and_one_refused_for_tokens_does_not():
+    large, small = (IMAGE | {"source": IMAGE["source"] | {"data": "A" * size}} for size in (900_000, 50_000))
+    messages = [*OPENING, *reads(40), assistant("Show me."), user(small, large, "These.")]
+    refused = {"trigger": "reactive"}
+    assert Compacted(messages, budget_tokens=100_000, occasion=refused).blocks("image") == [small, large]
+    done = Compacted(messages, budget_tokens=100_000, occasion=refused | {"too_many_bytes": True})
+    assert done.messages[-1] == user(small, "[This image was removed to fit the window; see m82]", "These.")
+
+
 def test_thinking_goes_from_the_first_change_on():
     messages = list(OPENING)
     for asked, answer in zip(*[iter(reads(30, 900))] * 2, strict=True):
