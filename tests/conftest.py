@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -9,6 +10,12 @@ from tests.support import Clock, Proxy
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("quick")
+
+
+# A shell's background job ignores these, and so would the commands that the tests signal. A handler is not inherited.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.hookimpl(wrapper=True)
