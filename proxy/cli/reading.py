@@ -24,7 +24,8 @@ def opened(settings: Settings, tenant: str | None = None) -> Iterator[Reader]:
             folder = settings.data_dir
             if not url and not (folder / FILE_NAME).exists():
                 folder = Path(stack.enter_context(TemporaryDirectory()))  # opening a store would create it
-            yield Reader(stack.enter_context(closing(Database(folder, url))), tenant)
+            # A mistyped URL must not put our tables in someone else's database.
+            yield Reader(stack.enter_context(closing(Database(folder, url, create=not url))), tenant)
     except StoreError as error:
         raise Failure(error) from None
     except ApiError as error:

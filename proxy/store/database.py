@@ -52,8 +52,11 @@ class Locked(StoreError):
 
 
 class Database:
-    def __init__(self, data_dir: Path, url: str | None = None, on_loss: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, data_dir: Path, url: str | None = None, on_loss: Callable[[], None] = lambda: None, *, create: bool = True
+    ) -> None:
         """`on_loss` is called when the store has vanished, and an empty one has taken its place."""
+        self._create = create
         self.file = None if url else data_dir / FILE_NAME
         self.engine = _postgres(url) if url else _sqlite(data_dir / FILE_NAME)
         self.name = str(self.file or self.engine.url.set(query={}))
@@ -139,7 +142,9 @@ class Database:
             if self.file and (self._inode is None or self._inode != _inode(self.file)):
                 self._take_file(self.file)
             with self.engine.connect() as connection:
-                if (found := _revision(connection)) != schema.REVISION:
+                if (found := _revision(connection)) is None and not self._create:
+                    raise StoreError(f"{self.name} holds no compact-proxy store")
+                if found != schema.REVISION:
                     self._migrate(connection)
                 if self.file:
                     connection.exec_driver_sql("PRAGMA journal_mode=WAL")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxy.simulator import Refusal
+from proxy.simulator import Refusal, call, result, user
 from tests.messages.wordings import TOO_LONG
 from tests.relay.support import OFF, error_event, rows, sdk_turn, sse
 from tests.support import flat
@@ -71,6 +71,18 @@ def test_a_history_of_several_windows_is_summarised_within_one(agent, start, sim
     agent.turn("Done.")
     assert [summary.status for summary in sim.summaries] == [200]
     assert sim.rejections == {"too_long": 1}
+
+
+@pytest.mark.parametrize("rounds_since", [0, 1, 4])
+def test_an_aborted_call_keeps_its_pair_through_an_overflow(agent, sim, rounds_since):
+    (aborted,) = agent.turn([call("bash", command="make deploy")])
+    agent.history.append(user(result(aborted, "Interrupted") | {"is_error": True}, "Stop, use staging."))
+    agent.work(rounds_since)
+    agent.turn(Refusal(400, "prompt is too long"), "Done.")
+    assert [summary.status for summary in sim.summaries] == [200]
+    assert not sim.rejections
+    assert "Stop, use staging." in flat(sim.turns[-1].messages)
+    assert "make deploy" in flat(sim.turns[-1].messages)
 
 
 def test_a_reactive_compaction_needs_no_summary(agent, sim):

@@ -4,6 +4,7 @@ from alembic.migration import MigrationContext
 
 from proxy.store import schema
 from proxy.store.database import Database, StoreError
+from tests.cli.support import error, report
 from tests.store.support import health, is_whole, only_grew, recovered
 
 
@@ -18,6 +19,21 @@ def test_the_migrations_make_the_schema(store):
         context = MigrationContext.configure(connection)
         assert compare_metadata(context, schema.metadata) == []
         assert context.get_current_revision() == schema.REVISION
+
+
+def test_the_commands_read_postgres(postgres, start):
+    proxy = start(**postgres.settings)
+    agent = proxy.agent()
+    agent.turn("Done.")
+    at = "--database-url", postgres.url
+    assert [each["id"] for each in report("sessions", *at)["data"]] == [agent.session]
+    assert report("show", agent.session, *at)["messages"] == agent.history
+    assert report("stats", *at)["turns"] == 1
+
+
+def test_the_commands_make_no_tables_in_a_database_with_no_store(postgres):
+    assert "holds no compact-proxy store" in error("sessions", "--database-url", postgres.url)
+    assert postgres.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == []
 
 
 def test_a_newer_store_is_refused_by_name(store, launch):
