@@ -137,6 +137,15 @@ def load(config: Path | None = None, **flags: Any) -> Settings:
         name = variable.removeprefix(PREFIX).lower()
         if variable.startswith(PREFIX) and (meant := _nearest(name)) and meant != name:
             raise BadSettings(f"there is no variable {variable}; did you mean {PREFIX}{meant.upper()}?")
+    return _checked(values)
+
+
+def amended(settings: Settings, **changes: Any) -> Settings:
+    """What was left unset stays so, since presets give way only to what is set."""
+    return _checked({name: getattr(settings, name) for name in settings.model_fields_set} | changes)
+
+
+def _checked(values: dict[str, Any]) -> Settings:
     try:
         return Settings(**values)
     except ValidationError as error:
@@ -160,7 +169,9 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _nearest(name: str) -> str | None:
-    return next(iter(get_close_matches(name, Settings.model_fields, 1, 0.85)), None)
+    """The setting that this is a slip for, or the start of."""
+    longer = [setting for setting in Settings.model_fields if setting.startswith(f"{name}_")]
+    return next(iter(get_close_matches(name, Settings.model_fields, 1, 0.75) + longer), None)
 
 
 def _describe(error: Any) -> str:

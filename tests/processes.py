@@ -3,22 +3,11 @@
 import re
 import subprocess
 import sys
-import time
 from urllib.parse import urlsplit
 
 import httpx
 
-from tests.support import ADMIN, Proxy
-
-PATIENCE = 60  # seconds; only a test that is failing waits this long
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.02)
-    return value
+from tests.support import ADMIN, PATIENCE, Proxy, eventually
 
 
 class Process(Proxy):

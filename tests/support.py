@@ -2,12 +2,16 @@
 
 import copy
 import json
+import sqlite3
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
 import httpx
+import zstandard
+from prometheus_client.parser import text_string_to_metric_families
 
+from proxy.messages.request import Request
 from proxy.settings import Settings
 from proxy.simulator import call, result, serving, thinking, user
 from proxy.web.app import create_app
@@ -15,6 +19,7 @@ from proxy.web.app import create_app
 KEY = "test-key"
 ADMIN = "test-admin"
 MODEL = "claude-sonnet-5-5"
+PATIENCE = 90  # seconds; only a test that is failing waits this long
 TOOLS = [{"name": name, "description": name, "input_schema": {"type": "object"}} for name in ("read", "edit", "bash")]
 
 
@@ -120,6 +125,38 @@ class Agent:
             if self.stages:
                 return
         raise AssertionError("200 rounds were never compacted")
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.005)
+    return value
+
+
+def metric(proxy, name, **labels):
+    samples = [s for family in text_string_to_metric_families(proxy.get("/metrics").text) for s in family.samples]
+    return sum(s.value for s in samples if s.name == f"compact_proxy_{name}" and labels.items() <= s.labels.items())
+
+
+def stored(proxy):
+    """Every value in the store, unpacked, by table."""
+
+    def unpacked(value):
+        packed = isinstance(value, bytes) and value.startswith(zstandard.FRAME_HEADER)
+        return zstandard.decompress(value) if packed else value
+
+    [path] = [path for path in proxy.settings.data_dir.iterdir() if path.read_bytes().startswith(b"SQLite format")]
+    with closing(sqlite3.connect(path)) as database:
+        tables = [name for (name,) in database.execute("select name from sqlite_master where type = 'table'")]
+        return {
+            name: [unpacked(v) for row in database.execute(f"select * from {name}") for v in row] for name in tables
+        }
+
+
+def history_of(*messages, tenant="tenant"):
+    return Request(tenant, json.dumps({"model": "m", "messages": messages}).encode()).history
 
 
 def filler(label, chars):

@@ -10,7 +10,7 @@ import pytest
 
 from proxy.simulator import Reply, call, result, text, thinking, user
 from tests.compaction.histories import IMAGE
-from tests.support import KEY, MODEL, TOOLS, filler
+from tests.support import KEY, MODEL, TOOLS, filler, metric, stored
 
 OURS = ("recall_history", "compact")
 TURNS = 45
@@ -176,7 +176,7 @@ class Conversation:
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 15))))
-def test_invariants(seed, start, sim, clock, tmp_path):
+def test_invariants(seed, start, sim, clock):
     settings = [{"budget_tokens": 9_000}, {"budget_tokens": 40_000}, {"preset": "classic", "snip_over_messages": 24}]
     sim.api.window = 22_000 if seed % 3 == 1 else 1_000_000
     proxy = start(**settings[seed % 3], tail_messages=20, spill_batch_chars=20_000, spill_result_chars=10_000)
@@ -192,12 +192,13 @@ def test_invariants(seed, start, sim, clock, tmp_path):
             forks.append(line)
             line = forks.pop(0)
         if conversation.chance(0.06):
+            assert not metric(proxy, "stage_errors_total")
             proxy.restart()
         clock.advance(4_000 if conversation.chance(0.03) else 1)
         conversation.respond(line)
 
     assert proxy.read("/stats")["compactions"]["total"] > 0
-    assert "compact_proxy_stage_errors_total 0.0" in proxy.get("/metrics").text
+    assert not metric(proxy, "stage_errors_total")
     # 9: the key is nowhere in the store, and another key reads nothing.
-    assert all(KEY.encode() not in path.read_bytes() for path in (tmp_path / "data").iterdir())
+    assert KEY not in repr(stored(proxy))
     assert proxy.get(f"/sessions/{conversation.session}/transcript", key="other").status_code == 404

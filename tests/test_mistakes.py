@@ -28,11 +28,13 @@ def test_a_wrong_setting(given, said):
     assert said in str(refused.value)
 
 
-def test_a_misspelt_variable_is_refused_and_one_from_kubernetes_is_not(monkeypatch):
-    monkeypatch.setenv("COMPACT_PROXY_SERVICE_HOST", "10.0.0.1")
+@pytest.mark.parametrize(("typed", "meant"), [("UPSTRAEM", "UPSTREAM"), ("PROT", "PORT"), ("BUDGET", "BUDGET_TOKENS")])
+def test_a_misspelt_variable_is_refused_and_one_from_kubernetes_is_not(monkeypatch, typed, meant):
+    for name in ("SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_HTTP", "PORT_80_TCP", "PORT_8484_TCP_ADDR"):
+        monkeypatch.setenv(f"COMPACT_PROXY_{name}", "10.0.0.1")
     assert load().host == "127.0.0.1"
-    monkeypatch.setenv("COMPACT_PROXY_UPSTRAEM", "http://127.0.0.1:9")
-    with pytest.raises(BadSettings, match="did you mean COMPACT_PROXY_UPSTREAM"):
+    monkeypatch.setenv(f"COMPACT_PROXY_{typed}", "9")
+    with pytest.raises(BadSettings, match=f"did you mean COMPACT_PROXY_{meant}"):
         load()
 
 

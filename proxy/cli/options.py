@@ -44,11 +44,6 @@ def with_settings(names: Iterable[str] = EVERY_SETTING) -> Callable[[Command], C
     return decorate
 
 
-def amended(settings: Settings, **changes: Any) -> Settings:
-    """Checked again. What was left unset stays so, since presets give way only to what is set."""
-    return load(**{name: getattr(settings, name) for name in settings.model_fields_set} | changes)
-
-
 def flag_name(setting: str) -> str:
     return f"--{setting.replace('_', '-')}"
 

@@ -43,6 +43,7 @@ def serve(settings: Settings) -> None:
         f"  The page     {url}/ui  (sign in with your API key, or {token})",
     ):
         log.info(line.strip()) if settings.log_json else print(line, flush=True)
+    _allow_many_sockets()
     server(app, settings.shutdown_timeout).run([listener])
 
 
@@ -75,12 +76,16 @@ def server(app: "ASGIApp", grace_seconds: float) -> "Server":
     gc.freeze()  # or every full collection walks all that was imported, in the middle of a turn
     gc.set_threshold(20_000)  # parsing a history makes many objects and no cycles
     sys.setswitchinterval(0.001)  # live streams get their turn while a thread compacts
-    if sys.platform == "linux":  # a stream takes two sockets, and the usual limit is 1,024
+    return uvicorn.Server(config)
+
+
+def _allow_many_sockets() -> None:
+    """A stream takes two, and the usual limit is 1,024. Not for `run`, whose command would inherit it."""
+    if sys.platform == "linux":
         import resource
 
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    return uvicorn.Server(config)
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -1,5 +1,6 @@
 """The stages in their order: cheapest and least lossy first."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from proxy.compaction.carry_over.working_set import recalled
@@ -10,6 +11,10 @@ from proxy.compaction.spill import may_spill, spill
 from proxy.compaction.stub import stub
 from proxy.compaction.summary import summary
 from proxy.compaction.view import View
+
+SUMMARY_SHARE = 0.25  # of the target, so that under a small budget the rest of the carry-over still has room
+TERSE_SHARE = 0.5  # of an ordinary summary
+LEAST_SUMMARY_TOKENS = 100
 
 
 @dataclass(frozen=True)
@@ -24,19 +29,14 @@ def compact(view: View, occasion: Occasion) -> Outcome:
     draft = Draft(view, occasion)
     if occasion.trigger == "thinking":
         draft.changed("thinking", 0)
-    spill(draft)
+    faults = _run([spill], draft)
     if draft.requested:
         stages = [summary, stub, fit, fit_window, fit_bytes]
     elif pressed(draft):
         stages = [snip, stub, fit, summary, fit_window]
     else:
         stages = [snip] if crowded(draft) else []
-    faults = []
-    for stage in stages:
-        try:
-            stage(draft)
-        except Exception as fault:  # it would fail again on every turn, so the others must do without it
-            faults.append(fault)
+    faults += _run(stages, draft)
     return replace(_outcome(draft, settles=bool(stages)), faults=faults)
 
 
@@ -65,6 +65,16 @@ def pressed(draft: Draft) -> bool:
     return draft.size > max(limit, grown) or draft.total > draft.ceiling
 
 
+def _run(stages: Sequence[Callable[[Draft], None]], draft: Draft) -> list[Exception]:
+    faults = []
+    for stage in stages:
+        try:
+            stage(draft)
+        except Exception as fault:  # it would fail again on every turn, so the others must do without it
+            faults.append(fault)
+    return faults
+
+
 def _adds_tools(draft: Draft) -> bool:
     return draft.policy.own_tools == "always" and draft.tools != draft.view.tools
 
@@ -81,6 +91,9 @@ def _outcome(draft: Draft, settles: bool) -> Outcome:
             recalled=recalled(draft),
             **({"settled": draft.size} if settles else {}),
         )
-    share = 8 if draft.occasion.trigger == "reactive" else 4
-    length = min(draft.policy.summary_tokens * 4 // share, int(draft.target * draft.occasion.scale / share))
-    return Outcome(view, draft.stages, max(length, 100) if draft.wants_summary and draft.policy.summary else None)
+    return Outcome(view, draft.stages, _summary_tokens(draft) if draft.wants_summary and draft.policy.summary else None)
+
+
+def _summary_tokens(draft: Draft) -> int:
+    length = min(draft.policy.summary_tokens, SUMMARY_SHARE * draft.target * draft.occasion.scale)
+    return max(int(length * (TERSE_SHARE if draft.occasion.trigger == "reactive" else 1)), LEAST_SUMMARY_TOKENS)

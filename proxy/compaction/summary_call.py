@@ -69,10 +69,9 @@ class Plan:
 
     def appended(self, request: Request, fields: Json, lifetime: int | None) -> Json:
         """The view as it last went upstream, and the instruction after it, so that the call reads the cache."""
-        shown = [entry for entry in self.view.entries if entry.at < self.depth]
-        while shown[-1].message.role == "system":  # no user message may follow one
-            shown.pop()
-        raws = [Message.of(e.message.json).raw if e.message.traits.marked else e.message.raw for e in shown]
+        shown = [entry.message for entry in self.view.entries if entry.at < self.depth]
+        del shown[rounds.before_user_text(shown) :]
+        raws = [Message.of(message.json).raw if message.traits.marked else message.raw for message in shown]
         if lifetime:
             mark_last(raws, len(raws), EPHEMERAL | ({"ttl": "1h"} if lifetime == SECONDS["1h"] else {}))
         ask = Message.make("user", [text_block(f"{GUARD}\n\n{self.instruction()}")])

@@ -50,10 +50,11 @@ class ApiError(Exception):
 
 @dataclass(frozen=True)
 class Overflow:
-    """Upstream found the prompt too long. It may have named the prompt's size, and what the window leaves for it."""
+    """Upstream found the prompt too long. It may have named these numbers."""
 
     size: int | None = None
     window: int | None = None
+    output: int | None = None  # the request's max_tokens, where all of it counts against the window
 
 
 def overflow(status: int, body: bytes) -> Overflow | None:
@@ -64,8 +65,7 @@ def overflow(status: int, body: bytes) -> Overflow | None:
         return None
     for pattern in NAMED_LIMITS:
         if match := pattern.search(text):
-            named = {name: int(number) for name, number in match.groupdict().items()}
-            return Overflow(named.get("size"), max(named["window"] - named.get("output", 0), 0) or None)
+            return Overflow(**{name: int(number) for name, number in match.groupdict().items()})
     return Overflow()
 
 

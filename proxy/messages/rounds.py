@@ -1,4 +1,4 @@
-"""Where a list of messages may be cut. The API's rules about that live here and nowhere else."""
+"""Where a list of messages may be cut, by the API's rules."""
 
 from collections.abc import Sequence
 
@@ -20,6 +20,11 @@ def opening(messages: Sequence[Message]) -> int:
     """Where the opening ends: at the first round, or after the round of a server-side compaction block."""
     after = server_start(messages)
     return next((at for at in range(after + 1, len(messages)) if starts_round(messages, at)), len(messages))
+
+
+def before_user_text(messages: Sequence[Message]) -> int:
+    """How many of these can stay if a user message is to follow, which may not come after a system message."""
+    return max(at + 1 for at, message in enumerate(messages) if message.role != "system")
 
 
 def server_start(messages: Sequence[Message]) -> int:

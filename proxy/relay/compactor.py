@@ -34,7 +34,7 @@ class Compactor:
         self._patience = self.outgoing.policy.summary_timeout  # for all of this turn's summaries together
 
     def occasion(self, trigger: Trigger = "auto") -> Occasion:
-        occasion = self.outgoing.occasion(self.ledger.turn.scale, self.ledger.turn.window)
+        occasion = self.outgoing.occasion(self.ledger.turn.scale, self.ledger.turn.window, self.ledger.output_room)
         return replace(occasion, trigger=trigger, folder=str(self.folder) if self.folder else None)
 
     async def prepare(self, view: View) -> View:
@@ -91,8 +91,8 @@ class Compactor:
                 wanted = outcome.summary_tokens if summarises else None
                 if wanted and (summary := await self._summary_in_time(view, occasion, wanted)):
                     outcome = await _compacted(view, replace(occasion, summary=summary))
-            if outcome.faults:
-                raise outcome.faults[0]
+        for fault in outcome.faults:
+            self._report(fault)
         return outcome
 
     @contextmanager
@@ -100,8 +100,11 @@ class Compactor:
         try:
             yield
         except Exception as error:
-            log_fault("A stage failed, and the turn goes on without it", error)
-            self.services.metrics.stage_errors.inc()
+            self._report(error)
+
+    def _report(self, fault: Exception) -> None:
+        log_fault("A stage failed, and the turn goes on without it", fault)
+        self.services.metrics.stage_errors.inc()
 
     def _pinned(self) -> str:
         try:

@@ -50,7 +50,9 @@ class Ledger:
         self.turn.preamble = self._add_piece(request.preamble_json)  # no other field: some hold credentials
         # Nothing is stored for a credential that upstream has not taken. An earlier turn shows that it has,
         # unless the tenant has many credentials.
-        self.accepted = previous is not None and services.settings.tenant_by == "credential"
+        taken = incoming.credential == incoming.tenant or incoming.credential in services.credentials
+        self.accepted = previous is not None and taken
+        self.output_room: int | None = None  # for this turn alone, since it follows the request's max_tokens
         self._saved = False
         self._calls = 0
         self._first_round: Usage | None = None
@@ -83,7 +85,7 @@ class Ledger:
 
     def overflowed(self, view: View, overflow: Overflow) -> None:
         if overflow.window:
-            turn = self.turn
+            turn, self.output_room = self.turn, overflow.output
             turn.window = self.services.windows[self._window_key] = overflow.window
             turn.scale = self.outgoing.rescaled(view, overflow.size, turn.scale)
 
@@ -132,6 +134,10 @@ class Ledger:
             await self.save()
 
     async def end(self, status: int) -> None:
+        if status == 200:
+            self.services.credentials[self.incoming.credential] = True
+        elif status in CREDENTIAL_REFUSED:
+            self.services.credentials.pop(self.incoming.credential, None)
         self.accepted &= self._saved or status not in CREDENTIAL_REFUSED  # a turn that is in the store must end there
         self.turn.status = status
         self.turn.duration_ms = round(1000 * (time.perf_counter() - self.incoming.received), 1)
@@ -162,7 +168,8 @@ class Ledger:
         if first:
             other = Supposition(self.outgoing, turn, self.previous, first, cold=self.cache_is_cold)
             turn.direct_cost = cost(other.without_proxy(), policy)
-            if turn.shadow_tokens is not None and turn.shadow_checkpoint != turn.checkpoint:
+            differs = turn.shadow_checkpoint != turn.checkpoint or self.outgoing.withholds_markers
+            if turn.shadow_tokens is not None and differs:
                 turn.cost = cost(other.shadow_turn(), policy)
                 turn.cost += cost(other.shadow_summary(self._shadow_summary), summary_prices)
 

@@ -6,7 +6,8 @@ store misses waits in a backlog, which is written when it is back.
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -68,7 +69,7 @@ class Memory:
         turn = self._recent_turn(history)
         # Another replica, or this one before a restart, may know more.
         if not (turn and _made_last_reply(turn, history)):
-            stored = await self.ask(partial(self.archive.continued_turn, history, turn))
+            stored = await self._ask(self._readers, partial(self.archive.continued_turn, history, turn))
             found = [each for each in (turn, stored) if each]
             turn = max(found, key=lambda each: (each.depth, _made_reply(each, history), each.at), default=None)
         if turn is None:
@@ -109,17 +110,18 @@ class Memory:
             for piece in (turn.checkpoint, turn.shadow_checkpoint, turn.hidden):
                 self._pieces.pop(piece or b"", None)
 
-    async def ask(self, work: Callable[[], T]) -> T | None:
-        """Run it in a thread. None if the store fails or takes too long."""
-        try:
-            async with asyncio.timeout(PATIENCE if self._answers else PATIENCE_WHEN_DOWN):
-                answer = await asyncio.get_running_loop().run_in_executor(self._readers, work)
-        except Exception as error:
-            self._answers = False
-            self._fail(error)
-            return None
-        self._answers = True
-        return answer
+    async def summaries(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        return await self._ask(self._readers, partial(self.archive.summaries, keys)) or {}
+
+    async def claim_summary(self, key: bytes, session_key: bytes, seconds: float, *, renewing: bool = False) -> bool:
+        """With the store down there is nobody to ask, and the turn must go on."""
+        until = time.time() + seconds
+        lapsed_by = until if renewing else time.time()
+        claim = partial(self.archive.claim_summary, key, session_key, lapsed_by, until)
+        return await self._ask(self._writers, claim) is not False
+
+    async def settle_summary(self, key: bytes, body: bytes | None) -> None:
+        await self._ask(self._writers, partial(self.archive.settle_summary, key, body))
 
     async def probe(self, patience: float = PATIENCE_TO_PROBE) -> None:
         """Write the backlog and bring `trouble` up to date, waiting no longer than a readiness check can."""
@@ -137,6 +139,18 @@ class Memory:
                 pending.cancel()
         for threads in (self._readers, self._writers):
             threads.shutdown(cancel_futures=bool(self.trouble))
+
+    async def _ask(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T | None:
+        """None if the store fails or takes too long."""
+        try:
+            async with asyncio.timeout(PATIENCE if self._answers else PATIENCE_WHEN_DOWN):
+                answer = await asyncio.get_running_loop().run_in_executor(threads, work)
+        except Exception as error:
+            self._answers = False
+            self._fail(error)
+            return None
+        self._answers = True
+        return answer
 
     def _write(self, record: Record) -> asyncio.Future[None]:
         return asyncio.get_running_loop().run_in_executor(self._writers, self.archive.record, record)
@@ -204,7 +218,7 @@ class Memory:
             return (load(body, kind), len(body)) if body else None
 
         # Without it the history is compacted anew, which costs a cache break and loses nothing.
-        if (found := await self.ask(read)) is None:
+        if (found := await self._ask(self._readers, read)) is None:
             return None
         self._hold(id, *found)
         return found[0]

@@ -20,8 +20,9 @@ class Outgoing:
         self.request, self.policy = request, policy
         self.client_lifetime = cache_lifetime(request)
         unmarked = not (self.client_lifetime or request.preamble.lifetimes)
-        self.adds_markers = edits and policy.add_cache_markers and unmarked
-        self.lifetime = SECONDS["5m"] if self.adds_markers else self.client_lifetime
+        wanted = policy.add_cache_markers and unmarked
+        self.adds_markers, self.withholds_markers = wanted and edits, wanted and not edits
+        self.lifetime = SECONDS["5m"] if wanted else self.client_lifetime
 
     def own_tools(self, view: View) -> list[Json]:
         return view.tools_beside(self.request.preamble.tool_names)
@@ -57,12 +58,13 @@ class Outgoing:
             return 1
         return min((reported + SMOOTHING) / (estimate + SMOOTHING), MOST_SCALE)
 
-    def occasion(self, scale: float, window: int | None) -> Occasion:
+    def occasion(self, scale: float, window: int | None, output: int | None = None) -> Occasion:
+        """`output` is the room that upstream demands for the reply. Most models demand none."""
         request, room = self.request, None
         if window := min(filter(None, (window, self.policy.window_tokens)), default=None):
-            reserved = request.preamble.tokens * scale + min(request.options.max_tokens or 0, window / 8)
+            reply = output or min(request.options.max_tokens or 0, window / 8)
             # Where the system prompt alone is too long, no cut would help.
-            room = max(window * WINDOW_MARGIN - reserved, 0) or None
+            room = max((window - reply) * WINDOW_MARGIN - request.preamble.tokens * scale, 0) or None
         tools = offered(request, self.policy)
         return Occasion(self.policy, scale=scale, room=room, tools=tools, manual_thinking=request.manual_thinking)
 

@@ -37,9 +37,10 @@ class Supposition:
 
     def shadow_turn(self) -> Usage:
         cached = 0  # a first checkpoint adds tools, which leaves nothing cached
-        if self._warm and self._warm.shadow_checkpoint:
-            extends = self._warm.shadow_checkpoint == self.turn.shadow_checkpoint
-            cached = (self._warm.shadow_tokens or 0) if extends else self._preamble
+        if self._warm and self._warm.shadow_checkpoint == self.turn.shadow_checkpoint:
+            cached = self._warm.shadow_tokens or 0
+        elif self._warm and self._warm.shadow_checkpoint:
+            cached = self._preamble
         return self._usage(self.turn.shadow_tokens or 0, cached, self.outgoing.lifetime)
 
     def shadow_summary(self, tokens: int) -> Usage:
@@ -52,10 +53,12 @@ class Supposition:
 
     @property
     def _preamble(self) -> int:
-        return min(self.sent.cache_read, round(self.outgoing.request.preamble.tokens * self.turn.scale))
+        size = round(self.outgoing.request.preamble.tokens * self.turn.scale)
+        return size if self.outgoing.withholds_markers else min(self.sent.cache_read, size)
 
     def _usage(self, size: int, cached: int, lifetime: int | None) -> Usage:
-        if lifetime is None or self.sent.prompt == self.sent.input:  # an upstream with no cache ignores markers
+        ignores_markers = self.sent.prompt == self.sent.input and not self.outgoing.withholds_markers
+        if lifetime is None or ignores_markers:
             return Usage(input=size)
         read = min(size, cached)
         if lifetime == SECONDS["1h"]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 
 from proxy.relay.memory import Memory
 from proxy.relay.metrics import Metrics
@@ -34,6 +34,7 @@ class Services:
         self.memory = Memory(Archive(self.database), self.metrics)
         self.summariser = Summariser(self.upstream, self.memory, self.metrics, clock)
         self.windows = TTLCache[tuple[str, str, bool], int](10_000, WINDOW_SECONDS, clock)  # by tenant, model, beta
+        self.credentials = LRUCache[str, bool](10_000)  # the hashes of those that upstream has taken
         self._tasks: set[asyncio.Task[None]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 
@@ -82,7 +81,7 @@ class Summariser:
         return None if task.cancelled() else task.result()
 
     async def _stored(self, keys: Sequence[bytes]) -> Summary | None:
-        stored = await self._memory.ask(lambda: self._memory.archive.summaries(keys)) or {}
+        stored = await self._memory.summaries(keys)
         return next((load(stored[key], Summary) for key in keys if key in stored), None)
 
     async def _obtain(self, order: Order) -> Summary | None:
@@ -93,7 +92,7 @@ class Summariser:
         try:
             async with asyncio.timeout(policy.summary_timeout):
                 while not (summary := await self._stored([key])):
-                    if await self._claim(order, time.time()):
+                    if await self._memory.claim_summary(key, order.session_key, CLAIM_SECONDS):
                         summary = await self._make(order)
                         break
                     await asyncio.sleep(POLL_SECONDS)
@@ -109,17 +108,11 @@ class Summariser:
         self._made[key] = summary, order.session_key
         return summary
 
-    async def _claim(self, order: Order, now: float) -> bool:
-        """With the store down there is nobody to ask, and the turn must go on."""
-        archive, until = self._memory.archive, time.time() + CLAIM_SECONDS
-        claimed = await self._memory.ask(lambda: archive.claim_summary(order.plan.key, order.session_key, now, until))
-        return claimed is not False
-
     async def _make(self, order: Order) -> Summary:
         async def renew() -> None:
             while True:
                 await asyncio.sleep(CLAIM_SECONDS / 3)
-                await self._claim(order, time.time() + CLAIM_SECONDS)
+                await self._memory.claim_summary(order.plan.key, order.session_key, CLAIM_SECONDS, renewing=True)
 
         plan, body, renewing = order.plan, None, asyncio.create_task(renew())
         try:
@@ -128,7 +121,7 @@ class Summariser:
             return summary
         finally:
             renewing.cancel()
-            await self._memory.ask(lambda: self._memory.archive.settle_summary(plan.key, body))
+            await self._memory.settle_summary(plan.key, body)
 
     async def _first_answer(self, order: Order) -> str:
         *first, last = order.forms

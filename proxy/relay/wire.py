@@ -24,6 +24,7 @@ class Client(Protocol):
 @dataclass
 class Incoming:
     tenant: str
+    credential: str  # its keyed hash, which by default is the tenant too
     target: str  # path and query
     headers: Headers
     body: bytes  # decoded

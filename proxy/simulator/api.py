@@ -9,7 +9,7 @@ from secrets import token_hex
 
 from proxy.simulator import binding, rules
 from proxy.simulator.blocks import Json
-from proxy.simulator.cache import CACHE_MINIMUM, Layout, PromptCache, Usage
+from proxy.simulator.cache import Layout, PromptCache, Usage
 from proxy.simulator.errors import Refusal, invalid
 from proxy.simulator.prompt import Prompt, read_prompt
 from proxy.simulator.tokens import block_tokens
@@ -36,7 +36,6 @@ class Api:
         window: int = 1_000_000,
         clock: Callable[[], float] = time.monotonic,
         binds_thinking: bool = True,
-        cache_minimum: int = CACHE_MINIMUM,
     ) -> None:
         self.window = window
         self.binds_thinking = binds_thinking
@@ -45,7 +44,7 @@ class Api:
         self.cache_breaks = 0
         self.rejections: Counter[str] = Counter()
         self._clock = clock
-        self._cache = PromptCache(cache_minimum)
+        self._cache = PromptCache()
         self._previous = b""
 
     def count(self, raw: bytes, betas: str = "") -> int:

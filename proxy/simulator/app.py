@@ -18,7 +18,7 @@ from starlette.types import Receive, Scope, Send
 from proxy.simulator import events
 from proxy.simulator.api import Api
 from proxy.simulator.blocks import Json, as_blocks
-from proxy.simulator.cache import CACHE_MINIMUM, Usage
+from proxy.simulator.cache import Usage
 from proxy.simulator.errors import Refusal
 from proxy.simulator.models import Model, Received, Reply, Said, acknowledge, summarise
 
@@ -35,17 +35,14 @@ class Simulator:
         summariser: Model = summarise,
         window: int = 1_000_000,
         clock: Callable[[], float] = time.monotonic,
-        binds_thinking: bool = True,
-        cache_minimum: int = CACHE_MINIMUM,
         refused_keys: Iterable[str] = (),
-        pace: float = 0,
         record: bool = True,
     ) -> None:
-        self.api = Api(window=window, clock=clock, binds_thinking=binds_thinking, cache_minimum=cache_minimum)
+        self.api = Api(window=window, clock=clock)
         self.model = model
         self.summariser = summariser
         self.refused_keys = set(refused_keys)
-        self.pace = pace
+        self.pace = 0.0
         self.record = record
         self.requests: list[Received] = []
         self._script: deque[Said | Refusal | Model] = deque()

@@ -10,7 +10,7 @@ from xxhash import xxh3_64, xxh3_64_hexdigest
 from proxy.simulator.blocks import Json
 from proxy.simulator.content import THINKING, Block, read_block
 from proxy.simulator.errors import invalid
-from proxy.simulator.prompt import Prompt, Turn
+from proxy.simulator.prompt import Merged, Prompt
 
 BETA = "thinking-binding-controls-2026-08-01"
 NOTHING = "0" * 8
@@ -127,4 +127,4 @@ def check_bound(prompt: Prompt, *, drop: bool) -> None:
                     continue
             chain.add(block)
         if stale:
-            prompt.turns[at] = Turn(turn.role, tuple(b for index, b in enumerate(turn.blocks) if index not in stale))
+            prompt.turns[at] = Merged(turn.role, tuple(b for index, b in enumerate(turn.blocks) if index not in stale))

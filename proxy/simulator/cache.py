@@ -103,14 +103,13 @@ class Layout:
 
 
 class PromptCache:
-    def __init__(self, minimum: int) -> None:
-        self._minimum = minimum
+    def __init__(self) -> None:
         self._entries: LRUCache[bytes, tuple[float, int]] = LRUCache(100_000)  # When last used, and for how long.
 
     def charge(self, layout: Layout, now: float) -> Usage:
         """Reads the longest prefix that a marker can find, and writes an entry at each marker."""
         sizes = list(accumulate(block.tokens for block in layout.blocks))
-        markers = [(at, ttl) for at, ttl in layout.markers if sizes[at] >= self._minimum]
+        markers = [(at, ttl) for at, ttl in layout.markers if sizes[at] >= CACHE_MINIMUM]
         hits = [
             hit
             for marker, _ in markers

@@ -33,7 +33,7 @@ class Message(msgspec.Struct, forbid_unknown_fields=True):
     clear_at: object = None
 
 
-class Turn(msgspec.Struct, frozen=True, gc=False):
+class Merged(msgspec.Struct, frozen=True, gc=False):
     """Adjacent messages of one role, which the API merges. Its errors count these, not messages."""
 
     role: str
@@ -45,7 +45,7 @@ class Prompt:
     request: Request
     tools: tuple[Block, ...]
     system: tuple[Block, ...]
-    turns: list[Turn]
+    turns: list[Merged]
     time: float
     dropped: list[str] = field(default_factory=list)  # The paths of thinking that `drop_block` removed.
 
@@ -71,12 +71,12 @@ def read_prompt(raw: bytes, time: float) -> Prompt:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise invalid("shape", f"The request body is not valid: {error}") from error
     if deferred := {tool.name: tool for tool in tools if tool.type == "deferred_tool"}:
-        turns = [Turn(turn.role, tuple(_load(block, deferred) for block in turn.blocks)) for turn in turns]
+        turns = [Merged(turn.role, tuple(_load(block, deferred) for block in turn.blocks)) for turn in turns]
     return Prompt(request, tools, system, _from_last_compaction(turns), time)
 
 
-def _read_turns(messages: list[msgspec.Raw]) -> list[Turn]:
-    turns: list[Turn] = []
+def _read_turns(messages: list[msgspec.Raw]) -> list[Merged]:
+    turns: list[Merged] = []
     for index, raw in enumerate(messages):
         try:
             turn = _read_message(bytes(raw))
@@ -89,14 +89,14 @@ def _read_turns(messages: list[msgspec.Raw]) -> list[Turn]:
                 "except for the optional final assistant message",
             )
         if turns and turns[-1].role == turn.role:
-            turn = Turn(turn.role, turns.pop().blocks + turn.blocks)
+            turn = Merged(turn.role, turns.pop().blocks + turn.blocks)
         turns.append(turn)
     return turns
 
 
 # Clients resend their whole history, so nearly every message has been read before.
 @lru_cache(maxsize=8_192)
-def _read_message(raw: bytes) -> Turn:
+def _read_message(raw: bytes) -> Merged:
     message = msgspec.json.decode(raw, type=Message)
     blocks = [read_block(block, message.role) for block in as_list(message.content or [])]
     if message.output_config or message.clear_at:
@@ -104,7 +104,7 @@ def _read_message(raw: bytes) -> Turn:
             raise invalid("shape", "only a system message can have `output_config` or `clear_at`")
         settings = digest([message.output_config, message.clear_at])
         blocks.insert(0, Block("settings", 0, settings, settings))
-    return Turn(message.role, tuple(blocks))
+    return Merged(message.role, tuple(blocks))
 
 
 @lru_cache(maxsize=64)
@@ -127,7 +127,7 @@ def _load(block: Block, deferred: dict[str, Block]) -> Block:
     return msgspec.structs.replace(block, digest=meaning, spelling=meaning, tokens=tokens)
 
 
-def _from_last_compaction(turns: list[Turn]) -> list[Turn]:
+def _from_last_compaction(turns: list[Merged]) -> list[Merged]:
     """The server ignores all that precedes a compaction block. A signed one must have nothing before it."""
     found = [
         (at, index, block)
@@ -143,4 +143,4 @@ def _from_last_compaction(turns: list[Turn]) -> list[Turn]:
             raise invalid("compaction", "Send exactly one `compaction` block.", "compaction_block_ambiguous")
         if at or index:
             raise invalid("compaction", "The `compaction` block must come first.", "compaction_block_misplaced")
-    return [Turn(turns[at].role, turns[at].blocks[index:]), *turns[at + 1 :]]
+    return [Merged(turns[at].role, turns[at].blocks[index:]), *turns[at + 1 :]]

@@ -117,10 +117,10 @@ class Archive:
             rows = [row for some in chunks(keys) for row in connection.execute(query.where(summaries.c.key.in_(some)))]
         return {row.key: row.body for row in rows}
 
-    def claim_summary(self, key: bytes, session_key: bytes, now: float, until: float) -> bool:
+    def claim_summary(self, key: bytes, session_key: bytes, lapsed_by: float, until: float) -> bool:
         """False while another replica is making it, and once it is made."""
         claim = self.database.insert(summaries).values(key=key, session_key=session_key, claimed_until=until)
-        lapsed = (summaries.c.claimed_until <= now) & summaries.c.body.is_(None)
+        lapsed = (summaries.c.claimed_until <= lapsed_by) & summaries.c.body.is_(None)
         claim = claim.on_conflict_do_update(index_elements=["key"], set_={"claimed_until": until}, where=lapsed)
         erased = exists().where(erasures.c.session_key == session_key) & ~exists().where(sessions.c.key == session_key)
         with self.database.writing() as connection:

@@ -15,18 +15,18 @@ from proxy.messages.prose import markdown
 
 RESERVE_BYTES = 256_000_000
 RESERVE_SHARE = 0.05  # of a small disk
-FOLDER = re.compile(r"[0-9a-f]{32}")
+FOLDER = re.compile(r"compact-([0-9a-f]{32})")  # the agent may name folders of its own by a hash
 FILE = re.compile(r".+-([0-9a-f]{8})\.(?:txt|md)")  # it names the start of a link
 
 
 def folder(files_dir: Path, session_key: bytes) -> Path:
     """Named by the key, since a session's id is the client's text."""
-    return files_dir / session_key.hex()
+    return files_dir / f"compact-{session_key.hex()}"
 
 
 def folders(files_dir: Path) -> dict[bytes, Path]:
     """By session key. Whatever else is there is the agent's."""
-    return {bytes.fromhex(path.name): path for path in _listed(files_dir) if FOLDER.fullmatch(path.name)}
+    return {bytes.fromhex(match[1]): path for path in _listed(files_dir) if (match := FOLDER.fullmatch(path.name))}
 
 
 def size(folder: Path) -> int:

@@ -56,11 +56,12 @@ class Access:
             if len(given := headers.getlist(name)) != 1 or not SESSION_ID.fullmatch(given[0]):
                 raise ApiError(400, f"the {name} header must name the tenant once, in printable ASCII with no /")
             return given[0]
-        # All that were sent: a gateway may check one header while its users share a dummy in the other.
-        return (
-            "key_"
-            + hmac.digest(self._services.database.tenant_key, b"\n".join(_credentials(headers)), "sha256").hex()[:32]
-        )
+        return self.credential(headers)
+
+    def credential(self, headers: Headers) -> str:
+        """A hash of all that were sent: a gateway may check one header while its users share a dummy in the other."""
+        hashed = hmac.digest(self._services.database.tenant_key, b"\n".join(_credentials(headers)), "sha256")
+        return f"key_{hashed.hex()[:32]}"
 
     def readable_tenant(self, headers: Headers) -> str | None:
         """The tenant whose data these headers may read; None for the admin, who may read all."""

@@ -70,10 +70,10 @@ class Forwarding:
         body = b""
         try:
             if request.method == "POST" and (handle := COMPACTED.get(scope["path"])):
-                tenant = self.access.tenant(request.headers)
+                tenant, credential = self.access.tenant(request.headers), self.access.credential(request.headers)
                 body, wire = await read_body(request, self.services.settings.body_timeout)
                 body_read.set()
-                work = handle(self.services, Incoming(tenant, target, headers, body, wire), client)
+                work = handle(self.services, Incoming(tenant, credential, target, headers, body, wire), client)
             elif "content-length" in request.headers or "transfer-encoding" in request.headers:
                 work = pass_on(self.services, request.method, target, headers, streamed(), client)
             else:

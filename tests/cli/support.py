@@ -12,9 +12,9 @@ from unittest.mock import patch
 import pytest
 
 from proxy.cli import main
+from tests.support import PATIENCE
 
 COMMAND = [sys.executable, "-m", "proxy"]
-PATIENCE = 90
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\rover [bold red]loud[/] [/nothing] :smile: \u202eend"
 
 

@@ -5,7 +5,8 @@ import subprocess
 import httpx
 
 from proxy.cli.demo.story import FIRST
-from tests.cli.support import PATIENCE, cli, error, report
+from tests.cli.support import cli, error, report
+from tests.support import PATIENCE
 
 
 def test_every_stage_fires_whatever_the_users_settings_are(monkeypatch, sim, upstream):
@@ -56,3 +57,8 @@ def test_it_can_stay_up_with_a_link_that_signs_in_to_its_session(launch):
     listed = httpx.get(f"{url}/sessions", headers={"x-api-key": token}, timeout=60).json()
 
     assert [session["id"] for session in listed["data"]] == ["demo"]
+
+
+def test_the_data_folder_that_it_makes_is_the_owner_s_alone(tmp_path):
+    cli("demo", "--data-dir", tmp_path / "new")
+    assert (tmp_path / "new").stat().st_mode & 0o077 == 0

@@ -28,6 +28,19 @@ def total(*arguments):
     return report("replay", *arguments)["results"][0]["total"]
 
 
+def test_a_stage_that_fails_gives_no_estimate(recorded, monkeypatch):
+    monkeypatch.setattr("proxy.compaction.snip.carry_over", lambda *_, **__: 1 / 0)
+    assert "a stage failed with ZeroDivisionError" in error("replay", recorded(40), *SMALL)
+
+
+def test_a_settings_file_that_is_named_replaces_the_one_in_the_environment(recorded, monkeypatch, tmp_path):
+    (tmp_path / "named.toml").touch()
+    (tmp_path / "other.toml").write_text("budget_tokens = 4000")
+    monkeypatch.setenv("COMPACT_PROXY_CONFIG", str(tmp_path / "other.toml"))
+    assert total(recorded(20))["compactions"] > 0
+    assert total(recorded(20), "--config", tmp_path / "named.toml")["compactions"] == 0
+
+
 def test_it_foretells_what_the_proxy_does_and_is_billed(start, sim, tmp_path):
     system = [{"type": "text", "text": filler("the rules", 6_000), "cache_control": {"type": "ephemeral"}}]
     proxy = start(summary=False)

@@ -9,7 +9,8 @@ import sys
 import httpx
 import pytest
 
-from tests.cli.support import COMMAND, PATIENCE, cli, error
+from tests.cli.support import COMMAND, cli, error
+from tests.support import PATIENCE
 
 # It lends its proxy to the test until its input ends.
 WAITS = "import os, sys; print('at', os.environ['ANTHROPIC_BASE_URL'], flush=True); sys.stdin.read()"

@@ -2,7 +2,7 @@
 
 TOO_LONG = [
     (400, "prompt is too long: 210000 tokens > 200000 maximum", 200_000),
-    (400, "input length and `max_tokens` exceed context limit: 190000 + 20000 > 200000", 180_000),
+    (400, "input length and `max_tokens` exceed context limit: 190000 + 20000 > 200000", 200_000),
     (413, "Request exceeds the maximum allowed number of bytes.", None),
     (400, "Input is too long for requested model.", None),
     (400, "capability_rejected: prompt_too_long", None),

@@ -3,35 +3,20 @@
 import json
 import socket
 import struct
-import time
 from collections import deque
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
 import anthropic
-from prometheus_client.parser import text_string_to_metric_families
 
 from proxy.simulator import call, events, text, user
-from tests.support import KEY, MODEL
+from tests.support import KEY, MODEL, PATIENCE
 
 HELLO = {"model": MODEL, "max_tokens": 100, "messages": [user("Hello.")]}
 AUTH = {"x-api-key": KEY}
 NOW = {"x-compact": "now"}
 OFF = {"x-compact": "off"}
-PATIENCE = 20
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.005)
-
-
-def metric(proxy, name, **labels):
-    samples = [s for family in text_string_to_metric_families(proxy.get("/metrics").text) for s in family.samples]
-    return sum(s.value for s in samples if s.name == f"compact_proxy_{name}" and labels.items() <= s.labels.items())
 
 
 def rows(agent, route):

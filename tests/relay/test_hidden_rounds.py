@@ -12,7 +12,6 @@ from tests.relay.support import (
     AUTH,
     HELLO,
     OFF,
-    PATIENCE,
     Call,
     error_event,
     event,
@@ -25,7 +24,7 @@ from tests.relay.support import (
     sse,
     tool_names,
 )
-from tests.support import TOOLS, filler, flat
+from tests.support import PATIENCE, TOOLS, filler, flat
 
 COMPACT = {"name": "compact", "description": "Mine.", "input_schema": {"type": "object"}}
 

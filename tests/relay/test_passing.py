@@ -7,7 +7,8 @@ from threading import Event
 import pytest
 
 from proxy.simulator import Refusal, text
-from tests.relay.support import AUTH, HELLO, PATIENCE, event, message, sdk, sse
+from tests.relay.support import AUTH, HELLO, event, message, sdk, sse
+from tests.support import PATIENCE
 
 ODD_BODY = (
     b'{ "model":"m", "max_tokens" : 5,\n "safeguards":{"n":1.50,"big":123456789012345678901234567890},'

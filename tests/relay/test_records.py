@@ -2,12 +2,9 @@
 
 import json
 import logging
-import sqlite3
 import threading
-from contextlib import closing
 
 import pytest
-import zstandard
 
 from proxy.compaction import pipeline
 from proxy.compaction.policy import Policy
@@ -16,25 +13,10 @@ from proxy.messages.request import Request
 from proxy.relay.outgoing import Outgoing
 from proxy.simulator import Refusal, Usage, call, thinking, user
 from proxy.tools import recall as recall_tool
-from tests.relay.support import NOW, OFF, metric, recall, rows, until
-from tests.support import ADMIN, filler, flat
+from tests.relay.support import NOW, OFF, recall, rows
+from tests.support import ADMIN, eventually, filler, flat, metric, stored
 
 SECRET = "sk-ant-kept-from-everything"
-
-
-def stored(proxy):
-    """Every value in the store, unpacked, by table."""
-
-    def unpacked(value):
-        packed = isinstance(value, bytes) and value.startswith(zstandard.FRAME_HEADER)
-        return zstandard.decompress(value) if packed else value
-
-    [path] = [path for path in proxy.settings.data_dir.iterdir() if path.read_bytes().startswith(b"SQLite format")]
-    with closing(sqlite3.connect(path)) as database:
-        tables = [name for (name,) in database.execute("select name from sqlite_master where type = 'table'")]
-        return {
-            name: [unpacked(v) for row in database.execute(f"select * from {name}") for v in row] for name in tables
-        }
 
 
 def long_task(agent, *, pauses=False, headers=()):
@@ -65,14 +47,15 @@ def test_savings_agree_with_the_simulator_s_bills(start, marks, pauses, settings
     through, direct = proxy.agent("Task one.", marks=marks), proxy.agent("Task two.", marks=marks)
     long_task(through, pauses=pauses)
     long_task(direct, pauses=pauses, headers=OFF)
-    until(lambda: savings(through)["cost"] == pytest.approx(bill(through), abs=1))  # a summary may be under way
+    eventually(lambda: savings(through)["cost"] == pytest.approx(bill(through), abs=1))  # a summary may be under way
     assert savings(through)["direct_cost"] == pytest.approx(bill(direct), rel=0.05)
     assert savings(direct)["saved"] == 0
 
 
-def test_shadow_foretells_the_cost(start):
-    long_task(real := start().agent("Task one."))
-    long_task(shadow := start(shadow=True).agent("Task two."))
+@pytest.mark.parametrize("marks", [True, False], ids=["cached", "markers-added"])
+def test_shadow_foretells_the_cost(start, marks):
+    long_task(real := start(add_cache_markers=True).agent("Task one.", marks=marks))
+    long_task(shadow := start(add_cache_markers=True, shadow=True).agent("Task two.", marks=marks))
     assert savings(shadow)["cost"] == pytest.approx(bill(real), rel=0.1)
     assert savings(shadow)["direct_cost"] == pytest.approx(bill(shadow), abs=1)
 
@@ -93,6 +76,16 @@ def test_a_refused_credential_stores_nothing(start, sim, tmp_path, tenant_by):
     assert [agent.send(headers).status_code for headers in ({}, NOW, OFF)] == [401] * 3
     assert stored(proxy) == before
     assert not list(tmp_path.glob("files/*"))
+
+
+@pytest.mark.parametrize("tenant_by", ["credential", "single"])
+def test_a_turn_that_fails_upstream_is_recorded(start, sim, tenant_by):
+    agent = start(tenant_by=tenant_by).agent()
+    agent.work(2)
+    sim.script(Refusal(529, "Overloaded"))
+    agent.send()
+    turns = agent.proxy.read(f"/sessions/{agent.session}/turns", ADMIN)["data"]
+    assert [turn["status"] for turn in turns] == [200, 200, 529]
 
 
 def test_a_turn_with_a_revoked_credential_is_not_recorded(agent, sim):
@@ -167,6 +160,14 @@ def test_a_stage_that_keeps_failing_does_not_stop_the_others(proxy, sim, monkeyp
     agent = proxy.agent()
     agent.work_until_compacted()
     assert agent.stages.startswith("stub")
+    assert metric(proxy, "stage_errors_total") == 1
+
+
+def test_a_spill_that_keeps_failing_does_not_stop_the_others(proxy, monkeypatch):
+    monkeypatch.setattr(pipeline, "spill", broken)
+    agent = proxy.agent()
+    agent.work_until_compacted()
+    assert agent.stages.startswith("snip")
     assert metric(proxy, "stage_errors_total") == 1
 
 

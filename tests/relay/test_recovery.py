@@ -58,6 +58,14 @@ def test_the_window_is_learned_once_for_a_tenant_and_model(start, sim):
     assert sim.rejections == {"too_long": 3}
 
 
+def test_one_request_s_max_tokens_does_not_shrink_the_window_for_others(agent, proxy, sim):
+    agent.turn(Refusal(400, "input length and `max_tokens` exceed context limit: 4000 + 197500 > 200000"), "Done.")
+    assert sim.turns[-1].usage.prompt <= 2_500
+    other = proxy.agent("Another task.")
+    other.work(10)
+    assert not rows(other, "compactions")
+
+
 def test_a_window_that_is_set_is_never_hit(start, sim):
     sim.api.window = 6_000
     start(budget_tokens=80_000, window_tokens=6_000).agent().work(30)

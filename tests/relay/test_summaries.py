@@ -6,8 +6,8 @@ from threading import Event
 import pytest
 
 from proxy.simulator import Refusal, Reply, call, text, thinking
-from tests.relay.support import AUTH, NOW, PATIENCE, metric, open_request, rows, until
-from tests.support import TOOLS, filler, flat
+from tests.relay.support import AUTH, NOW, open_request, rows
+from tests.support import PATIENCE, TOOLS, eventually, filler, flat, metric
 
 
 def refusing(status):
@@ -38,7 +38,7 @@ def talk_until_a_summary_is_ordered(agent):
     while not agent.sim.summaries:
         talk(agent)
         assert not agent.stages
-        until(lambda: agent.sim.summaries or len(background) <= idle)
+        eventually(lambda: agent.sim.summaries or len(background) <= idle)
 
 
 def test_the_summary_call_reads_the_cache(agent, sim):
@@ -109,7 +109,7 @@ def test_all_of_a_turn_s_summaries_share_one_deadline(start, sim, release):
     agent.work(10)
     agent.turn(Refusal(400, "prompt is too long"), "Done.", headers=NOW | {"x-compact-focus": "lexer"})
     assert "The gist." not in flat(sim.turns[-1].messages)
-    until(lambda: metric(agent.proxy, "summary_failures_total") == 1)
+    eventually(lambda: metric(agent.proxy, "summary_failures_total") == 1)
     assert not any("lexer" not in flat(summary.messages[-1]) for summary in sim.summaries)
 
 
@@ -168,7 +168,7 @@ def test_a_first_request_can_be_summarised(agent, start, sim, tmp_path):
 def test_racing_requests_end_on_one_checkpoint_and_one_summary(agent, sim, release):
     with ThreadPoolExecutor() as pool:
         racing = [pool.submit(agent.send, NOW) for _ in range(4)]
-        until(lambda: sim.summaries)
+        eventually(lambda: sim.summaries)
         release.set()
     assert [each.result().status_code for each in racing] == [200] * 4
     assert len({turn.raw for turn in sim.turns[-4:]}) == len(sim.summaries) == len(rows(agent, "compactions")) == 1
@@ -176,8 +176,8 @@ def test_racing_requests_end_on_one_checkpoint_and_one_summary(agent, sim, relea
 
 def test_a_summary_outlives_a_client_that_leaves(agent, sim, release):
     with open_request(agent.proxy, body=agent.body(), headers=NOW):
-        until(lambda: sim.summaries)
-    until(lambda: metric(agent.proxy, "turns_total", status="499"))
+        eventually(lambda: sim.summaries)
+    eventually(lambda: metric(agent.proxy, "turns_total", status="499"))
     release.set()
     agent.turn("Done.", headers=NOW)
     assert len(sim.summaries) == 1
@@ -189,7 +189,7 @@ def test_a_summary_is_prepared_in_the_background_and_waits_for_a_checkpoint(prox
     talk_until_a_summary_is_ordered(agent)
     talk(agent)  # while the summary is held
     release.set()
-    until(lambda: sum(row["summary_calls"] for row in rows(agent, "turns")) == 1)
+    eventually(lambda: sum(row["summary_calls"] for row in rows(agent, "turns")) == 1)
     assert sim.summaries[0].usage.read > 0.9 * sim.summaries[0].usage.prompt
     while not agent.stages:
         assert "The gist." not in flat(sim.turns[-1].messages)
@@ -203,7 +203,7 @@ def test_a_summary_under_way_does_not_bring_back_an_erased_session(proxy, sim, r
     talk_until_a_summary_is_ordered(agent)
     assert proxy.http.delete(f"/sessions/{agent.session}", headers=AUTH).status_code == 200
     release.set()
-    until(lambda: not summariser._under_way)
+    eventually(lambda: not summariser._under_way)
     assert proxy.read("/sessions")["data"] == []
 
 

@@ -8,8 +8,8 @@ import anthropic
 import pytest
 
 from proxy.simulator import user
-from tests.relay.support import AUTH, HELLO, Call, error_event, event, events_in, metric, open_request, sdk, sse, until
-from tests.support import KEY
+from tests.relay.support import AUTH, HELLO, Call, error_event, event, events_in, open_request, sdk, sse
+from tests.support import KEY, eventually, metric
 
 HTML = b"<html><h1>Bad gateway</h1></html>"
 
@@ -113,8 +113,8 @@ def test_a_whole_message_is_delivered_whatever_follows(bare, raw, then):
 def test_a_client_that_leaves_closes_its_upstream_call(bare, raw, upstream_does, path):
     raw.script.append(upstream_does)
     with open_request(bare, path):
-        until(lambda: raw.calls)
-    until(lambda: raw.closed)
+        eventually(lambda: raw.calls)
+    eventually(lambda: raw.closed)
 
 
 @pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="open sockets are counted through /proc")
@@ -133,9 +133,9 @@ def test_dropped_streams_and_refusals_leak_nothing(bare, raw, monkeypatch):
     for _ in range(200):
         with open_request(bare) as client:
             assert client.recv(12) == b"HTTP/1.1 200"
-    until(lambda: len(raw.closed) == 200)
+    eventually(lambda: len(raw.closed) == 200)
     raw.default = lambda call: call.reply(b"{}", 429)
     assert {post(bare).status_code for _ in range(200)} == {429}
 
-    until(lambda: in_use() <= before)
+    eventually(lambda: in_use() <= before)
     assert metric(bare, "turns_total", status="499") == metric(bare, "turns_total", status="429") == 200

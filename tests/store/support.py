@@ -10,7 +10,7 @@ import zstandard
 
 from proxy.simulator import call, thinking
 from proxy.store.database import FILE_NAME, Database
-from tests.processes import eventually
+from tests.support import eventually
 
 NOW = {"x-compact": "now"}
 CONTENT_TABLES = ("sessions", "pieces", "holdings", "turns", "compactions", "summaries")
@@ -137,8 +137,3 @@ def health(proxy):
 
 def recovered(proxy):
     return eventually(lambda: health(proxy) == "ok")
-
-
-def metric(proxy, name):
-    lines = proxy.http.get("/metrics").text.splitlines()
-    return next(float(line.split()[1]) for line in lines if line.startswith(f"compact_proxy_{name} "))

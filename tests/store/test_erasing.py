@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from proxy.simulator import call
-from tests.processes import eventually
 from tests.store.support import NOW, erase, is_whole, only_grew, recall, recovered
-from tests.support import ADMIN, KEY
+from tests.support import ADMIN, KEY, eventually
 
 
 def named(session):

@@ -9,9 +9,8 @@ import zstandard
 
 from proxy.relay import memory
 from proxy.store import backlog, database
-from tests.processes import eventually
-from tests.store.support import NOW, health, is_whole, metric, only_grew, plain, recall, recovered
-from tests.support import flat
+from tests.store.support import NOW, health, is_whole, only_grew, plain, recall, recovered
+from tests.support import eventually, flat, metric
 
 
 @pytest.fixture(autouse=True)

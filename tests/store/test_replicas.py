@@ -4,9 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 
 from proxy.simulator import call, thinking
-from tests.processes import eventually
 from tests.store.support import NOW, is_whole, only_grew, plain, recall, recovered
-from tests.support import filler
+from tests.support import eventually, filler
 
 TURNS = 70
 

@@ -5,8 +5,8 @@ import pytest
 from proxy.relay import services
 from proxy.simulator import call
 from proxy.store.retention import DAY, retain
-from tests.processes import eventually
 from tests.store.support import NOW, is_whole, only_grew
+from tests.support import eventually
 
 HOUR = 3600
 
@@ -106,6 +106,7 @@ def test_what_has_no_session_is_swept_up(start_on_store, store, clock, sweep, tm
     store.sql("DELETE FROM sessions")
     sweep(days=1)
     assert store.count("summaries") and list(tmp_path.glob("files/*"))
+    (the_agent_s_own := tmp_path / "files" / ("0a" * 16)).mkdir()
     clock.advance(2 * DAY)
     sweep(days=1)
-    assert not store.count("summaries") and not list(tmp_path.glob("files/*"))
+    assert not store.count("summaries") and list(tmp_path.glob("files/*")) == [the_agent_s_own]

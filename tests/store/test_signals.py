@@ -9,9 +9,8 @@ import httpx
 import pytest
 
 from proxy.simulator import call, thinking
-from tests.processes import eventually
 from tests.store.support import extends, is_whole, transcript
-from tests.support import KEY, filler, flat
+from tests.support import KEY, eventually, filler, flat
 
 KILLS = int(os.environ.get("SOAK", 3))
 

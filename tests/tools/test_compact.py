@@ -3,7 +3,7 @@ import pytest
 from proxy.compaction.view import View
 from proxy.simulator import assistant, call, result, user
 from proxy.tools.compact import asked_focus
-from tests.tools.test_recall import history_of
+from tests.support import history_of
 
 
 def focus_after(*messages):

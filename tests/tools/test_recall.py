@@ -1,4 +1,3 @@
-import json
 import re
 import unicodedata
 
@@ -7,14 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.messages.history import BadRef
-from proxy.messages.request import Request
 from proxy.simulator import assistant, call, result, text, thinking, user
 from proxy.tools.recall import recall
-from tests.support import filler
-
-
-def history_of(*messages, tenant="tenant"):
-    return Request(tenant, json.dumps({"model": "m", "messages": messages}).encode()).history
+from tests.support import filler, history_of
 
 
 def history_with(output, **fields):

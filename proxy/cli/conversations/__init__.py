@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from proxy.cli.conversations.claude_code import BOOKKEEPING, Line, log_records
-from proxy.cli.conversations.records import Conversation, Message, Record
+from proxy.cli.conversations.records import Conversation, RecordedMessage, Recording
 from proxy.cli.conversations.sendable import conversation_of
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ def read(path: Path) -> list[Conversation]:
     return [replace(each, name=f"{name} (subagent {at})") if at else each for at, each in enumerate(found)]
 
 
-def _records(text: str) -> list[Record]:
+def _records(text: str) -> list[Recording]:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     try:
         whole = msgspec.json.decode(text)
@@ -71,13 +71,13 @@ def _records(text: str) -> list[Record]:
         if isinstance(whole, list):
             whole = {"messages": whole}
         if isinstance(whole, dict) and "messages" in whole:
-            return [_convert(whole, Record, "not a Messages conversation")]
+            return [_convert(whole, Recording, "not a Messages conversation")]
         values = [(lines[0][0], whole)]
     objects = [value for _, value in values if isinstance(value, dict)]
     if any("parentUuid" in value for value in objects):
         return log_records([_convert(value, Line, f"line {number}") for number, value in values])
     if any("role" in value for value in objects):
-        return [Record([_convert(value, Message, f"line {number}") for number, value in values])]
+        return [Recording([_convert(value, RecordedMessage, f"line {number}") for number, value in values])]
     if any(value.get("type") in BOOKKEEPING for value in objects):
         return []
     raise ValueError('not a conversation: expected "messages", a message on each line, or a Claude Code log')

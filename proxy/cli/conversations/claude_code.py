@@ -5,8 +5,9 @@ from datetime import datetime
 
 import msgspec
 
-from proxy.cli.conversations.records import Json, LogRecord, Message, Record
+from proxy.cli.conversations.records import LogRecording, RecordedMessage, Recording
 from proxy.cli.conversations.sendable import clean_blocks
+from proxy.messages.codec import Json
 
 # Lines of a Claude Code log that are no part of its tree.
 BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation", "last-prompt", "permission-mode", "ai-title")
@@ -45,7 +46,7 @@ class Line(msgspec.Struct, rename="camel"):
         return self.timestamp.timestamp() if self.timestamp else None
 
 
-def log_records(log: list[Line]) -> list[Record]:
+def log_records(log: list[Line]) -> list[Recording]:
     lines: dict[str, Line] = {}
     parents: dict[str, str | None] = {}
     threads: dict[str, str] = {}  # The main line is "", and a subagent's is named after its first line.
@@ -79,7 +80,7 @@ def log_records(log: list[Line]) -> list[Record]:
     return records
 
 
-def _log_record(branch: list[Line], thread: list[Line]) -> Record:
+def _log_record(branch: list[Line], thread: list[Line]) -> Recording:
     # Parallel calls fork the tree, so a reply's blocks and their results are gathered from beyond the branch.
     replies: dict[str | None, list[Json]] = defaultdict(list)
     results: dict[str, tuple[Json, float | None]] = {}
@@ -94,20 +95,21 @@ def _log_record(branch: list[Line], thread: list[Line]) -> Record:
             elif block["type"] == "tool_result":
                 results.setdefault(block["tool_use_id"], (block, line.time))
 
-    timed: list[tuple[Message, float | None]] = []
+    timed: list[tuple[RecordedMessage, float | None]] = []
     for line in branch:
         if not (said := line.said):
             continue
         if line.type != "assistant":
             typed = [block for block in clean_blocks(said.content) if block["type"] != "tool_result"]
-            timed.append((Message("user", typed), line.time))
+            timed.append((RecordedMessage("user", typed), line.time))
         elif reply := replies.pop(said.id or line.uuid, None):
-            timed.append((Message("assistant", reply), line.time))
+            timed.append((RecordedMessage("assistant", reply), line.time))
             for block in reply:
                 if block["type"] == "tool_use" and block["id"] in results:
                     result, time = results.pop(block["id"])
-                    timed.append((Message("user", [result]), time))
+                    timed.append((RecordedMessage("user", [result]), time))
     if next((message.role for message, _ in timed if message.content), None) == "assistant":
-        timed.insert(0, (Message("user", LOST_OPENING), None))  # or the replies before the next prompt would be lost
+        # Or the replies before the next prompt would be lost.
+        timed.insert(0, (RecordedMessage("user", LOST_OPENING), None))
     model = max(models, key=models.__getitem__, default=None)
-    return LogRecord([message for message, _ in timed], model, times=[time for _, time in timed])
+    return LogRecording([message for message, _ in timed], model, times=[time for _, time in timed])

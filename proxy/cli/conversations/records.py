@@ -5,25 +5,25 @@ from typing import Any, Literal
 
 import msgspec
 
-Json = dict[str, Any]
+from proxy.messages.codec import Json
 
 
-class Message(msgspec.Struct, omit_defaults=True):
+class RecordedMessage(msgspec.Struct, omit_defaults=True):
     role: Literal["user", "assistant", "system"]
     content: str | list[Json]
     output_config: Json | None = None
     clear_at: Any = None
 
 
-class Record(msgspec.Struct):
-    messages: list[Message]
+class Recording(msgspec.Struct):
+    messages: list[RecordedMessage]
     model: str | None = None
     system: str | list[Json] | None = None
     tools: list[Json] | None = None
     times: list[float | None] | None = None
 
 
-class LogRecord(Record):
+class LogRecording(Recording):
     pass
 
 

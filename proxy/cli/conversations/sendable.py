@@ -5,7 +5,9 @@ from itertools import accumulate
 
 import msgspec
 
-from proxy.cli.conversations.records import Conversation, Json, LogRecord, Message, Record
+from proxy.cli.conversations.records import Conversation, LogRecording, RecordedMessage, Recording
+from proxy.messages.blocks import as_blocks, unmarked
+from proxy.messages.codec import Json
 
 NEEDS = {
     "text": ("text",),
@@ -16,7 +18,7 @@ NEEDS = {
 }
 
 
-def conversation_of(name: str, record: Record) -> Conversation | None:
+def conversation_of(name: str, record: Recording) -> Conversation | None:
     if record.times is not None and len(record.times) != len(record.messages):
         raise ValueError(f"{len(record.times)} times for {len(record.messages)} messages")
     messages: list[Json] = []
@@ -31,12 +33,12 @@ def conversation_of(name: str, record: Record) -> Conversation | None:
             times.append(time)
     if not messages:
         return None
-    tools = [_unmarked(tool) for tool in record.tools] if record.tools else _tools_used(messages)
-    model, system, logged = record.model or "unknown", clean_blocks(record.system or []), isinstance(record, LogRecord)
-    return Conversation(name, model, system, tools, messages, _elapsed(times), logged)
+    tools = [unmarked(tool) for tool in record.tools] if record.tools else _tools_used(messages)
+    model, system = record.model or "unknown", clean_blocks(record.system or [])
+    return Conversation(name, model, system, tools, messages, _elapsed(times), isinstance(record, LogRecording))
 
 
-def _sendable(messages: list[Message]) -> Iterator[tuple[int, list[Json]]]:
+def _sendable(messages: list[RecordedMessage]) -> Iterator[tuple[int, list[Json]]]:
     """Each message's place and content, without the loose ends that an interruption leaves."""
     contents = [clean_blocks(message.content) for message in messages]
     answered_at = {
@@ -67,26 +69,19 @@ def _sendable(messages: list[Message]) -> Iterator[tuple[int, list[Json]]]:
 
 
 def clean_blocks(content: str | list[Json]) -> list[Json]:
-    if isinstance(content, str):
-        content = [{"type": "text", "text": content}]
     blocks = []
-    for block in content:
+    for block in as_blocks(content):
         if not isinstance(block, dict) or not isinstance(kind := block.get("type"), str):
             raise ValueError('a content block has no "type"')
         for field in NEEDS.get(kind, ()):
             if not isinstance(block.get(field), str):
                 raise ValueError(f'a {kind} block has no "{field}"')
-        block = _unmarked(block)
+        block = unmarked(block)  # a marker's place was right for one request only
         if kind == "tool_result" and isinstance(block.get("content"), list):
             block["content"] = clean_blocks(block["content"])
         if kind != "text" or block["text"].strip():
             blocks.append(block)
     return blocks
-
-
-def _unmarked(holder: Json) -> Json:
-    # A marker's place was right for one request only.
-    return {key: value for key, value in holder.items() if key != "cache_control"}
 
 
 def _tools_used(messages: list[Json]) -> list[Json]:

@@ -37,6 +37,7 @@ def demo(
     from proxy.web.access import admin_token
 
     os.environ["no_proxy"] = "*"  # or the way to the simulator would lead through the user's HTTP proxy
+    os.umask(0o077)  # the data folder may be made on the way to the demo's
     sim = Simulator(tool_loop(), summariser=story.summarise, window=WINDOW_TOKENS, record=False)
     with ExitStack() as stack:
         listener = stack.enter_context(listen(host, port)) if serve else None

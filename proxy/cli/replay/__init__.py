@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from proxy.cli.options import AsJson, amended, with_settings
+from proxy.cli.options import AsJson, with_settings
 from proxy.cli.terminal import tell
 from proxy.compaction.policy import Policy
-from proxy.settings import Settings
+from proxy.settings import Settings, amended
 
 SETTINGS = [name for name in Policy.model_fields if name != "budget_tokens"] + ["pinned_text", "pinned_file"]
 
@@ -52,8 +52,8 @@ def replay(
     """
     from proxy.cli import conversations
     from proxy.cli.replay import report
-    from proxy.cli.replay.client import Assumptions, Client
-    from proxy.cli.replay.playing import direct, proxied
+    from proxy.cli.replay.client import Assumptions, SupposedClient
+    from proxy.cli.replay.playing import StageFailed, direct, proxied
     from proxy.messages.errors import ApiError
     from proxy.simulator import Refusal
 
@@ -66,7 +66,7 @@ def replay(
         for number, path in enumerate(files, 1):
             try:
                 for conversation in conversations.read(path):
-                    client = Client(conversation, assumptions)
+                    client = SupposedClient(conversation, assumptions)
                     name, turns = conversation.name, len(client.depths)
                     if not turns:
                         notes.append(f"skipped {name}: the model never answered")
@@ -78,6 +78,8 @@ def replay(
                 notes.append(f"skipped {why}")
             except conversations.Unreadable as error:
                 problems.append(str(error))
+            except StageFailed as error:
+                problems.append(f"{path}: a stage failed with {error}, which is a fault in compact-proxy")
             except (Refusal, ApiError) as error:
                 problems.append(f"{path}: the API would not take it: {error.message}")
     if rows or (as_json and not problems):

@@ -31,7 +31,7 @@ def filler(tokens: int) -> str:
     return (FILLER * (chars // len(FILLER) + 1))[:chars]
 
 
-class Client:
+class SupposedClient:
     def __init__(self, conversation: Conversation, assumptions: Assumptions) -> None:
         self.conversation, self.assumptions = conversation, assumptions
         self.after_turn: Callable[[], None] = lambda: None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from proxy.cli.replay.client import Client, filler
+from proxy.cli.replay.client import SupposedClient, filler
 from proxy.compaction import pipeline
 from proxy.compaction.checkpoint import Checkpoint, Summary
 from proxy.compaction.draft import Draft, Occasion
@@ -16,8 +16,12 @@ from proxy.relay.choices import summary_calls, with_trigger
 from proxy.relay.outgoing import Outgoing
 from proxy.relay.savings import cost
 from proxy.settings import Settings
-from proxy.simulator.cache import CACHE_MINIMUM, Layout, PromptCache
+from proxy.simulator.cache import Layout, PromptCache
 from proxy.simulator.prompt import read_prompt
+
+
+class StageFailed(Exception):
+    """A live turn goes on without the stage, but an estimate would be wrong."""
 
 
 @dataclass
@@ -33,7 +37,7 @@ class _Meter:
     """The simulator's cache without its rules: the API took these turns, however oddly they were logged."""
 
     figures: Figures = field(default_factory=Figures)
-    cache: PromptCache = field(default_factory=lambda: PromptCache(CACHE_MINIMUM))
+    cache: PromptCache = field(default_factory=PromptCache)
 
     def charge(self, body: bytes, now: float, prices: Policy, output: int = 0) -> int:
         """Returns the prompt's size."""
@@ -47,14 +51,14 @@ class _Meter:
         return size
 
 
-def direct(client: Client, settings: Settings) -> Figures:
+def direct(client: SupposedClient, settings: Settings) -> Figures:
     meter, prices = _Meter(), settings.policy(client.conversation.model)
     for now, body in client.requests():
         meter.turn(body, now, prices)
     return meter.figures
 
 
-def proxied(client: Client, settings: Settings) -> Figures:
+def proxied(client: SupposedClient, settings: Settings) -> Figures:
     proxy = _Proxy(client, settings)
     for now, body in client.requests():
         proxy.turn(now, body)
@@ -64,7 +68,7 @@ def proxied(client: Client, settings: Settings) -> Figures:
 class _Proxy:
     """The relay's decisions for one unbranched conversation, which needs no store."""
 
-    def __init__(self, client: Client, settings: Settings) -> None:
+    def __init__(self, client: SupposedClient, settings: Settings) -> None:
         self.settings, self.policy = settings, settings.policy(client.conversation.model)
         self.pinned, self.filler_tokens = settings.pinned(), client.assumptions.filler_tokens
         self.meter = _Meter()
@@ -90,6 +94,8 @@ class _Proxy:
             prepared = self.prepared if occasion.trigger != "tool" else None
             summary = prepared or self._summary(outgoing, view, occasion, outcome.summary_tokens)
             outcome = pipeline.compact(view, replace(occasion, summary=summary))
+        if outcome.faults:
+            raise StageFailed(type(outcome.faults[0]).__name__)
         if outcome.stages:
             self.meter.figures.compactions += 1
             self.prepared = None

@@ -19,6 +19,7 @@ from proxy.compaction.view import Entry
 from proxy.messages.blocks import text_block
 from proxy.messages.history import ref
 from proxy.messages.message import Message
+from proxy.messages.rounds import before_user_text
 from proxy.messages.tokens import text_tokens
 
 CARRY_ON = "Carry on from the messages that follow. Do not recap, and do not repeat what was done."
@@ -32,9 +33,7 @@ def carry_over(
 ) -> tuple[list[Entry], bool]:
     """The new entries, and whether they leave out what a summary should hold."""
     history, policy, target = draft.history, draft.policy, draft.target
-    head, tail = draft.entries[:head_end], draft.entries[tail_start:]
-    while head[-1].message.role == "system":  # no user message may follow one
-        head.pop()
+    head, tail = draft.entries[: before_user_text(draft.messages[:head_end])], draft.entries[tail_start:]
     removed = range(head[-1].at + 1, tail[0].at)
     calls = calls_in(history, removed)
     room = _room(draft, head, tail)

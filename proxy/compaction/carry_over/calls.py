@@ -16,8 +16,8 @@ READING_VERBS = {"read", "view", "get", "list", "ls", "search", "grep", "glob", 
 WRITING_VERBS = {"write", "edit", "replace", "create", "update", "delete", "set", "add", "send", "run"}
 READING_PROGRAM = re.compile(
     r"\s*(cd|ls|cat|nl|head|tail|wc|pwd|echo|rg|grep|diff|find(?!.*-(delete|exec|f))"
-    r"|(sed -n|sort|tree)(?!.* --?[io])"
-    r"|git (status|diff|log|show|blame|grep))\b[^>(`]*"
+    r"|(sed -n|sort|tree)(?!.* (--|-[A-Za-z]*)[io])"
+    r"|git (status|diff|log|show|blame|grep)(?!.* --output))(\s[^>(`]*)?"
 )
 NOISE_IN_COMMAND = re.compile(r"""'[^']*'|"[^"$`]*"|2>(&1|/dev/null)""")
 

@@ -1,0 +1,135 @@
+"""`compact-proxy run`: a command with a proxy of its own, for as long as it runs.
+
+The proxy is a thread of this process, on a free port. So runs never depend on each other, and no key goes to
+whatever holds the usual port. The store is shared, so a later run goes on from this one's checkpoints.
+"""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from logging.handlers import RotatingFileHandler
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from proxy.cli.logs import log_to
+from proxy.cli.options import EVERY_SETTING, flag_name, with_settings
+from proxy.cli.run.account import LOG_FILE, Traffic, account
+from proxy.cli.run.child import BASE_URL, LOOPBACK, run_child
+from proxy.cli.serve import listen, open_app, server, url_of
+from proxy.cli.terminal import Failure, tell
+from proxy.compaction.policy import Policy
+from proxy.settings import BadSettings, Settings, amended
+
+if TYPE_CHECKING:
+    from starlette.types import Message, Receive, Scope, Send
+
+LOG_BYTES = 5_000_000
+PROBE_SECONDS = 5
+FIXED = ("host", "port", "tenant_by", "tenant_header", "shutdown_timeout")
+COMPACTION = ("shadow", "preset", "pinned_text", "pinned_file", "files_dir", "models", *Policy.model_fields)
+
+
+@with_settings(name for name in EVERY_SETTING if name not in FIXED)
+def run(
+    settings: Settings,
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The command, with its arguments.")],
+) -> None:
+    """Run a command behind the proxy, and say what that saved.
+
+    An ANTHROPIC_BASE_URL that is already set becomes the upstream, unless you set another.
+
+    Example: compact-proxy run -- claude
+    """
+    # One tenant, or a login token that rotates would leave its checkpoints behind.
+    settings = amended(_with_inherited_upstream(settings), tenant_by="single")
+    upstream = str(settings.upstream).rstrip("/")
+    if "upstream" in settings.model_fields_set and _is_compact_proxy(upstream):
+        _refuse_compaction_settings(settings, upstream)
+        tell(f"using the proxy at {upstream}, with its own settings; {upstream}/ui shows what it saves")
+        raise typer.Exit(run_child(command, upstream))
+
+    started = time.time()
+    with _private_proxy(settings) as (url, traffic):
+        status = run_child(command, url)
+    with suppress(OSError):  # the terminal may be gone
+        for line in account(settings, traffic, started):
+            tell(line)
+    raise typer.Exit(status)
+
+
+def _with_inherited_upstream(settings: Settings) -> Settings:
+    if "upstream" in settings.model_fields_set or not os.environ.get(BASE_URL):
+        return settings
+    try:
+        return amended(settings, upstream=os.environ[BASE_URL])
+    except BadSettings as error:
+        raise Failure(f"{BASE_URL} cannot be the upstream: {error}") from None
+
+
+def _is_compact_proxy(url: str) -> bool:
+    """Asked with no key. A second proxy would only compact the first one's view again."""
+    import httpx
+
+    try:
+        local = urlsplit(url).hostname in (LOOPBACK, "localhost", "::1")
+        schema = httpx.get(f"{url}/openapi.json", timeout=PROBE_SECONDS, trust_env=not local).json()
+        return bool(schema["info"]["title"] == "compact-proxy")
+    except (httpx.HTTPError, ValueError, LookupError, TypeError):
+        return False
+
+
+def _refuse_compaction_settings(settings: Settings, upstream: str) -> None:
+    """Ignoring them would, for one, compact a conversation that was only to be watched."""
+    if given := [name for name in COMPACTION if name in settings.model_fields_set]:
+        names = ", ".join(flag_name(name) if name in EVERY_SETTING else f"[{name}]" for name in given)
+        raise Failure(
+            f"{names} cannot apply: {upstream} is a compact-proxy already, and uses its own settings. "
+            "Leave that unset here, or give --upstream the API's own URL"
+        )
+
+
+@contextmanager
+def _private_proxy(settings: Settings) -> Iterator[tuple[str, Traffic]]:
+    app, traffic = open_app(settings), Traffic()
+
+    async def noting_turns(scope: "Scope", receive: "Receive", send: "Send") -> None:
+        async def note(message: "Message") -> None:
+            if scope.get("path") == "/v1/messages":
+                traffic.note(message)
+            await send(message)
+
+        await app(scope, receive, note)
+
+    _log_to_file(settings)
+    listener = listen(LOOPBACK, 0)
+    if listener.getsockname()[1] == settings.upstream.port:  # that of a proxy that has ended: we would call ourselves
+        with listener:
+            listener = listen(LOOPBACK, 0)
+    running = server(noting_turns, grace_seconds=2)
+    thread = threading.Thread(target=running.run, args=([listener],), daemon=True)
+    url = url_of(listener)
+    thread.start()
+    try:
+        yield url, traffic
+    finally:
+        running.should_exit = True
+        thread.join()
+
+
+def _log_to_file(settings: Settings) -> None:
+    """The terminal is the child's."""
+    path = settings.data_dir / LOG_FILE
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        log_to(
+            RotatingFileHandler(path, maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8"), as_json=settings.log_json
+        )
+    except OSError as error:
+        raise Failure(f"setting data_dir: {path} cannot be written: {error.strerror}") from None
+    logging.captureWarnings(True)
+    logging.raiseExceptions = False

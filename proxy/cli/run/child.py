@@ -1,0 +1,63 @@
+"""The user's command, which keeps the terminal, the signals and the exit status."""
+
+import os
+import signal
+import subprocess
+import time
+import urllib.request
+from typing import Any
+from urllib.parse import urlsplit
+
+import typer
+
+from proxy.cli.terminal import tell
+
+BASE_URL = "ANTHROPIC_BASE_URL"
+LOOPBACK = "127.0.0.1"
+POLL_SECONDS = 0.05
+PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+TYPED = ("SIGINT", "SIGQUIT")
+
+
+def run_child(command: list[str], url: str) -> int:
+    """Its exit status, as a shell would give it."""
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def pass_on(number: int, _: Any) -> None:
+        if child is None:
+            early.append(number)
+        elif not (signal.Signals(number).name in TYPED and _in_foreground()):  # else the terminal has told it too
+            child.send_signal(number)
+
+    for number in signal.Signals:
+        if number.name in PASSED_ON and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, pass_on)
+    try:
+        child = subprocess.Popen(command, env=_environment(url), close_fds=False)
+    except OSError as error:
+        tell(f"cannot run {command[0]}: {error.strerror}")
+        raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
+    for missed in early:
+        child.send_signal(missed)
+    while (status := child.poll()) is None:
+        time.sleep(POLL_SECONDS)  # `wait` would sleep through a signal that came just before it, or to another thread
+    return status if status >= 0 else 128 - status
+
+
+def _in_foreground() -> bool:
+    if os.name != "posix":
+        return True
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: PTH123
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _environment(url: str) -> dict[str, str]:
+    """An HTTP proxy could not reach our loopback, and would see the key in the clear."""
+    changes, proxies = {BASE_URL: url}, urllib.request.getproxies_environment()
+    if urlsplit(url).hostname == LOOPBACK and proxies.keys() & {"http", "https", "all"} and proxies.get("no") != "*":
+        changes |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, (proxies.get("no"), LOOPBACK))))
+    return os.environ | changes
