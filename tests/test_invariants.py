@@ -31,6 +31,11 @@ def blocks(messages):
     return [block for message in bare(messages) for block in message["content"]]
 
 
+def echo(content):
+    """Clients drop blank text, which the API makes and does not take."""
+    return [block for block in content if block["type"] != "text" or block["text"].strip()]
+
+
 def lifetimes(messages):
     lists = [message["content"] for message in messages if isinstance(message["content"], list)]
     return [block["cache_control"].get("ttl", "5m") for each in lists for block in each if "cache_control" in block]
@@ -51,16 +56,17 @@ class Conversation:
     def __init__(self, seed, proxy):
         self.random, self.proxy, self.sim = random.Random(seed), proxy, proxy.sim
         self.manual = seed % 5 == 4
-        self.sim.api.binds_thinking = not self.manual  # models with manual thinking do not bind it
+        self.sim.api.binds_thinking = not self.manual  # the models that bind thinking take only adaptive
         self.calls, self.serial = {}, count()
 
     def chance(self, share):
         return self.random.random() < share
 
     def output(self):
-        words = filler(f"output {self.random.random()}", self.random.choice([20, 300, 1500, 1500, 5000, 14_000]))
-        reference = {"type": "tool_reference", "tool_name": "edit"}
-        return self.random.choice([words] * 6 + [[text(words), IMAGE], [reference], [{"type": "odd", "x": 1.5}]])
+        words = filler(f"{next(self.serial)} output", self.random.choice([20, 300, 1500, 1500, 5000, 14_000]))
+        reference = {"type": "tool_reference", "tool_name": "edit", "x": next(self.serial)}
+        odd = {"type": "odd", "x": next(self.serial) + 0.5}
+        return self.random.choice([words] * 6 + [[text(words), IMAGE], [reference], [odd]])
 
     def own_call(self, line):
         wanted = {"ref": f"m{self.random.randrange(len(line.history) + 2)}"}
@@ -78,6 +84,7 @@ class Conversation:
                 content.append({"type": "web_search_tool_result", "tool_use_id": line.pending_search, "content": []})
                 line.pending_search = None
             content.append(text(filler("note", self.random.choice([10, 10, 2_000]))))
+            content += [text("\n")] * self.chance(0.1)
             if offered and hidden:
                 hidden -= 1
                 return [*content, self.own_call(line)]
@@ -96,15 +103,15 @@ class Conversation:
         return reply
 
     def respond(self, line):
-        """The client's side of a round."""
+        """The client's side of a round. Serials keep forks apart, since one that repeats a history is a retry."""
         calls = [block for block in line.history[-1]["content"] if block["type"] == "tool_use"]
         self.random.shuffle(calls)
         content = [result(each, self.output()) for each in calls]
-        content += [result(line.running.pop(), "finished")] if line.running and self.chance(0.2) else []
+        if line.running and self.chance(0.2):
+            content.append(result(line.running.pop(), f"{next(self.serial)} finished"))
         if calls and self.chance(0.06):
             content[0]["status"] = "running"
             line.running.append(calls[0])
-        # Unique, or a fork could repeat a history, which is a retry and takes that turn's checkpoint.
         if not line.pending_search and (not content or self.chance(0.1)):
             content.append(text(filler(f"{next(self.serial)} request", self.random.choice([30, 30, 3_000]))))
         line.history.append(user(*content))
@@ -141,15 +148,15 @@ class Conversation:
         assert response.status_code == 200, response.text
         reply, first = response.json(), rounds[0]
 
-        # 1: what needs no change is not changed.
-        line.untouched &= not stages and first.body["tools"] == body["tools"]
-        assert first.raw == sent or not line.untouched
-        assert first.body["new"] == [1]
-
         # 3 and 4: with no compaction, the view is the last one and its reply, thinking and all, and more.
         if line.view and not stages and not line.untouched:
             assert blocks(first.messages)[: len(line.view[1])] == line.view[1]
             assert first.body["tools"][: len(line.view[0])] == line.view[0]
+
+        # 1: what needs no change is not changed.
+        line.untouched &= not stages and first.body["tools"] == body["tools"]
+        assert first.raw == sent or not line.untouched
+        assert first.body["new"] == [1]
 
         # 5: markers survive, in order. Two may fall on one block, where the longer lifetime covers both.
         assert lifetimes(first.messages) in (lifetimes(body["messages"]), ["1h"])
@@ -163,15 +170,16 @@ class Conversation:
         assert reply["content"] == [block for block in made if block.get("name") not in OURS]
         assert reply["usage"] == rounds[-1].reply["usage"]
 
-        line.view = rounds[-1].body["tools"], blocks([*rounds[-1].messages, rounds[-1].reply])
-        line.history.append({"role": "assistant", "content": copy.deepcopy(reply["content"])})
+        line.view = rounds[-1].body["tools"], echo(blocks([*rounds[-1].messages, rounds[-1].reply]))
+        self.archived = [*line.history, {"role": "assistant", "content": reply["content"]}]
+        line.history.append({"role": "assistant", "content": echo(copy.deepcopy(reply["content"]))})
         self.session = response.headers["x-compact-session"]
         return None
 
-    def is_archived(self, line):
+    def is_archived(self):
         last = self.proxy.read(f"/sessions/{self.session}/turns")["data"][-1]["id"]
         return bare(self.proxy.read(f"/sessions/{self.session}/transcript", branch=last)["messages"]) == bare(
-            line.history
+            self.archived
         )
 
 
@@ -185,7 +193,7 @@ def test_invariants(seed, start, sim, clock):
     for _ in range(TURNS):
         conversation.turn(line)
         if conversation.chance(0.1):
-            assert conversation.is_archived(line)  # 7
+            assert conversation.is_archived()  # 7
         if conversation.chance(0.12):
             forks.append(copy.deepcopy(line))
         if forks and conversation.chance(0.1):

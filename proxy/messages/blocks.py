@@ -33,6 +33,14 @@ def unmarked(block: Json) -> Json:
     return bare
 
 
+def resendable(reply: list[Json]) -> list[Json]:
+    """The API makes blocks that it does not take back: blank text, and thinking with nothing after it."""
+    blocks = [block for block in reply if block["type"] != "text" or block["text"].strip()]
+    if blocks and blocks[-1]["type"] in THINKING:  # a reply's thinking stays or goes as a whole
+        return [block for block in blocks if block["type"] not in THINKING]
+    return blocks
+
+
 def strings(value: Any) -> Iterator[str]:
     """The values in a piece of JSON as text, without its keys."""
     if isinstance(value, dict):

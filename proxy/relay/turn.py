@@ -7,7 +7,7 @@ from dataclasses import replace
 from proxy.compaction.checkpoint import Hidden, Trigger
 from proxy.compaction.draft import Draft
 from proxy.messages import errors
-from proxy.messages.blocks import text_block
+from proxy.messages.blocks import resendable, text_block
 from proxy.messages.codec import Json
 from proxy.messages.errors import ApiError
 from proxy.messages.message import Message
@@ -120,7 +120,8 @@ class _Turn:
             if beside:
                 self._replied(content, results, altered=True)
                 return None
-            self.view = self.view.extended([Message.make("assistant", content), Message.make("user", results)])
+            asked = Message.make("assistant", resendable(content))
+            self.view = self.view.extended([asked, Message.make("user", results)])
             if self.edits:
                 self.view = await self.compactor.prepare(self.view)
         return reply
@@ -186,6 +187,7 @@ class _Turn:
         return results
 
     def _replied(self, last: list[Json], owed: list[Json], *, altered: bool) -> None:
+        last = resendable(last)
         hidden = Hidden(self.view.under_way, Message.make("assistant", last) if last else None, owed)
         self.ledger.replied(self.splice.content, hidden if altered or hidden.rounds else None)
 

@@ -97,6 +97,26 @@ def test_hidden_rounds_survive_a_restart_and_an_altered_echo(compacted, sim, bes
     assert edit in [block for each in sim.turns[-1].messages for block in each["content"]]
 
 
+@pytest.mark.parametrize("blank", ["", "\n\n"])
+@pytest.mark.parametrize("beside", [False, True], ids=["alone", "beside"])
+def test_blank_text_is_not_sent_back(compacted, beside, blank, stream):
+    first, read = [thinking(), text(blank), recall(ref="m4")], call("read")
+    sdk_turn(compacted, *([[*first, read]] if beside else [first, [text(blank), read]]), stream=stream)
+    echo = compacted.history[-1]
+    echo["content"] = [block for block in echo["content"] if block["type"] != "text"]
+    compacted.answer("ok")
+    goes_on_unbroken(compacted)
+
+
+@pytest.mark.parametrize("before", [[], [thinking(), text("So.")]], ids=["alone", "after-text"])
+def test_thinking_that_was_cut_off_is_not_sent_back(compacted, before):
+    cut_off = Reply([*before, thinking()], "max_tokens")
+    compacted.turn([thinking(), text("Looking."), recall(ref="m4")], cut_off).pop()
+    compacted.say("Go on.")
+    goes_on_unbroken(compacted)
+    assert "[m4: " in flat(compacted.sim.turns[-1].messages)
+
+
 def test_a_spilled_result_is_recalled_in_pages_after_a_restart_and_a_day(start, sim, clock):
     agent = start(budget_tokens=80_000).agent()
     agent.work(1, chars=250_000)
