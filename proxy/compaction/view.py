@@ -94,7 +94,7 @@ class View:
     def render(self) -> list[msgspec.Raw]:
         """The messages, with each of the client's cache markers on the nearest block that still exists."""
         raws = [message.raw for message in self.messages]
-        for at in [at for at, traits in enumerate(self.history.traits) if traits.marked]:
+        for at in self.history.marked:
             nearest = [position for position, entry in enumerate(self.entries) if entry.at <= at]
             if self.entries[nearest[-1]].at != at or not self.untouched(self.entries[nearest[-1]]):
                 for block, marker in markers(self.history[at]):

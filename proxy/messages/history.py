@@ -1,9 +1,12 @@
 """The messages that the client sent, their chain, and refs into them."""
 
 import re
+import threading
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import msgspec
+from cachetools import LRUCache
 from xxhash import xxh3_128_digest
 
 from proxy.messages.codec import Json, canonical, digest
@@ -11,13 +14,13 @@ from proxy.messages.errors import ApiError
 from proxy.messages.message import Message, Traits
 
 REF = re.compile(r"m([0-9]{1,9})(?:\.([0-9]{1,9}))?")
-MEMO_SIZE = 50_000
+RUN = 32  # messages that are looked up at once
+MEMO_SIZE = 100_000  # messages; an entry takes as much room as three more
 
-# (the link before, a fast hash of the bytes) -> (link, traits), so that a turn parses only its new messages.
-# The link holds the tenant, so the weak hash can confuse nobody else's messages. Two generations bound it:
-# an LRUCache with its lock takes 14 times as long, for every message of every turn.
-_memo: dict[bytes, tuple[bytes, Traits]] = {}
-_older: dict[bytes, tuple[bytes, Traits]] = {}
+# (the link before, a fast hash of the bytes) -> links and traits, so that a turn parses only its new messages.
+# The link holds the tenant, so the weak hash can confuse nobody else's messages.
+_memo = LRUCache[bytes, tuple[list[bytes], list[Traits]]](MEMO_SIZE, lambda known: len(known[0]) + 3)
+_memo_lock = threading.Lock()
 
 
 class _Block(msgspec.Struct):
@@ -46,12 +49,30 @@ class History:
         self.links: list[bytes] = []  # links[n] names the first n + 1 messages
         self.traits: list[Traits] = []
         self._messages: dict[int, Message] = {}
-        link = digest(tenant.encode())
-        for raw in raws:
-            key = link + xxh3_128_digest(raw)
-            link, traits = _memo.get(key) or _remember(key, _older.get(key) or self._identify(link, raw))
+        self._root = digest(tenant.encode())
+        while left := len(raws) - len(self.links):
+            self._extend(RUN if left >= RUN else 1)
+
+    def _extend(self, count: int, *, remember: bool = True) -> None:
+        """Add the links and traits of the next messages."""
+        start, link = len(self.links), self.links[-1] if self.links else self._root
+        key = link + xxh3_128_digest(b"".join(map(xxh3_128_digest, self.raws[start : start + count])))
+        with _memo_lock:
+            known = _memo.get(key)
+        if known:
+            self.links += known[0]
+            self.traits += known[1]
+            return
+        if count == 1:
+            link, traits = self._identify(link, self.raws[start])
             self.links.append(link)
             self.traits.append(traits)
+        else:
+            for _ in range(count):  # earlier turns met most of them one by one
+                self._extend(1, remember=False)
+        if remember:
+            with _memo_lock:
+                _memo[key] = self.links[start:], self.traits[start:]
 
     def _identify(self, link: bytes, raw: msgspec.Raw) -> tuple[bytes, Traits]:
         at = len(self.links)
@@ -75,9 +96,14 @@ class History:
     def __iter__(self) -> Iterator[Message]:
         return (self[at] for at in range(len(self)))
 
-    @property
+    @cached_property
     def tokens(self) -> int:
         return sum([traits.tokens for traits in self.traits])
+
+    @cached_property
+    def marked(self) -> list[int]:
+        """The messages that may hold a cache marker."""
+        return [at for at, traits in enumerate(self.traits) if traits.marked]
 
     def echo(self, at: int) -> range:
         """The reply that starts here. A client may send it back as several messages, which are one to the API."""
@@ -98,14 +124,6 @@ class History:
         if index is not None and index >= len(blocks):
             raise BadRef(f"there is no {ref(at, index)}: {ref(at)} has {len(blocks)} blocks, numbered from 0")
         return at, index, blocks if index is None else [blocks[index]]
-
-
-def _remember(key: bytes, known: tuple[bytes, Traits]) -> tuple[bytes, Traits]:
-    global _memo, _older
-    if len(_memo) >= MEMO_SIZE:
-        _memo, _older = {}, _memo
-    _memo[key] = known
-    return known
 
 
 def reply_key(blocks: list[Json]) -> bytes:

@@ -55,6 +55,5 @@ def cache_lifetime(request: Request) -> int | None:
     """For how many seconds the client caches its messages; None if it does not."""
     history = request.history
     found = [request.options.cache_control] if request.options.cache_control else []
-    marked = [at for at, traits in enumerate(history.traits) if traits.marked]
-    found += [marker for at in marked[-4:] for _, marker in markers(history[at])]
+    found += [marker for at in history.marked[-4:] for _, marker in markers(history[at])]
     return max((SECONDS["1h" if marker.get("ttl") == "1h" else "5m"] for marker in found), default=None)
