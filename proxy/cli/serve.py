@@ -48,6 +48,7 @@ def serve(settings: Settings) -> None:
 
 
 def open_app(settings: Settings) -> "FastAPI":
+    gc.set_threshold(20_000)  # these imports, and parsing a history, make many objects and little garbage
     from proxy.store.database import StoreError
     from proxy.web.app import create_app
 
@@ -74,7 +75,6 @@ def server(app: "ASGIApp", grace_seconds: float) -> "Server":
         timeout_graceful_shutdown=round(grace_seconds),
     )
     gc.freeze()  # or every full collection walks all that was imported, in the middle of a turn
-    gc.set_threshold(20_000)  # parsing a history makes many objects and no cycles
     sys.setswitchinterval(0.001)  # live streams get their turn while a thread compacts
     return uvicorn.Server(config)
 

@@ -25,11 +25,12 @@ class Traits(msgspec.Struct, frozen=True, gc=False):
 
 
 class Message:
-    __slots__ = ("_json", "raw", "traits")
+    __slots__ = ("_blocks", "_json", "raw", "traits")
 
     def __init__(self, raw: msgspec.Raw, traits: Traits | None = None) -> None:
         self.raw = raw
         self._json: Json | None = None
+        self._blocks: list[Json] | None = None
         self.traits = traits or self._measure()
 
     @classmethod
@@ -57,7 +58,9 @@ class Message:
 
     @property
     def blocks(self) -> list[Json]:
-        return as_blocks(self.json.get("content"))
+        if self._blocks is None:
+            self._blocks = as_blocks(self.json.get("content"))
+        return self._blocks
 
     def with_blocks(self, blocks: list[Json]) -> Message:
         return Message.of(self.json | {"content": blocks})

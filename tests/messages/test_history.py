@@ -1,11 +1,12 @@
 """What is remembered of earlier requests never changes what a history is."""
 
+import hashlib
 import random
 
 import msgspec
 import pytest
 
-from proxy.messages.codec import canonical, digest, encode
+from proxy.messages.codec import HASH_STEP, canonical, digest, encode
 from proxy.messages.history import RUN, History
 from proxy.messages.message import Message
 from proxy.simulator import assistant, text, user
@@ -32,3 +33,9 @@ def test_links_and_traits_hold_through_growth_forks_edits_and_moving_markers(see
         assert history.links == links
         assert history.traits == [Message(raw).traits for raw in raws]
         assert history.marked == [marked]
+
+
+@pytest.mark.parametrize("size", [0, 1, HASH_STEP, HASH_STEP + 1, 3 * HASH_STEP, 100_000])
+def test_stored_ids_are_plain_sha256_at_any_size(size):
+    part = random.Random(size).randbytes(size)
+    assert digest(part) == hashlib.sha256(size.to_bytes(8) + part).digest()[:16]

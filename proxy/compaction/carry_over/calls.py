@@ -1,6 +1,7 @@
 """Tool calls with their results, and what their shape says about them. No client's tool names are listed."""
 
 import re
+from functools import cached_property
 
 from proxy.messages.blocks import CALLS, strings
 from proxy.messages.codec import Json
@@ -37,7 +38,7 @@ class Call:
         # It surely changed nothing. When in doubt it did, since a repeated side effect is the greater harm.
         self.reads = _only_reads(self.command) if self.command else _means_reading(command or self.name)
 
-    @property
+    @cached_property
     def files(self) -> list[str]:
         """The files that it reads or writes."""
         if self.path:

@@ -29,7 +29,7 @@ def must_keep(call: Call, result: Json, policy: Policy) -> bool:
     return bool(
         name in map(str.lower, policy.protected_tools)
         or ASKS_USER.search(name)
-        or USER_SPOKE.search(text[:300].lower())
+        or _user_spoke(text[:300].lower())
         or appended_at(text) is not None
         or (call.reads and any(path.endswith(RULES_FILES) for path in call.files))
     )
@@ -118,6 +118,11 @@ class Kept:
             if blocks:
                 opener.append(Entry(entry.at, entry.message.with_blocks(blocks), "kept"))
         return opener
+
+
+def _user_spoke(start: str) -> bool:
+    """The words first, since the pattern is slow and every result is asked."""
+    return ("user" in start or "denied" in start) and bool(USER_SPOKE.search(start))
 
 
 def _loads_tools(result: Json) -> bool:

@@ -76,8 +76,9 @@ def _places(history: History, removed: range, request_at: int | None) -> dict[st
     places: dict[str, list[int]] = {}
     for at in (at for at in removed if history.traits[at].role == "user"):
         texts = [text for text in user_texts(history[at]) if at != request_at or is_notice(text)]
-        kinds = enumerate(block["type"] for block in history[at].blocks)
-        texts += [f"[{kind} at {ref(at, index)}]" for index, kind in kinds if kind in ("image", "document")]
+        for index, block in enumerate(history[at].blocks):
+            if block["type"] in ("image", "document"):
+                texts.append(f"[{block['type']} at {ref(at, index)}]")
         for text in texts:
             places[text] = places.pop(text, [])
             places[text].append(at)
