@@ -58,6 +58,7 @@ async def compaction(rig):
     conversations = [Conversation(4) for _ in range(3)]
     first, later = [], []
     async with _listening(rig, rig.direct) as direct_ticks, _listening(rig, proxy) as ticks:
+        direct_ticks.clear()  # opening the second stream held up this process, not the first stream
         for conversation in conversations:
             first.append(await _next_compaction(rig, proxy, conversation))
             later.append(await _next_compaction(rig, proxy, conversation))
