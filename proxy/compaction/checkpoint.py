@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from decimal import Decimal
-from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import msgspec
+from propcache import cached_property
 
 from proxy.messages.codec import Json, digest
 from proxy.messages.message import Message

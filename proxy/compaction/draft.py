@@ -1,7 +1,8 @@
 """A view while the stages work on it, with the limits that they work to."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+
+from propcache import cached_property
 
 from proxy.compaction.checkpoint import Summary, Trigger
 from proxy.compaction.policy import Policy

@@ -1,7 +1,8 @@
 """The tool results in a draft, and how one is replaced. Spill, stub and fit share this."""
 
 from dataclasses import dataclass
-from functools import cached_property
+
+from propcache import cached_property
 
 from proxy.compaction.draft import Draft
 from proxy.messages import rounds

@@ -1,7 +1,8 @@
 """What a model is asked, to get a summary, and what counts as an answer."""
 
 from dataclasses import dataclass
-from functools import cached_property
+
+from propcache import cached_property
 
 from proxy.compaction.draft import Occasion
 from proxy.compaction.view import View, mark_last

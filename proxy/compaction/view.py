@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import msgspec
+from propcache import cached_property
 
 from proxy.compaction.checkpoint import Checkpoint, Hidden, Origin, Saved
 from proxy.messages import rounds

@@ -8,7 +8,7 @@ import msgspec
 
 Json = dict[str, Any]
 
-# For more than this, hashlib drops the GIL and takes it straight back. A thread that does so for message after
+# For more bytes than this, hashlib drops the GIL and takes it straight back. A thread that does so for message after
 # message is never asked to yield, and live streams stall.
 HASH_STEP = 2_047
 

@@ -3,10 +3,11 @@
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from typing import Annotated
 
 import msgspec
 from cachetools import LRUCache
+from propcache import cached_property
 from xxhash import xxh3_128_digest
 
 from proxy.messages.codec import Json, canonical, digest
@@ -15,12 +16,12 @@ from proxy.messages.message import Message, Traits
 
 REF = re.compile(r"m([0-9]{1,9})(?:\.([0-9]{1,9}))?")
 RUN = 32  # messages that are looked up at once
-MEMO_SIZE = 100_000  # messages; an entry takes as much room as three more
 
 # (the link before, a fast hash of the bytes) -> links and traits, so that a turn parses only its new messages.
 # The link holds the tenant, so the weak hash can confuse nobody else's messages.
-_memo = LRUCache[bytes, tuple[list[bytes], list[Traits]]](MEMO_SIZE, lambda known: len(known[0]) + 3)
-_memo_lock = threading.Lock()
+_runs = LRUCache[bytes, tuple[list[bytes], list[Traits]]](4_000)
+_singles = LRUCache[bytes, tuple[bytes, Traits]](20_000)  # apart, since they are many and soon of no use
+_lock = threading.Lock()
 
 
 class _Block(msgspec.Struct):
@@ -28,7 +29,7 @@ class _Block(msgspec.Struct):
 
 
 class _Shape(msgspec.Struct):
-    role: str
+    role: Annotated[str, msgspec.Meta(max_length=32)]  # it is remembered
     content: str | list[_Block] = ""
 
 
@@ -49,32 +50,41 @@ class History:
         self.links: list[bytes] = []  # links[n] names the first n + 1 messages
         self.traits: list[Traits] = []
         self._messages: dict[int, Message] = {}
-        self._root = digest(tenant.encode())
-        while left := len(raws) - len(self.links):
-            self._extend(RUN if left >= RUN else 1)
+        self._link = digest(tenant.encode())
+        while len(raws) - len(self.links) >= RUN:
+            self._add_run()
+        for raw in raws[len(self.links) :]:
+            self._add_single(raw)
 
-    def _extend(self, count: int, *, remember: bool = True) -> None:
-        """Add the links and traits of the next messages."""
-        start, link = len(self.links), self.links[-1] if self.links else self._root
-        key = link + xxh3_128_digest(b"".join(map(xxh3_128_digest, self.raws[start : start + count])))
-        with _memo_lock:
-            known = _memo.get(key)
+    def _add_run(self) -> None:
+        start = len(self.links)
+        raws = self.raws[start : start + RUN]
+        key = self._link + xxh3_128_digest(b"".join(map(xxh3_128_digest, raws)))
+        with _lock:
+            known = _runs.get(key)
         if known:
             self.links += known[0]
             self.traits += known[1]
+            self._link = self.links[-1]
             return
-        if count == 1:
-            link, traits = self._identify(link, self.raws[start])
-            self.links.append(link)
-            self.traits.append(traits)
-        else:
-            for _ in range(count):  # earlier turns met most of them one by one
-                self._extend(1, remember=False)
-        if remember:
-            with _memo_lock:
-                _memo[key] = self.links[start:], self.traits[start:]
+        for raw in raws:  # earlier turns met most of them one by one
+            self._add_single(raw)
+        with _lock:
+            _runs[key] = self.links[start:], self.traits[start:]
 
-    def _identify(self, link: bytes, raw: msgspec.Raw) -> tuple[bytes, Traits]:
+    def _add_single(self, raw: msgspec.Raw) -> None:
+        key = self._link + xxh3_128_digest(raw)
+        with _lock:
+            known = _singles.get(key)
+        if not known:
+            known = self._identify(raw)
+            with _lock:
+                _singles[key] = known
+        self._link, traits = known
+        self.links.append(self._link)
+        self.traits.append(traits)
+
+    def _identify(self, raw: msgspec.Raw) -> tuple[bytes, Traits]:
         at = len(self.links)
         try:
             _check_shape(raw)
@@ -83,7 +93,7 @@ class History:
             raise ApiError(400, f"messages.{at} is not a message: {error}") from None
         except (KeyError, TypeError, AttributeError) as error:
             raise ApiError(400, f"messages.{at} has a block with a missing or mistyped field: {error}") from None
-        return digest(link, canonical(message.json | {"content": message.blocks})), message.traits
+        return digest(self._link, canonical(message.json | {"content": message.blocks})), message.traits
 
     def __len__(self) -> int:
         return len(self.raws)

@@ -3,8 +3,9 @@
 import re
 import time
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Protocol
+
+from propcache import cached_property
 
 from proxy.messages.errors import ApiError
 from proxy.relay.upstream import FRAMING, Headers

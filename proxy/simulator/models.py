@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import msgspec
+from propcache import cached_property
 
 from proxy.simulator.blocks import Json, call, text, thinking
 from proxy.simulator.cache import Usage

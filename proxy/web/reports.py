@@ -3,10 +3,10 @@
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import msgspec
+from propcache import cached_property
 
 from proxy.compaction.checkpoint import Checkpoint, Hidden, load
 from proxy.compaction.view import View

@@ -158,11 +158,12 @@ def test_a_file_that_was_read_again_outranks_newer_ones():
         step("Skill", "How to release: tag, then push.", skill="release"),
         step("AskUserQuestion", "Use the blue one.", question="Which?"),
         step("bash", "The user doesn't want to proceed with this tool use.", error=True, command="rm -r build"),
+        step("bash", "Permission to use bash has been denied.", error=True, command="rm -r build"),
         step("read", "Always run the linter.", path="/repo/AGENTS.md"),
         step("bash", "ok<system-reminder>Contents of /repo/CLAUDE.md: no tabs</system-reminder>", command="make"),
         step("ToolSearch", [{"type": "tool_reference", "tool_name": "edit"}], query="edit"),
     ],
-    ids=["skill", "answer", "refusal", "rules", "appended rules", "tool search"],
+    ids=["skill", "answer", "refusal", "denial", "rules", "appended rules", "tool search"],
 )
 def test_results_that_cannot_be_had_again_stay(kept):
     done = after(kept, working_files=0)

@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from proxy.messages.codec import HASH_STEP, canonical, digest, encode
+from proxy.messages.errors import ApiError
 from proxy.messages.history import RUN, History
 from proxy.messages.message import Message
 from proxy.simulator import assistant, text, user
@@ -33,6 +34,21 @@ def test_links_and_traits_hold_through_growth_forks_edits_and_moving_markers(see
         assert history.links == links
         assert history.traits == [Message(raw).traits for raw in raws]
         assert history.marked == [marked]
+
+
+def test_an_idle_history_is_remembered_while_others_grow():
+    raws = [msgspec.Raw(encode(user(str(number)))) for number in range(2 * RUN)]
+    before = History("idle", raws).traits
+    for other in range(500):
+        for length in (RUN - 1, 2 * RUN - 1):
+            History(f"busy {other}", raws[:length])
+
+    assert all(then is now for then, now in zip(before, History("idle", raws).traits, strict=True))
+
+
+def test_a_role_too_long_to_remember_is_refused():
+    with pytest.raises(ApiError, match=r"messages\.0 .*role"):
+        History("one", [msgspec.Raw(encode({"role": "user" * 9, "content": "Hi"}))])
 
 
 @pytest.mark.parametrize("size", [0, 1, HASH_STEP, HASH_STEP + 1, 3 * HASH_STEP, 100_000])

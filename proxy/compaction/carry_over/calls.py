@@ -1,7 +1,8 @@
 """Tool calls with their results, and what their shape says about them. No client's tool names are listed."""
 
 import re
-from functools import cached_property
+
+from propcache import cached_property
 
 from proxy.messages.blocks import CALLS, strings
 from proxy.messages.codec import Json

@@ -20,16 +20,18 @@ USER_SPOKE = re.compile(
     r"user (has )?(answered|rejected|denied|declined|refused|doesn.t want|does not want)"
     r"|(rejected|denied|declined) by (the )?user|permission (to use|for) .{0,200}denied"
 )
+USER_SPOKE_WORDS = re.compile("user|denied")  # every match holds one, and they are far quicker to look for
 RULES_FILES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "GEMINI.md", ".cursorrules", "copilot-instructions.md")
 
 
 def must_keep(call: Call, result: Json, policy: Policy) -> bool:
     """The result holds instructions or the user's own word, which running the tool again would not bring back."""
     name, text = call.name.lower(), text_of(result)
+    start = text[:300].lower()
     return bool(
         name in map(str.lower, policy.protected_tools)
         or ASKS_USER.search(name)
-        or _user_spoke(text[:300].lower())
+        or (USER_SPOKE_WORDS.search(start) and USER_SPOKE.search(start))
         or appended_at(text) is not None
         or (call.reads and any(path.endswith(RULES_FILES) for path in call.files))
     )
@@ -118,11 +120,6 @@ class Kept:
             if blocks:
                 opener.append(Entry(entry.at, entry.message.with_blocks(blocks), "kept"))
         return opener
-
-
-def _user_spoke(start: str) -> bool:
-    """The words first, since the pattern is slow and every result is asked."""
-    return ("user" in start or "denied" in start) and bool(USER_SPOKE.search(start))
 
 
 def _loads_tools(result: Json) -> bool:
