@@ -61,6 +61,7 @@ def open_app(settings: Settings) -> "FastAPI":
 def server(app: "ASGIApp", grace_seconds: float) -> "Server":
     import uvicorn
 
+    from proxy.web.allocator import reuse_memory
     from proxy.web.protocol import LimitedHttp
 
     config = uvicorn.Config(
@@ -76,6 +77,7 @@ def server(app: "ASGIApp", grace_seconds: float) -> "Server":
     )
     gc.freeze()  # or every full collection walks all that was imported, in the middle of a turn
     sys.setswitchinterval(0.001)  # live streams get their turn while a thread compacts
+    reuse_memory()
     return uvicorn.Server(config)
 
 

@@ -1,9 +1,7 @@
 """Reading a request's body off the wire, within limits."""
 
 import asyncio
-import ctypes
 import io
-import platform
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -40,12 +38,6 @@ async def read_body(request: Request, timeout: float) -> tuple[bytes, bytes]:
         raise ApiError(408, f"the body did not arrive within {timeout:g} s") from None
     wire = received.getvalue()
     return wire if encoding == "identity" else await asyncio.to_thread(_decode, encoding, wire), wire
-
-
-def give_back_memory() -> None:
-    """glibc keeps what a large history was parsed into, long after it is freed. Other allocators do not."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _decode(encoding: str, wire: bytes) -> bytes:

@@ -15,7 +15,8 @@ from proxy.relay.turn import count_tokens, create_message
 from proxy.relay.upstream import Headers
 from proxy.relay.wire import Client, Incoming
 from proxy.web.access import Access
-from proxy.web.bodies import give_back_memory, read_body
+from proxy.web.allocator import give_back_memory
+from proxy.web.bodies import read_body
 
 LARGE_BYTES = 16 << 20
 COMPACTED: dict[str, Callable[[Services, Incoming, Client], Coroutine[Any, Any, None]]] = {
