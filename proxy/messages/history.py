@@ -50,11 +50,15 @@ class History:
         self.links: list[bytes] = []  # links[n] names the first n + 1 messages
         self.traits: list[Traits] = []
         self._messages: dict[int, Message] = {}
-        self._link = digest(tenant.encode())
+        self._root = digest(tenant.encode())
         while len(raws) - len(self.links) >= RUN:
             self._add_run()
         for raw in raws[len(self.links) :]:
             self._add_single(raw)
+
+    @property
+    def _link(self) -> bytes:
+        return self.links[-1] if self.links else self._root
 
     def _add_run(self) -> None:
         start = len(self.links)
@@ -65,7 +69,6 @@ class History:
         if known:
             self.links += known[0]
             self.traits += known[1]
-            self._link = self.links[-1]
             return
         for raw in raws:  # earlier turns met most of them one by one
             self._add_single(raw)
@@ -80,8 +83,8 @@ class History:
             known = self._identify(raw)
             with _lock:
                 _singles[key] = known
-        self._link, traits = known
-        self.links.append(self._link)
+        link, traits = known
+        self.links.append(link)
         self.traits.append(traits)
 
     def _identify(self, raw: msgspec.Raw) -> tuple[bytes, Traits]:
