@@ -13,7 +13,6 @@ from proxy.cli.terminal import Failure, budget
 from proxy.settings import Settings
 
 if TYPE_CHECKING:
-    from fastapi import FastAPI
     from starlette.types import ASGIApp
     from uvicorn import Server
 
@@ -47,7 +46,7 @@ def serve(settings: Settings) -> None:
     server(app, settings.shutdown_timeout).run([listener])
 
 
-def open_app(settings: Settings) -> "FastAPI":
+def open_app(settings: Settings) -> "ASGIApp":
     gc.set_threshold(20_000)  # these imports, and parsing a history, make many objects and little garbage
     from proxy.store.database import StoreError
     from proxy.web.app import create_app

@@ -1,0 +1,25 @@
+"""Every error of ours has the API's shape."""
+
+from collections.abc import Callable
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from proxy.messages.errors import ApiError
+from proxy.store.database import StoreError
+
+
+async def refuse(request: Request, error: ApiError | HTTPException | StoreError) -> Response:
+    headers = None
+    if isinstance(error, HTTPException):
+        headers = error.headers
+        error = ApiError(error.status_code, f"{request.method} {request.scope['path']}: {error.detail}")
+    elif isinstance(error, StoreError):
+        error = ApiError(503, "the store is not answering; the proxy's log says why")
+        await request.app.state.services.memory.probe()
+    return JSONResponse(error.body(), error.status, headers)
+
+
+HANDLERS: dict[Any, Callable[..., Any]] = dict.fromkeys((ApiError, HTTPException, StoreError), refuse)
