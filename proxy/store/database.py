@@ -9,23 +9,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import (
-    URL,
-    ClauseElement,
-    Connection,
-    Engine,
-    Table,
-    create_engine,
-    event,
-    inspect,
-    make_url,
-    select,
-    text,
-)
+from sqlalchemy import URL, ClauseElement, Connection, Engine, Table, create_engine, event, make_url, select
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-from proxy.store import files, schema
+from proxy.store import files, formats, schema
 
 T = TypeVar("T")
 
@@ -142,7 +130,7 @@ class Database:
             if self.file and (self._inode is None or self._inode != _inode(self.file)):
                 self._take_file(self.file)
             with self.engine.connect() as connection:
-                if (found := _revision(connection)) is None and not self._create:
+                if (found := formats.revision(connection)) is None and not self._create:
                     raise StoreError(f"{self.name} holds no compact-proxy store")
                 if found != schema.REVISION:
                     self._migrate(connection)
@@ -167,22 +155,21 @@ class Database:
 
     def _migrate(self, connection: Connection) -> None:
         """In one transaction, and one replica at a time."""
-        from alembic import command, config, util  # slow to import, and seldom needed
-
         connection.rollback()
         if self.file:
-            if _revision(connection) is None:
+            if formats.revision(connection) is None:
                 connection.exec_driver_sql("PRAGMA auto_vacuum=FULL")  # the file shrinks as sessions are erased
             connection.exec_driver_sql("BEGIN IMMEDIATE")
         else:
             connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")
-        setup = config.Config(attributes={"connection": connection})
-        setup.set_main_option("script_location", "proxy.store:migrations")
         try:
-            command.upgrade(setup, "head")
-        except util.CommandError:
-            newer = f"its format is {_revision(connection)}, and this one reads up to {schema.REVISION}"
+            if (found := formats.revision(connection)) is None:
+                formats.create(connection)
+            else:
+                formats.upgrade(connection)
+        except formats.UnknownFormat:
+            newer = f"its format is {found}, and this one reads up to {schema.REVISION}"
             raise StoreError(f"the store at {self.name} is from a newer compact-proxy: {newer}") from None
         # After a loss the key in memory goes back in, so that tenants stay who they were.
         key = self.insert(schema.secrets).values(name="tenant_key", value=self.tenant_key)
@@ -200,12 +187,6 @@ def _inode(file: Path | None) -> int | None:
         return file.stat().st_ino if file else None
     except FileNotFoundError:
         return None
-
-
-def _revision(connection: Connection) -> str | None:
-    if not inspect(connection).has_table("alembic_version"):
-        return None
-    return connection.scalar(text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]
 
 
 def _sqlite(file: Path) -> Engine:

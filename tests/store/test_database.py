@@ -1,8 +1,7 @@
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
+from sqlalchemy import inspect
 
-from proxy.store import schema
+from proxy.store import formats, schema
 from proxy.store.database import Database, StoreError
 from tests.cli.support import error, report
 from tests.store.support import health, is_whole, only_grew, recovered
@@ -14,11 +13,34 @@ def refusal(process):
     return line
 
 
-def test_the_migrations_make_the_schema(store):
-    with store.open() as database, database.reading() as connection:
-        context = MigrationContext.configure(connection)
-        assert compare_metadata(context, schema.metadata) == []
-        assert context.get_current_revision() == schema.REVISION
+def layout(connection):
+    found = inspect(connection)
+    parts = (
+        found.get_multi_columns,
+        found.get_multi_foreign_keys,
+        found.get_multi_indexes,
+        found.get_multi_table_options,
+    )
+    keys = {table: key["constrained_columns"] for table, key in found.get_multi_pk_constraint().items()}
+    return [keys, *({table: repr(each) for table, each in part().items()} for part in parts)]
+
+
+def test_a_new_store_is_what_the_migrations_make(store):
+    with store.open() as database, database.writing() as connection:
+        new = layout(connection)
+        assert formats.revision(connection) == schema.REVISION
+        schema.metadata.drop_all(connection)
+        connection.exec_driver_sql("DROP TABLE alembic_version")
+        formats.upgrade(connection)
+        assert layout(connection) == new
+        assert formats.revision(connection) == schema.REVISION
+
+
+def test_another_programs_table_is_not_taken_for_ours(postgres):
+    postgres.sql("CREATE TABLE sessions (theirs text)")
+    with pytest.raises(StoreError, match='"sessions" already exists'):
+        postgres.open()
+    assert postgres.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [("sessions",)]
 
 
 def test_the_commands_read_postgres(postgres, start):
