@@ -20,6 +20,7 @@ from proxy.messages.tokens import block_tokens, text_tokens
 MAX_MESSAGES = 100_000
 MAX_MODEL_CHARS = 2_048  # the name keys tables in memory
 MAX_VALUES = 2_000_000  # each costs far more parsed than written
+STRETCH = 1 << 20  # bytes
 PREAMBLE = ("system", "tools")
 CLIENT_TOOL_TYPES = ("custom", "bash_", "text_editor_", "computer_", "memory_")
 JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
@@ -60,7 +61,7 @@ class Preamble(msgspec.Struct, frozen=True):
 class Request:
     def __init__(self, tenant: str, body: bytes) -> None:
         self.tenant, self.body = tenant, body
-        if len(body) > 4 * MAX_VALUES and body.count(b",") > MAX_VALUES and _count_values(body) > MAX_VALUES:
+        if _has_too_many_values(tenant, body):
             raise ApiError(413, f"the body holds more than {MAX_VALUES:,} JSON values")
         try:
             self.fields: Json = _split(body)
@@ -122,8 +123,18 @@ class Request:
         return self.fields | {"tools": [*(self.fields.get("tools") or []), *extra]}
 
 
-def _count_values(body: bytes) -> int:
-    return JSON_STRING.sub(b"", body).count(b",")
+def _has_too_many_values(tenant: str, body: bytes) -> bool:
+    """The cheapest tests come first."""
+    if len(body) <= 4 * MAX_VALUES:
+        return False
+    commas = sum(_commas(tenant, memoryview(body)[at : at + STRETCH]) for at in range(0, len(body), STRETCH))
+    return commas > MAX_VALUES and JSON_STRING.sub(b"", body).count(b",") > MAX_VALUES
+
+
+@cached(LRUCache(4096), key=lambda tenant, stretch: (tenant, xxh3_128_digest(stretch)), lock=threading.Lock())
+def _commas(tenant: str, stretch: memoryview) -> int:
+    """The turn before had the same stretches, and hashing one is several times as quick as counting."""
+    return bytes(stretch).count(b",")
 
 
 @cached(LRUCache(1024), key=lambda tenant, json: (tenant, xxh3_128_digest(json)), lock=threading.Lock())

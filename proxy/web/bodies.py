@@ -10,6 +10,7 @@ import zstandard
 from starlette.requests import Request
 
 from proxy.messages.errors import ApiError
+from proxy.web.allocator import REUSED_BYTES, in_huge_pages
 
 MAX_BYTES = 128 << 20
 STEP = 1 << 20
@@ -22,7 +23,7 @@ def _too_large() -> ApiError:
 
 async def read_body(request: Request, timeout: float) -> tuple[bytes, bytes]:
     """The body decoded, and as it came."""
-    if int(request.headers.get("content-length", 0)) > MAX_BYTES:
+    if (declared := int(request.headers.get("content-length", 0))) > MAX_BYTES:
         raise _too_large()
     encoding = request.headers.get("content-encoding", "identity").strip().lower()
     if encoding != "identity" and encoding not in DECODERS:
@@ -31,8 +32,10 @@ async def read_body(request: Request, timeout: float) -> tuple[bytes, bytes]:
     try:
         async with asyncio.timeout(timeout):
             async for chunk in request.stream():
-                if received.tell() + len(chunk) > MAX_BYTES:
+                if (size := received.tell() + len(chunk)) > MAX_BYTES:
                     raise _too_large()
+                if received.tell() <= REUSED_BYTES < size < declared:  # no sooner: a header alone must cost nothing
+                    received = in_huge_pages(received, declared)
                 received.write(chunk)
     except TimeoutError:
         raise ApiError(408, f"the body did not arrive within {timeout:g} s") from None

@@ -137,7 +137,8 @@ def test_no_depth_of_nesting_is_an_error_of_ours(proxy, sim, fields):
 
 def test_millions_of_tiny_values_are_refused(proxy):
     body = f'{{"model": "{MODEL}", "messages": [{"{}," * 3_000_000}{{}}]}}'
-    assert refusal(post(proxy, body)) == (413, "the body holds more than 2,000,000 JSON values")
+    for _ in range(2):  # the second time, its commas are remembered
+        assert refusal(post(proxy, body)) == (413, "the body holds more than 2,000,000 JSON values")
 
 
 def test_an_endless_body_is_refused_and_then_cut_off(impatient, connect):
