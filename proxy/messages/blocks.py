@@ -43,13 +43,11 @@ def resendable(reply: list[Json]) -> list[Json]:
 
 def strings(value: Any) -> Iterator[str]:
     """The values in a piece of JSON as text, without its keys."""
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]:
+        if isinstance(item, (dict, list)):
             yield from strings(item)
-    elif value is not None:
-        yield str(value)
+        elif item is not None:
+            yield str(item)
 
 
 def is_binary(block: Json) -> bool:
@@ -68,7 +66,7 @@ def text_of(block: Json) -> str:
     if kind in CALLS:
         return "\n".join(strings(block.get("input")))
     if kind == "tool_result":
-        return "\n".join(map(text_of, parts(block)))
+        return content if isinstance(content := block.get("content"), str) else "\n".join(map(text_of, parts(block)))
     if is_binary(block):
         return f"[{kind}]"
     if kind == "document":

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 import msgspec
 
-from proxy.messages.blocks import THINKING, as_blocks, unmarked
+from proxy.messages.blocks import THINKING, as_blocks, parts, text_of, unmarked
 from proxy.messages.codec import Json, decode, encode
+from proxy.messages.speech import holds_users_word, is_notice
 from proxy.messages.tokens import block_tokens, excess_chars
 
 MARKER = re.compile(rb'"cache_control"\s*:\s*\{')
 
 
 class Traits(msgspec.Struct, frozen=True, gc=False):
-    """All that an ordinary turn needs to know about a message."""
+    """All that an ordinary turn needs to know about a message, and what spares a compaction from parsing it."""
 
     role: str
     tokens: int
@@ -22,6 +24,8 @@ class Traits(msgspec.Struct, frozen=True, gc=False):
     chars: int  # as JSON, however the client spaced and escaped it
     marked: bool  # may hold a cache marker
     compacted: bool  # holds a server-side compaction block
+    only_results: bool  # holds nothing but tool results
+    routine: int | None  # where they are all routine too, the `ids_hash` of the calls that they answer
 
 
 class Message:
@@ -62,6 +66,14 @@ class Message:
             self._blocks = as_blocks(self.json.get("content"))
         return self._blocks
 
+    @property
+    def user_texts(self) -> list[str]:
+        return [block["text"] for block in self.blocks if block["type"] == "text"] if self.role == "user" else []
+
+    @property
+    def typed_texts(self) -> list[str]:
+        return [text for text in self.user_texts if not is_notice(text)]
+
     def with_blocks(self, blocks: list[Json]) -> Message:
         return Message.of(self.json | {"content": blocks})
 
@@ -71,6 +83,7 @@ class Message:
     def _measure(self) -> Traits:
         self._json = unmarked(decode(self.raw))
         sizes = [(block["type"], block_tokens(block)) for block in self.blocks]
+        routine = all(map(_is_routine, self.blocks))
         return Traits(
             role=self.json["role"],
             tokens=sum(size for _, size in sizes),
@@ -78,4 +91,21 @@ class Message:
             chars=len(encode(self.json).decode()) - sum(map(excess_chars, self.blocks)),
             marked=bool(MARKER.search(self.raw)),
             compacted=any(block["type"] == "compaction" and block.get("content") for block in self.blocks),
+            only_results=all(kind == "tool_result" for kind, _ in sizes),
+            routine=ids_hash(block.get("tool_use_id") for block in self.blocks) if routine else None,
         )
+
+
+def ids_hash(ids: Iterable[object]) -> int:
+    """Of a fixed size, since traits are remembered."""
+    return hash(repr(list(ids)))
+
+
+def _is_routine(block: Json) -> bool:
+    """A tool ran to its end, and gave plain output."""
+    return (
+        block["type"] == "tool_result"
+        and not (block.get("is_error") or block.get("status"))
+        and all(part["type"] == "text" for part in parts(block))
+        and not holds_users_word(text_of(block))
+    )

@@ -2,8 +2,6 @@
 
 import re
 
-from proxy.messages.message import Message
-
 # A slash command's arguments are typed, so one that has any is not among these.
 NOTICE = re.compile(
     r"\s*<(\w+[-_](?:reminder|notification)|local-command-\w+|command-(?:name|message))>.*?</\1>"
@@ -12,6 +10,10 @@ NOTICE = re.compile(
 )
 REMINDER = "<system-reminder>"
 APPENDED = re.compile(r"Contents of \S*(CLAUDE|AGENTS)\S*\.md|user sent (a new|the following) message")
+USER_SPOKE = re.compile(
+    r"user (has )?(answered|rejected|denied|declined|refused|doesn.t want|does not want)"
+    r"|(rejected|denied|declined) by (the )?user|permission (to use|for) .{0,200}denied"
+)
 RULE = re.compile(r"\b(never|always|must|only|do not|don.t|rule|important|remember)\b", re.IGNORECASE)
 
 
@@ -28,12 +30,11 @@ def is_notice(text: str) -> bool:
     return end > 0 and not text[end:].strip()
 
 
-def user_texts(message: Message) -> list[str]:
-    return [block["text"] for block in message.blocks if block["type"] == "text"] if message.role == "user" else []
-
-
-def typed_texts(message: Message) -> list[str]:
-    return [text for text in user_texts(message) if not is_notice(text)]
+def holds_users_word(output: str) -> bool:
+    """A tool's output is the user's answer or refusal, or has their words appended."""
+    start = output[:300].lower()
+    likely = "user" in start or "denied" in start  # far quicker to look for than the pattern
+    return bool(likely and USER_SPOKE.search(start)) or appended_at(output) is not None
 
 
 def appended_at(output: str) -> int | None:

@@ -11,7 +11,6 @@ from sqlalchemy import Connection, bindparam, case, delete, exists, select, upda
 from proxy.messages.codec import encode
 from proxy.messages.history import History
 from proxy.messages.message import Message
-from proxy.messages.speech import typed_texts
 from proxy.store.database import Database, chunks
 from proxy.store.records import Record, Turn, storable
 from proxy.store.schema import compactions, erasures, holdings, pieces, secrets, sessions, summaries, turns
@@ -164,6 +163,6 @@ def _missing(connection: Connection, record: Record) -> Iterator[tuple[bytes, by
 
 def _about(record: Record) -> dict[str, str]:
     """The typed prompt is the last text of the opening message; a harness puts its own before it."""
-    text = next(reversed(typed_texts(record.history[0])), "")
+    text = next(reversed(record.history[0].typed_texts), "")
     title = " ".join(storable(text, 4 * TITLE_CHARS).split())[:TITLE_CHARS]
     return {"title": title, "model": storable(record.turn.model)}

@@ -1,15 +1,19 @@
 """Tool calls with their results, and what their shape says about them. No client's tool names are listed."""
 
 import re
+from functools import lru_cache
 
 from propcache import cached_property
 
 from proxy.messages.blocks import CALLS, strings
 from proxy.messages.codec import Json
 from proxy.messages.history import History
+from proxy.messages.message import Message, ids_hash
 
+ROUTINE = {"type": "tool_result", "content": ""}
 PATH_KEYS = ("path", "file", "filename", "file_name")  # as endings, in any case
 COMMAND_KEYS = ("command", "cmd", "script")
+NAME_CHARS = 256  # twice what the API allows a tool's name
 SUBJECT_KEY = re.compile(r"query|pattern|url|subject|description|name|id$", re.IGNORECASE)
 FILE = re.compile(r"(?<![\w./@~-])[\w./@~-]{0,300}\w\.[A-Za-z]\w{0,5}(?![\w./(-])")
 PATCHED_FILE = re.compile(r"\n(?:\*\*\* (?:Add|Update) File: |\+\+\+ b/)(.+)")
@@ -29,15 +33,29 @@ class Call:
         self.block, self.at, self.index = block, at, index
         self.name = str(block.get("name"))
         self.arguments: Json = block["input"] if isinstance(block.get("input"), dict) else {}
-        self.result: Json = {}  # the first, where an asynchronous call has several; empty if it has none
+        self.outline: Json = {}  # its result, without the text if that is routine; empty if it has none
+        self._answer: Message | None = None
         self.result_at = self.result_index = -1
 
-        texts = [(key.lower(), value) for key, value in self.arguments.items() if isinstance(value, str) and value]
-        self.path = next((value for key, value in texts if key.endswith(PATH_KEYS)), None)
-        command = next((value for key, value in texts if key in COMMAND_KEYS), None)
+        self.path = command = None
+        for key, value in self.arguments.items():
+            if isinstance(value, str) and value:
+                if key.lower().endswith(PATH_KEYS):
+                    self.path = self.path or value
+                elif key.lower() in COMMAND_KEYS:
+                    command = command or value
         self.command = None if self.path else command  # beside a path, it is an editor's action
         # It surely changed nothing. When in doubt it did, since a repeated side effect is the greater harm.
-        self.reads = _only_reads(self.command) if self.command else _means_reading(command or self.name)
+        self.reads = _only_reads(self.command) if self.command else _means_reading((command or self.name)[:NAME_CHARS])
+
+    def answered(self, message: Message, at: int, index: int, outline: Json) -> None:
+        """The first result counts, where an asynchronous call has several."""
+        if not self.outline:
+            self._answer, self.result_at, self.result_index, self.outline = message, at, index, outline
+
+    @property
+    def result(self) -> Json:
+        return self._answer.blocks[self.result_index] if self._answer else {}
 
     @cached_property
     def files(self) -> list[str]:
@@ -54,7 +72,12 @@ class Call:
 
     @property
     def failed(self) -> bool:
-        return bool(self.result.get("is_error"))
+        return bool(self.outline.get("is_error"))
+
+    @property
+    def ran_on(self) -> bool:
+        """Its first result was not its last."""
+        return self.outline.get("status") == "running"
 
     @property
     def key_argument(self) -> str:
@@ -67,13 +90,21 @@ class Call:
 
 
 def calls_in(history: History, span: range) -> list[Call]:
+    """Routine results are most of a history, and stay unparsed."""
     calls: dict[str, Call] = {}
+    asked: list[str] = []  # by the message before
     for at in span:
-        for index, block in enumerate(history[at].blocks):
+        message, awaited, asked = history[at], asked, []
+        if awaited and message.traits.routine == ids_hash(awaited):
+            for index, id in enumerate(awaited):
+                calls[id].answered(message, at, index, ROUTINE)
+            continue
+        for index, block in enumerate(message.blocks):
             if block["type"] in CALLS:
                 calls[block["id"]] = Call(block, at, index)
-            elif (call := calls.get(block.get("tool_use_id", ""))) and not call.result:
-                call.result_at, call.result_index, call.result = at, index, block
+                asked.append(block["id"])
+            elif call := calls.get(block.get("tool_use_id", "")):
+                call.answered(message, at, index, block)
     return list(calls.values())
 
 
@@ -82,6 +113,7 @@ def _only_reads(command: str) -> bool:
     return all(READING_PROGRAM.fullmatch(step) for step in steps if step.strip())
 
 
+@lru_cache(1024)
 def _means_reading(action: str) -> bool:
     """By its first word, since `mark_as_read` and `remove_from_list` change things."""
     words = [word.lower() for word in WORDS.findall(action.rpartition("__")[2])]  # after an MCP server's name

@@ -37,7 +37,7 @@ def what_was_done(history: History, removed: range, calls: list[Call], since: in
     reads = _alike([call for call in newer if call.reads])
     left = take(chain(changes, notes, map(_line, reads)), room)
     # To forget a few old reads costs less than a summary.
-    outgrown = left < 0 and sum((call.at, call.index) in lines for call, *_ in reads) <= len(reads) / 2
+    outgrown = left < 0 and sum((alike[0].at, alike[0].index) in lines for alike in reads) <= len(reads) / 2
     older = map(_line, _alike([call for call in calls if call.at < since and not call.reads]))
     whole = take(older, min(left, OLDER_SHARE * room)) >= 0
     record = [line for _, line in sorted(lines.items())]
@@ -60,7 +60,7 @@ def _line(alike: list[Call]) -> Line:
 
 
 def _outcome(call: Call) -> str:
-    if not call.result:
+    if not call.outline:
         return "no result"
     where = ref(call.result_at, call.result_index)
     if not call.failed and (call.reads or call.edits):

@@ -3,6 +3,8 @@
 import re
 from itertools import groupby
 
+from propcache import cached_property
+
 from proxy.compaction.carry_over.calls import Call
 from proxy.compaction.draft import Draft
 from proxy.compaction.policy import Policy
@@ -12,27 +14,20 @@ from proxy.messages import rounds
 from proxy.messages.blocks import parts, text_of
 from proxy.messages.codec import Json
 from proxy.messages.message import Message
-from proxy.messages.speech import appended_at
+from proxy.messages.speech import holds_users_word
 from proxy.messages.tokens import block_tokens
 
 ASKS_USER = re.compile(r"ask.?(user|human|followup)|question|user.?input|exit.?plan")
-USER_SPOKE = re.compile(
-    r"user (has )?(answered|rejected|denied|declined|refused|doesn.t want|does not want)"
-    r"|(rejected|denied|declined) by (the )?user|permission (to use|for) .{0,200}denied"
-)
-USER_SPOKE_WORDS = re.compile("user|denied")  # every match holds one, and they are far quicker to look for
 RULES_FILES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "GEMINI.md", ".cursorrules", "copilot-instructions.md")
 
 
 def must_keep(call: Call, result: Json, policy: Policy) -> bool:
     """The result holds instructions or the user's own word, which running the tool again would not bring back."""
-    name, text = call.name.lower(), text_of(result)
-    start = text[:300].lower()
+    name = call.name.lower()
     return bool(
         name in map(str.lower, policy.protected_tools)
         or ASKS_USER.search(name)
-        or (USER_SPOKE_WORDS.search(start) and USER_SPOKE.search(start))
-        or appended_at(text) is not None
+        or holds_users_word(text_of(result))
         or (call.reads and any(path.endswith(RULES_FILES) for path in call.files))
     )
 
@@ -41,7 +36,7 @@ class Kept:
     def __init__(self, draft: Draft, removed: range, calls: list[Call]) -> None:
         self.draft, self.removed = draft, removed
         # A call made by server-side code is valid only inside that code's own call.
-        self.calls = [call for call in calls if call.result and "tool_id" not in (call.block.get("caller") or {})]
+        self.calls = [call for call in calls if call.outline and "tool_id" not in (call.block.get("caller") or {})]
         self._results: dict[str, Json] = {}
 
     def __contains__(self, call: Call) -> bool:
@@ -64,23 +59,24 @@ class Kept:
     def add_required(self, room: float) -> int:
         """First what the view is invalid or short of tools without, then what `must_keep` names, as it fits."""
         policy = self.draft.policy
-        running = rounds.running_calls([self.draft.history[at] for at in self.removed])
+        begun = any(call.ran_on for call in self.calls)
+        running = rounds.running_calls([self.draft.history[at] for at in self.removed]) if begun else set()
         used = sum(
             self.add(call, float("inf"), policy.protected_tokens if call.block["id"] in running else float("inf"))
             for call in self.calls
-            if call.block["id"] in running or _loads_tools(call.result)
+            if call.block["id"] in running or _loads_tools(call.outline)
         )
-        wanted = [call for call in self.ordinary if must_keep(call, call.result, policy)]
+        wanted = [call for call in self.ordinary if must_keep(call, call.outline, policy)]
         latest = {(call.name, call.key_argument, text_of(call.result)): call for call in wanted}  # a skill loaded twice
         limit = min(room, used + policy.protected_total_tokens)
         for call in sorted(latest.values(), key=lambda call: block_tokens(call.result)):
             used += self.add(call, limit - used, min(policy.protected_tokens, max(0.8 * (limit - used), 100)))
         return used
 
-    @property
+    @cached_property
     def ordinary(self) -> list[Call]:
         """Client calls that ended with their first result."""
-        return [c for c in self.calls if c.block["type"] == "tool_use" and c.result.get("status") != "running"]
+        return [call for call in self.calls if call.block["type"] == "tool_use" and not call.ran_on]
 
     def entries(self) -> list[Entry]:
         opener = self._opener()
@@ -123,4 +119,6 @@ class Kept:
 
 
 def _loads_tools(result: Json) -> bool:
+    if isinstance(result.get("content"), str):
+        return False
     return result["type"] == "tool_search_tool_result" or any(p["type"] == "tool_reference" for p in parts(result))

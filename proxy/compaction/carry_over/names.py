@@ -2,17 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from proxy.messages.blocks import text_of
 from proxy.messages.history import History
 from proxy.messages.message import Message
 from proxy.messages.tokens import BYTES_PER_TOKEN
 
-WORD = re.compile(r"\b\w[\w./-]{5,}\w", re.ASCII)
-SPECIFIC = re.compile(r"[\d_./]|[a-z][A-Z]")  # not a plain word
-NOISE = re.compile(r"^0x[0-9a-f]{8,}$|___|^[\d.]+s$|^\d{1,4}([-./]\d{1,4})+$")  # addresses, rulers, timings, ranges
-LONGEST = 120
+# Words are bytes, and are split by this table, since that is three times as quick as a pattern.
+SPACES = re.sub(rb"[^\w./-]", b" ", bytes(range(256)))
+SPECIFIC = re.compile(rb"[\d_./]|[a-z][A-Z]")  # not a plain word
+NOISE = re.compile(rb"^0x[0-9a-f]{8,}$|___|^[\d.]+s$|^\d{1,4}([-./]\d{1,4})+$")  # addresses, rulers, timings, ranges
+SHORTEST, LONGEST = 7, 120
 # How much text is read, newest first. It bounds the time that a compaction takes on any history.
 WRITTEN_CHARS = 500_000
 RESULT_CHARS = 250_000
@@ -21,26 +22,40 @@ AGE_MESSAGES = 40
 
 
 def names(history: History, removed: range, shown: Iterable[Message], carried: str, room: float) -> str:
-    in_view = _words(carried).union(*(_words(text_of(block)) for message in shown for block in message.blocks))
-    scores: dict[str, float] = defaultdict(float)
-    left = {True: RESULT_CHARS, False: WRITTEN_CHARS}
-    for at in reversed(removed):
-        recency = AGE_MESSAGES / (AGE_MESSAGES + removed.stop - at)
-        for block in history[at].blocks:
-            if left[result := block["type"].endswith("tool_result")] > 0:
-                text = text_of(block)[: left[result]]
-                left[result] -= len(text)
-                for name in _words(text) - in_view:
-                    scores[name] += recency * (RESULT_WEIGHT if result else 1)
+    scores: dict[bytes, float] = defaultdict(float)
+    for text, weight in _weighed_texts(history, removed):
+        for word in _words(text):
+            scores[word] += weight
+    in_view = _words(" ".join([carried, *(text_of(block) for message in shown for block in message.blocks)]))
 
     chosen = []
-    specific = [name for name in scores if len(name) <= LONGEST and SPECIFIC.search(name) and not NOISE.search(name)]
-    for name in sorted(specific, key=lambda name: (-scores[name] / len(name) ** 0.5, name)):
-        if (room := room - (len(name) + 1) / BYTES_PER_TOKEN) < 0:
-            break
-        chosen.append(name)
-    return " ".join(sorted(chosen))
+    for _, name in sorted([(-score / len(word) ** 0.5, word) for word, score in scores.items() if word not in in_view]):
+        if len(name) <= LONGEST and SPECIFIC.search(name) and not NOISE.search(name):
+            if (room := room - (len(name) + 1) / BYTES_PER_TOKEN) < 0:
+                break
+            chosen.append(name)
+    return b" ".join(sorted(chosen)).decode()
 
 
-def _words(text: str) -> set[str]:
-    return set(WORD.findall(text))
+def _weighed_texts(history: History, removed: range) -> Iterator[tuple[str, float]]:
+    left = {True: RESULT_CHARS, False: WRITTEN_CHARS}
+    for at in reversed(removed):
+        if history.traits[at].only_results and not left[True]:
+            continue
+        recency = AGE_MESSAGES / (AGE_MESSAGES + removed.stop - at)
+        for block in history[at].blocks:
+            if left[result := block["type"].endswith("tool_result")]:
+                text = text_of(block)[: left[result]]
+                left[result] -= len(text)
+                yield text, recency * (RESULT_WEIGHT if result else 1)
+
+
+def _words(text: str) -> set[bytes]:
+    """Most are plain words in lower case, which are quick to leave out."""
+    return {
+        word
+        for run in text.encode().translate(SPACES).split()
+        if len(run) >= SHORTEST
+        and len(word := run.strip(b"./-")) >= SHORTEST
+        and not (word.isalpha() and word.islower())
+    }

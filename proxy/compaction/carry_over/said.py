@@ -6,7 +6,7 @@ from proxy.messages.blocks import text_block
 from proxy.messages.codec import Json
 from proxy.messages.history import History, ref
 from proxy.messages.prose import both_ends
-from proxy.messages.speech import appended_at, is_notice, sounds_like_rule, typed_texts, user_texts
+from proxy.messages.speech import appended_at, is_notice, sounds_like_rule
 from proxy.messages.tokens import IMAGE_TOKENS, text_tokens
 
 SHORT_CHARS = 2_000
@@ -17,8 +17,8 @@ MOST_REFS = 10
 
 def current_request(history: History, removed: range) -> tuple[str, int | None]:
     """The newest user text and its place, if it is among the removed messages."""
-    for at in reversed(range(removed.start, len(history))):
-        if typed := typed_texts(history[at]):
+    for at in reversed(_spoken(history, range(removed.start, len(history)))):
+        if typed := history[at].typed_texts:
             return ("\n\n".join(typed), at) if at in removed else ("", None)
     return "", None
 
@@ -63,19 +63,22 @@ def earlier_messages(
 
 def attachments(history: History, places: Iterable[int], image_room: float) -> list[Json]:
     """The documents in these user messages, and their latest images, each under its ref."""
-    users = [at for at in places if history.traits[at].role == "user"]
-    found = {ref(at, index): block for at in users for index, block in enumerate(history[at].blocks)}
+    found = {ref(at, index): block for at in _spoken(history, places) for index, block in enumerate(history[at].blocks)}
     images = [where for where, block in found.items() if block["type"] == "image"]
     images = images[-max(1, int(image_room / IMAGE_TOKENS)) :]
     kept = {where: block for where, block in found.items() if block["type"] == "document" or where in images}
     return [part for where, block in kept.items() for part in (text_block(f"[Attached at {where}]"), block)]
 
 
+def _spoken(history: History, places: Iterable[int]) -> list[int]:
+    return [at for at in places if history.traits[at].role == "user" and not history.traits[at].only_results]
+
+
 def _places(history: History, removed: range, request_at: int | None) -> dict[str, list[int]]:
     """Each text and where it was said, in the order of its last saying. The current request is given apart."""
     places: dict[str, list[int]] = {}
-    for at in (at for at in removed if history.traits[at].role == "user"):
-        texts = [text for text in user_texts(history[at]) if at != request_at or is_notice(text)]
+    for at in _spoken(history, removed):
+        texts = [text for text in history[at].user_texts if at != request_at or is_notice(text)]
         for index, block in enumerate(history[at].blocks):
             if block["type"] in ("image", "document"):
                 texts.append(f"[{block['type']} at {ref(at, index)}]")
