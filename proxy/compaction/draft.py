@@ -147,4 +147,5 @@ class Draft:
         self.opening = next((at for at in range(start, end) if self.entries[at].origin == "carry-over"), end)
         counted = self.entries[self.opening :]
         self.size = sum([entry.message.tokens - entry.exempt for entry in counted])
-        self._chars = sum([e.message.traits.chars * (1 - e.exempt / max(e.message.tokens, 1)) for e in counted])
+        if self.policy.budget_chars:
+            self._chars = sum([e.message.traits.chars * (1 - e.exempt / max(e.message.tokens, 1)) for e in counted])

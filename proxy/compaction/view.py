@@ -55,10 +55,11 @@ class View:
         read = self.messages[rounds.server_start(self.messages) :]
         return sum([message.tokens for message in read]) + tool_tokens(self.tools)
 
-    @property
+    @cached_property
     def under_way(self) -> list[Message]:
         """The hidden rounds of the reply that is being made."""
-        return [entry.message for entry in self.entries if entry.at == len(self.history)]
+        end = len(self.history)
+        return [entry.message for entry in self.entries if entry.at == end]
 
     def extended(self, messages: list[Message]) -> View:
         hidden = [Entry(len(self.history), message, "hidden") for message in messages]

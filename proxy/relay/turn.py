@@ -187,9 +187,11 @@ class _Turn:
         return results
 
     def _replied(self, last: list[Json], owed: list[Json], *, altered: bool) -> None:
-        last = resendable(last)
-        hidden = Hidden(self.view.under_way, Message.make("assistant", last) if last else None, owed)
-        self.ledger.replied(self.splice.content, hidden if altered or hidden.rounds else None)
+        hidden = None
+        if altered or self.view.under_way:
+            last = resendable(last)
+            hidden = Hidden(self.view.under_way, Message.make("assistant", last) if last else None, owed)
+        self.ledger.replied(self.splice.content, hidden)
 
     async def _archive(self) -> None:
         """The history is stored before a view that drops any of it is answered."""

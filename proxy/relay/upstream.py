@@ -6,6 +6,7 @@ import os
 import urllib.request
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from functools import lru_cache
 
 import httpx
 from aiohttp import ClientConnectorError, ClientError
@@ -21,6 +22,8 @@ HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encodi
 FRAMING = {b"content-length", b"content-encoding"}
 CONNECT_SECONDS = 10
 IDLE_SECONDS = 4  # many servers close an idle connection at 5, and a POST that meets the closing cannot be repeated
+
+_url = lru_cache(16)(httpx.URL)  # slow to parse, and nearly always the same
 
 
 def end_to_end(headers: Iterable[tuple[bytes, bytes]], without: Iterable[bytes] = ()) -> Headers:
@@ -55,7 +58,9 @@ class Upstream:
     ) -> AsyncIterator[httpx.Response]:
         """Leaving the block closes the call. A failure while its body is read becomes an ApiError too."""
         extensions = {"timeout": self._timeout.as_dict()}
-        request = httpx.Request(method, self.base_url + target, headers=headers, content=body, extensions=extensions)
+        request = httpx.Request(
+            method, _url(self.base_url + target), headers=headers, content=body, extensions=extensions
+        )
         try:
             # The transport's timer starts once the body is sent, which is never if upstream does not read it.
             async with asyncio.timeout(self._timeout.read if isinstance(body, bytes) else None):

@@ -1,9 +1,10 @@
 """What a turn needs of the store: finding the turn that it continues, and recording itself."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from itertools import islice
+from typing import Any
 
 import zstandard
 from sqlalchemy import Connection, bindparam, case, delete, exists, select, update
@@ -12,6 +13,7 @@ from proxy.messages.codec import encode
 from proxy.messages.history import History
 from proxy.messages.message import Message
 from proxy.store.database import Database, chunks
+from proxy.store.prepared import Lookup, Prepared
 from proxy.store.records import Record, Turn, storable
 from proxy.store.schema import compactions, erasures, holdings, pieces, secrets, sessions, summaries, turns
 
@@ -19,16 +21,13 @@ RECENT = 6  # links; the turn before is nearly always among them
 BATCH = 200  # pieces in memory at once
 TITLE_CHARS = 120
 
-# Statements are built once: making one costs more than running it.
 TURNS = select(turns, sessions.c.id.label("session")).join(sessions)
 DEEPEST = (
-    TURNS.where(turns.c.link.in_(bindparam("links", expanding=True)), turns.c.id != bindparam("known"))
+    TURNS.where(turns.c.id != bindparam("known"))
     .order_by(turns.c.depth.desc(), turns.c.at.desc())
-    .limit(1)
+    .suffix_with("LIMIT 1")  # `limit` would add parameters of its own
 )
-HELD = select(holdings.c.piece).where(
-    holdings.c.session_key == bindparam("session"), holdings.c.piece.in_(bindparam("ids", expanding=True))
-)
+HELD = select(holdings.c.piece).where(holdings.c.session_key == bindparam("session"))
 TOUCH = (
     update(sessions)
     .where(sessions.c.key == bindparam("session"), sessions.c.created_at <= bindparam("at"))
@@ -38,17 +37,21 @@ TOUCH = (
 
 class Archive:
     def __init__(self, database: Database) -> None:
-        self.database = database
+        self.database, engine = database, database.engine
         turn = database.insert(turns)
         changed = {column.name: turn.excluded[column.name] for column in turns.c if column.name != "id"}
         # A write that was held up may land after a later one, and must not reopen a turn that has ended.
         no_older = turns.c.status.is_(None) | turn.excluded.status.is_not(None)
-        self._put_turn = database.sql(turn.on_conflict_do_update(index_elements=["id"], set_=changed, where=no_older))
-        self._touch = database.sql(TOUCH)
+        self._put_turn = Prepared(
+            engine, turn.on_conflict_do_update(index_elements=["id"], set_=changed, where=no_older)
+        )
+        self._touch = Prepared(engine, TOUCH)
         self._add = {
-            table: database.sql(database.insert(table).on_conflict_do_nothing())
+            table: Prepared(engine, database.insert(table).on_conflict_do_nothing())
             for table in (sessions, pieces, holdings, compactions)
         }
+        self._deepest = Lookup(engine, lambda links: DEEPEST.where(turns.c.link.in_(links)))
+        self._held = Lookup(engine, lambda ids: HELD.where(holdings.c.piece.in_(ids)))
 
     def continued_turn(self, history: History, known: Turn | None = None) -> Turn | None:
         """The deepest turn on this chain. Of several there, the one whose reply the history holds, else the newest.
@@ -58,11 +61,11 @@ class Archive:
         deepest_first = history.links[known.depth - 1 if known else 0 :][::-1]
         with self.database.reading() as connection:
             for links in (deepest_first[:RECENT], *chunks(deepest_first[RECENT:])):
-                asked = {"links": links, "known": known.id if known else ""}
-                if row := connection.execute(DEEPEST, asked).mappings().first():
+                if found := self._deepest.rows(connection, links, known=known.id if known else ""):
                     break
             else:
                 return None
+            row: Mapping[Any, Any] = found[0]
             if (key := history.reply_key(row["depth"])) and key != row["reply_key"]:
                 same_calls = turns.c.reply_key.between(key[:8], key[:8] + b"\xff" * 8)
                 best = (turns.c.reply_key == key).desc(), turns.c.at.desc()
@@ -82,20 +85,20 @@ class Archive:
         with self.database.writing() as connection:
             if not self._enter_session(connection, record):
                 return
-            missing = _missing(connection, record)
+            missing = self._missing(connection, record)
             while batch := [(id, parent, compress(body)) for id, parent, body in islice(missing, BATCH)]:
                 new = [{"id": id, "parent": parent, "body": body} for id, parent, body in batch]
                 held = [{"session_key": key, "piece": id, "size": len(body)} for id, _, body in batch]
-                connection.exec_driver_sql(self._add[pieces], new)
-                connection.exec_driver_sql(self._add[holdings], held)
-            connection.exec_driver_sql(self._put_turn, [turn.row() for turn in (*record.earlier, record.turn)])
+                self._add[pieces].run_each(connection, new)
+                self._add[holdings].run_each(connection, held)
+            self._put_turn.run_each(connection, [turn.row() for turn in (*record.earlier, record.turn)])
             for compaction in record.compactions:
-                connection.exec_driver_sql(self._add[compactions], asdict(compaction) | {"session_key": key})
+                self._add[compactions].run(connection, asdict(compaction) | {"session_key": key})
 
     def _enter_session(self, connection: Connection, record: Record) -> bool:
         """Lock its row, making it if need be. False if it was erased after this turn began."""
         turn, key = record.turn, record.turn.session_key
-        if connection.exec_driver_sql(self._touch, {"session": key, "at": turn.at}).rowcount:
+        if self._touch.run(connection, {"session": key, "at": turn.at}).rowcount:
             if 1 < turn.depth <= RECENT and not turn.side:
                 # The first conversation to get anywhere names it: a request for a title may have come before.
                 others = exists().where(turns.c.session_key == key, turns.c.depth > 1)
@@ -105,10 +108,25 @@ class Archive:
             return False
         session = {"key": key, "tenant": record.tenant, "id": turn.session, "parent": record.parent_session}
         began = min(each.at for each in (*record.earlier, turn))
-        connection.exec_driver_sql(
-            self._add[sessions], session | _about(record) | {"created_at": began, "updated_at": turn.at}
-        )
+        self._add[sessions].run(connection, session | _about(record) | {"created_at": began, "updated_at": turn.at})
         return True
+
+    def _missing(self, connection: Connection, record: Record) -> Iterator[tuple[bytes, bytes | None, bytes]]:
+        """The store is asked each time what it has, so that it catches up after any outage, on any replica."""
+
+        def held_of(ids: Sequence[bytes]) -> set[bytes]:
+            return {row["piece"] for row in self._held.rows(connection, ids, session=record.turn.session_key)}
+
+        history, links = record.history, record.history.links
+        held = held_of([*links[-RECENT:], *record.pieces])
+        if held.isdisjoint(links[-RECENT:]):
+            held |= next(filter(None, map(held_of, chunks(links[::-1][RECENT:]))), set())
+        start = next((at + 1 for at in reversed(range(len(links))) if links[at] in held), 0)
+        for at in range(start, len(links)):
+            message = Message(history.raws[at], history.traits[at])
+            body = encode(message.json) if message.traits.marked else bytes(message.raw)
+            yield links[at], links[at - 1] if at else None, body
+        yield from ((id, None, body) for id, body in record.pieces.items() if id not in held)
 
     def summaries(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         query = select(summaries.c.key, summaries.c.body).where(summaries.c.body.is_not(None))
@@ -141,24 +159,6 @@ class Archive:
             connection.execute(
                 write.on_conflict_do_update(index_elements=["name"], set_={"value": write.excluded.value})
             )
-
-
-def _missing(connection: Connection, record: Record) -> Iterator[tuple[bytes, bytes | None, bytes]]:
-    """The store is asked each time what it has, so that it catches up after any outage, on any replica."""
-
-    def held_of(ids: Sequence[bytes]) -> set[bytes]:
-        return set(connection.scalars(HELD, {"session": record.turn.session_key, "ids": ids}).all())
-
-    history, links = record.history, record.history.links
-    held = held_of([*links[-RECENT:], *record.pieces])
-    if held.isdisjoint(links[-RECENT:]):
-        held |= next(filter(None, map(held_of, chunks(links[::-1][RECENT:]))), set())
-    start = next((at + 1 for at in reversed(range(len(links))) if links[at] in held), 0)
-    for at in range(start, len(links)):
-        message = Message(history.raws[at], history.traits[at])
-        body = encode(message.json) if message.traits.marked else bytes(message.raw)
-        yield links[at], links[at - 1] if at else None, body
-    yield from ((id, None, body) for id, body in record.pieces.items() if id not in held)
 
 
 def _about(record: Record) -> dict[str, str]:

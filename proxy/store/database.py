@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, ClauseElement, Connection, Engine, Table, create_engine, event, make_url, select
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url, select
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
@@ -67,17 +67,13 @@ class Database:
 
         return postgresql.insert(table)
 
-    def sql(self, statement: ClauseElement) -> str:
-        """For `exec_driver_sql`, which is quicker than `execute`. All its values must be named parameters."""
-        return str(statement.compile(self.engine))
-
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         try:
             self._ensure_open()
             with self.engine.connect() as connection:
                 yield connection
-        except (SQLAlchemyError, OSError) as error:
+        except (SQLAlchemyError, self.engine.dialect.loaded_dbapi.Error, OSError) as error:
             self._open = False  # it may come back empty
             cause = getattr(error, "orig", None) or error
             message = f"the store at {self.name} failed: {str(cause).strip().splitlines()[0]}"
@@ -92,7 +88,7 @@ class Database:
             if self._damage:  # writing to it could spoil what can still be recovered
                 raise StoreError(self._damage)
             if self.file:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                connection.connection.cursor().execute("BEGIN IMMEDIATE")
             yield connection
 
     def require_room(self) -> None:
