@@ -29,13 +29,14 @@ class Traits(msgspec.Struct, frozen=True, gc=False):
 
 
 class Message:
-    __slots__ = ("_blocks", "_json", "raw", "traits")
+    __slots__ = ("_blocks", "_json", "raw", "role", "tokens", "traits")
 
     def __init__(self, raw: msgspec.Raw, traits: Traits | None = None) -> None:
         self.raw = raw
         self._json: Json | None = None
         self._blocks: list[Json] | None = None
         self.traits = traits or self._measure()
+        self.role, self.tokens = self.traits.role, self.traits.tokens
 
     @classmethod
     def of(cls, json: Json) -> Message:
@@ -44,14 +45,6 @@ class Message:
     @classmethod
     def make(cls, role: str, blocks: list[Json]) -> Message:
         return cls.of({"role": role, "content": blocks})
-
-    @property
-    def role(self) -> str:
-        return self.traits.role
-
-    @property
-    def tokens(self) -> int:
-        return self.traits.tokens
 
     @property
     def json(self) -> Json:

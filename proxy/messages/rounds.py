@@ -29,7 +29,7 @@ def before_user_text(messages: Sequence[Message]) -> int:
 
 def server_start(messages: Sequence[Message]) -> int:
     """The server ignores all that comes before its last compaction block."""
-    return next((at for at in reversed(range(len(messages))) if messages[at].traits.compacted), 0)
+    return max([at for at, message in enumerate(messages) if message.traits.compacted], default=0)
 
 
 def cuts(messages: Sequence[Message]) -> list[int]:

@@ -1,19 +1,18 @@
 """What a turn needs of the store: finding the turn that it continues, and recording itself."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import islice
-from typing import Any
 
 import zstandard
-from sqlalchemy import Connection, bindparam, case, delete, exists, select, update
+from sqlalchemy import bindparam, case, delete, exists, literal_column, select, update
 
 from proxy.messages.codec import encode
 from proxy.messages.history import History
 from proxy.messages.message import Message
 from proxy.store.database import Database, chunks
-from proxy.store.prepared import Lookup, Prepared
+from proxy.store.prepared import Cursor, Lookup, Prepared
 from proxy.store.records import Record, Turn, storable
 from proxy.store.schema import compactions, erasures, holdings, pieces, secrets, sessions, summaries, turns
 
@@ -22,12 +21,20 @@ BATCH = 200  # pieces in memory at once
 TITLE_CHARS = 120
 
 TURNS = select(turns, sessions.c.id.label("session")).join(sessions)
-DEEPEST = (
-    TURNS.where(turns.c.id != bindparam("known"))
-    .order_by(turns.c.depth.desc(), turns.c.at.desc())
-    .suffix_with("LIMIT 1")  # `limit` would add parameters of its own
-)
+TURN = TURNS.suffix_with("LIMIT 1")  # `limit` would add parameters of its own
+DEEPEST = TURN.where(turns.c.id != bindparam("known")).order_by(turns.c.depth.desc(), turns.c.at.desc())
+MAKER = TURN.where(
+    turns.c.link == bindparam("link"), turns.c.reply_key.between(bindparam("least"), bindparam("most"))
+).order_by((turns.c.reply_key == bindparam("key")).desc(), turns.c.at.desc())
 HELD = select(holdings.c.piece).where(holdings.c.session_key == bindparam("session"))
+ERASED = select(erasures).where(erasures.c.session_key == bindparam("session"), erasures.c.at >= bindparam("at"))
+# The first conversation to get anywhere names a session: a request for a title may have come before.
+NAME = (
+    update(sessions)
+    .where(sessions.c.key == bindparam("session"))
+    .where(~exists().where(turns.c.session_key == bindparam("session"), turns.c.depth > literal_column("1")))
+    .values(title=bindparam("title"), model=bindparam("model"))
+)
 TOUCH = (
     update(sessions)
     .where(sessions.c.key == bindparam("session"), sessions.c.created_at <= bindparam("at"))
@@ -45,7 +52,8 @@ class Archive:
         self._put_turn = Prepared(
             engine, turn.on_conflict_do_update(index_elements=["id"], set_=changed, where=no_older)
         )
-        self._touch = Prepared(engine, TOUCH)
+        self._touch, self._name = Prepared(engine, TOUCH), Prepared(engine, NAME)
+        self._maker, self._erased = Prepared(engine, MAKER), Prepared(engine, ERASED)
         self._add = {
             table: Prepared(engine, database.insert(table).on_conflict_do_nothing())
             for table in (sessions, pieces, holdings, compactions)
@@ -59,19 +67,16 @@ class Archive:
         A caller that knows of one is told only of another that could be better.
         """
         deepest_first = history.links[known.depth - 1 if known else 0 :][::-1]
-        with self.database.reading() as connection:
+        with self.database.cursor() as cursor:
             for links in (deepest_first[:RECENT], *chunks(deepest_first[RECENT:])):
-                if found := self._deepest.rows(connection, links, known=known.id if known else ""):
+                if found := self._deepest.rows(cursor, links, {"known": known.id if known else ""}):
                     break
             else:
                 return None
-            row: Mapping[Any, Any] = found[0]
-            if (key := history.reply_key(row["depth"])) and key != row["reply_key"]:
-                same_calls = turns.c.reply_key.between(key[:8], key[:8] + b"\xff" * 8)
-                best = (turns.c.reply_key == key).desc(), turns.c.at.desc()
-                query = TURNS.where(turns.c.link == row["link"], same_calls).order_by(*best).limit(1)
-                row = connection.execute(query).mappings().first() or row
-        return Turn.from_row(row)
+            if (key := history.reply_key(found[0]["depth"])) and key != found[0]["reply_key"]:
+                same_calls = {"least": key[:8], "most": key[:8] + b"\xff" * 8}
+                found = self._maker.rows(cursor, {"link": found[0]["link"], "key": key, **same_calls}) or found
+        return Turn.from_row(found[0])
 
     def piece(self, id: bytes) -> bytes | None:
         with self.database.reading() as connection:
@@ -82,40 +87,39 @@ class Archive:
         """All of it or none."""
         key, compress = record.turn.session_key, zstandard.ZstdCompressor(level=1).compress
         self.database.require_room()
-        with self.database.writing() as connection:
-            if not self._enter_session(connection, record):
+        with self.database.cursor(writing=True) as cursor:
+            if not self._enter_session(cursor, record):
                 return
-            missing = self._missing(connection, record)
+            missing = self._missing(cursor, record)
             while batch := [(id, parent, compress(body)) for id, parent, body in islice(missing, BATCH)]:
                 new = [{"id": id, "parent": parent, "body": body} for id, parent, body in batch]
                 held = [{"session_key": key, "piece": id, "size": len(body)} for id, _, body in batch]
-                self._add[pieces].run_each(connection, new)
-                self._add[holdings].run_each(connection, held)
-            self._put_turn.run_each(connection, [turn.row() for turn in (*record.earlier, record.turn)])
+                self._add[pieces].run_each(cursor, new)
+                self._add[holdings].run_each(cursor, held)
+            self._put_turn.run_each(cursor, [turn.row() for turn in (*record.earlier, record.turn)])
             for compaction in record.compactions:
-                self._add[compactions].run(connection, asdict(compaction) | {"session_key": key})
+                self._add[compactions].run(cursor, asdict(compaction) | {"session_key": key})
 
-    def _enter_session(self, connection: Connection, record: Record) -> bool:
+    def _enter_session(self, cursor: Cursor, record: Record) -> bool:
         """Lock its row, making it if need be. False if it was erased after this turn began."""
         turn, key = record.turn, record.turn.session_key
-        if self._touch.run(connection, {"session": key, "at": turn.at}).rowcount:
+        asked = {"session": key, "at": turn.at}
+        if self._touch.run(cursor, asked):
             if 1 < turn.depth <= RECENT and not turn.side:
-                # The first conversation to get anywhere names it: a request for a title may have come before.
-                others = exists().where(turns.c.session_key == key, turns.c.depth > 1)
-                connection.execute(update(sessions).where(sessions.c.key == key, ~others).values(_about(record)))
+                self._name.run(cursor, asked | _about(record))
             return True
-        if connection.scalar(select(exists().where(erasures.c.session_key == key, erasures.c.at >= turn.at))):
+        if self._erased.rows(cursor, asked):
             return False
         session = {"key": key, "tenant": record.tenant, "id": turn.session, "parent": record.parent_session}
         began = min(each.at for each in (*record.earlier, turn))
-        self._add[sessions].run(connection, session | _about(record) | {"created_at": began, "updated_at": turn.at})
+        self._add[sessions].run(cursor, session | _about(record) | {"created_at": began, "updated_at": turn.at})
         return True
 
-    def _missing(self, connection: Connection, record: Record) -> Iterator[tuple[bytes, bytes | None, bytes]]:
+    def _missing(self, cursor: Cursor, record: Record) -> Iterator[tuple[bytes, bytes | None, bytes]]:
         """The store is asked each time what it has, so that it catches up after any outage, on any replica."""
 
         def held_of(ids: Sequence[bytes]) -> set[bytes]:
-            return {row["piece"] for row in self._held.rows(connection, ids, session=record.turn.session_key)}
+            return {row["piece"] for row in self._held.rows(cursor, ids, {"session": record.turn.session_key})}
 
         history, links = record.history, record.history.links
         held = held_of([*links[-RECENT:], *record.pieces])

@@ -14,6 +14,7 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from proxy.store import files, formats, schema
+from proxy.store.prepared import Cursor
 
 T = TypeVar("T")
 
@@ -47,6 +48,7 @@ class Database:
         self._create = create
         self.file = None if url else data_dir / FILE_NAME
         self.engine = _postgres(url) if url else _sqlite(data_dir / FILE_NAME)
+        self._driver_error = self.engine.dialect.loaded_dbapi.Error
         self.name = str(self.file or self.engine.url.set(query={}))
         self.tenant_key = secrets.token_bytes(32)
         # SQLite has one writer. Queueing here is fair, where its own retries sleep.
@@ -69,27 +71,31 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        try:
-            self._ensure_open()
-            with self.engine.connect() as connection:
-                yield connection
-        except (SQLAlchemyError, self.engine.dialect.loaded_dbapi.Error, OSError) as error:
-            self._open = False  # it may come back empty
-            cause = getattr(error, "orig", None) or error
-            message = f"the store at {self.name} failed: {str(cause).strip().splitlines()[0]}"
-            code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
-            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                self._damage = message = f"{message}; restore it, or move it aside to begin a new one"
-            raise (Locked if code == sqlite3.SQLITE_BUSY else StoreError)(message) from None
+        with self._opened(), self.engine.connect() as connection:
+            yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         with self._writer, self.reading() as connection, connection.begin():
-            if self._damage:  # writing to it could spoil what can still be recovered
-                raise StoreError(self._damage)
-            if self.file:
-                connection.connection.cursor().execute("BEGIN IMMEDIATE")
+            self._begin(connection.connection.cursor())
             yield connection
+
+    @contextmanager
+    def cursor(self, *, writing: bool = False) -> Iterator[Cursor]:
+        """The driver's own, for `Prepared` statements."""
+        with self._writer if writing else nullcontext(), self._opened():
+            connection = self.engine.raw_connection()
+            try:
+                cursor = connection.cursor()
+                if writing:
+                    self._begin(cursor)
+                yield cursor
+                connection.commit()
+            except self._driver_error:
+                connection.invalidate()  # it may be broken
+                raise
+            finally:
+                connection.close()
 
     def require_room(self) -> None:
         """For writes that add. Erasing has to work on a disk that is nearly full."""
@@ -104,6 +110,27 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+    @contextmanager
+    def _opened(self) -> Iterator[None]:
+        """Whatever goes wrong with the store in this block becomes a StoreError."""
+        try:
+            self._ensure_open()
+            yield
+        except (SQLAlchemyError, self._driver_error, OSError) as error:
+            self._open = False  # it may come back empty
+            cause = getattr(error, "orig", None) or error
+            message = f"the store at {self.name} failed: {str(cause).strip().splitlines()[0]}"
+            code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                self._damage = message = f"{message}; restore it, or move it aside to begin a new one"
+            raise (Locked if code == sqlite3.SQLITE_BUSY else StoreError)(message) from None
+
+    def _begin(self, cursor: Cursor) -> None:
+        if self._damage:  # writing to it could spoil what can still be recovered
+            raise StoreError(self._damage)
+        if self.file:
+            cursor.execute("BEGIN IMMEDIATE")
 
     def _start(self) -> None:
         """SQLite does not wait for the lock that turns on its log, so proxies that start together must."""
