@@ -10,12 +10,13 @@ from cachetools import LRUCache
 from propcache import cached_property
 from xxhash import xxh3_128_digest
 
-from proxy.messages.codec import Json, canonical, digest
+from proxy.messages.codec import Json, canonical, digest, encode
 from proxy.messages.errors import ApiError
-from proxy.messages.message import Message, Traits
+from proxy.messages.message import MARKER, Message, Traits
 
 REF = re.compile(r"m([0-9]{1,9})(?:\.([0-9]{1,9}))?")
 RUN = 32  # messages that are looked up at once
+NEWEST = 2  # messages that stay parsed, since every turn reads them
 
 # (the link before, a fast hash of the bytes) -> links and traits, so that a turn parses only its new messages.
 # The link holds the tenant, so the weak hash can confuse nobody else's messages.
@@ -50,6 +51,7 @@ class History:
         self.links: list[bytes] = []  # links[n] names the first n + 1 messages
         self.traits: list[Traits] = []
         self._messages: dict[int, Message] = {}
+        self._reply_keys: dict[int, bytes | None] = {}
         self._root = digest(tenant.encode())
         while len(raws) - len(self.links) >= RUN:
             self._add_run()
@@ -79,15 +81,22 @@ class History:
         key = self._link + xxh3_128_digest(raw)
         with _lock:
             known = _singles.get(key)
-        if not known:
-            known = self._identify(raw)
-            with _lock:
-                _singles[key] = known
-        link, traits = known
+        link, traits = known or self._identify(raw, key)
         self.links.append(link)
         self.traits.append(traits)
 
-    def _identify(self, raw: msgspec.Raw) -> tuple[bytes, Traits]:
+    def _identify(self, raw: msgspec.Raw, key: bytes) -> tuple[bytes, Traits]:
+        message = self._parse(raw)
+        link = digest(self._link, canonical(message.json | {"content": message.blocks}))
+        found = {key: (link, message.traits)}
+        if message.traits.marked and not MARKER.search(bare := encode(message.json)):
+            # The next turn brings it without its marker, and most clients write JSON as we do.
+            found[self._link + xxh3_128_digest(bare)] = link, msgspec.structs.replace(message.traits, marked=False)
+        with _lock:
+            _singles.update(found)
+        return found[key]
+
+    def _parse(self, raw: msgspec.Raw) -> Message:
         at = len(self.links)
         try:
             _check_shape(raw)
@@ -96,7 +105,9 @@ class History:
             raise ApiError(400, f"messages.{at} is not a message: {error}") from None
         except (KeyError, TypeError, AttributeError) as error:
             raise ApiError(400, f"messages.{at} has a block with a missing or mistyped field: {error}") from None
-        return digest(self._link, canonical(message.json | {"content": message.blocks})), message.traits
+        if at >= len(self) - NEWEST:
+            self._messages[at] = message
+        return message
 
     def __len__(self) -> int:
         return len(self.raws)
@@ -123,8 +134,10 @@ class History:
         return range(at, next((end for end in range(at, len(self)) if self.traits[end].role != "assistant"), len(self)))
 
     def reply_key(self, at: int) -> bytes | None:
-        echo = self.echo(at)
-        return reply_key([block for each in echo for block in self[each].blocks]) if echo else None
+        if at not in self._reply_keys:
+            echo = self.echo(at)
+            self._reply_keys[at] = reply_key([block for each in echo for block in self[each].blocks]) if echo else None
+        return self._reply_keys[at]
 
     def resolve(self, text: str) -> tuple[int, int | None, list[Json]]:
         """The message number, block number and blocks that a ref names."""

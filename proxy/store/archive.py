@@ -10,7 +10,6 @@ from sqlalchemy import bindparam, case, delete, exists, literal_column, select, 
 
 from proxy.messages.codec import encode
 from proxy.messages.history import History
-from proxy.messages.message import Message
 from proxy.store.database import Database, chunks
 from proxy.store.prepared import Cursor, Lookup, Prepared
 from proxy.store.records import Record, Turn, storable
@@ -127,8 +126,7 @@ class Archive:
             held |= next(filter(None, map(held_of, chunks(links[::-1][RECENT:]))), set())
         start = next((at + 1 for at in reversed(range(len(links))) if links[at] in held), 0)
         for at in range(start, len(links)):
-            message = Message(history.raws[at], history.traits[at])
-            body = encode(message.json) if message.traits.marked else bytes(message.raw)
+            body = encode(history[at].json) if history.traits[at].marked else bytes(history.raws[at])
             yield links[at], links[at - 1] if at else None, body
         yield from ((id, None, body) for id, body in record.pieces.items() if id not in held)
 

@@ -48,7 +48,8 @@ class Access:
         self._services, self._settings = services, services.settings
         self._admin = admin_token(services.settings).encode()
 
-    def tenant(self, headers: Headers) -> str:
+    def named_tenant(self, headers: Headers) -> str | None:
+        """None where the credential is the tenant."""
         if self._settings.tenant_by == "single":
             return "default"
         if self._settings.tenant_by == "header":
@@ -56,7 +57,7 @@ class Access:
             if len(given := headers.getlist(name)) != 1 or not SESSION_ID.fullmatch(given[0]):
                 raise ApiError(400, f"the {name} header must name the tenant once, in printable ASCII with no /")
             return given[0]
-        return self.credential(headers)
+        return None
 
     def credential(self, headers: Headers) -> str:
         """A hash of all that were sent: a gateway may check one header while its users share a dummy in the other."""
@@ -74,7 +75,7 @@ class Access:
             raise ApiError(
                 401, "send the key that made the session, or the admin token, as x-api-key or as a bearer token"
             )
-        return self.tenant(headers)
+        return self.credential(headers)
 
 
 def _credentials(headers: Headers) -> list[bytes]:

@@ -71,7 +71,8 @@ class Forwarding:
         body = b""
         try:
             if request.method == "POST" and (handle := COMPACTED.get(scope["path"])):
-                tenant, credential = self.access.tenant(request.headers), self.access.credential(request.headers)
+                credential = self.access.credential(request.headers)
+                tenant = self.access.named_tenant(request.headers) or credential
                 body, wire = await read_body(request, self.services.settings.body_timeout)
                 body_read.set()
                 work = handle(self.services, Incoming(tenant, credential, target, headers, body, wire), client)
