@@ -27,11 +27,11 @@ def serve(settings: Settings) -> None:
 
     Example: compact-proxy serve --port 8484 --budget-tokens 60000
     """
-    from proxy.web.access import TOKEN_FILE
-
     log_to(logging.StreamHandler(), as_json=settings.log_json)
     listener = listen(settings.host, settings.port)
     app, url = open_app(settings), url_of(listener)
+    from proxy.web.access import TOKEN_FILE
+
     token = "the admin token" if settings.admin_token else f"the token in {settings.data_dir / TOKEN_FILE}"
     by_model = ", unless set by model" if settings.models else ""
     for line in (
@@ -47,7 +47,7 @@ def serve(settings: Settings) -> None:
 
 
 def open_app(settings: Settings) -> "ASGIApp":
-    gc.set_threshold(20_000)  # these imports, and parsing a history, make many objects and little garbage
+    gc.disable()  # these imports make many objects and little garbage
     from proxy.store.database import StoreError
     from proxy.web.app import create_app
 
@@ -55,6 +55,10 @@ def open_app(settings: Settings) -> "ASGIApp":
         return create_app(settings)
     except StoreError as error:
         raise Failure(error) from None
+    finally:
+        gc.freeze()  # or every full collection walks them all, in the middle of a turn
+        gc.set_threshold(20_000)  # parsing a history makes little garbage too
+        gc.enable()
 
 
 def server(app: "ASGIApp", grace_seconds: float) -> "Server":
@@ -74,7 +78,6 @@ def server(app: "ASGIApp", grace_seconds: float) -> "Server":
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=round(grace_seconds),
     )
-    gc.freeze()  # or every full collection walks all that was imported, in the middle of a turn
     sys.setswitchinterval(0.001)  # live streams get their turn while a thread compacts
     reuse_memory()
     return uvicorn.Server(config)
