@@ -1,11 +1,12 @@
 """Kept rounds: calls and results that stay as what they were, since tool output must never become user text."""
 
 import re
+from functools import lru_cache
 from itertools import groupby
 
 from propcache import cached_property
 
-from proxy.compaction.carry_over.calls import Call
+from proxy.compaction.carry_over.calls import NAME_CHARS, Call
 from proxy.compaction.draft import Draft
 from proxy.compaction.policy import Policy
 from proxy.compaction.results import place, preview, with_text
@@ -23,13 +24,16 @@ RULES_FILES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "GEMINI.md", ".curso
 
 def must_keep(call: Call, result: Json, policy: Policy) -> bool:
     """The result holds instructions or the user's own word, which running the tool again would not bring back."""
-    name = call.name.lower()
-    return bool(
-        name in map(str.lower, policy.protected_tools)
-        or ASKS_USER.search(name)
+    return (
+        _is_protected(call.name[:NAME_CHARS], *policy.protected_tools)
         or holds_users_word(text_of(result))
         or (call.reads and any(path.endswith(RULES_FILES) for path in call.files))
     )
+
+
+@lru_cache(1024)
+def _is_protected(name: str, *protected: str) -> bool:
+    return name.lower() in map(str.lower, protected) or bool(ASKS_USER.search(name.lower()))
 
 
 class Kept:

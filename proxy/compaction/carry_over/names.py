@@ -9,10 +9,11 @@ from proxy.messages.history import History
 from proxy.messages.message import Message
 from proxy.messages.tokens import BYTES_PER_TOKEN
 
-# Words are bytes, and are split by this table, since that is three times as quick as a pattern.
+# Words are bytes, and are split by this table, since that is quicker than a pattern.
 SPACES = re.sub(rb"[^\w./-]", b" ", bytes(range(256)))
 SPECIFIC = re.compile(rb"[\d_./]|[a-z][A-Z]")  # not a plain word
-NOISE = re.compile(rb"^0x[0-9a-f]{8,}$|___|^[\d.]+s$|^\d{1,4}([-./]\d{1,4})+$")  # addresses, rulers, timings, ranges
+NOISE = re.compile(rb"0x[0-9a-f]{8,}|[\d.]+s|\d{1,4}([-./]\d{1,4})+")  # addresses, timings, ranges
+RULER = b"___"
 SHORTEST, LONGEST = 7, 120
 # How much text is read, newest first. It bounds the time that a compaction takes on any history.
 WRITTEN_CHARS = 500_000
@@ -30,7 +31,7 @@ def names(history: History, removed: range, shown: Iterable[Message], carried: s
 
     chosen = []
     for _, name in sorted([(-score / len(word) ** 0.5, word) for word, score in scores.items() if word not in in_view]):
-        if len(name) <= LONGEST and SPECIFIC.search(name) and not NOISE.search(name):
+        if len(name) <= LONGEST and SPECIFIC.search(name) and RULER not in name and not NOISE.fullmatch(name):
             if (room := room - (len(name) + 1) / BYTES_PER_TOKEN) < 0:
                 break
             chosen.append(name)

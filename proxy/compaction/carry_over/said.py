@@ -71,7 +71,7 @@ def attachments(history: History, places: Iterable[int], image_room: float) -> l
 
 
 def _spoken(history: History, places: Iterable[int]) -> list[int]:
-    return [at for at in places if history.traits[at].role == "user" and not history.traits[at].only_results]
+    return [at for at in places if not (traits := history.traits[at]).only_results and traits.role == "user"]
 
 
 def _places(history: History, removed: range, request_at: int | None) -> dict[str, list[int]]:
