@@ -69,6 +69,7 @@ class Rig:
         url, log, command = f"http://127.0.0.1:{port}", self.folder / f"{port}.log", module_and_arguments(port)
         # Neither the developer's settings nor their HTTP proxy.
         environment = {name: value for name, value in os.environ.items() if "_PROXY" not in name.upper()}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         started = time.perf_counter()
         with log.open("wb") as output:
             process = subprocess.Popen([sys.executable, "-m", *command], env=environment, stdout=output, stderr=output)

@@ -55,7 +55,7 @@ async def turns(rig):
 async def compaction(rig):
     proxy = await rig.proxy("--no-summary")
     await rig.turn(proxy, Conversation(1))  # the first compaction of a process also pays for imports
-    conversations = [Conversation(4) for _ in range(3)]
+    conversations = [Conversation(4) for _ in range(7)]
     first, later = [], []
     async with _listening(rig, rig.direct) as direct_ticks, _listening(rig, proxy) as ticks:
         direct_ticks.clear()  # opening the second stream held up this process, not the first stream
@@ -134,7 +134,7 @@ async def _waves(rig, server):
 
 async def start(rig):
     rows = []
-    for number in range(3):
+    for number in range(7):
         rows.append([])
         for server in (rig.bare(), rig.proxy(data=f"data-{number}"), rig.proxy(data=f"data-{number}")):
             (started := await server).stop()
