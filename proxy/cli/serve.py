@@ -1,6 +1,7 @@
 """`compact-proxy serve`, and the server that `run` and `demo` start too."""
 
 import gc
+import importlib
 import logging
 import os
 import socket
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+CERTIFICATES = "SSL_CERT_FILE"
 KEEP_ALIVE_SECONDS = 75  # longer than clients keep theirs, so that we never close one as it is being reused
 
 
@@ -48,6 +50,7 @@ def serve(settings: Settings) -> None:
 
 def open_app(settings: Settings) -> "ASGIApp":
     gc.disable()  # these imports make many objects and little garbage
+    _import_aiohttp()
     from proxy.store.database import StoreError
     from proxy.web.app import create_app
 
@@ -59,6 +62,16 @@ def open_app(settings: Settings) -> "ASGIApp":
         gc.freeze()  # or every full collection walks them all, in the middle of a turn
         gc.set_threshold(20_000)  # parsing a history makes little garbage too
         gc.enable()
+
+
+def _import_aiohttp() -> None:
+    """It would read the system's certificates twice, a tenth of the time to start. httpx hands it the ones to trust."""
+    given = os.environ.get(CERTIFICATES)
+    os.environ[CERTIFICATES] = os.devnull
+    importlib.import_module("aiohttp")
+    del os.environ[CERTIFICATES]
+    if given is not None:
+        os.environ[CERTIFICATES] = given
 
 
 def server(app: "ASGIApp", grace_seconds: float) -> "Server":

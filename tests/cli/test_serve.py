@@ -1,11 +1,15 @@
 import json
 import re
 import socket
+import ssl
 
+import httpx
 import pytest
+import trustme
 
 from tests.cli.support import error
-from tests.support import KEY
+from tests.relay.support import raw_upstream
+from tests.support import KEY, MODEL
 
 
 @pytest.fixture
@@ -40,15 +44,36 @@ def test_json_logs_hold_no_conversation_and_no_key(serve, agent_at):
     assert not re.search(f"{KEY}|the-admin-secret|private plan|says little|src/file", "".join(running.lines))
 
 
-def test_it_loads_neither_rich_nor_the_simulator(serve, agent_at, monkeypatch):
+def test_turns_and_probes_load_nothing_that_they_do_not_need(serve, agent_at, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     running, url = serve()
     agent_at(url).work(1)
+    for probe in ("healthz", "readyz", "metrics"):
+        httpx.get(f"{url}/{probe}").raise_for_status()
     running.stop()
 
     loaded = {line.rpartition("|")[2].strip() for line in running.lines}
     assert "uvicorn" in loaded
-    assert {"rich", "proxy.simulator"} & loaded == set()
+    assert {"rich", "proxy.simulator", "fastapi", "alembic"} & loaded == set()
+
+
+@pytest.mark.parametrize(
+    ("trusted", "name", "status"), [(True, "127.0.0.1", 200), (False, "127.0.0.1", 502), (True, "other.test", 502)]
+)
+def test_a_key_goes_only_to_an_upstream_whose_certificate_holds(serve, tmp_path, monkeypatch, trusted, name, status):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert(name).configure_cert(tls)
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    if trusted:
+        authority.cert_pem.write_to_path(tmp_path / "roots.pem")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "roots.pem"))
+    body = {"model": MODEL, "messages": [{"role": "user", "content": "Hi"}]}
+    with raw_upstream(tls) as upstream:
+        _, url = serve("--upstream", upstream.url)
+        response = httpx.post(f"{url}/v1/messages", json=body, headers={"x-api-key": KEY})
+
+    assert (response.status_code, len(upstream.calls)) == (status, status == 200)
+    assert status == 200 or "certificate verify failed" in response.text
 
 
 def test_a_flag_beats_a_variable_which_beats_the_file(launch, upstream, tmp_path, monkeypatch):

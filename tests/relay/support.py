@@ -130,11 +130,13 @@ class Call(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def raw_upstream():
+def raw_upstream(tls=None):
     """Its `script` holds functions of a `Call`, and `default` answers when they run out."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Call) as server:
         server.script, server.default, server.calls, server.closed = deque(), Call.reply, [], []
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield server
