@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 
 import msgspec
 
@@ -25,7 +24,7 @@ class Traits(msgspec.Struct, frozen=True, gc=False):
     marked: bool  # may hold a cache marker
     compacted: bool  # holds a server-side compaction block
     only_results: bool  # holds nothing but tool results
-    routine: int | None  # where they are all routine too, the `ids_hash` of the calls that they answer
+    routine: int | None  # where they are all routine too, the hash of the ids of the calls that they answer
 
 
 class Message:
@@ -85,13 +84,8 @@ class Message:
             marked=bool(MARKER.search(self.raw)),
             compacted=any(block["type"] == "compaction" and block.get("content") for block in self.blocks),
             only_results=all(kind == "tool_result" for kind, _ in sizes),
-            routine=ids_hash(block.get("tool_use_id") for block in self.blocks) if routine else None,
+            routine=hash(tuple(str(block.get("tool_use_id")) for block in self.blocks)) if routine else None,
         )
-
-
-def ids_hash(ids: Iterable[object]) -> int:
-    """Of a fixed size, since traits are remembered."""
-    return hash(repr(list(ids)))
 
 
 def _is_routine(block: Json) -> bool:

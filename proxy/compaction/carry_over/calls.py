@@ -8,7 +8,7 @@ from propcache import cached_property
 from proxy.messages.blocks import CALLS, strings
 from proxy.messages.codec import Json
 from proxy.messages.history import History
-from proxy.messages.message import Message, ids_hash
+from proxy.messages.message import Message
 
 ROUTINE = {"type": "tool_result", "content": ""}
 PATH_KEYS = ("path", "file", "filename", "file_name")  # as endings, in any case
@@ -95,7 +95,7 @@ def calls_in(history: History, span: range) -> list[Call]:
     asked: list[str] = []  # by the message before
     for at in span:
         message, awaited, asked = history[at], asked, []
-        if awaited and message.traits.routine == ids_hash(awaited):
+        if awaited and message.traits.routine == hash(tuple(awaited)):
             for index, id in enumerate(awaited):
                 calls[id].answered(message, at, index, ROUTINE)
             continue

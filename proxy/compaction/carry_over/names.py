@@ -29,8 +29,9 @@ def names(history: History, removed: range, shown: Iterable[Message], carried: s
             scores[word] += weight
     in_view = _words(" ".join([carried, *(text_of(block) for message in shown for block in message.blocks)]))
 
+    worth = {word: score / len(word) ** 0.5 for word, score in scores.items() if word not in in_view}
     chosen = []
-    for _, name in sorted([(-score / len(word) ** 0.5, word) for word, score in scores.items() if word not in in_view]):
+    for name in sorted(sorted(worth), key=worth.__getitem__, reverse=True):  # ties must fall alike on every replica
         if len(name) <= LONGEST and SPECIFIC.search(name) and RULER not in name and not NOISE.fullmatch(name):
             if (room := room - (len(name) + 1) / BYTES_PER_TOKEN) < 0:
                 break
