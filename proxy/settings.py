@@ -108,6 +108,14 @@ class Settings(Policy):
         self.pinned()
         return self
 
+    @property
+    def token_file(self) -> Path:
+        return self.data_dir / "admin-token"
+
+    @property
+    def plain_database_url(self) -> str | None:
+        return self.database_url.get_secret_value() if self.database_url else None
+
     def pinned(self) -> str:
         from_file = read_text(self.pinned_file, "pinned_file") if self.pinned_file else ""
         return f"{self.pinned_text}\n\n{from_file}".strip()

@@ -18,7 +18,7 @@ MATCHES = 1_000
 
 @contextmanager
 def opened(settings: Settings, tenant: str | None = None) -> Iterator[Reader]:
-    url = settings.database_url.get_secret_value() if settings.database_url else None
+    url = settings.plain_database_url
     try:
         with ExitStack() as stack:
             folder = settings.data_dir

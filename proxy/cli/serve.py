@@ -1,7 +1,6 @@
 """`compact-proxy serve`, and the server that `run` and `demo` start too."""
 
 import gc
-import importlib
 import logging
 import os
 import socket
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from proxy.cli.logs import log_to
 from proxy.cli.options import with_settings
+from proxy.cli.starting import quick_imports
 from proxy.cli.terminal import Failure, budget
 from proxy.settings import Settings
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-CERTIFICATES = "SSL_CERT_FILE"
 KEEP_ALIVE_SECONDS = 75  # longer than clients keep theirs, so that we never close one as it is being reused
 
 
@@ -32,9 +31,7 @@ def serve(settings: Settings) -> None:
     log_to(logging.StreamHandler(), as_json=settings.log_json)
     listener = listen(settings.host, settings.port)
     app, url = open_app(settings), url_of(listener)
-    from proxy.web.access import TOKEN_FILE
-
-    token = "the admin token" if settings.admin_token else f"the token in {settings.data_dir / TOKEN_FILE}"
+    token = "the admin token" if settings.admin_token else f"the token in {settings.token_file}"
     by_model = ", unless set by model" if settings.models else ""
     for line in (
         f"compact-proxy is in front of {settings.upstream}{', in shadow mode' * settings.shadow}",
@@ -49,29 +46,14 @@ def serve(settings: Settings) -> None:
 
 
 def open_app(settings: Settings) -> "ASGIApp":
-    gc.disable()  # these imports make many objects and little garbage
-    _import_aiohttp()
-    from proxy.store.database import StoreError
-    from proxy.web.app import create_app
+    with quick_imports():
+        from proxy.store.database import StoreError
+        from proxy.web.app import create_app
 
     try:
         return create_app(settings)
     except StoreError as error:
         raise Failure(error) from None
-    finally:
-        gc.freeze()  # or every full collection walks them all, in the middle of a turn
-        gc.set_threshold(20_000)  # parsing a history makes little garbage too
-        gc.enable()
-
-
-def _import_aiohttp() -> None:
-    """It would read the system's certificates twice, a tenth of the time to start. httpx hands it the ones to trust."""
-    given = os.environ.get(CERTIFICATES)
-    os.environ[CERTIFICATES] = os.devnull
-    importlib.import_module("aiohttp")
-    del os.environ[CERTIFICATES]
-    if given is not None:
-        os.environ[CERTIFICATES] = given
 
 
 def server(app: "ASGIApp", grace_seconds: float) -> "Server":
@@ -91,6 +73,7 @@ def server(app: "ASGIApp", grace_seconds: float) -> "Server":
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=round(grace_seconds),
     )
+    gc.set_threshold(20_000)  # parsing a history makes many objects and little garbage
     sys.setswitchinterval(0.001)  # live streams get their turn while a thread compacts
     reuse_memory()
     return uvicorn.Server(config)

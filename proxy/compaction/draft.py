@@ -47,6 +47,7 @@ class Draft:
         self.outgrown = False  # the carry-over leaves out what a summary should hold
         self.wants_summary = False
         self._unchanged = len(self.entries)  # thinking from here on has been dropped
+        self._chars = 0.0  # measured only for a budget in characters
         self._measure()
         self.first_size, self._first_total = self.size, self.total
 

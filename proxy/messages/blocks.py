@@ -43,7 +43,9 @@ def resendable(reply: list[Json]) -> list[Json]:
 
 def strings(value: Any) -> Iterator[str]:
     """The values in a piece of JSON as text, without its keys."""
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    for item in value if isinstance(value, list) else [value]:
         if isinstance(item, (dict, list)):
             yield from strings(item)
         elif item is not None:

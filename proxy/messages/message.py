@@ -24,7 +24,7 @@ class Traits(msgspec.Struct, frozen=True, gc=False):
     marked: bool  # may hold a cache marker
     compacted: bool  # holds a server-side compaction block
     only_results: bool  # holds nothing but tool results
-    routine: int | None  # where they are all routine too, the hash of the ids of the calls that they answer
+    routine_ids_hash: int | None  # of the calls that they answer, where the results are all routine
 
 
 class Message:
@@ -84,12 +84,12 @@ class Message:
             marked=bool(MARKER.search(self.raw)),
             compacted=any(block["type"] == "compaction" and block.get("content") for block in self.blocks),
             only_results=all(kind == "tool_result" for kind, _ in sizes),
-            routine=hash(tuple(str(block.get("tool_use_id")) for block in self.blocks)) if routine else None,
+            routine_ids_hash=hash(tuple(str(block.get("tool_use_id")) for block in self.blocks)) if routine else None,
         )
 
 
 def _is_routine(block: Json) -> bool:
-    """A tool ran to its end, and gave plain output."""
+    """A tool ran to its end, and gave plain output. The carry-over looks for nothing else in a result that it drops."""
     return (
         block["type"] == "tool_result"
         and not (block.get("is_error") or block.get("status"))

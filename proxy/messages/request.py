@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import secrets
 import threading
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -21,6 +22,7 @@ MAX_MESSAGES = 100_000
 MAX_MODEL_CHARS = 2_048  # the name keys tables in memory
 MAX_VALUES = 2_000_000  # each costs far more parsed than written
 STRETCH = 1 << 20  # bytes
+SEED = secrets.randbits(64)  # so that a client cannot work out which stretches hash alike
 PREAMBLE = ("system", "tools")
 CLIENT_TOOL_TYPES = ("custom", "bash_", "text_editor_", "computer_", "memory_")
 JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
@@ -127,14 +129,19 @@ def _has_too_many_values(tenant: str, body: bytes) -> bool:
     """The cheapest tests come first."""
     if len(body) <= 4 * MAX_VALUES:
         return False
-    commas = sum(_commas(tenant, memoryview(body)[at : at + STRETCH]) for at in range(0, len(body), STRETCH))
-    return commas > MAX_VALUES and JSON_STRING.sub(b"", body).count(b",") > MAX_VALUES
+    at_most = sum(_openers_in(tenant, memoryview(body)[at : at + STRETCH]) for at in range(0, len(body), STRETCH))
+    return at_most > MAX_VALUES and _openers(JSON_STRING.sub(b"", body)) > MAX_VALUES
 
 
-@cached(LRUCache(4096), key=lambda tenant, stretch: (tenant, xxh3_128_digest(stretch)), lock=threading.Lock())
-def _commas(tenant: str, stretch: memoryview) -> int:
+def _openers(json: bytes) -> int:
+    """One of these comes before each value."""
+    return len(json) - len(json.translate(None, b",[{"))
+
+
+@cached(LRUCache(4096), key=lambda tenant, stretch: (tenant, xxh3_128_digest(stretch, SEED)), lock=threading.Lock())
+def _openers_in(tenant: str, stretch: memoryview) -> int:
     """The turn before had the same stretches, and hashing one is several times as quick as counting."""
-    return bytes(stretch).count(b",")
+    return _openers(bytes(stretch))
 
 
 @cached(LRUCache(1024), key=lambda tenant, json: (tenant, xxh3_128_digest(json)), lock=threading.Lock())

@@ -9,7 +9,8 @@ NOTICE = re.compile(
     re.DOTALL,
 )
 REMINDER = "<system-reminder>"
-APPENDED = re.compile(r"Contents of \S*(CLAUDE|AGENTS)\S*\.md|user sent (a new|the following) message")
+# Every new result is searched with this, so each repeat is bounded.
+APPENDED = re.compile(r"Contents of \S{0,500}(CLAUDE|AGENTS)\S{0,100}\.md|user sent (a new|the following) message")
 USER_SPOKE = re.compile(
     r"user (has )?(answered|rejected|denied|declined|refused|doesn.t want|does not want)"
     r"|(rejected|denied|declined) by (the )?user|permission (to use|for) .{0,200}denied"

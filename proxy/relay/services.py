@@ -27,9 +27,8 @@ RETENTION_SECONDS = 600
 class Services:
     def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
         self.settings, self.clock = settings, clock
-        url = settings.database_url.get_secret_value() if settings.database_url else None
         self.metrics = Metrics()
-        self.database = Database(settings.data_dir, url, self._store_was_lost)
+        self.database = Database(settings.data_dir, settings.plain_database_url, self._store_was_lost)
         self.upstream = Upstream(str(settings.upstream), settings.upstream_timeout)
         self.memory = Memory(Archive(self.database), self.metrics)
         self.summariser = Summariser(self.upstream, self.memory, self.metrics, clock)

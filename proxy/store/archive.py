@@ -20,15 +20,15 @@ BATCH = 200  # pieces in memory at once
 TITLE_CHARS = 120
 
 TURNS = select(turns, sessions.c.id.label("session")).join(sessions)
-TURN = TURNS.suffix_with("LIMIT 1")  # `limit` would add parameters of its own
-DEEPEST = TURN.where(turns.c.id != bindparam("known")).order_by(turns.c.depth.desc(), turns.c.at.desc())
-MAKER = TURN.where(
+FIRST_TURN = TURNS.suffix_with("LIMIT 1")  # `limit` would add parameters of its own
+DEEPEST = FIRST_TURN.where(turns.c.id != bindparam("known")).order_by(turns.c.depth.desc(), turns.c.at.desc())
+BY_REPLY = FIRST_TURN.where(
     turns.c.link == bindparam("link"), turns.c.reply_key.between(bindparam("least"), bindparam("most"))
 ).order_by((turns.c.reply_key == bindparam("key")).desc(), turns.c.at.desc())
 HELD = select(holdings.c.piece).where(holdings.c.session_key == bindparam("session"))
 ERASED = select(erasures).where(erasures.c.session_key == bindparam("session"), erasures.c.at >= bindparam("at"))
 # The first conversation to get anywhere names a session: a request for a title may have come before.
-NAME = (
+SET_TITLE = (
     update(sessions)
     .where(sessions.c.key == bindparam("session"))
     .where(~exists().where(turns.c.session_key == bindparam("session"), turns.c.depth > literal_column("1")))
@@ -51,8 +51,8 @@ class Archive:
         self._put_turn = Prepared(
             engine, turn.on_conflict_do_update(index_elements=["id"], set_=changed, where=no_older)
         )
-        self._touch, self._name = Prepared(engine, TOUCH), Prepared(engine, NAME)
-        self._maker, self._erased = Prepared(engine, MAKER), Prepared(engine, ERASED)
+        self._touch, self._set_title = Prepared(engine, TOUCH), Prepared(engine, SET_TITLE)
+        self._by_reply, self._erased = Prepared(engine, BY_REPLY), Prepared(engine, ERASED)
         self._add = {
             table: Prepared(engine, database.insert(table).on_conflict_do_nothing())
             for table in (sessions, pieces, holdings, compactions)
@@ -74,7 +74,7 @@ class Archive:
                 return None
             if (key := history.reply_key(found[0]["depth"])) and key != found[0]["reply_key"]:
                 same_calls = {"least": key[:8], "most": key[:8] + b"\xff" * 8}
-                found = self._maker.rows(cursor, {"link": found[0]["link"], "key": key, **same_calls}) or found
+                found = self._by_reply.rows(cursor, {"link": found[0]["link"], "key": key, **same_calls}) or found
         return Turn.from_row(found[0])
 
     def piece(self, id: bytes) -> bytes | None:
@@ -105,7 +105,7 @@ class Archive:
         asked = {"session": key, "at": turn.at}
         if self._touch.run(cursor, asked):
             if 1 < turn.depth <= RECENT and not turn.side:
-                self._name.run(cursor, asked | _about(record))
+                self._set_title.run(cursor, asked | _about(record))
             return True
         if self._erased.rows(cursor, asked):
             return False

@@ -82,7 +82,7 @@ class Database:
 
     @contextmanager
     def cursor(self, *, writing: bool = False) -> Iterator[Cursor]:
-        """The driver's own, for `Prepared` statements."""
+        """The driver's own, for the `Prepared` statements of every turn. All else uses `reading` or `writing`."""
         with self._writer if writing else nullcontext(), self._opened():
             connection = self.engine.raw_connection()
             try:
@@ -92,7 +92,8 @@ class Database:
                 yield cursor
                 connection.commit()
             except self._driver_error:
-                connection.invalidate()  # it may be broken
+                if not self.file:  # SQLite's must roll back instead, or it would keep its lock
+                    connection.invalidate()  # it may be broken
                 raise
             finally:
                 connection.close()

@@ -12,7 +12,7 @@ Values = Mapping[str, Any]
 
 
 class Prepared:
-    """All its values must be named parameters, of types that the driver takes as they are."""
+    """All its values must be named parameters, and neither they nor its rows are converted from the driver's types."""
 
     def __init__(self, engine: Engine, statement: ClauseElement) -> None:
         self._sql = str(statement.compile(engine))

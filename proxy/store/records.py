@@ -67,8 +67,8 @@ class Turn(msgspec.Struct, kw_only=True):
 
     @classmethod
     def from_row(cls, row: Mapping[Any, Any]) -> Turn:
-        usages = {name: usage_in(row, name) for name in ("usage", "summary_usage")}
-        return cls(**{name: row[name] for name in cls.__struct_fields__ if name not in usages}, **usages)  # type: ignore[arg-type]
+        row = {**row, "side": bool(row["side"]), **{name: usage_in(row, name) for name in ("usage", "summary_usage")}}
+        return cls(**{name: row[name] for name in cls.__struct_fields__})
 
 
 def usage_in(row: Mapping[Any, Any], name: str) -> Usage:

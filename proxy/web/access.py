@@ -12,14 +12,12 @@ from proxy.relay.services import Services
 from proxy.relay.wire import SESSION_ID
 from proxy.settings import BadSettings, Settings, read_text
 
-TOKEN_FILE = "admin-token"
-
 
 def admin_token(settings: Settings) -> str:
     """The one that is set, else the one in the data folder, which is made on first use."""
     if settings.admin_token:
         return settings.admin_token.get_secret_value()
-    path = settings.data_dir / TOKEN_FILE
+    path = settings.token_file
     if not path.exists():
         _create(path, secrets.token_urlsafe(24))
     if not (token := read_text(path, "admin token").strip()):

@@ -4,8 +4,9 @@ import ctypes
 import io
 import mmap
 import platform
+import sys
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, MADV_HUGEPAGE = -1, -3, 14
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 REUSED_BYTES = 8 << 20
 
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -20,11 +21,11 @@ def reuse_memory() -> None:
 
 def in_huge_pages(start: io.BytesIO, size: int) -> io.BytesIO:
     """The same, with room to grow to this size. A buffer too large to reuse fills four times as fast this way."""
-    if not _glibc:
+    if sys.platform != "linux" or not _glibc:
         return start
     buffer = io.BytesIO(bytes(size))  # its pages are not yet touched
     address = ctypes.addressof(ctypes.c_char.from_buffer(buffer.getbuffer()))
-    _glibc.madvise(ctypes.c_void_p(address - address % mmap.PAGESIZE), ctypes.c_size_t(size), MADV_HUGEPAGE)
+    _glibc.madvise(ctypes.c_void_p(address - address % mmap.PAGESIZE), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
     buffer.write(start.getbuffer())
     return buffer
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from starlette.applications import Starlette
 from starlette.datastructures import State
-from starlette.routing import Mount, Route
+from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.relay.services import Services
@@ -36,10 +36,9 @@ def create_app(settings: Settings, clock: Callable[[], float] = time.time) -> St
         Route("/healthz", probes.healthz),
         Route("/readyz", probes.readyz),
         Route("/metrics", probes.metrics),
-        Mount("", _DeferredApi(state)),
     ]
     app = Starlette(routes=routes, lifespan=lifespan, exception_handlers=refusals.HANDLERS)
-    app.state = state
+    app.state, app.router.default = state, _DeferredApi(state)
     return app
 
 

@@ -39,6 +39,7 @@ async def read_body(request: Request, timeout: float) -> tuple[bytes, bytes]:
                 received.write(chunk)
     except TimeoutError:
         raise ApiError(408, f"the body did not arrive within {timeout:g} s") from None
+    received.truncate()
     wire = received.getvalue()
     return wire if encoding == "identity" else await asyncio.to_thread(_decode, encoding, wire), wire
 

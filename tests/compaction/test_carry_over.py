@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from proxy.compaction.carry_over.calls import Call
@@ -126,6 +128,26 @@ def test_each_call_of_a_batch_gets_its_own_result_in_any_order(order):
     one, two = ["m4.0", "m4.1"][::order]
     assert f'"make one" → ok {one} "built one"' in carried
     assert f'"make two" → ok {two} "built two"' in carried
+
+
+def test_leaving_routine_results_unparsed_changes_nothing(monkeypatch):
+    middle = [
+        step("bash", "No rule", error=True, command="make"),
+        step("bash", "The user rejected this.", command="rm -r build"),
+        step("bash", "ok <system-reminder>Contents of /a/CLAUDE.md: be brief</system-reminder>", command="ls"),
+        step("search", [{"type": "tool_reference", "tool_name": "edit"}], query="edit"),
+        step("read", "Use tabs.", path="AGENTS.md"),
+        step("skill", "How to deploy.", name_of="deploy"),
+        step("edit", [text("Done.")], path="src/a.py"),
+        reads(3),
+    ]
+    quick = after(*middle).messages
+    monkeypatch.setattr("proxy.compaction.carry_over.calls.hash", lambda _: "never equal", raising=False)
+    assert ids_aside(after(*middle).messages) == ids_aside(quick)
+
+
+def ids_aside(messages):
+    return re.sub(r"toolu_\w+", "", repr(messages))
 
 
 def test_tool_output_becomes_user_text_only_as_a_short_quotation():

@@ -1,10 +1,17 @@
+import gc
+import subprocess
+import sys
+
 import pytest
 from sqlalchemy import inspect
 
 from proxy.store import formats, schema
+from proxy.store.archive import Archive
 from proxy.store.database import Database, StoreError
+from proxy.store.records import Record, Turn
 from tests.cli.support import error, report
 from tests.store.support import health, is_whole, only_grew, recovered
+from tests.support import history_of
 
 
 def refusal(process):
@@ -95,6 +102,46 @@ def test_damage_found_later_stops_all_writing_until_the_file_is_moved_aside(sqli
     aside = sqlite.file.rename(sqlite.file.with_name("aside.db"))
     assert recovered(proxy) and is_whole(agent)
     assert aside.read_bytes() == spoiled
+
+
+def test_a_write_that_meets_damage_lets_go_of_its_lock_and_changes_nothing(sqlite):
+    with sqlite.open():
+        pages = sqlite.sql("SELECT rootpage FROM sqlite_master WHERE tbl_name = 'holdings'")
+        [(size,)] = sqlite.sql("PRAGMA page_size")
+    with sqlite.file.open("r+b") as file:
+        for (page,) in pages:
+            file.seek((page - 1) * size)
+            file.write(b"\xff" * size)
+    with sqlite.open() as database:
+        archive, history = Archive(database), history_of({"role": "user", "content": "Hi"})
+        archive.probe()  # so that the log holds something
+        spoiled = digest_of(sqlite.file)
+        turn = Turn(id="turn", session="s", session_key=b"s", at=1, model="m", link=history.links[0], depth=1)
+        with pytest.raises(StoreError, match="restore it") as refused:
+            archive.record(Record("tenant", None, turn, history))
+        elsewhere(
+            "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('BEGIN IMMEDIATE')", sqlite.file
+        )
+        del refused
+        gc.collect()
+        assert digest_of(sqlite.file) == spoiled
+
+
+def elsewhere(code, file):
+    """In another process: to close the file in this one would drop SQLite's locks on it."""
+    return subprocess.check_output([sys.executable, "-c", code, file])
+
+
+def digest_of(file):
+    return elsewhere("import sys, zlib; print(zlib.crc32(open(sys.argv[1], 'rb').read()))", file)
+
+
+def test_a_connection_that_breaks_in_a_write_is_replaced_without_a_traceback(postgres, caplog):
+    with postgres.open() as database:
+        with pytest.raises(StoreError, match="terminating connection"), database.cursor(writing=True) as cursor:
+            cursor.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+        Archive(database).probe()
+    assert not caplog.records
 
 
 def test_postgres_down_at_start_is_one_line_without_the_password(postgres, launch):

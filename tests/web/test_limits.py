@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 import zstandard
 
+from proxy.simulator import call
 from proxy.web import bodies, protocol
 from tests.processes import Process
 from tests.support import KEY, MODEL
@@ -135,10 +136,24 @@ def test_no_depth_of_nesting_is_an_error_of_ours(proxy, sim, fields):
     assert refusal(nested(1_000_000)) == (400, "the body's JSON is nested too deeply")
 
 
-def test_millions_of_tiny_values_are_refused(proxy):
-    body = f'{{"model": "{MODEL}", "messages": [{"{}," * 3_000_000}{{}}]}}'
-    for _ in range(2):  # the second time, its commas are remembered
+@pytest.mark.parametrize(("value", "times"), [("10,", 3_000_000), ("[" * 50 + "]" * 50 + ",", 90_000)])
+def test_millions_of_tiny_values_are_refused(proxy, value, times):
+    body = f'{{"model": "{MODEL}", "messages": [{value * times}{{}}]}}'
+    for _ in range(2):  # the second time, its counts are remembered
         assert refusal(post(proxy, body)) == (413, "the body holds more than 2,000,000 JSON values")
+
+
+def test_commas_and_brackets_in_text_are_no_values(proxy, sim):
+    sim.refused_keys.add(KEY)
+    assert proxy.agent("[{,," * 2_100_000).send().status_code == 401
+
+
+def test_a_result_that_is_hard_to_search_does_not_hold_up_its_turn(proxy):
+    """An unbounded pattern takes minutes on this, and the client gives up."""
+    agent = proxy.agent()
+    agent.turn([call("read", path="page.html")])
+    agent.answer("<system-reminder>Contents of " + "CLAUDE" * 80_000)
+    assert agent.send().status_code == 200
 
 
 def test_an_endless_body_is_refused_and_then_cut_off(impatient, connect):

@@ -224,6 +224,22 @@ def test_every_route_is_typed_and_answers_as_typed(proxy):
                 shape.model_validate_json(answer, extra="forbid", strict=True)
 
 
+@pytest.mark.parametrize(
+    ("method", "path", "status"),
+    [
+        ("GET", "/v1", 307),
+        ("GET", "/healthz/", 307),
+        ("GET", "/sessions/", 307),
+        ("POST", "/readyz", 405),
+        ("GET", "/no", 404),
+    ],
+)
+def test_near_misses_of_routes(proxy, method, path, status):
+    response = proxy.http.request(method, path)
+    assert response.status_code == status
+    assert status == 307 or response.json()["type"] == "error"
+
+
 def test_every_route_is_documented(proxy):
     manual = (Path(__file__).parents[2] / "docs" / "routes.md").read_text()
     assert [path for path in proxy.read("/openapi.json")["paths"] if f"{path}`" not in manual] == []

@@ -13,7 +13,7 @@ from proxy.messages.message import Message
 ROUTINE = {"type": "tool_result", "content": ""}
 PATH_KEYS = ("path", "file", "filename", "file_name")  # as endings, in any case
 COMMAND_KEYS = ("command", "cmd", "script")
-NAME_CHARS = 256  # twice what the API allows a tool's name
+TOOL_NAME_CHARS = 256  # bounds the keys of caches; twice what the API allows
 SUBJECT_KEY = re.compile(r"query|pattern|url|subject|description|name|id$", re.IGNORECASE)
 FILE = re.compile(r"(?<![\w./@~-])[\w./@~-]{0,300}\w\.[A-Za-z]\w{0,5}(?![\w./(-])")
 PATCHED_FILE = re.compile(r"\n(?:\*\*\* (?:Add|Update) File: |\+\+\+ b/)(.+)")
@@ -46,7 +46,9 @@ class Call:
                     command = command or value
         self.command = None if self.path else command  # beside a path, it is an editor's action
         # It surely changed nothing. When in doubt it did, since a repeated side effect is the greater harm.
-        self.reads = _only_reads(self.command) if self.command else _means_reading((command or self.name)[:NAME_CHARS])
+        self.reads = (
+            _only_reads(self.command) if self.command else _means_reading((command or self.name)[:TOOL_NAME_CHARS])
+        )
 
     def answered(self, message: Message, at: int, index: int, outline: Json) -> None:
         """The first result counts, where an asynchronous call has several."""
@@ -75,7 +77,7 @@ class Call:
         return bool(self.outline.get("is_error"))
 
     @property
-    def ran_on(self) -> bool:
+    def began_running(self) -> bool:
         """Its first result was not its last."""
         return self.outline.get("status") == "running"
 
@@ -95,7 +97,7 @@ def calls_in(history: History, span: range) -> list[Call]:
     asked: list[str] = []  # by the message before
     for at in span:
         message, awaited, asked = history[at], asked, []
-        if awaited and message.traits.routine == hash(tuple(awaited)):
+        if awaited and message.traits.routine_ids_hash == hash(tuple(awaited)):
             for index, id in enumerate(awaited):
                 calls[id].answered(message, at, index, ROUTINE)
             continue

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from propcache import cached_property
 
-from proxy.compaction.carry_over.calls import NAME_CHARS, Call
+from proxy.compaction.carry_over.calls import TOOL_NAME_CHARS, Call
 from proxy.compaction.draft import Draft
 from proxy.compaction.policy import Policy
 from proxy.compaction.results import place, preview, with_text
@@ -25,7 +25,7 @@ RULES_FILES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "GEMINI.md", ".curso
 def must_keep(call: Call, result: Json, policy: Policy) -> bool:
     """The result holds instructions or the user's own word, which running the tool again would not bring back."""
     return (
-        _is_protected(call.name[:NAME_CHARS], *policy.protected_tools)
+        _is_protected(call.name[:TOOL_NAME_CHARS], *policy.protected_tools)
         or holds_users_word(text_of(result))
         or (call.reads and any(path.endswith(RULES_FILES) for path in call.files))
     )
@@ -63,7 +63,7 @@ class Kept:
     def add_required(self, room: float) -> int:
         """First what the view is invalid or short of tools without, then what `must_keep` names, as it fits."""
         policy = self.draft.policy
-        begun = any(call.ran_on for call in self.calls)
+        begun = any(call.began_running for call in self.calls)  # a call that has ended gets no later result
         running = rounds.running_calls([self.draft.history[at] for at in self.removed]) if begun else set()
         used = sum(
             self.add(call, float("inf"), policy.protected_tokens if call.block["id"] in running else float("inf"))
@@ -80,7 +80,7 @@ class Kept:
     @cached_property
     def ordinary(self) -> list[Call]:
         """Client calls that ended with their first result."""
-        return [call for call in self.calls if call.block["type"] == "tool_use" and not call.ran_on]
+        return [call for call in self.calls if call.block["type"] == "tool_use" and not call.began_running]
 
     def entries(self) -> list[Entry]:
         opener = self._opener()

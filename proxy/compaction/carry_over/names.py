@@ -40,16 +40,17 @@ def names(history: History, removed: range, shown: Iterable[Message], carried: s
 
 
 def _weighed_texts(history: History, removed: range) -> Iterator[tuple[str, float]]:
-    left = {True: RESULT_CHARS, False: WRITTEN_CHARS}
+    left = {"results": RESULT_CHARS, "written": WRITTEN_CHARS}
     for at in reversed(removed):
-        if history.traits[at].only_results and not left[True]:
+        if history.traits[at].only_results and not left["results"]:
             continue
         recency = AGE_MESSAGES / (AGE_MESSAGES + removed.stop - at)
         for block in history[at].blocks:
-            if left[result := block["type"].endswith("tool_result")]:
-                text = text_of(block)[: left[result]]
-                left[result] -= len(text)
-                yield text, recency * (RESULT_WEIGHT if result else 1)
+            kind, weight = ("results", RESULT_WEIGHT) if block["type"].endswith("tool_result") else ("written", 1)
+            if left[kind]:
+                text = text_of(block)[: left[kind]]
+                left[kind] -= len(text)
+                yield text, recency * weight
 
 
 def _words(text: str) -> set[bytes]:
