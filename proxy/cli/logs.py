@@ -16,3 +16,4 @@ def log_to(handler: logging.Handler, *, as_json: bool) -> None:
     handler.setFormatter(_JsonLines() if as_json else logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("proxy").setLevel(logging.INFO)
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # it warns at length of faults that we log in a line

@@ -68,7 +68,11 @@ def program() -> str:
 
 def show_command(session: str, data_dir: Path) -> str:
     """What to type to read a session."""
-    words = [program(), "show", shlex.quote(session)]
+    return command_in(data_dir, "show", session)
+
+
+def command_in(data_dir: Path, *arguments: str) -> str:
+    words = [program(), *map(shlex.quote, arguments)]
     if data_dir != load().data_dir:
         at_home = data_dir.is_relative_to(Path.home())
         folder = data_dir.relative_to(Path.home()) if at_home else data_dir

@@ -59,8 +59,12 @@ class Forwarding:
             headers.append(self._via)
 
         async def streamed() -> AsyncIterator[bytes]:
-            async for chunk in request.stream():
-                yield chunk
+            try:
+                async for chunk in request.stream():
+                    yield chunk
+            except ClientDisconnect:
+                body_read.set()
+                await asyncio.Future()  # until `departure` ends the call: to raise would put the blame on upstream
             body_read.set()
 
         async def departure() -> None:

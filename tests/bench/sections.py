@@ -137,11 +137,20 @@ async def start(rig):
     for number in range(7):
         rows.append([])
         for server in (rig.bare(), rig.proxy(data=f"data-{number}"), rig.proxy(data=f"data-{number}")):
-            (started := await server).stop()
-            rows[-1].append(started.ready_seconds)
-    bare, new, again = map(median, zip(*rows, strict=True))
+            rows[-1].append((started := await server).ready_seconds)
+            read_seconds = await _first_read(rig, started)
+            started.stop()
+        rows[-1].append(read_seconds)
+    bare, new, again, read = map(median, zip(*rows, strict=True))
     yield Figure("Ready after start, s", again, 1.5, bare, digits=2)
     yield Figure("  the first time, with a store to make, s", new, 1.5, digits=2)
+    yield Figure("  then the first GET /sessions, which loads its routes, s", read, digits=2)
+
+
+async def _first_read(rig, server):
+    started = time.perf_counter()
+    async with rig.http.get(f"{server.url}/sessions"):
+        return time.perf_counter() - started
 
 
 async def store(rig):

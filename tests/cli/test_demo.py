@@ -1,6 +1,7 @@
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 import httpx
 
@@ -38,6 +39,7 @@ def test_the_printed_command_reads_the_last_demo_and_the_users_sessions_stay_apa
     shown = cli("demo").stdout
     *chart, transcript, _ = shown.splitlines()
     assert max(map(len, chart)) <= 88
+    assert "\n".join(chart) in (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
     views = re.findall(r"([\d,]+)  █+░*(?:  |$)", shown, re.MULTILINE)
     assert views == [f"{turn['view_tokens']:,}" for turn in turns]  # as on the page
 
@@ -60,5 +62,5 @@ def test_it_can_stay_up_with_a_link_that_signs_in_to_its_session(launch):
 
 
 def test_the_data_folder_that_it_makes_is_the_owner_s_alone(tmp_path):
-    cli("demo", "--data-dir", tmp_path / "new")
+    assert cli("demo", "--data-dir", tmp_path / "new").stdout.endswith("/new\n")  # the hint for the page keeps it
     assert (tmp_path / "new").stat().st_mode & 0o077 == 0

@@ -3,13 +3,14 @@
 import asyncio
 import socket
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import anthropic
 import pytest
 
 from proxy.simulator import user
 from tests.relay.support import AUTH, HELLO, Call, error_event, event, events_in, open_request, sdk, sse
-from tests.support import KEY, eventually, metric
+from tests.support import KEY, PATIENCE, eventually, metric
 
 HTML = b"<html><h1>Bad gateway</h1></html>"
 
@@ -47,6 +48,20 @@ def test_an_upstream_that_is_not_there(start):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         assert post(start(upstream=f"http://127.0.0.1:{unused.getsockname()[1]}")).status_code == 502
+
+
+def test_an_upload_that_the_client_abandons_is_closed_and_not_blamed_on_upstream(start, caplog):
+    with socket.create_server(("127.0.0.1", 0)) as upstream:
+        upstream.settimeout(PATIENCE)
+        proxy = start(upstream=f"http://127.0.0.1:{upstream.getsockname()[1]}")
+        with socket.create_connection(("127.0.0.1", urlsplit(proxy.url).port)) as client:
+            client.sendall(b"POST /v1/files HTTP/1.1\r\nhost: a\r\ntransfer-encoding: chunked\r\n\r\n4\r\nhalf\r\n")
+            call, _ = upstream.accept()
+            call.settimeout(PATIENCE)
+        with call, call.makefile("rb") as received:
+            assert not received.read().endswith(b"0\r\n\r\n")  # closed, and not passed off as whole
+    proxy.__exit__()  # so that all is logged
+    assert not caplog.records
 
 
 def test_an_upstream_that_never_reads_the_body_times_out(start):

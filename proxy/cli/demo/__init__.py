@@ -8,7 +8,7 @@ import typer
 
 from proxy.cli.options import DEMO, AsJson, with_settings
 from proxy.cli.serve import listen, open_app, server, url_of
-from proxy.cli.terminal import print_json, show_command
+from proxy.cli.terminal import command_in, print_json, show_command
 from proxy.settings import Settings
 
 WINDOW_TOKENS = 12_000
@@ -51,7 +51,8 @@ def demo(
             print_json(played.model_dump(mode="json") | {"data_dir": str(own.data_dir), "page": page})
         else:
             command = show_command(played.session.id, own.data_dir)
-            chart.print_demo(played, own.budget_tokens, WINDOW_TOKENS, command, page)
+            to_page = f"{page}  (Ctrl-C ends it)" if page else command_in(settings.data_dir, "demo", "--serve")
+            chart.print_demo(played, own.budget_tokens, WINDOW_TOKENS, command, to_page)
         if listener:
             print(end="", flush=True)
             server(open_app(own), grace_seconds=1).run([listener])

@@ -2,13 +2,13 @@
 
 from proxy.cli.demo.agent import Played, Turn
 from proxy.cli.display import console, fact, say
-from proxy.cli.terminal import program, verdict
+from proxy.cli.terminal import verdict
 
 BAR = 14
 STEP = 20
 
 
-def print_demo(played: Played, budget: int, window: int, show_command: str, page: str | None) -> None:
+def print_demo(played: Played, budget: int, window: int, show_command: str, page: str) -> None:
     out, session = console(), played.session
     say(out, ("A scripted agent fixes a rounding bug, through the proxy, against a simulated API.", "bold"))
     say(out, (f"Sizes are in tokens. The budget is {budget:,}, and the model's window is {window:,}.\n", "dim"))
@@ -33,7 +33,7 @@ def print_demo(played: Played, budget: int, window: int, show_command: str, page
     result = verdict(session.savings.cost, session.savings.direct_cost)
     fact(out, "Estimate", f"{result} on input, net of summaries and recalls")
     fact(out, "Transcript", show_command)
-    fact(out, "The page", f"{page}  (Ctrl-C ends it)" if page else f"{program()} demo --serve")
+    fact(out, "The page", page)
 
 
 def _events(turn: Turn) -> str:
