@@ -1,6 +1,7 @@
-"""When glibc keeps freed memory, and when it gives it back. Other allocators are left as they are."""
+"""When freed memory is kept, and when it is given back. C allocators other than glibc's are left as they are."""
 
 import ctypes
+import gc
 import io
 import mmap
 import platform
@@ -32,5 +33,6 @@ def in_huge_pages(start: io.BytesIO, size: int) -> io.BytesIO:
 
 def give_back_memory() -> None:
     """glibc keeps what a large history was parsed into, long after it is freed."""
+    gc.collect()  # also empties the free lists, whose scattered objects pin Python's own arenas
     if _glibc:
         _glibc.malloc_trim(0)
