@@ -113,6 +113,16 @@ async def memory(rig):
     }
     for (name, at_most), bare, ours in zip(names.items(), *figures, strict=True):
         yield Figure(name, ours, at_most, bare)
+    for size in (4, 40):
+        yield Figure(f"Peak beyond rest for a {size} MB history, MB", await _peak_beyond_rest(rig, size), 5 * size)
+
+
+async def _peak_beyond_rest(rig, size):
+    proxy = await rig.proxy(data=f"data-{size}")  # a new process, since a peak never falls
+    await rig.turn(proxy, Conversation(1))
+    idle = proxy.memory()
+    await rig.turn(proxy, Conversation(size))
+    return proxy.memory(peak=True) - idle
 
 
 async def streams(rig):
