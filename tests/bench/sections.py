@@ -100,8 +100,7 @@ def _longest_gap(ticks):
 async def memory(rig):
     conversation, figures = Conversation(100), []
     for server in (await rig.bare(), await rig.proxy()):
-        await rig.turn(server, Conversation(1))
-        idle = server.memory()
+        idle = await _memory_at_rest(rig, server)
         turn = await rig.turn(server, conversation)
         await asyncio.sleep(3)
         figures.append((idle, server.memory(peak=True), server.memory() - idle, turn.ms / 1000))
@@ -114,15 +113,15 @@ async def memory(rig):
     for (name, at_most), bare, ours in zip(names.items(), *figures, strict=True):
         yield Figure(name, ours, at_most, bare)
     for size in (4, 40):
-        yield Figure(f"Peak beyond rest for a {size} MB history, MB", await _peak_beyond_rest(rig, size), 5 * size)
+        proxy = await rig.proxy(data=f"data-{size}")  # a new process, since a peak never falls
+        idle = await _memory_at_rest(rig, proxy)
+        await rig.turn(proxy, Conversation(size))
+        yield Figure(f"Peak beyond rest for a {size} MB history, MB", proxy.memory(peak=True) - idle, 5 * size)
 
 
-async def _peak_beyond_rest(rig, size):
-    proxy = await rig.proxy(data=f"data-{size}")  # a new process, since a peak never falls
-    await rig.turn(proxy, Conversation(1))
-    idle = proxy.memory()
-    await rig.turn(proxy, Conversation(size))
-    return proxy.memory(peak=True) - idle
+async def _memory_at_rest(rig, server):
+    await rig.turn(server, Conversation(1))
+    return server.memory()
 
 
 async def streams(rig):
