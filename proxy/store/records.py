@@ -34,7 +34,7 @@ class Turn(msgspec.Struct, kw_only=True):
     link: bytes  # of the history's last message
     depth: int
     side: bool = False  # a request that the client makes beside its conversation
-    preamble: bytes = b""  # this and the next five name pieces
+    preamble: bytes = b""  # this and the next four name pieces
     checkpoint: bytes | None = None
     shadow_checkpoint: bytes | None = None
     reply: bytes | None = None
