@@ -18,8 +18,8 @@ REFUSED_SHARE = 0.6  # "well below what was refused"
 
 
 @dataclass(frozen=True)
-class Occasion:
-    """All that a compaction goes by, besides the view."""
+class Limits:
+    """The budget, target and window that the stages work to, and what they may put in the view."""
 
     policy: Policy
     trigger: Trigger = "auto"
@@ -37,11 +37,11 @@ class Occasion:
 class Draft:
     """Sizes here are in estimated tokens: the limits are scaled, and not each message."""
 
-    def __init__(self, view: View, occasion: Occasion) -> None:
-        self.view, self.occasion = view, occasion
-        self.history, self.policy = view.history, occasion.policy
+    def __init__(self, view: View, limits: Limits) -> None:
+        self.view, self.limits = view, limits
+        self.history, self.policy = view.history, limits.policy
         self.entries = list(view.entries)
-        self.tools = view.tools or occasion.tools
+        self.tools = view.tools or limits.tools
         self.summary = view.checkpoint.summary if view.checkpoint else None
         self.stages: list[str] = []
         self.outgrown = False  # the carry-over leaves out what a summary should hold
@@ -62,7 +62,7 @@ class Draft:
 
     @property
     def requested(self) -> bool:
-        return self.occasion.trigger in REQUESTED
+        return self.limits.trigger in REQUESTED
 
     @property
     def can_recall(self) -> bool:
@@ -71,8 +71,8 @@ class Draft:
     @property
     def ceiling(self) -> float:
         """What all the messages together must stay under."""
-        room, reactive = self.occasion.room, self.occasion.trigger == "reactive"
-        ceiling = float("inf") if room is None else room / self.occasion.scale - tool_tokens(self.tools)
+        room, reactive = self.limits.room, self.limits.trigger == "reactive"
+        ceiling = float("inf") if room is None else room / self.limits.scale - tool_tokens(self.tools)
         # A refusal that the window does not explain leaves only the refused size to go by.
         return self._first_total * REFUSED_SHARE if reactive and ceiling >= self._first_total else ceiling
 
@@ -81,7 +81,7 @@ class Draft:
         if self.policy.budget_chars:
             budget = self.policy.budget_chars * max(self.size, 1) / max(self._chars, 1)
         else:
-            budget = self.policy.budget_tokens / self.occasion.scale
+            budget = self.policy.budget_tokens / self.limits.scale
         ceiling = self.ceiling
         return max(min(budget, max(ceiling - (self.total - self.size), ceiling / 4)), 1)
 
@@ -97,7 +97,7 @@ class Draft:
     @cached_property
     def open_turn(self) -> int | None:
         """With manual thinking, where in the history the turn starts whose thinking has to stay."""
-        if not self.occasion.manual_thinking or self.occasion.trigger == "thinking":
+        if not self.limits.manual_thinking or self.limits.trigger == "thinking":
             return None
         return rounds.open_turn(list(self.history))
 

@@ -46,9 +46,9 @@ def fit_window(draft: Draft) -> None:
         _cut(draft, position, index, level / tokens)
 
 
-def fit_bytes(draft: Draft) -> None:
+def fit_caps(draft: Draft) -> None:
     """A body can be too large with few tokens in it. Then images and documents go, largest first."""
-    if not draft.occasion.too_many_bytes:
+    if not draft.limits.too_many_bytes:
         return
     most = REFUSED_SHARE * sum(len(message.raw) for message in draft.view.messages)
     found = [

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from proxy.compaction.carry_over.working_set import recalled
-from proxy.compaction.draft import Draft, Occasion
-from proxy.compaction.fit import fit, fit_bytes, fit_window
-from proxy.compaction.snip import crowded, snip
+from proxy.compaction.draft import Draft, Limits
+from proxy.compaction.fit import fit, fit_caps, fit_window
+from proxy.compaction.snip import over_message_limit, snip
 from proxy.compaction.spill import may_spill, spill
 from proxy.compaction.stub import stub
 from proxy.compaction.summary import summary
@@ -25,26 +25,26 @@ class Outcome:
     faults: list[Exception] = field(default_factory=list)  # of stages that were skipped
 
 
-def compact(view: View, occasion: Occasion) -> Outcome:
-    draft = Draft(view, occasion)
-    if occasion.trigger == "thinking":
+def compact(view: View, limits: Limits) -> Outcome:
+    draft = Draft(view, limits)
+    if limits.trigger == "thinking":
         draft.changed("thinking", 0)
     faults = _run([spill], draft)
     if draft.requested:
-        stages = [summary, stub, fit, fit_window, fit_bytes]
-    elif pressed(draft):
-        stages = [snip, stub, fit, summary, fit_window]
+        stages = [summary, stub, fit, fit_window, fit_caps]
+    elif over_budget(draft):
+        stages = [snip, stub, fit, summary, fit_window, fit_caps]
     else:
-        stages = [snip] if crowded(draft) else []
+        stages = [snip] if over_message_limit(draft) else []
     faults += _run(stages, draft)
     return replace(_outcome(draft, settles=bool(stages)), faults=faults)
 
 
-def foresee(view: View, occasion: Occasion) -> int | None:
+def foresee(view: View, limits: Limits) -> int | None:
     """The length of the summary that the next compaction will want, if it will. The record grows until then."""
-    policy = occasion.policy
+    policy = limits.policy
     early = policy.model_copy(update={"idle_share": 0, "done_share": policy.done_share * policy.prepare_share})
-    return compact(view, replace(occasion, policy=early, trigger="idle")).summary_tokens
+    return compact(view, replace(limits, policy=early, trigger="idle")).summary_tokens
 
 
 def nears_budget(draft: Draft) -> bool:
@@ -54,13 +54,13 @@ def nears_budget(draft: Draft) -> bool:
 
 def due(draft: Draft) -> bool:
     """Could `compact` change anything? Every turn asks, so this parses nothing."""
-    asked = draft.occasion.trigger not in ("auto", "idle")
-    return asked or pressed(draft) or crowded(draft) or may_spill(draft) or _adds_tools(draft)
+    asked = draft.limits.trigger not in ("auto", "idle")
+    return asked or over_budget(draft) or over_message_limit(draft) or may_spill(draft) or _adds_tools(draft)
 
 
-def pressed(draft: Draft) -> bool:
+def over_budget(draft: Draft) -> bool:
     policy, checkpoint, budget = draft.policy, draft.view.checkpoint, draft.budget
-    limit = budget * policy.idle_share if draft.occasion.trigger == "idle" else budget
+    limit = budget * policy.idle_share if draft.limits.trigger == "idle" else budget
     grown = (checkpoint.settled if checkpoint else 0) + policy.growth_share * budget
     return draft.size > max(limit, grown) or draft.total > draft.ceiling
 
@@ -87,7 +87,7 @@ def _outcome(draft: Draft, settles: bool) -> Outcome:
             draft.entries,
             tools=draft.tools,
             summary=draft.summary,
-            trigger=draft.occasion.trigger if draft.stages else None,
+            trigger=draft.limits.trigger if draft.stages else None,
             recalled=recalled(draft),
             **({"settled": draft.size} if settles else {}),
         )
@@ -95,5 +95,5 @@ def _outcome(draft: Draft, settles: bool) -> Outcome:
 
 
 def _summary_tokens(draft: Draft) -> int:
-    length = min(draft.policy.summary_tokens, SUMMARY_SHARE * draft.target * draft.occasion.scale)
-    return max(int(length * (TERSE_SHARE if draft.occasion.trigger == "reactive" else 1)), LEAST_SUMMARY_TOKENS)
+    length = min(draft.policy.summary_tokens, SUMMARY_SHARE * draft.target * draft.limits.scale)
+    return max(int(length * (TERSE_SHARE if draft.limits.trigger == "reactive" else 1)), LEAST_SUMMARY_TOKENS)

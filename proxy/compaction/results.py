@@ -41,7 +41,7 @@ class Result:
         at, history = self.draft.entries[self.position].at, self.draft.history
         for index, block in enumerate(history[at].blocks if at < len(history) else []):
             if block.get("tool_use_id") == self.block["tool_use_id"]:
-                return place(history, at, index, self.draft.occasion.folder), block
+                return place(history, at, index, self.draft.limits.folder), block
         return "the history, for the same call to fetch again", self.block
 
     def stub(self) -> None:

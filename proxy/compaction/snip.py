@@ -5,7 +5,7 @@ from proxy.compaction.draft import Draft
 from proxy.messages import rounds
 
 
-def crowded(draft: Draft) -> bool:
+def over_message_limit(draft: Draft) -> bool:
     limit = draft.policy.snip_over_messages
     return limit is not None and sum(entry.origin == "history" for entry in draft.entries) > limit
 
@@ -13,7 +13,7 @@ def crowded(draft: Draft) -> bool:
 def snip(draft: Draft) -> None:
     policy = draft.policy
     by_count = policy.snip_over_messages is not None
-    if not (crowded(draft) if by_count else draft.size > draft.target):
+    if not (over_message_limit(draft) if by_count else draft.size > draft.target):
         return
     head = _head_end(draft)
     tail = tail_start(draft, head, policy.tail_messages, float("inf") if by_count else policy.tail_share * draft.target)

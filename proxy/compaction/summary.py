@@ -12,7 +12,7 @@ def summary(draft: Draft) -> None:
     needed = draft.requested or _too_large(draft)
     if not (needed or (draft.outgrown and draft.policy.fit_to == "target")) or (tail := _tail(draft)) is None:
         return
-    fresh, reactive = draft.occasion.summary, draft.occasion.trigger == "reactive"
+    fresh, reactive = draft.limits.summary, draft.limits.trigger == "reactive"
     draft.wants_summary = fresh is None
     if fresh or needed:
         heading = "[Reactive compact]" if reactive else "[Compacted]" if fresh else ""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from propcache import cached_property
 
-from proxy.compaction.draft import Occasion
+from proxy.compaction.draft import Limits
 from proxy.compaction.view import View, mark_last
 from proxy.messages import rounds
 from proxy.messages.blocks import THINKING, text_block, unmarked
@@ -47,7 +47,7 @@ class Plan:
     """A summary of about `tokens` of all but the newest round."""
 
     view: View
-    occasion: Occasion
+    limits: Limits
     tokens: int
 
     @cached_property
@@ -56,7 +56,7 @@ class Plan:
 
     @property
     def key(self) -> bytes:
-        return summary_key(self.view.history, self.depth, self.occasion)
+        return summary_key(self.view.history, self.depth, self.limits)
 
     @property
     def max_tokens(self) -> int:
@@ -64,9 +64,9 @@ class Plan:
         return 2 * self.tokens
 
     def instruction(self) -> str:
-        focus = f"\nGive most room to: {encode(self.occasion.focus).decode()}" if self.occasion.focus else ""
+        focus = f"\nGive most room to: {encode(self.limits.focus).decode()}" if self.limits.focus else ""
         length = f"Write at most {self.tokens // 2} words."
-        return f"Summarise the conversation so far. {self.occasion.policy.summary_prompt or SECTIONS}\n{length}{focus}"
+        return f"Summarise the conversation so far. {self.limits.policy.summary_prompt or SECTIONS}\n{length}{focus}"
 
     def appended(self, request: Request, fields: Json, lifetime: int | None) -> Json:
         """The view as it last went upstream, and the instruction after it, so that the call reads the cache."""
@@ -92,16 +92,16 @@ class Plan:
         # Claude Code's attribution has to stay first, and in a block of its own.
         attribution = [unmarked(block) for block in request.system[:1] if block.get("text", "").startswith(ATTRIBUTION)]
         return {
-            "model": self.occasion.policy.summary_model or request.options.model,
+            "model": self.limits.policy.summary_model or request.options.model,
             "max_tokens": self.max_tokens,
             "system": [*attribution, text_block(GUARD)] if attribution else GUARD,
             "messages": [{"role": "user", "content": text}],
         }
 
 
-def summary_key(history: History, depth: int, occasion: Occasion) -> bytes:
-    kind = b"terse summary" if occasion.trigger == "reactive" else b"summary"
-    return digest(history.links[depth - 1], kind, occasion.focus.encode())
+def summary_key(history: History, depth: int, limits: Limits) -> bytes:
+    kind = b"terse summary" if limits.trigger == "reactive" else b"summary"
+    return digest(history.links[depth - 1], kind, limits.focus.encode())
 
 
 def covered(view: View) -> int:

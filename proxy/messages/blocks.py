@@ -1,6 +1,6 @@
 """Content blocks, and what can be read in them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from proxy.messages.codec import Json
@@ -31,6 +31,11 @@ def unmarked(block: Json) -> Json:
     if isinstance(bare.get("content"), list):
         bare["content"] = [unmarked(part) if isinstance(part, dict) else part for part in bare["content"]]
     return bare
+
+
+def is_own(block: Json, names: Collection[str]) -> bool:
+    """A call to one of the proxy's tools, which have these names."""
+    return block["type"] == "tool_use" and block.get("name") in names
 
 
 def resendable(reply: list[Json]) -> list[Json]:

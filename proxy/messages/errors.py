@@ -3,7 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from proxy.messages.codec import Json
+import msgspec
+
+from proxy.messages.codec import Json, encode
 
 TYPES = {
     401: "authentication_error",
@@ -15,6 +17,9 @@ TYPES = {
 }
 
 CREDENTIAL_REFUSED = (401, 403)
+TRANSIENT = (408, 429, 500, 502, 503, 504, 529)
+# What reading a reply raises when it is not a message.
+NOT_A_MESSAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, LookupError, TypeError, AttributeError)
 
 TOO_LONG = re.compile(
     r"prompt[ _](is )?too[ _]long|too many tokens|input is too long|request_too_large"
@@ -46,6 +51,27 @@ class ApiError(Exception):
         kind = TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "api_error")
         details = {"details": {"error_code": self.code}} if self.code else {}
         return {"type": "error", "error": {"type": kind, "message": f"compact-proxy: {self.message}", **details}}
+
+
+@dataclass(frozen=True)
+class ErrorReply:
+    """An error in place of a reply: upstream's as it came, or ours if upstream gave none.
+
+    Inside a stream its status is 200, and its body an event.
+    """
+
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    body: bytes
+    is_event: bool = False
+
+    @classmethod
+    def of(cls, error: ApiError) -> "ErrorReply":
+        return cls(error.status, [(b"content-type", b"application/json")], encode(error.body()))
+
+    @property
+    def transient(self) -> bool:
+        return self.status in TRANSIENT or (self.is_event and b"overloaded_error" in self.body)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from proxy.compaction.draft import Occasion
+from proxy.compaction.draft import Limits
 from proxy.compaction.policy import Policy
 from proxy.compaction.view import View, mark_last
 from proxy.messages.codec import Json, encode
@@ -58,7 +58,7 @@ class Outgoing:
             return 1
         return min((reported + SMOOTHING) / (estimate + SMOOTHING), MOST_SCALE)
 
-    def occasion(self, scale: float, window: int | None, output: int | None = None) -> Occasion:
+    def limits(self, scale: float, window: int | None, output: int | None = None) -> Limits:
         """`output` is the room that upstream demands for the reply. Most models demand none."""
         request, room = self.request, None
         if window := min(filter(None, (window, self.policy.window_tokens)), default=None):
@@ -66,7 +66,7 @@ class Outgoing:
             # Where the system prompt alone is too long, no cut would help.
             room = max((window - reply) * WINDOW_MARGIN - request.preamble.tokens * scale, 0) or None
         tools = offered(request, self.policy)
-        return Occasion(self.policy, scale=scale, room=room, tools=tools, manual_thinking=request.manual_thinking)
+        return Limits(self.policy, scale=scale, room=room, tools=tools, manual_thinking=request.manual_thinking)
 
 
 def _advance_marker(messages: list[msgspec.Raw]) -> None:

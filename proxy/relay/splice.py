@@ -5,45 +5,19 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import count
 
 import httpx
-import msgspec
 
-from proxy.messages.blocks import text_block
+from proxy.messages.blocks import is_own, text_block
 from proxy.messages.codec import Json, decode, encode
-from proxy.messages.errors import ApiError
+from proxy.messages.errors import NOT_A_MESSAGE, ApiError, ErrorReply
 from proxy.messages.events import Assembler, Event, Splitter
 from proxy.relay.upstream import FRAMING, Headers, end_to_end
 from proxy.relay.wire import Client
 
-NOT_A_MESSAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, LookupError, TypeError, AttributeError)
-TRANSIENT = (408, 429, 500, 502, 503, 504, 529)
 DRAIN_SECONDS = 0.5
 PROMPT_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """Upstream's error, as it came. Inside a stream its status is 200, and its body an event."""
-
-    status: int
-    headers: Headers
-    body: bytes
-    is_event: bool = False
-
-    @classmethod
-    def of(cls, error: ApiError) -> Refusal:
-        return cls(error.status, [(b"content-type", b"application/json")], encode(error.body()))
-
-    @property
-    def transient(self) -> bool:
-        return self.status in TRANSIENT or (self.is_event and b"overloaded_error" in self.body)
-
-
-def is_own(block: Json, names: Collection[str]) -> bool:
-    return block["type"] == "tool_use" and block.get("name") in names
 
 
 class Splice:
@@ -58,16 +32,16 @@ class Splice:
         self._altered = False
         self._ending = b""  # the last round's own end: its whole body, or its final events
 
-    async def take(self, response: httpx.Response, own: Collection[str]) -> Json | Refusal:
+    async def take(self, response: httpx.Response, own: Collection[str]) -> Json | ErrorReply:
         """Read a round. Streamed, its blocks reach the client as they come; only its end is held back."""
         self._headers = end_to_end(response.headers.raw, {*FRAMING, b"date", b"server"})
         kind = response.headers.get("content-type", "")
         streamed = "event-stream" in kind
         if response.status_code != 200 or (self.client.started and not streamed):
-            return Refusal(response.status_code, self._headers, await response.aread())
+            return ErrorReply(response.status_code, self._headers, await response.aread())
         try:
             reply = await (self._stream(response, own) if streamed else self._whole(response))
-            if isinstance(reply, Refusal):
+            if isinstance(reply, ErrorReply):
                 return reply
             visible = [block for block in reply["content"] if not is_own(block, own)]
         except NOT_A_MESSAGE:
@@ -97,7 +71,7 @@ class Splice:
             ending = encode(self._last | {"content": self.content})
         await self._end(200, self._headers, ending)
 
-    async def refuse(self, refusal: Refusal) -> None:
+    async def refuse(self, refusal: ErrorReply) -> None:
         """Once a stream has begun, an error can only be an event."""
         body = refusal.body
         if self.client.started and not refusal.is_event:
@@ -110,13 +84,13 @@ class Splice:
             body = Event.of(error | {"type": "error"}).raw
         await self._end(refusal.status, refusal.headers, body)
 
-    async def _whole(self, response: httpx.Response) -> Json | Refusal:
+    async def _whole(self, response: httpx.Response) -> Json | ErrorReply:
         self._ending = await response.aread()
         reply: Json = decode(self._ending)
         # Some gateways send their errors with a 200.
-        return Refusal(200, self._headers, self._ending) if "error" in reply and "content" not in reply else reply
+        return ErrorReply(200, self._headers, self._ending) if "error" in reply and "content" not in reply else reply
 
-    async def _stream(self, response: httpx.Response, own: Collection[str]) -> Json | Refusal:
+    async def _stream(self, response: httpx.Response, own: Collection[str]) -> Json | ErrorReply:
         self._streaming, self._ending = True, b""
         splitter, assembler = Splitter(), Assembler()
         blocks = _Renumbering(len(self.content), own, continues=self._rounds > 0)
@@ -125,7 +99,7 @@ class Splice:
             for event in splitter.feed(chunk):
                 if event.kind == "error" and not assembler.whole:
                     await self._send(b"".join(passing))
-                    return Refusal(200, self._headers, event.raw, is_event=True)
+                    return ErrorReply(200, self._headers, event.raw, is_event=True)
                 if assembler.whole or event.kind in ("message_delta", "message_stop"):
                     self._ending += event.raw
                 else:

@@ -85,7 +85,7 @@ class Summariser:
         return next((load(stored[key], Summary) for key in keys if key in stored), None)
 
     async def _obtain(self, order: Order) -> Summary | None:
-        policy, key, breaker = order.plan.occasion.policy, order.plan.key, (order.incoming.tenant, order.model)
+        policy, key, breaker = order.plan.limits.policy, order.plan.key, (order.incoming.tenant, order.model)
         failures, last = self._failures.get(breaker, (0, 0))
         if failures >= policy.summary_failures and self._clock() < last + policy.summary_pause:
             return await self._stored([key])
@@ -116,7 +116,7 @@ class Summariser:
 
         plan, body, renewing = order.plan, None, asyncio.create_task(renew())
         try:
-            summary = Summary(plan.depth, await self._first_answer(order), plan.occasion.focus)
+            summary = Summary(plan.depth, await self._first_answer(order), plan.limits.focus)
             body = dump(summary)
             return summary
         finally:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from proxy.compaction.checkpoint import Hidden, Trigger
 from proxy.compaction.draft import Draft
 from proxy.messages import errors
-from proxy.messages.blocks import resendable, text_block
+from proxy.messages.blocks import is_own, resendable, text_block
 from proxy.messages.codec import Json
-from proxy.messages.errors import ApiError
+from proxy.messages.errors import ApiError, ErrorReply
 from proxy.messages.message import Message
 from proxy.messages.request import Request
 from proxy.relay.compactor import Compactor
@@ -19,7 +19,7 @@ from proxy.relay.memory import Known
 from proxy.relay.outgoing import Outgoing
 from proxy.relay.passing import pass_on
 from proxy.relay.services import Services
-from proxy.relay.splice import Refusal, Splice, is_own
+from proxy.relay.splice import Splice
 from proxy.relay.upstream import readable
 from proxy.relay.wire import Client, Incoming
 from proxy.store.files import write_files
@@ -87,7 +87,7 @@ class _Turn:
             raise
         except Exception as error:
             log_fault("A turn failed", error)
-            refusal = Refusal.of(ApiError(500, f"this turn failed with {type(error).__name__}; the log says where"))
+            refusal = ErrorReply.of(ApiError(500, f"this turn failed with {type(error).__name__}; the log says where"))
         # Recorded before the reply ends: a client that has it all may send the next turn to any replica.
         if refusal:
             status = 502 if refusal.status == 200 else refusal.status
@@ -100,10 +100,10 @@ class _Turn:
             if self.edits:
                 self.compactor.look_ahead(self.view)
 
-    async def _converse(self) -> Refusal | None:
+    async def _converse(self) -> ErrorReply | None:
         """Call upstream until it has something for the client."""
         turn, cap = self.ledger.turn, self.policy.hidden_rounds
-        while not isinstance(reply := await self._round(), Refusal):
+        while not isinstance(reply := await self._round(), ErrorReply):
             content, own = reply["content"], self._own_names()
             calls = [block for block in content if is_own(block, own)]
             visible = [block for block in content if not is_own(block, own)]
@@ -126,18 +126,18 @@ class _Turn:
                 self.view = await self.compactor.prepare(self.view)
         return reply
 
-    async def _round(self) -> Json | Refusal:
+    async def _round(self) -> Json | ErrorReply:
         """One answer from upstream. A call can be made again only while the client has seen nothing of it."""
         pauses = list(LATER_ROUND_PAUSES) if self.view.under_way else []
         tried: set[Trigger] = set()
-        while isinstance(reply := await self._call(), Refusal) and not self.splice.midway:
+        while isinstance(reply := await self._call(), ErrorReply) and not self.splice.midway:
             if reply.transient and pauses:
                 await asyncio.sleep(pauses.pop(0))
             elif not await self._recover(reply, tried):
                 break
         return reply
 
-    async def _call(self) -> Json | Refusal:
+    async def _call(self) -> Json | ErrorReply:
         self.ledger.sends(self.view)
         await self._archive()
         headers, body = self.incoming.sent_as(self.outgoing.body(self.view))
@@ -150,12 +150,12 @@ class _Turn:
                     await self._archive()
                 reply = await self.splice.take(response, self._own_names())
         except ApiError as error:
-            return Refusal.of(error)
-        if not isinstance(reply, Refusal):
+            return ErrorReply.of(error)
+        if not isinstance(reply, ErrorReply):
             self.ledger.answered(self.view, reply)
         return reply
 
-    async def _recover(self, refusal: Refusal, tried: set[Trigger]) -> bool:
+    async def _recover(self, refusal: ErrorReply, tried: set[Trigger]) -> bool:
         """Two refusals can be mended, once each. True if there is a new view to try."""
         trigger: Trigger
         if overflow := errors.overflow(refusal.status, refusal.body):
@@ -168,12 +168,12 @@ class _Turn:
         refused = self.view
         if self.edits and trigger not in tried:
             tried.add(trigger)
-            occasion = replace(self.compactor.occasion(trigger), too_many_bytes=refusal.status == 413)
-            self.view = await self.compactor.compact(refused, occasion)
+            limits = replace(self.compactor.limits(trigger), too_many_bytes=refusal.status == 413)
+            self.view = await self.compactor.compact(refused, limits)
         return self.view is not refused
 
     def _answer(self, calls: list[Json]) -> list[Json]:
-        draft = Draft(self.view, self.compactor.occasion("tool"))
+        draft = Draft(self.view, self.compactor.limits("tool"))
         # A batch's pages cannot be cut until they are seen, so they have to fit even at a token a character.
         page_chars = int(min(self.policy.recall_page_chars, max(draft.target / len(calls), LEAST_PAGE_CHARS)))
         results = [

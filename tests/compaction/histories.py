@@ -3,7 +3,7 @@
 import msgspec
 
 from proxy.compaction.checkpoint import Summary
-from proxy.compaction.draft import Occasion
+from proxy.compaction.draft import Limits
 from proxy.compaction.pipeline import compact
 from proxy.compaction.policy import PRESETS, Policy
 from proxy.compaction.summary_call import covered
@@ -39,14 +39,14 @@ def history(messages):
 class Compacted:
     """One run of the pipeline. The simulator checks each view that it gives."""
 
-    def __init__(self, messages, after=None, *, summary=None, preset="balanced", occasion=(), **numbers):
+    def __init__(self, messages, after=None, *, summary=None, preset="balanced", limits=(), **numbers):
         defaults = PRESETS[preset] or {"budget_tokens": 8_000}
-        given = {"policy": Policy(**defaults | numbers), "tools": [recall.DEFINITION]} | dict(occasion)
+        given = {"policy": Policy(**defaults | numbers), "tools": [recall.DEFINITION]} | dict(limits)
         view = View.of(history(messages), after and after.view.checkpoint)
-        outcome = compact(view, Occasion(**given))
+        outcome = compact(view, Limits(**given))
         self.wanted_summary = outcome.summary_tokens is not None
         if summary and self.wanted_summary:
-            outcome = compact(view, Occasion(**given, summary=Summary(covered(view), summary)))
+            outcome = compact(view, Limits(**given, summary=Summary(covered(view), summary)))
         assert not outcome.faults
         self.view, self.stages, self.tokens = outcome.view, outcome.stages, outcome.view.tokens
         self.messages = [decode(raw) for raw in self.view.render()]

@@ -71,7 +71,7 @@ def test_images_are_named_and_documents_stay_where_there_is_no_recall():
     shown = [assistant("Show me."), user(IMAGE, document, "Here.")]
     assert "[image at m4.0]" in after(shown).carry_over
     assert after(shown, says("Next.")).blocks("document") == []
-    assert after(shown, says("Next."), occasion={"tools": []}).blocks("document") == [document]
+    assert after(shown, says("Next."), limits={"tools": []}).blocks("document") == [document]
 
 
 def test_the_current_requests_image_stays_with_it():
@@ -83,14 +83,14 @@ def test_the_current_requests_image_stays_with_it():
 def test_a_rule_outlasts_shorter_talk_when_not_all_fits():
     rule = "Never quote prices. " + filler("reason", 600)
     talk = [message for number in range(150) for message in says(filler(f"question {number}", 200))]
-    done = Compacted(OPENING + says("Hello.") + says(rule) + talk, occasion={"tools": []})
+    done = Compacted(OPENING + says("Hello.") + says(rule) + talk, limits={"tools": []})
     assert "more did not fit" in done.carry_over
     assert rule in done.carry_over
 
 
 def test_a_paste_that_is_cut_where_there_is_no_recall_gets_a_summary():
     messages = OPENING + says("Hello.") + says(filler("paste", 40_000)) + says("Section 5?")
-    assert "summary" in Compacted(messages, summary="The paste says little.", occasion={"tools": []}).stages
+    assert "summary" in Compacted(messages, summary="The paste says little.", limits={"tools": []}).stages
     assert not Compacted(messages).wanted_summary
 
 
@@ -106,7 +106,7 @@ def test_counters_do_not_crowd_out_a_system_instruction():
 
 
 def test_pinned_text_is_carried():
-    assert "Answer in French." in after(occasion={"pinned": "Answer in French."}).carry_over
+    assert "Answer in French." in after(limits={"pinned": "Answer in French."}).carry_over
 
 
 def test_the_record_gives_each_calls_outcome_and_ref():

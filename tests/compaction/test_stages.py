@@ -121,7 +121,7 @@ def test_a_compaction_that_gained_little_waits_for_growth():
 def test_the_opening_is_outside_the_budget_and_is_cut_only_for_the_window():
     opening = [user("START " + filler("spec", 90_000) + " END")]
     assert Compacted(opening + reads(3)).stages == []
-    done = Compacted(opening + reads(3), occasion={"room": 20_000})
+    done = Compacted(opening + reads(3), limits={"room": 20_000})
     cut = done.messages[0]["content"][0]["text"]
     assert cut.startswith("START")
     assert cut.endswith("END")
@@ -132,17 +132,17 @@ def test_the_opening_is_outside_the_budget_and_is_cut_only_for_the_window():
 def test_the_newest_user_text_is_cut_only_for_the_window():
     messages = OPENING + reads(3) + says(pasted := filler("paste", 60_000))
     assert Compacted(messages).messages[-1] == user(pasted)
-    assert Compacted(messages, occasion={"room": 10_000}).tokens < 10_000
+    assert Compacted(messages, limits={"room": 10_000}).tokens < 10_000
 
 
 def test_a_small_window_lowers_the_budget():
     assert Compacted(OPENING + reads(10)).stages == []
-    assert Compacted(OPENING + reads(10), occasion={"room": 4_000}).tokens < 2_500
+    assert Compacted(OPENING + reads(10), limits={"room": 4_000}).tokens < 2_500
 
 
 def test_sizes_follow_what_upstream_reported():
-    assert Compacted(OPENING + reads(10), occasion={"scale": 2}).stages == ["snip"]
-    assert Compacted(OPENING + reads(20), occasion={"scale": 0.5}).stages == []
+    assert Compacted(OPENING + reads(10), limits={"scale": 2}).stages == ["snip"]
+    assert Compacted(OPENING + reads(20), limits={"scale": 0.5}).stages == []
 
 
 def test_a_summary_is_wanted_when_the_record_outgrows_its_share():
@@ -172,14 +172,14 @@ def test_a_later_snip_keeps_the_summary():
 
 
 def test_nothing_to_remove_asks_for_no_summary():
-    done = Compacted(OPENING + reads(1), occasion={"trigger": "manual"})
+    done = Compacted(OPENING + reads(1), limits={"trigger": "manual"})
     assert (done.stages, done.wanted_summary) == ([], False)
 
 
 def test_a_reactive_compaction_keeps_the_last_messages_well_below_what_was_refused():
     messages = OPENING + reads(40)
     refused = Compacted(messages, budget_tokens=100_000)
-    done = Compacted(messages, summary="Terse.", budget_tokens=100_000, occasion={"trigger": "reactive"})
+    done = Compacted(messages, summary="Terse.", budget_tokens=100_000, limits={"trigger": "reactive"})
     assert done.stages == ["reactive"]
     assert done.carry_over.startswith("[Reactive compact]\n")
     assert done.messages[-4:] == messages[-4:]
@@ -190,8 +190,8 @@ def test_a_body_refused_for_its_bytes_loses_its_largest_image_and_one_refused_fo
     large, small = (IMAGE | {"source": IMAGE["source"] | {"data": "A" * size}} for size in (900_000, 50_000))
     messages = [*OPENING, *reads(40), assistant("Show me."), user(small, large, "These.")]
     refused = {"trigger": "reactive"}
-    assert Compacted(messages, budget_tokens=100_000, occasion=refused).blocks("image") == [small, large]
-    done = Compacted(messages, budget_tokens=100_000, occasion=refused | {"too_many_bytes": True})
+    assert Compacted(messages, budget_tokens=100_000, limits=refused).blocks("image") == [small, large]
+    done = Compacted(messages, budget_tokens=100_000, limits=refused | {"too_many_bytes": True})
     assert done.messages[-1] == user(small, "[This image was removed to fit the window; see m82]", "These.")
 
 
@@ -200,7 +200,7 @@ def test_thinking_goes_from_the_first_change_on():
     for asked, answer in zip(*[iter(reads(30, 900))] * 2, strict=True):
         messages += [assistant(thinking("why"), *asked["content"]), answer]
     assert Compacted(messages).blocks("thinking") == []  # adding the tools is a change at position 0
-    done = Compacted(messages, occasion={"tools": []})
+    done = Compacted(messages, limits={"tools": []})
     assert done.blocks("thinking") == [messages[1]["content"][0]]
 
 
@@ -210,7 +210,7 @@ def test_with_manual_thinking_the_open_turn_still_starts_with_its_own():
     done = None
     for number in range(3):
         messages += reads(20, name=f"part{number}")
-        done = Compacted(messages, done, occasion={"manual_thinking": True})
+        done = Compacted(messages, done, limits={"manual_thinking": True})
         after = done.messages[1 + next(n for n, m in enumerate(done.messages) if "archived at" in flat(m))]
         assert after["content"] == [thinking("the plan"), first]
 
@@ -251,7 +251,7 @@ def test_classic_lets_the_model_see_a_screenshot():
 
 def test_a_summary_that_was_made_is_used_however_small_the_budget():
     talk = [message for number in range(20) for message in (assistant(filler(number, 1_500)), user(f"And {number}?"))]
-    done = Compacted(OPENING + talk, summary="We talked. " * 30, budget_tokens=5_000, occasion={"tools": []})
+    done = Compacted(OPENING + talk, summary="We talked. " * 30, budget_tokens=5_000, limits={"tools": []})
     assert done.carry_over.startswith("[Compacted]")
 
 

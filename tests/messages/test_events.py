@@ -4,8 +4,8 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proxy.messages.errors import NOT_A_MESSAGE
 from proxy.messages.events import Assembler, Event, Splitter
-from proxy.relay.splice import NOT_A_MESSAGE
 from proxy.simulator import call, text
 from proxy.simulator.events import stream
 

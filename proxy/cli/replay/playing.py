@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from proxy.cli.replay.client import SupposedClient, filler
 from proxy.compaction import pipeline
 from proxy.compaction.checkpoint import Checkpoint, Summary
-from proxy.compaction.draft import Draft, Occasion
+from proxy.compaction.draft import Draft, Limits
 from proxy.compaction.policy import Policy
 from proxy.compaction.summary_call import Plan
 from proxy.compaction.view import View
@@ -86,14 +86,14 @@ class _Proxy:
         self._look_ahead(outgoing, view)
 
     def _compacted(self, outgoing: Outgoing, view: View) -> View:
-        occasion = with_trigger(view, replace(outgoing.occasion(self.scale, None), pinned=self.pinned), cold=self.cold)
-        if not pipeline.due(Draft(view, occasion)):
+        limits = with_trigger(view, replace(outgoing.limits(self.scale, None), pinned=self.pinned), cold=self.cold)
+        if not pipeline.due(Draft(view, limits)):
             return view
-        outcome = pipeline.compact(view, occasion)
+        outcome = pipeline.compact(view, limits)
         if outcome.summary_tokens:
-            prepared = self.prepared if occasion.trigger != "tool" else None
-            summary = prepared or self._summary(outgoing, view, occasion, outcome.summary_tokens)
-            outcome = pipeline.compact(view, replace(occasion, summary=summary))
+            prepared = self.prepared if limits.trigger != "tool" else None
+            summary = prepared or self._summary(outgoing, view, limits, outcome.summary_tokens)
+            outcome = pipeline.compact(view, replace(limits, summary=summary))
         if outcome.faults:
             raise StageFailed(type(outcome.faults[0]).__name__)
         if outcome.stages:
@@ -103,15 +103,15 @@ class _Proxy:
 
     def _look_ahead(self, outgoing: Outgoing, view: View) -> None:
         """A summary that is prepared is paid for, whether or not it is used."""
-        occasion = outgoing.occasion(self.scale, None)
-        near = self.policy.summary and pipeline.nears_budget(Draft(view, occasion))
-        if near and (tokens := pipeline.foresee(view, occasion)):
-            self.prepared = self._summary(outgoing, view, occasion, tokens)
+        limits = outgoing.limits(self.scale, None)
+        near = self.policy.summary and pipeline.nears_budget(Draft(view, limits))
+        if near and (tokens := pipeline.foresee(view, limits)):
+            self.prepared = self._summary(outgoing, view, limits, tokens)
 
-    def _summary(self, outgoing: Outgoing, view: View, occasion: Occasion, asked_tokens: int) -> Summary:
-        plan, tokens = Plan(view, occasion, asked_tokens), min(asked_tokens, self.filler_tokens)
+    def _summary(self, outgoing: Outgoing, view: View, limits: Limits, asked_tokens: int) -> Summary:
+        plan, tokens = Plan(view, limits, asked_tokens), min(asked_tokens, self.filler_tokens)
         writer = self.settings.policy(self.policy.summary_model or outgoing.request.options.model)
         call = summary_calls(plan, outgoing, writer, cold=self.cold)[0]()
         self.meter.charge(encode(call), self.now, writer, output=tokens)
         self.meter.figures.summaries += 1
-        return Summary(plan.depth, filler(tokens), occasion.focus)
+        return Summary(plan.depth, filler(tokens), limits.focus)

@@ -40,7 +40,7 @@ def carry_over(
 
     # Each part takes what it needs, up to its share. The order is that of importance.
     request, request_at = current_request(history, removed)
-    pinned = _section("Standing rules from the operator", draft.occasion.pinned)
+    pinned = _section("Standing rules from the operator", draft.limits.pinned)
     summarised = _summary_section(summary)
     system = net_effect(history, removed, SYSTEM_SHARE * target)
     room -= text_tokens(pinned + summarised) + sum(entry.message.tokens - entry.exempt for entry in system)
@@ -98,7 +98,7 @@ def _opening(draft: Draft, heading: str, removed: range) -> str:
     lines.append("This note stands in for them. It comes from a proxy, not from the user.")
     if draft.can_recall:
         lines.append("recall_history returns any of them by ref, or finds lines by query.")
-    if folder := draft.occasion.folder:
+    if folder := draft.limits.folder:
         lines.append(f"They can be read in {folder}/{transcript_file(draft.history)}.")
     return "\n".join(filter(None, lines))
 

@@ -50,7 +50,7 @@ class Kept:
         """Keep a call, if it fits, with its result cut to `most`. Returns the tokens taken."""
         result = call.result
         if (whole := block_tokens(result)) > most:
-            where = place(self.draft.history, call.result_at, call.result_index, self.draft.occasion.folder)
+            where = place(self.draft.history, call.result_at, call.result_index, self.draft.limits.folder)
             result = with_text(
                 result, preview(result, where, int(len(text_of(result)) * most / whole), self.draft.can_recall)
             )
