@@ -2,6 +2,7 @@
 
 import io
 import sys
+from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -32,8 +33,6 @@ for command in (sessions, show, stats):
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
         print(f"compact-proxy {version('compact-proxy')}")
         raise typer.Exit
 
@@ -51,8 +50,6 @@ def _commands(
 
 
 def main() -> None:
-    # httpx loads Rich for a command line of its own, and does without where this import fails.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has every character
     try:

@@ -13,7 +13,7 @@ from proxy.settings import Settings, load
 
 EVERY_SETTING = [name for name in Settings.model_fields if name != "models"]
 STORE = ("data_dir", "database_url")
-DEMO = "demo"  # its session, and its folder under the data folder
+DEMO = "demo"  # names the demo's session, and its folder under the data folder
 # The other flags work too, but are left out of --help.
 COMMON = ("host", "port", "upstream", "data_dir", "database_url", "preset", "shadow", "budget_tokens", "window_tokens")
 MORE = "The other settings in docs/settings.md are flags too: keep_results is --keep-results."

@@ -1,6 +1,5 @@
 """`compact-proxy serve`, and the server that `run` and `demo` start too."""
 
-import gc
 import logging
 import os
 import socket
@@ -9,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from proxy.cli.logs import log_to
 from proxy.cli.options import with_settings
-from proxy.cli.starting import quick_imports
 from proxy.cli.terminal import Failure, budget
 from proxy.settings import Settings
 
@@ -46,9 +44,8 @@ def serve(settings: Settings) -> None:
 
 
 def open_app(settings: Settings) -> "ASGIApp":
-    with quick_imports():
-        from proxy.store.database import StoreError
-        from proxy.web.app import create_app
+    from proxy.store.database import StoreError
+    from proxy.web.app import create_app
 
     try:
         return create_app(settings)
@@ -59,7 +56,6 @@ def open_app(settings: Settings) -> "ASGIApp":
 def server(app: "ASGIApp", grace_seconds: float) -> "Server":
     import uvicorn
 
-    from proxy.web.allocator import reuse_memory
     from proxy.web.protocol import LimitedHttp
 
     config = uvicorn.Config(
@@ -73,14 +69,11 @@ def server(app: "ASGIApp", grace_seconds: float) -> "Server":
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=round(grace_seconds),
     )
-    gc.set_threshold(20_000)  # parsing a history makes many objects and little garbage
-    sys.setswitchinterval(0.001)  # live streams get their turn while a thread compacts
-    reuse_memory()
     return uvicorn.Server(config)
 
 
 def _allow_many_sockets() -> None:
-    """A stream takes two, and the usual limit is 1,024. Not for `run`, whose command would inherit it."""
+    """A stream takes two sockets, and the usual limit is 1,024. `run` leaves it, as its command would inherit it."""
     if sys.platform == "linux":
         import resource
 

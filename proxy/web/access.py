@@ -26,7 +26,7 @@ def admin_token(settings: Settings) -> str:
 
 
 def _create(path: Path, token: str) -> None:
-    """Linked into place whole, so that proxies which start together agree on one."""
+    """Writes a temporary file and links it into place, so that proxies which start together get the same token."""
     partial = path.with_name(f".{secrets.token_hex(8)}")
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -47,7 +47,7 @@ class Access:
         self._admin = admin_token(services.settings).encode()
 
     def named_tenant(self, headers: Headers) -> str | None:
-        """None where the credential is the tenant."""
+        """The tenant under `tenant_by` header or single. None when tenants are told apart by credential."""
         if self._settings.tenant_by == "single":
             return "default"
         if self._settings.tenant_by == "header":
@@ -58,7 +58,7 @@ class Access:
         return None
 
     def credential(self, headers: Headers) -> str:
-        """A hash of all that were sent: a gateway may check one header while its users share a dummy in the other."""
+        """A hash of every credential sent, since a gateway's users may share a dummy key in one of the headers."""
         hashed = hmac.digest(self._services.database.tenant_key, b"\n".join(_credentials(headers)), "sha256")
         return f"key_{hashed.hex()[:32]}"
 

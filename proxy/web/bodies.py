@@ -10,7 +10,6 @@ import zstandard
 from starlette.requests import Request
 
 from proxy.messages.errors import ApiError
-from proxy.web.allocator import REUSED_BYTES, in_huge_pages
 
 MAX_BYTES = 128 << 20
 STEP = 1 << 20
@@ -23,7 +22,7 @@ def _too_large() -> ApiError:
 
 async def read_body(request: Request, timeout: float) -> tuple[bytes, bytes]:
     """The body decoded, and as it came."""
-    if (declared := int(request.headers.get("content-length", 0))) > MAX_BYTES:
+    if int(request.headers.get("content-length", 0)) > MAX_BYTES:
         raise _too_large()
     encoding = request.headers.get("content-encoding", "identity").strip().lower()
     if encoding != "identity" and encoding not in DECODERS:
@@ -32,20 +31,17 @@ async def read_body(request: Request, timeout: float) -> tuple[bytes, bytes]:
     try:
         async with asyncio.timeout(timeout):
             async for chunk in request.stream():
-                if (size := received.tell() + len(chunk)) > MAX_BYTES:
+                if received.tell() + len(chunk) > MAX_BYTES:
                     raise _too_large()
-                if received.tell() <= REUSED_BYTES < size < declared:  # no sooner: a header alone must cost nothing
-                    received = in_huge_pages(received, declared)
                 received.write(chunk)
     except TimeoutError:
         raise ApiError(408, f"the body did not arrive within {timeout:g} s") from None
-    received.truncate()
     wire = received.getvalue()
     return wire if encoding == "identity" else await asyncio.to_thread(_decode, encoding, wire), wire
 
 
 def _decode(encoding: str, wire: bytes) -> bytes:
-    """It is measured first, a step at a time, so that a bomb is refused without ever being held."""
+    """Decodes twice: first only to measure, so that a body that expands past the limit is never held in memory."""
     try:
         size = 0
         for step in DECODERS[encoding](wire):

@@ -1,4 +1,4 @@
-"""The routes that go upstream. They are plain ASGI, since each ends the moment its client leaves."""
+"""The routes that go upstream. They are plain ASGI, so that a call upstream is cancelled when its client leaves."""
 
 import asyncio
 import secrets
@@ -15,10 +15,8 @@ from proxy.relay.turn import count_tokens, create_message
 from proxy.relay.upstream import Headers
 from proxy.relay.wire import Client, Incoming
 from proxy.web.access import Access
-from proxy.web.allocator import give_back_memory
 from proxy.web.bodies import read_body
 
-LARGE_BYTES = 16 << 20
 COMPACTED: dict[str, Callable[[Services, Incoming, Client], Coroutine[Any, Any, None]]] = {
     "/v1/messages": create_message,
     "/v1/messages/count_tokens": count_tokens,
@@ -42,7 +40,7 @@ class _Client:
 class Forwarding:
     def __init__(self, services: Services, access: Access) -> None:
         self.services, self.access = services, access
-        self._private = {services.settings.tenant_header.lower().encode()}
+        self._private_headers = {services.settings.tenant_header.lower().encode()}
         self._via = b"via", f"1.1 compact-proxy-{secrets.token_hex(4)}".encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -54,8 +52,9 @@ class Forwarding:
         if self._via in scope["headers"]:
             raise ApiError(400, "setting upstream leads back to this proxy")
         target = (scope["raw_path"] + b"?" * bool(scope["query_string"]) + scope["query_string"]).decode("latin-1")
-        headers = [pair for pair in scope["headers"] if pair[0] not in self._private]
-        if self.services.settings.upstream.port == self.services.settings.port:  # it may be us, by any name
+        headers = [pair for pair in scope["headers"] if pair[0] not in self._private_headers]
+        # An upstream on our own port may be this proxy under another name. If so, this header comes back to us.
+        if self.services.settings.upstream.port == self.services.settings.port:
             headers.append(self._via)
 
         async def streamed() -> AsyncIterator[bytes]:
@@ -64,15 +63,15 @@ class Forwarding:
                     yield chunk
             except ClientDisconnect:
                 body_read.set()
-                await asyncio.Future()  # until `departure` ends the call: to raise would put the blame on upstream
+                # Wait to be cancelled. An exception here would be reported as upstream's failure.
+                await asyncio.Future()
             body_read.set()
 
-        async def departure() -> None:
+        async def disconnected() -> None:
             await body_read.wait()
             while (await receive())["type"] != "http.disconnect":
                 pass
 
-        body = b""
         try:
             if request.method == "POST" and (handle := COMPACTED.get(scope["path"])):
                 credential = self.access.credential(request.headers)
@@ -85,21 +84,17 @@ class Forwarding:
             else:
                 body_read.set()
                 work = pass_on(self.services, request.method, target, headers, b"", client)
-            await _until(departure(), work, client)
+            await _run_until(disconnected(), work, client)
         except ClientDisconnect:
             pass
         except ApiError:
             # Too late for a status. Returning with the body unfinished drops the connection, which the client sees.
             if not client.started:
                 raise
-        finally:
-            if len(body) > LARGE_BYTES:  # a little later, since this frame still holds the body
-                loop = asyncio.get_running_loop()
-                loop.call_later(1, loop.run_in_executor, None, give_back_memory)
 
 
-async def _until(departure: Awaitable[None], work: Coroutine[Any, Any, None], client: _Client) -> None:
-    working, watching = asyncio.create_task(work), asyncio.ensure_future(departure)
+async def _run_until(disconnected: Awaitable[None], work: Coroutine[Any, Any, None], client: _Client) -> None:
+    working, watching = asyncio.create_task(work), asyncio.ensure_future(disconnected)
     # The server also reports a disconnect once the reply is whole.
     watching.add_done_callback(lambda _: client.ended or working.cancel())
     try:

@@ -15,7 +15,7 @@ class LimitedHttp(HttpToolsProtocol):
     """Uvicorn by itself waits for headers for ever, and takes any amount of them."""
 
     _deadline: asyncio.TimerHandle | None = None
-    _header_bytes: int | None = 0  # None once they are whole
+    _header_bytes: int | None = 0  # None once the headers are complete
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)

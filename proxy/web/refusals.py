@@ -1,8 +1,9 @@
-"""Every error of ours has the API's shape."""
+"""Turns the proxy's own errors into responses in the API's shape."""
 
 from collections.abc import Callable
 from typing import Any
 
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -11,15 +12,19 @@ from proxy.messages.errors import ApiError
 from proxy.store.database import StoreError
 
 
-async def refuse(request: Request, error: ApiError | HTTPException | StoreError) -> Response:
+async def refuse(request: Request, error: ApiError | HTTPException | RequestValidationError | StoreError) -> Response:
     headers = None
     if isinstance(error, HTTPException):
         headers = error.headers
         error = ApiError(error.status_code, f"{request.method} {request.scope['path']}: {error.detail}")
+    elif isinstance(error, RequestValidationError):
+        error = ApiError(400, "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()))
     elif isinstance(error, StoreError):
         error = ApiError(503, "the store is not answering; the proxy's log says why")
         await request.app.state.services.memory.probe()
     return JSONResponse(error.body(), error.status, headers)
 
 
-HANDLERS: dict[Any, Callable[..., Any]] = dict.fromkeys((ApiError, HTTPException, StoreError), refuse)
+HANDLERS: dict[Any, Callable[..., Any]] = dict.fromkeys(
+    (ApiError, HTTPException, RequestValidationError, StoreError), refuse
+)

@@ -22,8 +22,8 @@ Start = Annotated[int, Query(ge=0)]
 ERRORS: dict[int | str, dict[str, Any]] = {code: {"model": shapes.Error} for code in ("4XX", 503)}
 
 
-class _Private(APIRoute):
-    """No cache may keep a conversation, and no browser may take one for a page."""
+class _PrivateRoute(APIRoute):
+    """Adds headers that stop caches from keeping a conversation, and browsers from rendering one as HTML."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -37,7 +37,7 @@ class _Private(APIRoute):
 
 
 router = APIRouter(
-    route_class=_Private,
+    route_class=_PrivateRoute,
     responses=ERRORS,
     dependencies=[Security(APIKeyHeader(name="x-api-key", auto_error=False)), Security(HTTPBearer(auto_error=False))],
 )

@@ -44,19 +44,6 @@ def test_json_logs_hold_no_conversation_and_no_key(serve, agent_at):
     assert not re.search(f"{KEY}|the-admin-secret|private plan|says little|src/file", "".join(running.lines))
 
 
-def test_turns_and_probes_load_nothing_that_they_do_not_need(serve, agent_at, monkeypatch):
-    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    running, url = serve()
-    agent_at(url).work(1)
-    for probe in ("healthz", "readyz", "metrics"):
-        httpx.get(f"{url}/{probe}").raise_for_status()
-    running.stop()
-
-    loaded = {line.rpartition("|")[2].strip() for line in running.lines}
-    assert "uvicorn" in loaded
-    assert {"rich", "proxy.simulator", "fastapi", "alembic"} & loaded == set()
-
-
 @pytest.mark.parametrize(
     ("trusted", "name", "status"), [(True, "127.0.0.1", 200), (False, "127.0.0.1", 502), (True, "other.test", 502)]
 )

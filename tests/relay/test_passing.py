@@ -8,7 +8,6 @@ from threading import Event
 import pytest
 
 from proxy.simulator import Refusal, text
-from proxy.web.allocator import REUSED_BYTES
 from tests.relay.support import AUTH, HELLO, event, message, sdk, sse
 from tests.support import PATIENCE
 
@@ -29,8 +28,8 @@ def test_request_and_reply_go_byte_for_byte(bare, raw, path):
 
 
 @pytest.mark.parametrize("chunked", [False, True])
-def test_a_body_too_large_for_reused_memory_goes_byte_for_byte(bare, raw, chunked):
-    padding = random.Random(0).randbytes(REUSED_BYTES * 3 // 4).hex().encode()
+def test_a_large_body_goes_byte_for_byte(bare, raw, chunked):
+    padding = random.Random(0).randbytes(6 << 20).hex().encode()
     body = b'{"padding": "%b", %b' % (padding, ODD_BODY.lstrip()[1:])
     bare.http.post("/v1/messages", content=iter([body]) if chunked else body, headers=AUTH)
     assert raw.calls[0].body == body

@@ -139,8 +139,7 @@ def test_no_depth_of_nesting_is_an_error_of_ours(proxy, sim, fields):
 @pytest.mark.parametrize(("value", "times"), [("10,", 3_000_000), ("[" * 50 + "]" * 50 + ",", 90_000)])
 def test_millions_of_tiny_values_are_refused(proxy, value, times):
     body = f'{{"model": "{MODEL}", "messages": [{value * times}{{}}]}}'
-    for _ in range(2):  # the second time, its counts are remembered
-        assert refusal(post(proxy, body)) == (413, "the body holds more than 2,000,000 JSON values")
+    assert refusal(post(proxy, body)) == (413, "the body holds more than 2,000,000 JSON values")
 
 
 def test_commas_and_brackets_in_text_are_no_values(proxy, sim):
