@@ -6,76 +6,52 @@ from dataclasses import asdict
 from itertools import islice
 
 import zstandard
-from sqlalchemy import bindparam, case, delete, exists, literal_column, select, update
+from sqlalchemy import Connection, Table, case, delete, exists, select, update
 
-from proxy.messages.codec import encode
+from proxy.messages.codec import Json, encode
 from proxy.messages.history import History
 from proxy.store.database import Database, chunks
-from proxy.store.prepared import Cursor, Lookup, Prepared
 from proxy.store.records import Record, Turn, storable
 from proxy.store.schema import compactions, erasures, holdings, pieces, secrets, sessions, summaries, turns
 
-RECENT = 6  # links; the turn before is nearly always among them
-BATCH = 200  # pieces in memory at once
+LOOKUP_LINKS = 50  # asked for in one query, newest first
+WRITE_PIECES = 200  # held in memory at once
+TITLE_MESSAGES = 6  # a turn with a longer history never renames its session
 TITLE_CHARS = 120
 
 TURNS = select(turns, sessions.c.id.label("session")).join(sessions)
-FIRST_TURN = TURNS.suffix_with("LIMIT 1")  # `limit` would add parameters of its own
-DEEPEST = FIRST_TURN.where(turns.c.id != bindparam("known")).order_by(turns.c.depth.desc(), turns.c.at.desc())
-BY_REPLY = FIRST_TURN.where(
-    turns.c.link == bindparam("link"), turns.c.reply_key.between(bindparam("least"), bindparam("most"))
-).order_by((turns.c.reply_key == bindparam("key")).desc(), turns.c.at.desc())
-HELD = select(holdings.c.piece).where(holdings.c.session_key == bindparam("session"))
-ERASED = select(erasures).where(erasures.c.session_key == bindparam("session"), erasures.c.at >= bindparam("at"))
-# The first conversation to get anywhere names a session: a request for a title may have come before.
-SET_TITLE = (
-    update(sessions)
-    .where(sessions.c.key == bindparam("session"))
-    .where(~exists().where(turns.c.session_key == bindparam("session"), turns.c.depth > literal_column("1")))
-    .values(title=bindparam("title"), model=bindparam("model"))
-)
-TOUCH = (
-    update(sessions)
-    .where(sessions.c.key == bindparam("session"), sessions.c.created_at <= bindparam("at"))
-    .values(updated_at=case((sessions.c.updated_at < bindparam("at"), bindparam("at")), else_=sessions.c.updated_at))
-)
 
 
 class Archive:
     def __init__(self, database: Database) -> None:
-        self.database, engine = database, database.engine
-        turn = database.insert(turns)
-        changed = {column.name: turn.excluded[column.name] for column in turns.c if column.name != "id"}
+        self.database = database
+        insert = database.insert(turns)
+        changed = {column.name: insert.excluded[column.name] for column in turns.c if column.name != "id"}
         # A write that was held up may land after a later one, and must not reopen a turn that has ended.
-        no_older = turns.c.status.is_(None) | turn.excluded.status.is_not(None)
-        self._put_turn = Prepared(
-            engine, turn.on_conflict_do_update(index_elements=["id"], set_=changed, where=no_older)
-        )
-        self._touch, self._set_title = Prepared(engine, TOUCH), Prepared(engine, SET_TITLE)
-        self._by_reply, self._erased = Prepared(engine, BY_REPLY), Prepared(engine, ERASED)
-        self._add = {
-            table: Prepared(engine, database.insert(table).on_conflict_do_nothing())
-            for table in (sessions, pieces, holdings, compactions)
-        }
-        self._deepest = Lookup(engine, lambda links: DEEPEST.where(turns.c.link.in_(links)))
-        self._held = Lookup(engine, lambda ids: HELD.where(holdings.c.piece.in_(ids)))
+        not_stale = turns.c.status.is_(None) | insert.excluded.status.is_not(None)
+        self._upsert_turn = insert.on_conflict_do_update(index_elements=["id"], set_=changed, where=not_stale)
 
     def continued_turn(self, history: History, known: Turn | None = None) -> Turn | None:
-        """The deepest turn on this chain. Of several there, the one whose reply the history holds, else the newest.
+        """The stored turn that covers most of this history. Among equals, the one whose reply it holds, or the newest.
 
-        A caller that knows of one is told only of another that could be better.
+        If the caller already knows such a turn, only another that covers at least as much is returned.
         """
-        deepest_first = history.links[known.depth - 1 if known else 0 :][::-1]
-        with self.database.cursor() as cursor:
-            for links in (deepest_first[:RECENT], *chunks(deepest_first[RECENT:])):
-                if found := self._deepest.rows(cursor, links, {"known": known.id if known else ""}):
+        newest_first = history.links[known.depth - 1 if known else 0 :][::-1]
+        deepest = TURNS.where(turns.c.id != (known.id if known else ""))
+        deepest = deepest.order_by(turns.c.depth.desc(), turns.c.at.desc()).limit(1)
+        with self.database.reading() as connection:
+            for links in chunks(newest_first, LOOKUP_LINKS):
+                if found := connection.execute(deepest.where(turns.c.link.in_(links))).mappings().first():
                     break
             else:
                 return None
-            if (key := history.reply_key(found[0]["depth"])) and key != found[0]["reply_key"]:
-                same_calls = {"least": key[:8], "most": key[:8] + b"\xff" * 8}
-                found = self._by_reply.rows(cursor, {"link": found[0]["link"], "key": key, **same_calls}) or found
-        return Turn.from_row(found[0])
+            if (key := history.reply_key(found["depth"])) and key != found["reply_key"]:
+                # The first 8 bytes of a reply key stand for its calls. A client may have changed the text.
+                same_calls = turns.c.reply_key.between(key[:8], key[:8] + b"\xff" * 8)
+                query = TURNS.where(turns.c.link == found["link"], same_calls)
+                query = query.order_by((turns.c.reply_key == key).desc(), turns.c.at.desc()).limit(1)
+                found = connection.execute(query).mappings().first() or found
+        return Turn.from_row(found)
 
     def piece(self, id: bytes) -> bytes | None:
         with self.database.reading() as connection:
@@ -83,52 +59,43 @@ class Archive:
         return zstandard.decompress(body) if body else None
 
     def record(self, record: Record) -> None:
-        """All of it or none."""
+        """Writes the turn, its messages and its compactions in one transaction."""
         key, compress = record.turn.session_key, zstandard.ZstdCompressor(level=1).compress
         self.database.require_room()
-        with self.database.cursor(writing=True) as cursor:
-            if not self._enter_session(cursor, record):
+        with self.database.writing() as connection:
+            if not self._enter_session(connection, record):
                 return
-            missing = self._missing(cursor, record)
-            while batch := [(id, parent, compress(body)) for id, parent, body in islice(missing, BATCH)]:
+            missing = _missing_pieces(connection, record)
+            while batch := [(id, parent, compress(body)) for id, parent, body in islice(missing, WRITE_PIECES)]:
                 new = [{"id": id, "parent": parent, "body": body} for id, parent, body in batch]
                 held = [{"session_key": key, "piece": id, "size": len(body)} for id, _, body in batch]
-                self._add[pieces].run_each(cursor, new)
-                self._add[holdings].run_each(cursor, held)
-            self._put_turn.run_each(cursor, [turn.row() for turn in (*record.earlier, record.turn)])
-            for compaction in record.compactions:
-                self._add[compactions].run(cursor, asdict(compaction) | {"session_key": key})
+                self._add(connection, pieces, new)
+                self._add(connection, holdings, held)
+            connection.execute(self._upsert_turn, [turn.row() for turn in (*record.earlier, record.turn)])
+            self._add(connection, compactions, [asdict(each) | {"session_key": key} for each in record.compactions])
 
-    def _enter_session(self, cursor: Cursor, record: Record) -> bool:
-        """Lock its row, making it if need be. False if it was erased after this turn began."""
+    def _add(self, connection: Connection, table: Table, rows: Sequence[Json]) -> None:
+        """Inserts the rows that are not there yet."""
+        if rows:
+            connection.execute(self.database.insert(table).on_conflict_do_nothing(), rows)
+
+    def _enter_session(self, connection: Connection, record: Record) -> bool:
+        """Locks the session's row, making it if need be. False if the session was erased after this turn began."""
         turn, key = record.turn, record.turn.session_key
-        asked = {"session": key, "at": turn.at}
-        if self._touch.run(cursor, asked):
-            if 1 < turn.depth <= RECENT and not turn.side:
-                self._set_title.run(cursor, asked | _about(record))
+        change = update(sessions).where(sessions.c.key == key)
+        later = case((sessions.c.updated_at < turn.at, turn.at), else_=sessions.c.updated_at)
+        if connection.execute(change.where(sessions.c.created_at <= turn.at).values(updated_at=later)).rowcount:
+            # The first conversation to get past one message names the session. A request for a title may come first.
+            if 1 < turn.depth <= TITLE_MESSAGES and not turn.side:
+                named = exists().where(turns.c.session_key == key, turns.c.depth > 1)
+                connection.execute(change.where(~named).values(_title_and_model(record)))
             return True
-        if self._erased.rows(cursor, asked):
+        if connection.scalar(select(exists().where(erasures.c.session_key == key, erasures.c.at >= turn.at))):
             return False
         session = {"key": key, "tenant": record.tenant, "id": turn.session, "parent": record.parent_session}
-        began = min(each.at for each in (*record.earlier, turn))
-        self._add[sessions].run(cursor, session | _about(record) | {"created_at": began, "updated_at": turn.at})
+        times = {"created_at": min(each.at for each in (*record.earlier, turn)), "updated_at": turn.at}
+        self._add(connection, sessions, [session | times | _title_and_model(record)])
         return True
-
-    def _missing(self, cursor: Cursor, record: Record) -> Iterator[tuple[bytes, bytes | None, bytes]]:
-        """The store is asked each time what it has, so that it catches up after any outage, on any replica."""
-
-        def held_of(ids: Sequence[bytes]) -> set[bytes]:
-            return {row["piece"] for row in self._held.rows(cursor, ids, {"session": record.turn.session_key})}
-
-        history, links = record.history, record.history.links
-        held = held_of([*links[-RECENT:], *record.pieces])
-        if held.isdisjoint(links[-RECENT:]):
-            held |= next(filter(None, map(held_of, chunks(links[::-1][RECENT:]))), set())
-        start = next((at + 1 for at in reversed(range(len(links))) if links[at] in held), 0)
-        for at in range(start, len(links)):
-            body = encode(history[at].json) if history.traits[at].marked else bytes(history.raws[at])
-            yield links[at], links[at - 1] if at else None, body
-        yield from ((id, None, body) for id, body in record.pieces.items() if id not in held)
 
     def summaries(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         query = select(summaries.c.key, summaries.c.body).where(summaries.c.body.is_not(None))
@@ -163,7 +130,27 @@ class Archive:
             )
 
 
-def _about(record: Record) -> dict[str, str]:
+def _missing_pieces(connection: Connection, record: Record) -> Iterator[tuple[bytes, bytes | None, bytes]]:
+    """The id, parent and body of each. Asking the store every time lets it catch up after an outage, on any replica."""
+
+    def held(ids: Sequence[bytes]) -> set[bytes]:
+        query = select(holdings.c.piece).where(holdings.c.session_key == record.turn.session_key)
+        return set(connection.scalars(query.where(holdings.c.piece.in_(ids))))
+
+    history, links = record.history, record.history.links
+    start = 0
+    for some in chunks(links[::-1], LOOKUP_LINKS):
+        if found := held(some):  # a session that holds a message holds all those before it
+            start = max(at for at, link in enumerate(links) if link in found) + 1
+            break
+    for at in range(start, len(links)):
+        body = encode(history[at].json) if history.traits[at].marked else bytes(history.raws[at])
+        yield links[at], links[at - 1] if at else None, body
+    found = held(list(record.pieces))
+    yield from ((id, None, body) for id, body in record.pieces.items() if id not in found)
+
+
+def _title_and_model(record: Record) -> dict[str, str]:
     """The typed prompt is the last text of the opening message; a harness puts its own before it."""
     text = next(reversed(record.history[0].typed_texts), "")
     title = " ".join(storable(text, 4 * TITLE_CHARS).split())[:TITLE_CHARS]

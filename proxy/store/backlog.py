@@ -7,7 +7,7 @@ from cachetools import FIFOCache
 from proxy.store.records import Record
 
 MAX_BYTES = 64 << 20
-MESSAGE_BYTES = 300  # what one takes beside its text
+MESSAGE_BYTES = 300  # memory that a message takes beside its text
 TURN_BYTES = 1_000
 
 
@@ -28,13 +28,13 @@ class Backlog:
             self._records[_key(record)] = record
 
     def next(self) -> Record | None:
-        """It goes to the back, so that one that keeps failing does not hold up the others."""
+        """The oldest record. It moves to the back, so that one that keeps failing does not hold up the others."""
         if record := next(iter(self._records.values()), None):
             self._records[_key(record)] = self._records.pop(_key(record))
         return record
 
     def remove(self, record: Record) -> None:
-        """Unless a later turn has added to it."""
+        """Does nothing if a later turn has replaced the record meanwhile."""
         if self._records.get(_key(record)) is record:
             del self._records[_key(record)]
 

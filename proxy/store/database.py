@@ -9,12 +9,15 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
+from alembic import command
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url, select
-from sqlalchemy.dialects import sqlite
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-from proxy.store import files, formats, schema
-from proxy.store.prepared import Cursor
+from proxy.store import files, schema
 
 T = TypeVar("T")
 
@@ -48,10 +51,9 @@ class Database:
         self._create = create
         self.file = None if url else data_dir / FILE_NAME
         self.engine = _postgres(url) if url else _sqlite(data_dir / FILE_NAME)
-        self._driver_error = self.engine.dialect.loaded_dbapi.Error
         self.name = str(self.file or self.engine.url.set(query={}))
         self.tenant_key = secrets.token_bytes(32)
-        # SQLite has one writer. Queueing here is fair, where its own retries sleep.
+        # SQLite has one writer. Threads queue on this lock, since SQLite itself would make them sleep and retry.
         self._writer: AbstractContextManager[Any] = nullcontext() if url else threading.Lock()
         self._opening = threading.Lock()
         self._open = False
@@ -62,12 +64,8 @@ class Database:
         self._on_loss = on_loss
 
     def insert(self, table: Table) -> Any:
-        """An INSERT that takes ON CONFLICT. Both spell it the same way, if its arguments are named."""
-        if self.file:
-            return sqlite.insert(table)
-        from sqlalchemy.dialects import postgresql  # not imported for SQLite, which starts sooner
-
-        return postgresql.insert(table)
+        """An INSERT that takes ON CONFLICT. Both databases spell it the same way, if its arguments are named."""
+        return sqlite.insert(table) if self.file else postgresql.insert(table)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -77,29 +75,14 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         with self._writer, self.reading() as connection, connection.begin():
-            self._begin(connection.connection.cursor())
+            if self._damage:  # writing to a damaged file could spoil what can still be recovered
+                raise StoreError(self._damage)
+            if self.file:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
-    @contextmanager
-    def cursor(self, *, writing: bool = False) -> Iterator[Cursor]:
-        """The driver's own, for the `Prepared` statements of every turn. All else uses `reading` or `writing`."""
-        with self._writer if writing else nullcontext(), self._opened():
-            connection = self.engine.raw_connection()
-            try:
-                cursor = connection.cursor()
-                if writing:
-                    self._begin(cursor)
-                yield cursor
-                connection.commit()
-            except self._driver_error:
-                if not self.file:  # SQLite's must roll back instead, or it would keep its lock
-                    connection.invalidate()  # it may be broken
-                raise
-            finally:
-                connection.close()
-
     def require_room(self) -> None:
-        """For writes that add. Erasing has to work on a disk that is nearly full."""
+        """Call before a write that adds data. Erasing does not, since it must work on a disk that is nearly full."""
         if self.file and files.nearly_full(self.file.parent):
             raise StoreError(f"the store at {self.name} is not written: its disk is nearly full")
 
@@ -118,8 +101,8 @@ class Database:
         try:
             self._ensure_open()
             yield
-        except (SQLAlchemyError, self._driver_error, OSError) as error:
-            self._open = False  # it may come back empty
+        except (SQLAlchemyError, OSError) as error:
+            self._open = False  # check it again on next use: it may come back empty
             cause = getattr(error, "orig", None) or error
             message = f"the store at {self.name} failed: {str(cause).strip().splitlines()[0]}"
             code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
@@ -127,14 +110,8 @@ class Database:
                 self._damage = message = f"{message}; restore it, or move it aside to begin a new one"
             raise (Locked if code == sqlite3.SQLITE_BUSY else StoreError)(message) from None
 
-    def _begin(self, cursor: Cursor) -> None:
-        if self._damage:  # writing to it could spoil what can still be recovered
-            raise StoreError(self._damage)
-        if self.file:
-            cursor.execute("BEGIN IMMEDIATE")
-
     def _start(self) -> None:
-        """SQLite does not wait for the lock that turns on its log, so proxies that start together must."""
+        """Retries while locked: when proxies start together, SQLite does not wait for the lock that turns on WAL."""
         deadline = time.monotonic() + START_SECONDS
         while True:
             try:
@@ -150,11 +127,12 @@ class Database:
         # SQLite goes on writing to a file that was deleted, and says nothing.
         if self._open and self._inode == _inode(self.file):
             return
-        with self._opening if self.file else nullcontext():  # a server that is silent must not form a queue
+        # No lock for PostgreSQL: if it does not answer, threads would wait out their timeouts one after another.
+        with self._opening if self.file else nullcontext():
             if self.file and (self._inode is None or self._inode != _inode(self.file)):
-                self._take_file(self.file)
+                self._open_file(self.file)
             with self.engine.connect() as connection:
-                if (found := formats.revision(connection)) is None and not self._create:
+                if (found := _revision(connection)) is None and not self._create:
                     raise StoreError(f"{self.name} holds no compact-proxy store")
                 if found != schema.REVISION:
                     self._migrate(connection)
@@ -166,7 +144,7 @@ class Database:
             if found is None:
                 self._on_loss()
 
-    def _take_file(self, file: Path) -> None:
+    def _open_file(self, file: Path) -> None:
         self._open = False
         if self._inode and not file.exists():  # the lost file's log must not be taken for the new one's
             for ending in ("-wal", "-shm"):
@@ -178,22 +156,21 @@ class Database:
         self._inode, self._damage = _inode(file), None
 
     def _migrate(self, connection: Connection) -> None:
-        """In one transaction, and one replica at a time."""
+        """Makes or upgrades the tables, in one transaction, and one replica at a time."""
         connection.rollback()
         if self.file:
-            if formats.revision(connection) is None:
+            if _revision(connection) is None:
                 connection.exec_driver_sql("PRAGMA auto_vacuum=FULL")  # the file shrinks as sessions are erased
             connection.exec_driver_sql("BEGIN IMMEDIATE")
         else:
             connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})")
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", "proxy.store:migrations")
         try:
-            if (found := formats.revision(connection)) is None:
-                formats.create(connection)
-            else:
-                formats.upgrade(connection)
-        except formats.UnknownFormat:
-            newer = f"its format is {found}, and this one reads up to {schema.REVISION}"
+            command.upgrade(config, "head")
+        except CommandError:
+            newer = f"its format is {_revision(connection)}, and this one reads up to {schema.REVISION}"
             raise StoreError(f"the store at {self.name} is from a newer compact-proxy: {newer}") from None
         # After a loss the key in memory goes back in, so that tenants stay who they were.
         key = self.insert(schema.secrets).values(name="tenant_key", value=self.tenant_key)
@@ -206,6 +183,11 @@ def chunks(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
+def _revision(connection: Connection) -> str | None:
+    """The store's format, or None where there is no store yet."""
+    return MigrationContext.configure(connection).get_current_revision()
+
+
 def _inode(file: Path | None) -> int | None:
     try:
         return file.stat().st_ino if file else None
@@ -215,9 +197,7 @@ def _inode(file: Path | None) -> int | None:
 
 def _sqlite(file: Path) -> Engine:
     url = URL.create("sqlite", database=str(file))
-    engine = create_engine(
-        url, connect_args={"timeout": WAIT_SECONDS}, paramstyle="named", max_overflow=-1, pool_use_lifo=True
-    )
+    engine = create_engine(url, connect_args={"timeout": WAIT_SECONDS}, max_overflow=-1)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:

@@ -62,7 +62,7 @@ def trim(database: Database, files_dir: Path | None, key: bytes, before: float) 
 
 
 def _lock(connection: Connection, key: bytes) -> float | None:
-    """So that no turn adds to the session meanwhile. Returns the time of its last turn."""
+    """Locks the session's row, so that no turn adds to it meanwhile. Returns the time of its last turn."""
     query = select(sessions.c.updated_at).where(sessions.c.key == key).with_for_update()
     updated_at: float | None = connection.scalar(query)
     return updated_at

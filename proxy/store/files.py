@@ -38,7 +38,7 @@ def size(folder: Path) -> int:
 
 
 def nearly_full(folder: Path) -> bool:
-    """The last of a disk is left to others, whatever the retention settings allow."""
+    """Some of the disk is left free for other programs, whatever the retention settings allow."""
     try:
         disk = shutil.disk_usage(folder)
     except OSError:
@@ -81,7 +81,7 @@ def write_files(into: Path, history: History) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    """Whole or not at all, and never through a link that the agent left in its place."""
+    """Replaces the file in one step, which also avoids writing through a symlink that the agent left there."""
     partial = path.with_name(f".{uuid4().hex}")
     try:
         partial.write_bytes(text.encode())
@@ -91,6 +91,6 @@ def _write(path: Path, text: str) -> None:
 
 
 def _listed(folder: Path) -> Iterator[Path]:
-    """Never through a link that stands in for a session's folder."""
+    """The folder's entries, or none if it is a symlink in place of a session's folder."""
     if folder.is_dir() and not (FOLDER.fullmatch(folder.name) and folder.is_symlink()):
         yield from folder.iterdir()

@@ -56,7 +56,7 @@ def _sizes(database: Database, files_dir: Path | None) -> Counter[bytes]:
 
 
 def _sweep(database: Database, files_dir: Path | None, now: float, oldest: float) -> None:
-    """What has no session: left by a killed process or a lost store, or written just as its session was erased."""
+    """Removes summaries and files that have no session, as after a killed process, a lost store or an erasure."""
     with database.writing() as connection:
         owned = exists().where(sessions.c.key == summaries.c.session_key)
         connection.execute(delete(summaries).where(~owned, summaries.c.claimed_until < now - LIVE_SECONDS))

@@ -5,7 +5,7 @@ import sys
 import pytest
 from sqlalchemy import inspect
 
-from proxy.store import formats, schema
+from proxy.store import schema
 from proxy.store.archive import Archive
 from proxy.store.database import Database, StoreError
 from proxy.store.records import Record, Turn
@@ -32,15 +32,13 @@ def layout(connection):
     return [keys, *({table: repr(each) for table, each in part().items()} for part in parts)]
 
 
-def test_a_new_store_is_what_the_migrations_make(store):
+def test_the_migrations_make_the_tables_that_the_code_describes(store):
     with store.open() as database, database.writing() as connection:
-        new = layout(connection)
-        assert formats.revision(connection) == schema.REVISION
+        migrated = layout(connection)
         schema.metadata.drop_all(connection)
-        connection.exec_driver_sql("DROP TABLE alembic_version")
-        formats.upgrade(connection)
-        assert layout(connection) == new
-        assert formats.revision(connection) == schema.REVISION
+        schema.metadata.create_all(connection)
+        assert layout(connection) == migrated
+    assert store.sql("SELECT * FROM alembic_version") == [(schema.REVISION,)]
 
 
 def test_another_programs_table_is_not_taken_for_ours(postgres):
@@ -138,8 +136,8 @@ def digest_of(file):
 
 def test_a_connection_that_breaks_in_a_write_is_replaced_without_a_traceback(postgres, caplog):
     with postgres.open() as database:
-        with pytest.raises(StoreError, match="terminating connection"), database.cursor(writing=True) as cursor:
-            cursor.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+        with pytest.raises(StoreError, match="terminating connection"), database.writing() as connection:
+            connection.exec_driver_sql("SELECT pg_terminate_backend(pg_backend_pid())")
         Archive(database).probe()
     assert not caplog.records
 
