@@ -10,19 +10,17 @@ from cachetools import LRUCache
 from propcache import cached_property
 from xxhash import xxh3_128_digest
 
-from proxy.messages.codec import Json, canonical, digest, encode
+from proxy.messages.codec import Json, canonical, digest
 from proxy.messages.errors import ApiError
-from proxy.messages.message import MARKER, Message, Traits
+from proxy.messages.message import Message, Traits
 
 REF = re.compile(r"m([0-9]{1,9})(?:\.([0-9]{1,9}))?")
-RUN = 32  # messages that are looked up at once
-NEWEST = 2  # messages that stay parsed, since every turn reads them
 
-# (the link before, a fast hash of the bytes) -> links and traits, so that a turn parses only its new messages.
-# The link holds the tenant, so the weak hash can confuse nobody else's messages.
-_runs = LRUCache[bytes, tuple[list[bytes], list[Traits]]](4_000)
-_singles = LRUCache[bytes, tuple[bytes, Traits]](20_000)  # apart, since they are many and soon of no use
-_lock = threading.Lock()
+# Clients resend the whole history on every turn. This memo lets a turn parse only the messages that are new.
+# A key is the previous link and a fast hash of the message. Links differ by tenant, so a collision in the fast
+# hash cannot reach another tenant. The memo is larger than the longest history, which would otherwise evict itself.
+_memo = LRUCache[bytes, tuple[bytes, Traits]](120_000)
+_memo_lock = threading.Lock()
 
 
 class _Block(msgspec.Struct):
@@ -30,7 +28,7 @@ class _Block(msgspec.Struct):
 
 
 class _Shape(msgspec.Struct):
-    role: Annotated[str, msgspec.Meta(max_length=32)]  # it is remembered
+    role: Annotated[str, msgspec.Meta(max_length=32)]  # limited, since the memo keeps it
     content: str | list[_Block] = ""
 
 
@@ -48,66 +46,22 @@ def ref(at: int, block: int | None = None) -> str:
 class History:
     def __init__(self, tenant: str, raws: Sequence[msgspec.Raw]) -> None:
         self.raws = raws
-        self.links: list[bytes] = []  # links[n] names the first n + 1 messages
+        self.links: list[bytes] = []  # links[n] is a hash of the tenant and the first n + 1 messages
         self.traits: list[Traits] = []
         self._messages: dict[int, Message] = {}
-        self._reply_keys: dict[int, bytes | None] = {}
-        self._root = digest(tenant.encode())
-        while len(raws) - len(self.links) >= RUN:
-            self._add_run()
-        for raw in raws[len(self.links) :]:
-            self._add_single(raw)
-
-    @property
-    def _link(self) -> bytes:
-        return self.links[-1] if self.links else self._root
-
-    def _add_run(self) -> None:
-        start = len(self.links)
-        raws = self.raws[start : start + RUN]
-        key = self._link + xxh3_128_digest(b"".join(map(xxh3_128_digest, raws)))
-        with _lock:
-            known = _runs.get(key)
-        if known:
-            self.links += known[0]
-            self.traits += known[1]
-            return
-        for raw in raws:  # earlier turns met most of them one by one
-            self._add_single(raw)
-        with _lock:
-            _runs[key] = self.links[start:], self.traits[start:]
-
-    def _add_single(self, raw: msgspec.Raw) -> None:
-        key = self._link + xxh3_128_digest(raw)
-        with _lock:
-            known = _singles.get(key)
-        link, traits = known or self._identify(raw, key)
-        self.links.append(link)
-        self.traits.append(traits)
-
-    def _identify(self, raw: msgspec.Raw, key: bytes) -> tuple[bytes, Traits]:
-        message = self._parse(raw)
-        link = digest(self._link, canonical(message.json | {"content": message.blocks}))
-        found = {key: (link, message.traits)}
-        if message.traits.marked and not MARKER.search(bare := encode(message.json)):
-            # The next turn brings it without its marker, and most clients write JSON as we do.
-            found[self._link + xxh3_128_digest(bare)] = link, msgspec.structs.replace(message.traits, marked=False)
-        with _lock:
-            _singles.update(found)
-        return found[key]
-
-    def _parse(self, raw: msgspec.Raw) -> Message:
-        at = len(self.links)
-        try:
-            _check_shape(raw)
-            message = Message(raw)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise ApiError(400, f"messages.{at} is not a message: {error}") from None
-        except (KeyError, TypeError, AttributeError) as error:
-            raise ApiError(400, f"messages.{at} has a block with a missing or mistyped field: {error}") from None
-        if at >= len(self) - NEWEST:
-            self._messages[at] = message
-        return message
+        link = digest(tenant.encode())
+        for at, raw in enumerate(raws):
+            key = link + xxh3_128_digest(raw)
+            with _memo_lock:
+                known = _memo.get(key)
+            if known is None:
+                message = _parse(raw, at)
+                known = digest(link, canonical(message.json | {"content": message.blocks})), message.traits
+                with _memo_lock:
+                    _memo[key] = known
+            link, traits = known
+            self.links.append(link)
+            self.traits.append(traits)
 
     def __len__(self) -> int:
         return len(self.raws)
@@ -134,10 +88,8 @@ class History:
         return range(at, next((end for end in range(at, len(self)) if self.traits[end].role != "assistant"), len(self)))
 
     def reply_key(self, at: int) -> bytes | None:
-        if at not in self._reply_keys:
-            echo = self.echo(at)
-            self._reply_keys[at] = reply_key([block for each in echo for block in self[each].blocks]) if echo else None
-        return self._reply_keys[at]
+        echo = self.echo(at)
+        return reply_key([block for each in echo for block in self[each].blocks]) if echo else None
 
     def resolve(self, text: str) -> tuple[int, int | None, list[Json]]:
         """The message number, block number and blocks that a ref names."""
@@ -150,6 +102,16 @@ class History:
         if index is not None and index >= len(blocks):
             raise BadRef(f"there is no {ref(at, index)}: {ref(at)} has {len(blocks)} blocks, numbered from 0")
         return at, index, blocks if index is None else [blocks[index]]
+
+
+def _parse(raw: msgspec.Raw, at: int) -> Message:
+    try:
+        _check_shape(raw)
+        return Message(raw)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ApiError(400, f"messages.{at} is not a message: {error}") from None
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ApiError(400, f"messages.{at} has a block with a missing or mistyped field: {error}") from None
 
 
 def reply_key(blocks: list[Json]) -> bytes:

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import re
-import secrets
-import threading
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
-from cachetools import LRUCache, cached
-from xxhash import xxh3_128_digest
 
 from proxy.messages.blocks import as_blocks
 from proxy.messages.codec import Json, decode, encode
@@ -19,14 +15,12 @@ from proxy.messages.history import History
 from proxy.messages.tokens import block_tokens, text_tokens
 
 MAX_MESSAGES = 100_000
-MAX_MODEL_CHARS = 2_048  # the name keys tables in memory
-MAX_VALUES = 2_000_000  # each costs far more parsed than written
-STRETCH = 1 << 20  # bytes
-SEED = secrets.randbits(64)  # so that a client cannot work out which stretches hash alike
+MAX_MODEL_CHARS = 2_048  # the name is kept in memory, as a key
+MAX_VALUES = 2_000_000  # a parsed value takes far more memory than its JSON
 PREAMBLE = ("system", "tools")
 CLIENT_TOOL_TYPES = ("custom", "bash_", "text_editor_", "computer_", "memory_")
 JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
-# Any run of other text and whole pairs, and then half of one.
+# Skips plain text and whole surrogate pairs, then matches half of a pair.
 LONE_SURROGATE = re.compile(rb"(?is)(?:[^\\]++|\\ud[89ab]..\\ud[c-f]|\\(?!ud[89a-f]).)*+\\ud")
 
 # One pass over the body: it goes one level into each field, and leaves what is there as bytes.
@@ -63,7 +57,7 @@ class Preamble(msgspec.Struct, frozen=True):
 class Request:
     def __init__(self, tenant: str, body: bytes) -> None:
         self.tenant, self.body = tenant, body
-        if _has_too_many_values(tenant, body):
+        if _has_too_many_values(body):
             raise ApiError(413, f"the body holds more than {MAX_VALUES:,} JSON values")
         try:
             self.fields: Json = _split(body)
@@ -72,7 +66,7 @@ class Request:
             rest = {key: value for key, value in self.fields.items() if key not in PREAMBLE}
             self.options = msgspec.convert(decode(encode(rest)), Options)
             self.preamble_json = encode({key: self.fields[key] for key in PREAMBLE if key in self.fields})
-            self.preamble = _preamble(tenant, self.preamble_json)
+            self.preamble = _preamble(self.preamble_json)
         except msgspec.ValidationError as error:
             raise ApiError(400, f"the body must be an object with `model` and a `messages` list: {error}") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -109,7 +103,7 @@ class Request:
 
     @property
     def repeats_earlier(self) -> bool:
-        """The server compacts this one itself, or checks it against a body that it has seen."""
+        """Upstream compacts this request itself, or compares it with an earlier one, so it gets no new edits."""
         return bool(self.options.compaction or self.options.resumption or self.options.fallback_credit_token)
 
     @property
@@ -125,27 +119,19 @@ class Request:
         return self.fields | {"tools": [*(self.fields.get("tools") or []), *extra]}
 
 
-def _has_too_many_values(tenant: str, body: bytes) -> bool:
-    """The cheapest tests come first."""
-    if len(body) <= 4 * MAX_VALUES:
+def _has_too_many_values(body: bytes) -> bool:
+    """A small body is safe to parse whatever it holds. Strings are slow to take out, so that is tried last."""
+    if len(body) <= 4 * MAX_VALUES or _count_values(body) <= MAX_VALUES:
         return False
-    at_most = sum(_openers_in(tenant, memoryview(body)[at : at + STRETCH]) for at in range(0, len(body), STRETCH))
-    return at_most > MAX_VALUES and _openers(JSON_STRING.sub(b"", body)) > MAX_VALUES
+    return _count_values(JSON_STRING.sub(b"", body)) > MAX_VALUES
 
 
-def _openers(json: bytes) -> int:
-    """One of these comes before each value."""
+def _count_values(json: bytes) -> int:
+    """A comma or an opening bracket comes before each value. Those inside strings are counted too."""
     return len(json) - len(json.translate(None, b",[{"))
 
 
-@cached(LRUCache(4096), key=lambda tenant, stretch: (tenant, xxh3_128_digest(stretch, SEED)), lock=threading.Lock())
-def _openers_in(tenant: str, stretch: memoryview) -> int:
-    """The turn before had the same stretches, and hashing one is several times as quick as counting."""
-    return _openers(bytes(stretch))
-
-
-@cached(LRUCache(1024), key=lambda tenant, json: (tenant, xxh3_128_digest(json)), lock=threading.Lock())
-def _preamble(tenant: str, json: bytes) -> Preamble:
+def _preamble(json: bytes) -> Preamble:
     fields = decode(json)
     blocks, definitions = as_blocks(fields.get("system")), fields.get("tools") or []
     loaded = [tool for tool in definitions if not tool.get("defer_loading")]

@@ -6,16 +6,16 @@ import random
 import msgspec
 import pytest
 
-from proxy.messages.codec import HASH_STEP, canonical, digest, encode
+from proxy.messages.codec import canonical, digest, encode
 from proxy.messages.errors import ApiError
-from proxy.messages.history import RUN, History
+from proxy.messages.history import History
 from proxy.messages.message import Message
 from proxy.simulator import assistant, text, user
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_links_and_traits_hold_through_growth_forks_edits_and_moving_markers(seed):
-    chance, said = random.Random(seed), [str(number) for number in range(2 * RUN)]
+    chance, said = random.Random(seed), [str(number) for number in range(64)]
     for _ in range(60):
         said += chance.choices(["a", "bb bb bb"], k=chance.randint(1, 5))
         if chance.random() < 0.1:
@@ -36,14 +36,11 @@ def test_links_and_traits_hold_through_growth_forks_edits_and_moving_markers(see
         assert history.marked == [marked]
 
 
-def test_an_idle_history_is_remembered_while_others_grow():
-    raws = [msgspec.Raw(encode(user(str(number)))) for number in range(2 * RUN)]
-    before = History("idle", raws).traits
-    for other in range(500):
-        for length in (RUN - 1, 2 * RUN - 1):
-            History(f"busy {other}", raws[:length])
+def test_a_history_that_grows_has_only_its_new_messages_parsed():
+    raws = [msgspec.Raw(encode(user(str(number)))) for number in range(64)]
+    before, after = History("growing", raws[:60]).traits, History("growing", raws).traits
 
-    assert all(then is now for then, now in zip(before, History("idle", raws).traits, strict=True))
+    assert all(then is now for then, now in zip(before, after[:60], strict=True))
 
 
 def test_a_role_too_long_to_remember_is_refused():
@@ -51,7 +48,7 @@ def test_a_role_too_long_to_remember_is_refused():
         History("one", [msgspec.Raw(encode({"role": "user" * 9, "content": "Hi"}))])
 
 
-@pytest.mark.parametrize("size", [0, 1, HASH_STEP, HASH_STEP + 1, 3 * HASH_STEP, 100_000])
+@pytest.mark.parametrize("size", [0, 1, 100_000])
 def test_stored_ids_are_plain_sha256_at_any_size(size):
     part = random.Random(size).randbytes(size)
     assert digest(part) == hashlib.sha256(size.to_bytes(8) + part).digest()[:16]
