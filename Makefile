@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo bench test lint
+.PHONY: run demo bench docs test lint
 
 run: .venv/installed
 	$(BIN)/compact-proxy serve $(ARGS)
@@ -12,6 +12,9 @@ demo: .venv/installed
 
 bench: .venv/installed-dev
 	$(BIN)/python -m tests.bench $(ARGS)
+
+docs: .venv/installed
+	$(BIN)/python -m tests.settings_page
 
 test: .venv/installed-dev
 	$(BIN)/pytest $(ARGS)

@@ -7,14 +7,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from cachetools import LRUCache
 from pydantic import (
     AfterValidator,
     AnyHttpUrl,
     Field,
     NonNegativeFloat,
     PositiveFloat,
-    PrivateAttr,
     SecretStr,
     ValidationError,
     field_validator,
@@ -64,7 +62,7 @@ class Settings(Policy):
     pinned_text: str = ""
     """Rules to put in every carry-over."""
     pinned_file: UserPath | None = None
-    """A UTF-8 file of such rules, read anew at each compaction."""
+    """A UTF-8 file of rules to put in every carry-over, read anew at each compaction."""
     tenant_by: Literal["credential", "header", "single"] = "credential"
     """What tells tenants apart. With `header` or `single`, only the admin token reads."""
     tenant_header: str = "x-compact-tenant"
@@ -83,8 +81,6 @@ class Settings(Policy):
     """Log JSON lines."""
     models: dict[str, Policy] = Field(default_factory=dict)
     """Compaction settings by model name, with * as a wildcard. In the TOML file only."""
-
-    _policies: LRUCache[str, Policy] = PrivateAttr(default_factory=lambda: LRUCache(256))
 
     @field_validator("upstream")
     @classmethod
@@ -121,17 +117,15 @@ class Settings(Policy):
         return f"{self.pinned_text}\n\n{from_file}".strip()
 
     def policy(self, model: str) -> Policy:
-        """The preset, under what is set for all models, under what is set for this one."""
-        if model not in self._policies:
-            values = dict(PRESETS[self.preset])
-            for name, price in CHEAP_CACHE_READS.items():
-                if fnmatchcase(model, name):
-                    values["cache_read_price"] = price
-            for layer in [self, *(policy for name, policy in self.models.items() if fnmatchcase(model, name))]:
-                given = layer.model_dump(include=layer.model_fields_set & set(Policy.model_fields))
-                values |= ({"budget_chars": None} if "budget_tokens" in given else {}) | given
-            self._policies[model] = Policy(**values)
-        return self._policies[model]
+        """Settings for this model override those for all models, which override the preset."""
+        values = dict(PRESETS[self.preset])
+        for name, price in CHEAP_CACHE_READS.items():
+            if fnmatchcase(model, name):
+                values["cache_read_price"] = price
+        for layer in [self, *(policy for name, policy in self.models.items() if fnmatchcase(model, name))]:
+            given = layer.model_dump(include=layer.model_fields_set & set(Policy.model_fields))
+            values |= ({"budget_chars": None} if "budget_tokens" in given else {}) | given
+        return Policy(**values)
 
 
 def load(config: Path | None = None, **flags: Any) -> Settings:
@@ -140,7 +134,7 @@ def load(config: Path | None = None, **flags: Any) -> Settings:
     values = _read_toml(config) if config else {}
     values |= {name: value for name in Settings.model_fields if (value := os.environ.get(PREFIX + name.upper()))}
     values |= {name: value for name, value in flags.items() if value is not None}
-    # Other variables with our prefix are not ours to refuse: Kubernetes sets some for a Service of our name.
+    # Only near misses are refused: Kubernetes sets other variables with this prefix for a Service of our name.
     for variable in os.environ:
         name = variable.removeprefix(PREFIX).lower()
         if variable.startswith(PREFIX) and (meant := _nearest(name)) and meant != name:
@@ -149,7 +143,7 @@ def load(config: Path | None = None, **flags: Any) -> Settings:
 
 
 def amended(settings: Settings, **changes: Any) -> Settings:
-    """What was left unset stays so, since presets give way only to what is set."""
+    """A copy with these changes. Unset settings stay unset, so that the preset still decides them."""
     return _checked({name: getattr(settings, name) for name in settings.model_fields_set} | changes)
 
 
@@ -177,13 +171,13 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _nearest(name: str) -> str | None:
-    """The setting that this is a slip for, or the start of."""
+    """The setting that was probably meant by a misspelt or shortened name."""
     longer = [setting for setting in Settings.model_fields if setting.startswith(f"{name}_")]
     return next(iter(get_close_matches(name, Settings.model_fields, 1, 0.75) + longer), None)
 
 
 def _describe(error: Any) -> str:
-    """Without the value, which may be a secret."""
+    """One validation error as text. It leaves out the value, which may be a secret."""
     why = error["msg"].removeprefix("Value error, ")
     if error["type"] == "extra_forbidden":
         meant = _nearest(error["loc"][-1])
