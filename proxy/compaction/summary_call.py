@@ -43,7 +43,7 @@ LEAST_CHARS = 200
 
 
 @dataclass(frozen=True)
-class Plan:
+class SummaryCall:
     """A summary of about `tokens` of all but the newest round."""
 
     view: View

@@ -30,6 +30,16 @@ class Usage(msgspec.Struct, frozen=True):
             output=_count(usage, "output_tokens"),
         )
 
+    def as_json(self) -> Json:
+        """As the API reports it."""
+        return {
+            "input_tokens": self.input,
+            "cache_read_input_tokens": self.cache_read,
+            "cache_creation_input_tokens": self.cache_write + self.cache_write_1h,
+            "cache_creation": {HOUR: self.cache_write_1h},
+            "output_tokens": self.output,
+        }
+
     @property
     def prompt(self) -> int:
         return self.input + self.cache_read + self.cache_write + self.cache_write_1h

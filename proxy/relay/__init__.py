@@ -1,1 +1,1 @@
-"""One turn, from request to reply. Start reading at `turn.py`."""
+"""Carries out the planner's steps over HTTP, and writes the records. Start reading at `turn.py`."""

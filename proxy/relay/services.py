@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from cachetools import LRUCache, TTLCache
+from cachetools import LRUCache
 
-from proxy.relay.memory import Memory
+from proxy.planner.facts import Shared
+from proxy.relay.buffered_store import BufferedStore
 from proxy.relay.metrics import Metrics
+from proxy.relay.own_calls import OwnCalls
 from proxy.relay.summariser import Summariser
 from proxy.relay.upstream import Upstream
 from proxy.settings import Settings
@@ -20,26 +20,18 @@ from proxy.store.retention import retain
 
 log = logging.getLogger(__name__)
 
-WINDOW_SECONDS = 86_400  # a learned window lapses, since a plan or a beta can widen it
 RETENTION_SECONDS = 600
 
 
 class Services:
-    def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
-        self.settings, self.clock = settings, clock
-        self.metrics = Metrics()
-        self.database = Database(settings.data_dir, settings.plain_database_url, self._store_was_lost)
-        self.upstream = Upstream(str(settings.upstream), settings.upstream_timeout)
-        self.memory = Memory(Archive(self.database), self.metrics)
-        self.summariser = Summariser(self.upstream, self.memory, self.metrics, clock)
-        self.windows = TTLCache[tuple[str, str, bool], int](10_000, WINDOW_SECONDS, clock)  # by tenant, model, beta
+    def __init__(
+        self, settings: Settings, database: Database, upstream: Upstream, metrics: Metrics, clock: Callable[[], float]
+    ) -> None:
+        self.settings, self.database, self.upstream, self.metrics = settings, database, upstream, metrics
+        self.clock, self.shared = clock, Shared(settings.policy, clock)
+        self.store = BufferedStore(Archive(database), metrics)
+        self.summariser = Summariser(OwnCalls(upstream, metrics), self.store)
         self.credentials = LRUCache[str, bool](10_000)  # the hashes of those that upstream has taken
-        self._tasks: set[asyncio.Task[None]] = set()
-
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     async def erase(self, session_keys: Sequence[bytes]) -> None:
         await asyncio.to_thread(erase, self.database, self.settings.files_dir, session_keys, self.clock())
@@ -59,18 +51,11 @@ class Services:
             await asyncio.sleep(RETENTION_SECONDS)
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.summariser.close()
         await self.upstream.close()
-        await self.memory.close()
+        await self.store.close()
         self.database.close()
 
     def _forget(self, session_keys: set[bytes]) -> None:
-        self.memory.forget(session_keys)
+        self.store.forget(session_keys)
         self.summariser.forget(session_keys)
-
-    def _store_was_lost(self) -> None:
-        self.metrics.store_errors.inc()
-        log.error("The store at %s was lost. A new one fills from each conversation's next turn", self.database.name)

@@ -1,22 +1,28 @@
-"""Getting a summary: once for what it covers, within a deadline, and not at all while they keep failing."""
+"""Carries out summary jobs: each only once, on any replica, and to its end even if the client leaves."""
+
+from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
-import msgspec
 from cachetools import LRUCache
 
 from proxy.compaction.checkpoint import Summary, dump, load
-from proxy.compaction.summary_call import Plan, summary_text
-from proxy.messages.codec import Json, decode, encode
-from proxy.messages.errors import CREDENTIAL_REFUSED, ApiError
-from proxy.messages.usage import Usage
-from proxy.relay.memory import Memory
-from proxy.relay.metrics import Metrics
-from proxy.relay.upstream import FRAMING, Upstream, end_to_end, readable
+from proxy.messages.codec import Json
+from proxy.messages.errors import ApiError, ErrorReply
+from proxy.planner.steps import Ask, Step
+from proxy.planner.summaries import SummaryJob
+from proxy.relay.buffered_store import BufferedStore
+from proxy.relay.driving import drive
+from proxy.relay.own_calls import OwnCalls
 from proxy.relay.wire import Incoming
+
+if TYPE_CHECKING:
+    from proxy.relay.recorder import Recorder
 
 log = logging.getLogger(__name__)
 
@@ -26,39 +32,39 @@ POLL_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class Order:
-    plan: Plan
-    forms: Sequence[Callable[[], Json]]  # request bodies, in order of preference
+    """A job, the request whose credential it uses, and the record that it is charged to."""
+
+    job: SummaryJob
     incoming: Incoming
-    session_key: bytes
-    model: str
-    charge: Callable[[Usage], Awaitable[None]]
+    recorder: Recorder
+
+    @property
+    def session_key(self) -> bytes:
+        return self.recorder.turn.session_key
 
 
 class Summariser:
-    def __init__(self, upstream: Upstream, memory: Memory, metrics: Metrics, clock: Callable[[], float]) -> None:
-        self._upstream, self._memory, self._metrics, self._clock = upstream, memory, metrics, clock
-        self._under_way: dict[bytes, tuple[asyncio.Task[Summary | None], bytes]] = {}  # with the session key
+    def __init__(self, calls: OwnCalls, store: BufferedStore) -> None:
+        self._calls, self._store = calls, store
+        self._under_way: dict[bytes, tuple[asyncio.Task[None], bytes]] = {}  # with the session key
         self._made = LRUCache[bytes, tuple[Summary, bytes]](256)  # likewise
-        self._failures = LRUCache[tuple[str, str], tuple[int, float]](10_000)  # how many in a row, and the last
 
-    async def summarise(self, order: Order) -> Summary | None:
-        key = order.plan.key
-        if key in self._made:
-            return self._made[key][0]
-        if key not in self._under_way:
+    def start(self, order: Order) -> None:
+        key = order.job.call.key
+        if key not in self._made and key not in self._under_way:
             task = asyncio.create_task(self._obtain(order))
             task.add_done_callback(lambda _: self._under_way.pop(key))
             self._under_way[key] = task, order.session_key
-        return await self._awaited(key)
 
-    async def prepared(self, keys: Sequence[bytes]) -> Summary | None:
-        """The first of these summaries that has been made, or is being made here."""
-        for key in keys:
-            if key in self._under_way:
-                await self._awaited(key)
-            if key in self._made:
-                return self._made[key][0]
-        return await self._stored(keys)
+    async def summarise(self, order: Order, timeout: float) -> Summary | None:
+        self.start(order)
+        return await self.find([order.job.call.key], timeout)
+
+    async def find(self, keys: Sequence[bytes], timeout: float) -> Summary | None:
+        """The first of these summaries that has been made, or is being made here and ends in time."""
+        if tasks := [self._under_way[key][0] for key in keys if key in self._under_way]:
+            await asyncio.wait(tasks, timeout=timeout)
+        return next((self._made[key][0] for key in keys if key in self._made), None) or await self._stored(keys)
 
     def forget(self, session_keys: Collection[bytes]) -> None:
         """One that is under way stops too, since recording its cost would bring the session back."""
@@ -74,79 +80,42 @@ class Summariser:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _awaited(self, key: bytes) -> Summary | None:
-        """The call outlives a client that leaves, whose retry will want the same summary."""
-        task, _ = self._under_way[key]
-        await asyncio.wait([task])
-        return None if task.cancelled() else task.result()
-
     async def _stored(self, keys: Sequence[bytes]) -> Summary | None:
-        stored = await self._memory.summaries(keys)
+        stored = await self._store.summaries(keys)
         return next((load(stored[key], Summary) for key in keys if key in stored), None)
 
-    async def _obtain(self, order: Order) -> Summary | None:
-        policy, key, breaker = order.plan.limits.policy, order.plan.key, (order.incoming.tenant, order.model)
-        failures, last = self._failures.get(breaker, (0, 0))
-        if failures >= policy.summary_failures and self._clock() < last + policy.summary_pause:
-            return await self._stored([key])
+    async def _obtain(self, order: Order) -> None:
+        key, timeout = order.job.call.key, order.job.policy.summary_timeout
         try:
-            async with asyncio.timeout(policy.summary_timeout):
+            async with asyncio.timeout(timeout):
                 while not (summary := await self._stored([key])):
-                    if await self._memory.claim_summary(key, order.session_key, CLAIM_SECONDS):
+                    if await self._store.claim_summary(key, order.session_key, CLAIM_SECONDS):
                         summary = await self._make(order)
                         break
-                    await asyncio.sleep(POLL_SECONDS)
-        except (TimeoutError, ApiError) as error:
-            why = error.message if isinstance(error, ApiError) else f"none came in {policy.summary_timeout:g} s"
-            log.warning("No summary, so code shortens the carry-over: %s", why)
-            self._metrics.summary_failures.inc()
-            # A tenant can have many credentials, and a bad one must not pause the others' summaries.
-            if not (isinstance(error, ApiError) and error.status in CREDENTIAL_REFUSED):
-                self._failures[breaker] = self._failures.get(breaker, (0, 0))[0] + 1, self._clock()
-            return None
-        self._failures.pop(breaker, None)
-        self._made[key] = summary, order.session_key
-        return summary
+                    await asyncio.sleep(POLL_SECONDS)  # another replica is making it
+            self._made[key] = summary, order.session_key
+        except (TimeoutError, ApiError) as caught:
+            error = caught if isinstance(caught, ApiError) else ApiError(504, f"none came in {timeout:g} s")
+            log.warning("No summary, so code shortens the carry-over: %s", error.message)
+            self._calls.metrics.summary_failures.inc()
+            order.job.failed(error)
 
     async def _make(self, order: Order) -> Summary:
         async def renew() -> None:
             while True:
                 await asyncio.sleep(CLAIM_SECONDS / 3)
-                await self._memory.claim_summary(order.plan.key, order.session_key, CLAIM_SECONDS, renewing=True)
+                await self._store.claim_summary(key, order.session_key, CLAIM_SECONDS, renewing=True)
 
-        plan, body, renewing = order.plan, None, asyncio.create_task(renew())
+        key, summary, renewing = order.job.call.key, None, asyncio.create_task(renew())
         try:
-            summary = Summary(plan.depth, await self._first_answer(order), plan.limits.focus)
-            body = dump(summary)
+            summary = await drive(order.job.steps(), partial(self._ask, order))
             return summary
         finally:
             renewing.cancel()
-            await self._memory.settle_summary(plan.key, body)
+            if order.recorder.turn.summary_calls:
+                await order.recorder.summarised()
+            await self._store.settle_summary(key, dump(summary) if summary else None)
 
-    async def _first_answer(self, order: Order) -> str:
-        *first, last = order.forms
-        for form in first:
-            try:
-                return await self._ask_model(order, form)
-            except ApiError as error:
-                log.info("The summary is asked for again, in a call of its own: %s", error.message)
-        return await self._ask_model(order, last)
-
-    async def _ask_model(self, order: Order, form: Callable[[], Json]) -> str:
-        body = await asyncio.to_thread(lambda: encode(form()))
-        headers = readable(end_to_end(order.incoming.headers, [*FRAMING, b"idempotency-key"]))
-        headers.append((b"x-compact-purpose", b"summary"))
-        async with self._upstream.call("POST", order.incoming.target, headers, body) as response:
-            answer = await response.aread()
-        if response.status_code != 200:
-            raise ApiError(response.status_code, f"upstream answered {response.status_code}")
-        try:
-            reply = decode(answer)
-            text, usage = summary_text(reply), Usage.read(reply.get("usage"))
-        except (msgspec.DecodeError, UnicodeDecodeError, LookupError, TypeError, AttributeError):
-            raise ApiError(502, "upstream's answer was not a message") from None
-        self._metrics.spent("summary", usage)
-        await order.charge(usage)
-        if text is None:
-            raise ApiError(502, f"the reply had no usable text, and stopped for {reply.get('stop_reason')!r:.40}")
-        return text
+    async def _ask(self, order: Order, step: Step) -> Json | ErrorReply:
+        assert isinstance(step, Ask)
+        return await self._calls.ask(step, order.incoming, "summary")

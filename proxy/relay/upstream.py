@@ -6,7 +6,6 @@ import os
 import urllib.request
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from functools import lru_cache
 
 import httpx
 from aiohttp import ClientConnectorError, ClientError
@@ -23,8 +22,6 @@ FRAMING = {b"content-length", b"content-encoding"}
 CONNECT_SECONDS = 10
 IDLE_SECONDS = 4  # many servers close an idle connection at 5, and a POST that meets the closing cannot be repeated
 
-_url = lru_cache(16)(httpx.URL)  # slow to parse, and nearly always the same
-
 
 def end_to_end(headers: Iterable[tuple[bytes, bytes]], without: Iterable[bytes] = ()) -> Headers:
     lowered = [(name.lower(), value) for name, value in headers]
@@ -38,19 +35,20 @@ def readable(headers: Headers) -> Headers:
     return [*end_to_end(headers, [b"accept-encoding"]), (b"accept-encoding", b"gzip, deflate")]
 
 
+def network(base_url: str) -> httpx.AsyncBaseTransport:
+    """aiohttp's connections, since httpx's own pool takes time that grows with the square of their number."""
+    url = httpx.URL(base_url)
+    proxy = None if urllib.request.proxy_bypass(url.host) else urllib.request.getproxies().get(url.scheme)
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=IDLE_SECONDS)
+    return AiohttpTransport(limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
+
+
 class Upstream:
-    def __init__(self, base_url: str, timeout: float) -> None:
-        self.base_url = base_url.rstrip("/")
+    """It uses a bare transport, since an httpx client would keep one tenant's cookies for the next."""
+
+    def __init__(self, base_url: str, timeout: float, transport: httpx.AsyncBaseTransport) -> None:
+        self.base_url, self._transport = base_url.rstrip("/"), transport
         self._timeout = httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS))
-        url = httpx.URL(base_url)
-        proxy = None if urllib.request.proxy_bypass(url.host) else urllib.request.getproxies().get(url.scheme)
-        # The bare transport: a client would keep one tenant's cookies for the next. And httpx's own pool
-        # takes time that grows with the square of its connections.
-        self._transport = AiohttpTransport(
-            verify=url.scheme == "https" or bool(proxy),  # loading the roots is slow, and plain HTTP needs none
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=IDLE_SECONDS),
-            proxy=httpx.Proxy(proxy) if proxy else None,
-        )
 
     @asynccontextmanager
     async def call(
@@ -58,9 +56,7 @@ class Upstream:
     ) -> AsyncIterator[httpx.Response]:
         """Leaving the block closes the call. A failure while its body is read becomes an ApiError too."""
         extensions = {"timeout": self._timeout.as_dict()}
-        request = httpx.Request(
-            method, _url(self.base_url + target), headers=headers, content=body, extensions=extensions
-        )
+        request = httpx.Request(method, self.base_url + target, headers=headers, content=body, extensions=extensions)
         try:
             # The transport's timer starts once the body is sent, which is never if upstream does not read it.
             async with asyncio.timeout(self._timeout.read if isinstance(body, bytes) else None):

@@ -1,13 +1,17 @@
 """A request as it came from the client, and the way back."""
 
 import re
+import secrets
 import time
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from propcache import cached_property
 
+from proxy.messages import rounds
 from proxy.messages.errors import ApiError
+from proxy.messages.history import History
+from proxy.planner.facts import Wishes
 from proxy.relay.upstream import FRAMING, Headers
 
 SESSION_ID = re.compile(r"(?!\.+$)[ -.0-~]{1,200}")  # printable ASCII that can be one segment of a path
@@ -45,12 +49,25 @@ class Incoming:
             return self.headers, self.wire
         return [pair for pair in self.headers if pair[0] not in FRAMING], body
 
-    @cached_property
-    def mode(self) -> str:
+    @property
+    def wishes(self) -> Wishes:
         mode = self.header("x-compact").lower()
         if mode not in ("", "off", "now"):
             raise ApiError(400, "the x-compact header takes `off` or `now`")
-        return mode
+        focus = self.header("x-compact-focus") if mode == "now" else None
+        return Wishes(off=mode == "off", focus=focus, long_context="context-1m" in self.header("anthropic-beta"))
+
+    def is_side(self, history: History) -> bool:
+        """Claude Code forks the history for suggestions and summaries, and marks the cache only up to the fork."""
+        if kind := self.header("x-claude-code-request-class"):
+            return kind in ("auxiliary", "compaction")
+        recent = [history[at] for at in range(max(0, len(history) - 4), len(history))]
+        marked = [at for at, message in enumerate(recent) if message.traits.marked]
+        forked = bool(marked) and marked[-1] <= rounds.last_round(recent) < len(recent)
+        return forked and bool(self.header("x-claude-code-session-id"))
+
+    def session_or(self, continued: str | None) -> str:
+        return self.session[0] or continued or f"s_{secrets.token_hex(6)}"
 
     @cached_property
     def session(self) -> tuple[str | None, str | None]:

@@ -10,8 +10,9 @@ from sqlalchemy import Connection, Table, case, delete, exists, select, update
 
 from proxy.messages.codec import Json, encode
 from proxy.messages.history import History
+from proxy.planner.record import Turn
 from proxy.store.database import Database, chunks
-from proxy.store.records import Record, Turn, storable
+from proxy.store.records import Record, storable, turn_in, turn_row
 from proxy.store.schema import compactions, erasures, holdings, pieces, secrets, sessions, summaries, turns
 
 LOOKUP_LINKS = 50  # asked for in one query, newest first
@@ -51,7 +52,7 @@ class Archive:
                 query = TURNS.where(turns.c.link == found["link"], same_calls)
                 query = query.order_by((turns.c.reply_key == key).desc(), turns.c.at.desc()).limit(1)
                 found = connection.execute(query).mappings().first() or found
-        return Turn.from_row(found)
+        return turn_in(found)
 
     def piece(self, id: bytes) -> bytes | None:
         with self.database.reading() as connection:
@@ -71,7 +72,7 @@ class Archive:
                 held = [{"session_key": key, "piece": id, "size": len(body)} for id, _, body in batch]
                 self._add(connection, pieces, new)
                 self._add(connection, holdings, held)
-            connection.execute(self._upsert_turn, [turn.row() for turn in (*record.earlier, record.turn)])
+            connection.execute(self._upsert_turn, [turn_row(turn) for turn in (*record.earlier, record.turn)])
             self._add(connection, compactions, [asdict(each) | {"session_key": key} for each in record.compactions])
 
     def _add(self, connection: Connection, table: Table, rows: Sequence[Json]) -> None:

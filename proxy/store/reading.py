@@ -8,9 +8,10 @@ import zstandard
 from sqlalchemy import ColumnElement, RowMapping, Select, and_, func, or_, select, true, tuple_
 
 from proxy.messages.history import History
+from proxy.planner.record import Turn
 from proxy.store.archive import TURNS
 from proxy.store.database import Database, StoreError, chunks
-from proxy.store.records import Turn
+from proxy.store.records import turn_in
 from proxy.store.schema import PRICE_CLASSES, compactions, holdings, pieces, sessions, turns
 
 SUMMED = ["hidden_rounds", "summary_calls", "cost", "direct_cost"]
@@ -90,7 +91,7 @@ class Reader:
 
     def turns(self, key: bytes) -> list[Turn]:
         query = TURNS.where(sessions.c.key == key).order_by(turns.c.at, turns.c.depth, turns.c.id)
-        return [Turn.from_row(row) for row in self._rows(query)]
+        return [turn_in(row) for row in self._rows(query)]
 
     def branches(self, key: bytes, all_turns: list[Turn]) -> list[Branch]:
         """The main line first: the branch with the most turns, not counting side requests; then the newest."""

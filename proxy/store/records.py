@@ -1,4 +1,4 @@
-"""Turns and compactions, as they are recorded."""
+"""What a turn has for the store, and turns as rows."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ import msgspec
 from proxy.messages.codec import digest
 from proxy.messages.history import History
 from proxy.messages.usage import Usage
+from proxy.planner.record import Compaction, Decision, Prepared, Turn
 from proxy.store.schema import PRICE_CLASSES
 
 NAME_CHARS = 200
+AS_JSON = {"decision": Decision, "prepared": Prepared}  # the fields of a turn that are stored as JSON
 
 
 def storable(text: str, chars: int = NAME_CHARS) -> str:
@@ -25,67 +27,25 @@ def session_key(tenant: str, session: str) -> bytes:
     return digest(tenant.encode(), session.encode())
 
 
-class Turn(msgspec.Struct, kw_only=True):
-    id: str
-    session: str
-    session_key: bytes
-    at: float
-    model: str
-    link: bytes  # of the history's last message
-    depth: int
-    side: bool = False  # a request that the client makes beside its conversation
-    preamble: bytes = b""  # this and the next four name pieces
-    checkpoint: bytes | None = None
-    shadow_checkpoint: bytes | None = None
-    reply: bytes | None = None
-    hidden: bytes | None = None
-    reply_key: bytes | None = None
-    hidden_rounds: int = 0
-    status: int | None = None  # None until it ends
-    request_id: str | None = None
-    stages: str = ""
-    scale: float = 1
-    window: int | None = None  # as learned from a refusal
-    history_tokens: int = 0
-    view_tokens: int = 0
-    shadow_tokens: int | None = None
-    summary_calls: int = 0
-    usage: Usage = Usage()  # of all its rounds
-    summary_usage: Usage = Usage()
-    cost: float = 0  # in tokens of plain input
-    direct_cost: float = 0
-    duration_ms: float = 0
+def turn_row(turn: Turn) -> dict[str, Any]:
+    row = msgspec.structs.asdict(turn)
+    del row["session"]
+    row |= {"model": storable(turn.model), "request_id": turn.request_id and storable(turn.request_id)}
+    row |= {name: row[name] and msgspec.json.encode(row[name]) for name in AS_JSON}
+    for name in ("usage", "summary_usage"):
+        usage = row.pop(name)
+        row |= {f"{name}_{kind}": getattr(usage, kind) for kind in PRICE_CLASSES}
+    return row
 
-    def row(self) -> dict[str, Any]:
-        row = msgspec.structs.asdict(self)
-        del row["session"]
-        row |= {"model": storable(self.model), "request_id": self.request_id and storable(self.request_id)}
-        for name in ("usage", "summary_usage"):
-            usage = row.pop(name)
-            row |= {f"{name}_{kind}": getattr(usage, kind) for kind in PRICE_CLASSES}
-        return row
 
-    @classmethod
-    def from_row(cls, row: Mapping[Any, Any]) -> Turn:
-        row = {**row, "side": bool(row["side"]), **{name: usage_in(row, name) for name in ("usage", "summary_usage")}}
-        return cls(**{name: row[name] for name in cls.__struct_fields__})
+def turn_in(row: Mapping[Any, Any]) -> Turn:
+    values: dict[str, Any] = {name: usage_in(row, name) for name in ("usage", "summary_usage")}
+    values |= {name: row[name] and msgspec.json.decode(row[name], type=kind) for name, kind in AS_JSON.items()}
+    return Turn(**{name: values[name] if name in values else row[name] for name in Turn.__struct_fields__})
 
 
 def usage_in(row: Mapping[Any, Any], name: str) -> Usage:
     return Usage(*(int(row[f"{name}_{kind}"] or 0) for kind in PRICE_CLASSES))
-
-
-@dataclass(frozen=True)
-class Compaction:
-    checkpoint: bytes
-    turn_id: str
-    at: float
-    trigger: str
-    stages: str
-    pre_tokens: int
-    post_tokens: int
-    duration_ms: float
-    shadow: bool
 
 
 @dataclass

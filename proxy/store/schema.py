@@ -16,7 +16,7 @@ from sqlalchemy import (
 
 from proxy.messages.usage import Usage
 
-REVISION = "0001"
+REVISION = "0002"
 PRICE_CLASSES = Usage.__struct_fields__
 
 metadata = MetaData()
@@ -102,6 +102,8 @@ turns = Table(
         for usage in ("usage", "summary_usage")
         for kind in PRICE_CLASSES
     ),
+    Column("decision", LargeBinary),  # this and the next are JSON
+    Column("prepared", LargeBinary),
     Index("ix_turns_session", "session_key", "at"),
 )
 

@@ -1,29 +1,48 @@
 """Puts the app together: the forwarded routes, the proxy's own, and the page."""
 
+import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
+import httpx
 from fastapi import FastAPI
 from starlette.routing import Route
 
+from proxy.relay.metrics import Metrics
 from proxy.relay.services import Services
+from proxy.relay.upstream import Upstream, network
 from proxy.settings import Settings
+from proxy.store.database import Database
 from proxy.web import page, probes, refusals, sessions
 from proxy.web.access import Access
 from proxy.web.forwarding import Forwarding
 
+log = logging.getLogger(__name__)
 
-def create_app(settings: Settings, clock: Callable[[], float] = time.time) -> FastAPI:
-    """Raises BadSettings or StoreError if it cannot start."""
-    services = Services(settings, clock)
+
+def create_app(
+    settings: Settings, clock: Callable[[], float] = time.time, transport: httpx.AsyncBaseTransport | None = None
+) -> FastAPI:
+    """Raises BadSettings or StoreError if it cannot start. A `transport` takes the place of the network."""
+
+    def store_was_lost() -> None:
+        metrics.store_errors.inc()
+        log.error("The store at %s was lost. A new one fills from each conversation's next turn", database.name)
+
+    metrics, base_url = Metrics(), str(settings.upstream)
+    database = Database(settings.data_dir, settings.plain_database_url, store_was_lost)
+    upstream = Upstream(base_url, settings.upstream_timeout, transport or network(base_url))
+    services = Services(settings, database, upstream, metrics, clock)
     access = Access(services)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        services.spawn(services.retain())
+        retention = asyncio.create_task(services.retain())
         yield
+        retention.cancel()
         await services.close()
 
     forwarding = Forwarding(services, access)

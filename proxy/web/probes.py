@@ -20,10 +20,10 @@ async def healthz() -> Response:
 @router.get("/readyz", response_model=shapes.Health)
 async def readyz(request: Request) -> Response:
     """Always 200, since turns go on without the store. The body says if it is failing; the log says why."""
-    memory = request.app.state.services.memory
-    await memory.probe()
+    store = request.app.state.services.store
+    await store.probe()
     return JSONResponse(
-        {"status": "degraded", "store": "failing"} if memory.trouble else {"status": "ok", "store": "ok"}
+        {"status": "degraded", "store": "failing"} if store.trouble else {"status": "ok", "store": "ok"}
     )
 
 

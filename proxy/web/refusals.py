@@ -21,7 +21,7 @@ async def refuse(request: Request, error: ApiError | HTTPException | RequestVali
         error = ApiError(400, "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()))
     elif isinstance(error, StoreError):
         error = ApiError(503, "the store is not answering; the proxy's log says why")
-        await request.app.state.services.memory.probe()
+        await request.app.state.services.store.probe()
     return JSONResponse(error.body(), error.status, headers)
 
 

@@ -14,8 +14,9 @@ from proxy.messages.blocks import THINKING
 from proxy.messages.codec import Json, decode, digest
 from proxy.messages.errors import ApiError
 from proxy.messages.history import BadRef, History, ref
+from proxy.planner.record import Turn
 from proxy.store.reading import Reader
-from proxy.store.records import Turn, usage_in
+from proxy.store.records import usage_in
 from proxy.web import shapes
 
 

@@ -1,20 +1,24 @@
 """Histories written in a line or two, and the pipeline run on them with no socket in between."""
 
+from dataclasses import replace
+
 import msgspec
 
 from proxy.compaction.checkpoint import Summary
-from proxy.compaction.draft import Limits
-from proxy.compaction.pipeline import compact
+from proxy.compaction.draft import Draft, Limits
+from proxy.compaction.pipeline import SPILL, compact
 from proxy.compaction.policy import PRESETS, Policy
 from proxy.compaction.summary_call import covered
 from proxy.compaction.view import View
 from proxy.messages.codec import decode, encode
 from proxy.messages.history import History
+from proxy.planner.decision import CUTS, decide
 from proxy.simulator import Api, assistant, call, result, user
 from proxy.tools import recall
 from tests.support import MODEL, TOOLS, filler, flat
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "iVBORw0KGgo="}}
+UNASKED = ("auto", "idle")
 OPENING = [user("Fix the build.")]
 
 
@@ -43,12 +47,19 @@ class Compacted:
         defaults = PRESETS[preset] or {"budget_tokens": 8_000}
         given = {"policy": Policy(**defaults | numbers), "tools": [recall.DEFINITION]} | dict(limits)
         view = View.of(history(messages), after and after.view.checkpoint)
-        outcome = compact(view, Limits(**given))
-        self.wanted_summary = outcome.summary_tokens is not None
+        limits = Limits(**given)
+        outcomes = [compact(view, limits, SPILL)]
+        asked = next((reason for reason, cut in CUTS.items() if cut.trigger == limits.trigger not in UNASKED), None)
+        reason = decide(Draft(outcomes[0].view, limits), asked, cold=limits.trigger == "idle").reason
+        if reason in CUTS:
+            outcomes.append(compact(outcomes[0].view, limits, CUTS[reason].stages))
+        self.wanted_summary = outcomes[-1].summary_tokens is not None
         if summary and self.wanted_summary:
-            outcome = compact(view, Limits(**given, summary=Summary(covered(view), summary)))
-        assert not outcome.faults
-        self.view, self.stages, self.tokens = outcome.view, outcome.stages, outcome.view.tokens
+            limits = replace(limits, summary=Summary(covered(view), summary))
+            outcomes[-1] = compact(outcomes[0].view, limits, CUTS[reason].stages)
+        assert not any(outcome.faults for outcome in outcomes)
+        self.view, self.stages = outcomes[-1].view, [stage for outcome in outcomes for stage in outcome.stages]
+        self.tokens = self.view.tokens
         self.messages = [decode(raw) for raw in self.view.render()]
         self.text = flat(self.messages)
         tools = [*TOOLS, {"type": "wait_20261101", "name": "wait"}]

@@ -6,7 +6,7 @@ from threading import Event
 import anthropic
 import pytest
 
-from proxy.relay import turn
+from proxy.planner import turn
 from proxy.simulator import Refusal, Reply, call, text, thinking
 from tests.relay.support import (
     AUTH,

@@ -10,7 +10,7 @@ from proxy.compaction import pipeline
 from proxy.compaction.policy import Policy
 from proxy.compaction.view import View
 from proxy.messages.request import Request
-from proxy.relay.outgoing import Outgoing
+from proxy.planner.outgoing import Outgoing
 from proxy.simulator import Refusal, Usage, call, thinking, user
 from proxy.tools import recall as recall_tool
 from tests.relay.support import NOW, OFF, recall, rows
@@ -164,17 +164,18 @@ def test_a_stage_that_keeps_failing_does_not_stop_the_others(proxy, sim, monkeyp
 
 
 def test_a_spill_that_keeps_failing_does_not_stop_the_others(proxy, monkeypatch):
-    monkeypatch.setattr(pipeline, "spill", broken)
+    monkeypatch.setattr(pipeline, "SPILL", [broken])
     agent = proxy.agent()
-    agent.work_until_compacted()
-    assert agent.stages.startswith("snip")
+    agent.work(1, chars=250_000)
+    agent.work(1)
+    assert agent.stages == "fit"
     assert metric(proxy, "stage_errors_total") == 1
 
 
 def test_stages_that_hang_do_not_hold_the_turn(proxy, sim, monkeypatch):
     release = threading.Event()
     monkeypatch.setattr("proxy.compaction.pipeline.compact", lambda *_: release.wait(30))
-    monkeypatch.setattr("proxy.relay.compactor.STAGES_SECONDS", 0.05)
+    monkeypatch.setattr("proxy.relay.driving.STAGES_SECONDS", 0.05)
     agent = proxy.agent()
     agent.turn("Done.", headers={"x-compact": "now"})
     release.set()

@@ -33,12 +33,11 @@ def talk(agent):
 
 
 def talk_until_a_summary_is_ordered(agent):
-    background = agent.proxy.app.state.services._tasks
-    idle = len(background)
     while not agent.sim.summaries:
         talk(agent)
         assert not agent.stages
-        eventually(lambda: agent.sim.summaries or len(background) <= idle)
+        if agent.proxy.app.state.services.summariser._under_way:
+            eventually(lambda: agent.sim.summaries)
 
 
 def test_the_summary_call_reads_the_cache(agent, sim):

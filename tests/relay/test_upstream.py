@@ -138,7 +138,7 @@ def test_dropped_streams_and_refusals_leak_nothing(bare, raw, monkeypatch):
         sockets = sum(fd.is_socket() for fd in Path("/proc/self/fd").iterdir())
         return sockets + len(asyncio.all_tasks(loops[0]))
 
-    loops, memory = [], bare.app.state.services.memory
+    loops, memory = [], bare.app.state.services.store
     find = memory.find
     monkeypatch.setattr(memory, "find", lambda history: loops.append(asyncio.get_running_loop()) or find(history))
     post(bare)

@@ -5,10 +5,11 @@ import sys
 import pytest
 from sqlalchemy import inspect
 
+from proxy.planner.record import Turn
 from proxy.store import schema
 from proxy.store.archive import Archive
 from proxy.store.database import Database, StoreError
-from proxy.store.records import Record, Turn
+from proxy.store.records import Record
 from tests.cli.support import error, report
 from tests.store.support import health, is_whole, only_grew, recovered
 from tests.support import history_of

@@ -120,14 +120,14 @@ def test_a_background_summary_on_another_replica_does_not_bring_it_back(start_on
     agent = proxy.agent()
     while not sim.summaries:
         agent.work(1, chars=300)
-        eventually(lambda: sim.summaries or len(proxy.app.state.services._tasks) == 1)
+        eventually(lambda: sim.summaries or not proxy.app.state.services.summariser._under_way)
     assert not agent.stages
     erase(other, f"/sessions/{agent.session}", KEY).raise_for_status()
-    claim = proxy.app.state.services.memory.archive.claim_summary
+    claim = proxy.app.state.services.store.archive.claim_summary
     [(session_key,)] = store.sql("SELECT session_key FROM erasures")
     assert claim(b"as when it is renewed", session_key, 0, 1)
     erased.set()
-    eventually(lambda: len(proxy.app.state.services._tasks) == 1)
+    eventually(lambda: not proxy.app.state.services.summariser._under_way)
     assert sim.summaries[0].status == 200 and recovered(proxy) and store.is_empty()
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 import zstandard
 
-from proxy.relay import memory
+from proxy.relay import buffered_store
 from proxy.store import backlog, database
 from tests.store.support import NOW, health, is_whole, only_grew, plain, recall, recovered
 from tests.support import eventually, flat, metric
@@ -15,8 +15,8 @@ from tests.support import eventually, flat, metric
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(memory, "PATIENCE_WHEN_DOWN", 0.02)
-    monkeypatch.setattr(memory, "RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(buffered_store, "PATIENCE_WHEN_DOWN", 0.02)
+    monkeypatch.setattr(buffered_store, "RETRY_SECONDS", 0.1)
 
 
 def turns_stored(agent):
@@ -143,14 +143,14 @@ def test_reading_says_that_the_store_is_down(proxy, store):
 
 
 def test_what_is_held_in_memory_is_bounded_and_the_store_has_the_rest(start_on_store, sim, monkeypatch):
-    monkeypatch.setattr(memory, "TURNS_HELD", 3)
-    monkeypatch.setattr(memory, "PIECE_BYTES_HELD", 100)
+    monkeypatch.setattr(buffered_store, "TURNS_HELD", 3)
+    monkeypatch.setattr(buffered_store, "PIECE_BYTES_HELD", 100)
     proxy = start_on_store()
     agent = proxy.agent()
     agent.work_until_compacted()
     last = sim.turns[-1]
     proxy.agent("Another task.").work(3)
     agent.work(1)
-    held = proxy.app.state.services.memory
+    held = proxy.app.state.services.store
     assert len(held._turns) <= 3 and not held._pieces
     assert only_grew([last, sim.turns[-1]])

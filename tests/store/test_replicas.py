@@ -69,7 +69,7 @@ def test_replicas_that_race_end_on_one_checkpoint_and_one_summary(start_on_store
     agent, barrier = replicas[0].agent(), threading.Barrier(2)
     agent.work(8)
     for replica in replicas:
-        archive = replica.app.state.services.memory.archive
+        archive = replica.app.state.services.store.archive
         monkeypatch.setattr(archive, "claim_summary", spied(archive.claim_summary, claims))
     sim.summariser = lambda request: eventually(lambda: False in claims) and f"Summary {request.request_id}. " * 9
 

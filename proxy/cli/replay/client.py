@@ -10,12 +10,12 @@ from proxy.cli.conversations.records import Conversation
 from proxy.compaction.view import mark_last
 from proxy.messages.codec import Json, encode
 from proxy.messages.markers import EPHEMERAL
+from proxy.planner.rehearsal import filler
 from proxy.simulator import text
-from proxy.simulator.tokens import BYTES_PER_TOKEN, block_tokens
+from proxy.simulator.tokens import block_tokens
 
 SYSTEM_TOKENS = 15_000  # about what a coding agent sends, and leaves out of its log
 MAX_TOKENS = 8_192
-FILLER = "Filler stands in for text here. "
 MARKERS = {"5m": EPHEMERAL, "warm": EPHEMERAL, "1h": EPHEMERAL | {"ttl": "1h"}, "off": None}
 
 
@@ -24,11 +24,6 @@ class Assumptions:
     cache: Literal["5m", "1h", "warm", "off"]
     system_tokens: int | None
     filler_tokens: int
-
-
-def filler(tokens: int) -> str:
-    chars = tokens * BYTES_PER_TOKEN
-    return (FILLER * (chars // len(FILLER) + 1))[:chars]
 
 
 class SupposedClient:

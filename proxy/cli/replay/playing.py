@@ -1,20 +1,22 @@
-"""A conversation's requests, through the pipeline or not, and the simulator's bill for them."""
+"""A conversation's requests, through the planner or not, and the simulator's bill for them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 
-from proxy.cli.replay.client import SupposedClient, filler
-from proxy.compaction import pipeline
-from proxy.compaction.checkpoint import Checkpoint, Summary
-from proxy.compaction.draft import Draft, Limits
-from proxy.compaction.policy import Policy
-from proxy.compaction.summary_call import Plan
-from proxy.compaction.view import View
-from proxy.messages.codec import encode
+from proxy.cli.replay.client import SupposedClient
+from proxy.compaction.checkpoint import Summary
+from proxy.messages.blocks import text_block
+from proxy.messages.codec import Json
 from proxy.messages.request import Request
 from proxy.messages.usage import Usage
-from proxy.relay.choices import summary_calls, with_trigger
-from proxy.relay.outgoing import Outgoing
-from proxy.relay.savings import cost
+from proxy.planner.cost import cost
+from proxy.planner.facts import Facts, Shared
+from proxy.planner.known import Known
+from proxy.planner.record import Turn
+from proxy.planner.rehearsal import filler
+from proxy.planner.steps import Ask, Compact, FindSummary, Reply, Send, Step, Summarise, drive
+from proxy.planner.summaries import SummaryJob
+from proxy.planner.turn import Planner
 from proxy.settings import Settings
 from proxy.simulator.cache import Layout, PromptCache
 from proxy.simulator.prompt import read_prompt
@@ -33,85 +35,75 @@ class Figures:
 
 
 @dataclass
-class _Meter:
+class _Upstream:
     """The simulator's cache without its rules: the API took these turns, however oddly they were logged."""
 
-    figures: Figures = field(default_factory=Figures)
+    now: float = 0
     cache: PromptCache = field(default_factory=PromptCache)
 
-    def charge(self, body: bytes, now: float, prices: Policy, output: int = 0) -> int:
-        """Returns the prompt's size."""
-        billed = self.cache.charge(Layout(read_prompt(body, now)), now)
-        self.figures.cost += cost(Usage.read(billed.as_json()) + Usage(output=output), prices)
-        return billed.prompt
-
-    def turn(self, body: bytes, now: float, prices: Policy) -> int:
-        size = self.charge(body, now, prices)
-        self.figures.peak_tokens = max(self.figures.peak_tokens, size)
-        return size
+    def usage(self, body: bytes) -> Json:
+        return self.cache.charge(Layout(read_prompt(body, self.now)), self.now).as_json()
 
 
 def direct(client: SupposedClient, settings: Settings) -> Figures:
-    meter, prices = _Meter(), settings.policy(client.conversation.model)
-    for now, body in client.requests():
-        meter.turn(body, now, prices)
-    return meter.figures
+    upstream, figures, prices = _Upstream(), Figures(), settings.policy(client.conversation.model)
+    for upstream.now, body in client.requests():
+        usage = Usage.read(upstream.usage(body))
+        figures.cost += cost(usage, prices)
+        figures.peak_tokens = max(figures.peak_tokens, usage.prompt)
+    return figures
 
 
 def proxied(client: SupposedClient, settings: Settings) -> Figures:
-    proxy = _Proxy(client, settings)
-    for now, body in client.requests():
-        proxy.turn(now, body)
-    return proxy.meter.figures
+    player = Player(settings, client.assumptions.filler_tokens)
+    turns = [player.turn(now, body) for now, body in client.requests()]
+    return Figures(
+        peak_tokens=max(turn.view_tokens for turn in turns),
+        cost=sum(turn.cost for turn in turns),
+        compactions=sum(bool(turn.stages) for turn in turns),
+        summaries=sum(turn.summary_calls for turn in turns),
+    )
 
 
-class _Proxy:
-    """The relay's decisions for one unbranched conversation, which needs no store."""
+class Player:
+    """Carries out the planner's steps for one unbranched conversation, which needs no store."""
 
-    def __init__(self, client: SupposedClient, settings: Settings) -> None:
-        self.settings, self.policy = settings, settings.policy(client.conversation.model)
-        self.pinned, self.filler_tokens = settings.pinned(), client.assumptions.filler_tokens
-        self.meter = _Meter()
-        self.checkpoint: Checkpoint | None = None
-        self.prepared: Summary | None = None
-        self.scale, self.now, self.cold = 1.0, 0.0, False
+    def __init__(self, settings: Settings, filler_tokens: int) -> None:
+        self._upstream, self._pinned, self._filler_tokens = _Upstream(), settings.pinned(), filler_tokens
+        self._shared = Shared(settings.policy, lambda: self._upstream.now)
+        self._summaries: dict[bytes, Summary] = {}
+        self._last: Planner | None = None
 
-    def turn(self, now: float, body: bytes) -> None:
-        outgoing = Outgoing(Request("replay", body), self.policy)
-        self.cold, self.now = bool(outgoing.lifetime and now - self.now > outgoing.lifetime), now
-        view = self._compacted(outgoing, View.of(outgoing.request.history, self.checkpoint))
-        self.checkpoint = view.checkpoint
-        self.scale = outgoing.rescaled(view, self.meter.turn(outgoing.body(view), now, self.policy), self.scale)
-        self.cold = False
-        self._look_ahead(outgoing, view)
+    def turn(self, now: float, body: bytes) -> Turn:
+        self._upstream.now, request, last = now, Request("replay", body), self._last
+        known = (
+            Known.after(request.history, last.record, last.view.checkpoint) if last else Known.after(request.history)
+        )
+        self._last = planner = Planner(Facts(request, known, self._shared))
+        ending = drive(planner.steps(), self._carry_out)
+        if planner.cutter.faults:
+            raise StageFailed(type(planner.cutter.faults[0]).__name__)
+        if isinstance(ending, Reply) and ending.prepare:
+            self._summarise(ending.prepare)
+        return planner.record
 
-    def _compacted(self, outgoing: Outgoing, view: View) -> View:
-        limits = with_trigger(view, replace(outgoing.limits(self.scale, None), pinned=self.pinned), cold=self.cold)
-        if not pipeline.due(Draft(view, limits)):
-            return view
-        outcome = pipeline.compact(view, limits)
-        if outcome.summary_tokens:
-            prepared = self.prepared if limits.trigger != "tool" else None
-            summary = prepared or self._summary(outgoing, view, limits, outcome.summary_tokens)
-            outcome = pipeline.compact(view, replace(limits, summary=summary))
-        if outcome.faults:
-            raise StageFailed(type(outcome.faults[0]).__name__)
-        if outcome.stages:
-            self.meter.figures.compactions += 1
-            self.prepared = None
-        return outcome.view
+    def _carry_out(self, step: Step) -> object:
+        match step:
+            case Send(body):
+                return {"content": [], "usage": self._upstream.usage(body)}
+            case Compact():
+                return step.run(self._pinned)
+            case FindSummary(keys):
+                return next((self._summaries[key] for key in keys if key in self._summaries), None)
+        assert isinstance(step, Summarise)
+        return self._summarise(step.job)
 
-    def _look_ahead(self, outgoing: Outgoing, view: View) -> None:
-        """A summary that is prepared is paid for, whether or not it is used."""
-        limits = outgoing.limits(self.scale, None)
-        near = self.policy.summary and pipeline.nears_budget(Draft(view, limits))
-        if near and (tokens := pipeline.foresee(view, limits)):
-            self.prepared = self._summary(outgoing, view, limits, tokens)
+    def _summarise(self, job: SummaryJob) -> Summary:
+        tokens = min(job.call.tokens, self._filler_tokens)
+        self._summaries[job.call.key] = drive(job.steps(), partial(self._write_filler, tokens))
+        return self._summaries[job.call.key]
 
-    def _summary(self, outgoing: Outgoing, view: View, limits: Limits, asked_tokens: int) -> Summary:
-        plan, tokens = Plan(view, limits, asked_tokens), min(asked_tokens, self.filler_tokens)
-        writer = self.settings.policy(self.policy.summary_model or outgoing.request.options.model)
-        call = summary_calls(plan, outgoing, writer, cold=self.cold)[0]()
-        self.meter.charge(encode(call), self.now, writer, output=tokens)
-        self.meter.figures.summaries += 1
-        return Summary(plan.depth, filler(tokens), limits.focus)
+    def _write_filler(self, tokens: int, step: Step) -> Json:
+        assert isinstance(step, Ask)
+        usage = self._upstream.usage(step.body) | {"output_tokens": tokens}
+        return {"content": [text_block(filler(tokens))], "stop_reason": "end_turn", "usage": usage}

@@ -1,4 +1,4 @@
-"""The body that goes upstream for a view, and how large it is. No I/O, so that a replay can use it."""
+"""The body that goes upstream for a view, and how large it is."""
 
 import msgspec
 
@@ -20,12 +20,14 @@ class Outgoing:
         self.request, self.policy = request, policy
         self.client_lifetime = cache_lifetime(request)
         unmarked = not (self.client_lifetime or request.preamble.lifetimes)
-        wanted = policy.add_cache_markers and unmarked
-        self.adds_markers, self.withholds_markers = wanted and edits, wanted and not edits
-        self.lifetime = SECONDS["5m"] if wanted else self.client_lifetime
+        self.adds_markers = policy.add_cache_markers and unmarked and edits
+        self.lifetime = SECONDS["5m"] if self.adds_markers else self.client_lifetime
 
     def own_tools(self, view: View) -> list[Json]:
         return view.tools_beside(self.request.preamble.tool_names)
+
+    def own_tool_names(self, view: View) -> set[str]:
+        return {tool["name"] for tool in self.own_tools(view)}
 
     def fields(self, view: View) -> Json:
         """All but the messages."""
@@ -62,7 +64,8 @@ class Outgoing:
         """`output` is the room that upstream demands for the reply. Most models demand none."""
         request, room = self.request, None
         if window := min(filter(None, (window, self.policy.window_tokens)), default=None):
-            reply = output or min(request.options.max_tokens or 0, window / 8)
+            # A count of tokens has no max_tokens, and must leave the room that its request will.
+            reply = output or min(request.options.max_tokens or window, window / 8)
             # Where the system prompt alone is too long, no cut would help.
             room = max((window - reply) * WINDOW_MARGIN - request.preamble.tokens * scale, 0) or None
         tools = offered(request, self.policy)

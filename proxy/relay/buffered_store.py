@@ -9,21 +9,21 @@ import logging
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 from cachetools import LRUCache
 
 from proxy.compaction.checkpoint import Checkpoint, Hidden, dump, load
-from proxy.compaction.view import View
 from proxy.messages.codec import digest
 from proxy.messages.history import History
+from proxy.planner.known import Known, continued_turn, made_last_reply
+from proxy.planner.record import Turn
 from proxy.relay.metrics import Metrics
 from proxy.store.archive import Archive
 from proxy.store.backlog import Backlog
 from proxy.store.database import StoreError
-from proxy.store.records import Record, Turn
+from proxy.store.records import Record
 
 T = TypeVar("T")
 Piece = TypeVar("Piece", Checkpoint, Hidden)
@@ -40,16 +40,7 @@ TURNS_HELD = 20_000
 PIECE_BYTES_HELD = 16 << 20
 
 
-@dataclass(frozen=True)
-class Known:
-    """What earlier turns say about a history."""
-
-    turn: Turn | None
-    view: View
-    shadow: Checkpoint | None = None
-
-
-class Memory:
+class BufferedStore:
     def __init__(self, archive: Archive, metrics: Metrics) -> None:
         self.archive, self._metrics = archive, metrics
         self.trouble: str | None = None
@@ -65,19 +56,15 @@ class Memory:
         metrics.store_up.set_function(lambda: self.trouble is None)
 
     async def find(self, history: History) -> Known:
-        """The view that this history was last shown as, with any hidden rounds of the last reply put back."""
         turn = self._recent_turn(history)
         # Another replica, or this one before a restart, may know more.
-        if not (turn and _made_last_reply(turn, history)):
+        if not (turn and made_last_reply(history, turn)):
             stored = await self._ask(self._readers, partial(self.archive.continued_turn, history, turn))
-            found = [each for each in (turn, stored) if each]
-            turn = max(found, key=lambda each: (each.depth, _made_reply(each, history), each.at), default=None)
+            turn = continued_turn(history, [turn, stored])
         if turn is None:
-            return Known(None, View.of(history))
-        view = View.of(history, await self._piece(turn.checkpoint, Checkpoint))
-        if _made_reply(turn, history) and (hidden := await self._piece(turn.hidden, Hidden)):
-            view = view.restored(turn.depth, hidden)
-        return Known(turn, view, await self._piece(turn.shadow_checkpoint, Checkpoint))
+            return Known.after(history)
+        checkpoint, hidden = await self._piece(turn.checkpoint, Checkpoint), await self._piece(turn.hidden, Hidden)
+        return Known.after(history, turn, checkpoint, hidden, await self._piece(turn.shadow_checkpoint, Checkpoint))
 
     def attach(self, record: Record, piece: Checkpoint | Hidden | None) -> bytes | None:
         """Have it saved with the record. Returns its id."""
@@ -226,14 +213,3 @@ class Memory:
     def _hold(self, id: bytes, piece: Checkpoint | Hidden, size: int) -> None:
         if size <= PIECE_BYTES_HELD:
             self._pieces[id] = piece, size
-
-
-def _made_last_reply(turn: Turn, history: History) -> bool:
-    later = history.traits[history.echo(turn.depth).stop :]
-    return _made_reply(turn, history) and all(traits.role != "assistant" for traits in later)
-
-
-def _made_reply(turn: Turn, history: History) -> bool:
-    """Call ids settle it, where the reply has any."""
-    key = history.reply_key(turn.depth)
-    return bool(key and turn.reply_key and key[:8] == turn.reply_key[:8])

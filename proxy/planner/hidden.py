@@ -1,0 +1,62 @@
+"""Hidden rounds: what a reply asks of the proxy's own tools, and the answers."""
+
+from dataclasses import dataclass
+
+from proxy.compaction.checkpoint import Hidden
+from proxy.compaction.draft import Draft
+from proxy.compaction.view import View
+from proxy.messages.blocks import is_own, resendable, text_block
+from proxy.messages.codec import Json
+from proxy.messages.message import Message
+from proxy.tools import compact, recall
+from proxy.tools.answer import with_note
+
+LEAST_PAGE_CHARS = 500
+LAST_ROUND = "That was the last use of these tools that this reply allows. Go on with what you have."
+STOPPED = "[compact-proxy stopped this reply after {} rounds of recalling history. Send any message to go on.]"
+
+
+@dataclass(frozen=True)
+class Round:
+    """One message from upstream, taken apart."""
+
+    content: list[Json]
+    visible: list[Json]  # what the client gets of it
+    own_calls: list[Json]  # those to answer; none if the reply was cut off
+
+    @classmethod
+    def read(cls, reply: Json, own_tools: set[str]) -> "Round":
+        content, whole = reply["content"], reply.get("stop_reason") in ("tool_use", "end_turn")
+        visible = [block for block in content if not is_own(block, own_tools)]
+        return cls(content, visible, [block for block in content if whole and is_own(block, own_tools)])
+
+    @property
+    def calls_client(self) -> bool:
+        return any(block["type"] == "tool_use" for block in self.visible)
+
+    def answered(self, view: View, results: list[Json]) -> View:
+        """The view for the next round."""
+        return view.extended([Message.make("assistant", resendable(self.content)), Message.make("user", results)])
+
+    def owing(self, view: View, results: list[Json]) -> Hidden:
+        """The model also called the client, so our results go upstream with the client's, in its next request."""
+        return Hidden(view.under_way, Message.make("assistant", resendable(self.content)), results)
+
+    def unanswered(self, view: View, note: str | None) -> Hidden | None:
+        """The reply ends here. None if the client's echo of it will be all that upstream saw."""
+        if self.visible == self.content and not view.under_way:
+            return None
+        last = resendable([*self.visible, text_block(note)] if note else self.visible)
+        return Hidden(view.under_way, Message.make("assistant", last) if last else None, [])
+
+
+def answers(calls: list[Json], draft: Draft, *, may_compact: bool, last: bool) -> list[Json]:
+    # The model has to see the pages before they can be cut, so they must fit even at a token a character.
+    page_chars = int(min(draft.policy.recall_page_chars, max(draft.target / len(calls), LEAST_PAGE_CHARS)))
+    results = [
+        recall.recall(call, draft.history, page_chars)
+        if call["name"] == recall.NAME
+        else compact.acknowledge(call, draft, allowed=may_compact)
+        for call in calls
+    ]
+    return [*results[:-1], with_note(results[-1], LAST_ROUND)] if last else results

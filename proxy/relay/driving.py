@@ -1,0 +1,48 @@
+"""Driving the planner on the event loop, and the steps that need no client."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from proxy.compaction.pipeline import Outcome
+from proxy.planner.steps import Compact, Compute, FindSummary, Step, Steps
+from proxy.settings import BadSettings, Settings
+
+if TYPE_CHECKING:
+    from proxy.relay.services import Services
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+STAGES_SECONDS = 60  # many times what the largest body takes
+
+
+async def drive(steps: Steps[T], carry_out: Callable[[Step], Awaitable[object]]) -> T:
+    answer = None
+    while True:
+        try:
+            step = steps.send(answer)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        answer = await (asyncio.to_thread(step.work) if isinstance(step, Compute) else carry_out(step))
+
+
+async def carry_out(services: "Services", step: Step) -> object:
+    if isinstance(step, FindSummary):
+        return await services.summariser.find(step.keys, step.timeout)
+    assert isinstance(step, Compact)
+    try:
+        async with asyncio.timeout(STAGES_SECONDS):
+            return await asyncio.to_thread(lambda: step.run(_pinned(services.settings)))
+    except Exception as fault:
+        return Outcome(step.view, [], None, [fault])
+
+
+def _pinned(settings: Settings) -> str:
+    try:
+        return settings.pinned()
+    except BadSettings as error:
+        log.warning("This carry-over lacks the pinned file: %s", error)
+        return settings.pinned_text

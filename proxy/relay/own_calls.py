@@ -1,0 +1,33 @@
+"""Calls that the proxy makes up, with the credential of a client's request."""
+
+import asyncio
+
+from proxy.messages.codec import Json, decode
+from proxy.messages.errors import NOT_A_MESSAGE, ApiError, ErrorReply
+from proxy.messages.usage import Usage
+from proxy.planner.steps import Ask
+from proxy.relay.metrics import Metrics
+from proxy.relay.upstream import FRAMING, Upstream, end_to_end, readable
+from proxy.relay.wire import Incoming
+
+
+class OwnCalls:
+    def __init__(self, upstream: Upstream, metrics: Metrics) -> None:
+        self._upstream, self.metrics = upstream, metrics
+
+    async def ask(self, step: Ask, incoming: Incoming, purpose: str) -> Json | ErrorReply:
+        await asyncio.sleep(step.pause)
+        headers = readable(end_to_end(incoming.headers, [*FRAMING, b"idempotency-key"]))
+        headers.append((b"x-compact-purpose", purpose.encode()))
+        try:
+            async with self._upstream.call("POST", incoming.target, headers, step.body) as response:
+                body = await response.aread()
+            if response.status_code != 200:
+                return ErrorReply(response.status_code, end_to_end(response.headers.raw), body)
+            reply: Json = decode(body)
+            self.metrics.spent(purpose, Usage.read(reply.get("usage")))
+        except ApiError as error:
+            return ErrorReply.of(error)
+        except NOT_A_MESSAGE:
+            return ErrorReply.of(ApiError(502, "upstream's answer was not a message"))
+        return reply

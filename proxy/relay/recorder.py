@@ -1,0 +1,130 @@
+"""Writes what the planner recorded of a turn to the store, the log and the metrics, at the moments that matter."""
+
+import asyncio
+import logging
+import secrets
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import httpx
+
+from proxy.messages.codec import Json, digest, encode
+from proxy.messages.errors import CREDENTIAL_REFUSED
+from proxy.messages.history import reply_key
+from proxy.planner.record import Compaction
+from proxy.planner.rehearsal import ShadowPlanner
+from proxy.planner.turn import Planner
+from proxy.relay.faults import log_fault
+from proxy.relay.services import Services
+from proxy.relay.upstream import Headers
+from proxy.relay.wire import Incoming
+from proxy.store.files import write_files
+from proxy.store.records import Record, session_key
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    def __init__(self, services: Services, incoming: Incoming, planner: Planner, session: str) -> None:
+        self._services, self._incoming, self._planner, self._store = services, incoming, planner, services.store
+        request, previous = planner.facts.request, planner.facts.known.turn
+        self.turn = turn = planner.record
+        turn.id, turn.session = f"turn_{secrets.token_hex(8)}", session
+        turn.session_key, turn.side = session_key(incoming.tenant, session), incoming.is_side(request.history)
+        self._record = Record(incoming.tenant, incoming.session[1], turn, request.history)
+        turn.preamble = self._add_piece(request.preamble_json)  # no other field: some hold credentials
+        # Nothing is stored for a credential that upstream has not accepted. An earlier turn shows that it has,
+        # unless the tenant has many credentials.
+        known_credential = incoming.credential == incoming.tenant or incoming.credential in services.credentials
+        self._accepted = previous is not None and known_credential
+        self._archived = previous.checkpoint if previous else None  # the checkpoint whose history is in the store
+        self._saved = self._sent = False
+
+    def headers(self) -> Headers:
+        """What the client is told about its turn."""
+        ours = {"x-compact-session": self.turn.session, "x-compact-stages": self.turn.stages}
+        ours["x-compact-thinking"] = "dropped" if "thinking" in self.turn.stages else ""
+        return [(name.encode(), value.encode()) for name, value in ours.items() if value]
+
+    async def sending(self) -> None:
+        self._store.attach(self._record, self._planner.view.checkpoint)
+        self._report()
+        await self._archive()
+        if not self._sent:
+            self._sent = True
+            self._services.metrics.added_seconds.observe(time.perf_counter() - self._incoming.received)
+
+    async def responded(self, response: httpx.Response) -> None:
+        self.turn.request_id = response.headers.get("request-id")
+        if response.status_code == 200:
+            self._accepted = True
+            await self._archive()
+
+    def replied(self, content: list[Json]) -> None:
+        self.turn.reply = self._add_piece(encode({"role": "assistant", "content": content}))
+        self.turn.reply_key = reply_key(content)
+        self.turn.hidden = self._store.attach(self._record, self._planner.hidden)
+
+    async def summarised(self) -> None:
+        """A summary call has been paid for, perhaps after the turn's end."""
+        self._accepted = True
+        if self.turn.status is not None:
+            await self._save()
+
+    async def end(self, status: int) -> None:
+        services, turn = self._services, self.turn
+        if status == 200:
+            services.credentials[self._incoming.credential] = True
+        elif status in CREDENTIAL_REFUSED:
+            services.credentials.pop(self._incoming.credential, None)
+            self._accepted &= self._saved  # a turn that is in the store must end there
+        if isinstance(self._planner, ShadowPlanner):
+            turn.shadow_checkpoint = self._store.attach(self._record, self._planner.shadow_checkpoint)
+        turn.status, turn.duration_ms = status, round(1000 * (time.perf_counter() - self._incoming.received), 1)
+        services.metrics.turns.labels(status).inc()
+        services.metrics.spent("turn", turn.usage)
+        self._report()
+        await self._save()
+
+    async def _archive(self) -> None:
+        """The history is stored before a view that drops any of it is answered."""
+        if not self._accepted or self.turn.checkpoint == self._archived:
+            return
+        self._archived = self.turn.checkpoint
+        await self._save()
+        if (folder := self._planner.facts.folder) and self._record.compactions:
+            try:
+                await asyncio.to_thread(write_files, Path(folder), self._record.history)
+            except OSError as error:
+                log.error("The archive's files could not be written: %s", error)
+
+    async def _save(self) -> None:
+        if self._accepted:
+            self._saved = True
+            await self._store.save(self._record)
+
+    def _report(self) -> None:
+        """Logs and counts the compactions and faults that are new."""
+        metrics = self._services.metrics
+        for compaction in self._planner.cutter.compactions[len(self._record.compactions) :]:
+            self._record.compactions.append(compaction)
+            _log(self.turn.session, compaction)
+            for stage in [] if compaction.shadow else compaction.stages.split(","):
+                metrics.stages.labels(stage).inc()
+        while self._planner.cutter.faults:
+            log_fault("A stage failed, and the turn goes on without it", self._planner.cutter.faults.pop())
+            metrics.stage_errors.inc()
+
+    def _add_piece(self, body: bytes) -> bytes:
+        self._record.pieces[id := digest(self._record.tenant.encode(), body)] = body
+        return id
+
+
+def _log(session: str, done: Compaction) -> None:
+    what = f"{'shadow ' * done.shadow}{done.trigger} compaction ({done.stages})"
+    gain = f"{done.pre_tokens:,} → {done.post_tokens:,} tokens in {done.duration_ms:,.0f} ms"
+    fields = {"event": "compaction", "session": session, **asdict(done)}
+    fields |= {"checkpoint": done.checkpoint.hex(), "stages": done.stages.split(",")}
+    del fields["at"]  # the line has its own time
+    log.info("Session %s: %s, %s", session, what, gain, extra={"fields": fields})
