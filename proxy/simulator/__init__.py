@@ -1,7 +1,7 @@
 """A strict stand-in for the Messages API, for the demo, replays and tests.
 
-`Api` is the core, and does no I/O: it reads a `prompt`, applies the `rules`, checks the `binding` of thinking, and
-bills through a `cache`. `Simulator` serves it over HTTP, with a plain function as the model.
+`Api` is the core, and does no I/O: it reads a `prompt`, applies the `rules` and `limits`, checks the `binding` of
+thinking, and bills through a `cache`. `Simulator` serves it over HTTP, with a plain function as the model.
 
 Nothing here may import from the rest of the proxy: a check that shared its code would share its mistakes.
 """
@@ -11,12 +11,14 @@ from proxy.simulator.app import Simulator
 from proxy.simulator.blocks import Json, assistant, call, result, text, thinking, user
 from proxy.simulator.cache import Usage
 from proxy.simulator.errors import Refusal
+from proxy.simulator.limits import Limits
 from proxy.simulator.models import Model, Received, Reply, tool_loop
 from proxy.simulator.server import serving
 
 __all__ = [
     "Api",
     "Json",
+    "Limits",
     "Model",
     "Received",
     "Refusal",

@@ -20,13 +20,18 @@ from proxy.simulator.api import Api
 from proxy.simulator.blocks import Json, as_blocks
 from proxy.simulator.cache import Usage
 from proxy.simulator.errors import Refusal
+from proxy.simulator.limits import Limits
 from proxy.simulator.models import Model, Received, Reply, Said, acknowledge, summarise
 
 METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 
 
 class Simulator:
-    """An ASGI app. `pace` is the seconds between a stream's events; `record` keeps every request in `requests`."""
+    """An ASGI app, which needs no socket and no lifespan.
+
+    `pace` is the seconds between a stream's events, and `record` keeps every request in `requests`. `rule` is one more
+    rule of the API's, tried first on every request for a message. The other settings are those of its `api`.
+    """
 
     def __init__(
         self,
@@ -37,8 +42,12 @@ class Simulator:
         clock: Callable[[], float] = time.monotonic,
         refused_keys: Iterable[str] = (),
         record: bool = True,
+        caches: bool = True,
+        counts_thinking: bool = False,
+        limits: Limits | None = None,
     ) -> None:
-        self.api = Api(window=window, clock=clock)
+        self.api = Api(window=window, clock=clock, caches=caches, counts_thinking=counts_thinking, limits=limits)
+        self.rule: Callable[[Received], Refusal | None] | None = None
         self.model = model
         self.summariser = summariser
         self.refused_keys = set(refused_keys)
@@ -52,17 +61,34 @@ class Simulator:
         await self._app(scope, receive, send)
 
     def script(self, *replies: Said | Refusal | Model) -> None:
-        """Queues replies ahead of the model. Summaries, and requests that break a rule, use none up."""
+        """Queues replies ahead of the model. Summaries, `max_tokens: 0` and requests that break a rule use none up."""
         self._script.extend(replies)
 
     @property
     def turns(self) -> list[Received]:
-        """The requests for a message, refused ones included, but for summaries."""
-        return [request for request in self.requests if request.path == "/v1/messages" and not request.is_summary]
+        """The requests for a message, refused ones included, but for summaries and pings."""
+        return [
+            request
+            for request in self.requests
+            if request.path == "/v1/messages" and not request.is_summary and not request.is_ping
+        ]
 
     @property
     def summaries(self) -> list[Received]:
         return [request for request in self.requests if request.is_summary]
+
+    @property
+    def pings(self) -> list[Received]:
+        """The proxy's requests that keep the cache warm."""
+        return [request for request in self.requests if request.is_ping]
+
+    @property
+    def limits(self) -> Limits:
+        return self.api.limits
+
+    @limits.setter
+    def limits(self, limits: Limits) -> None:
+        self.api.limits = limits
 
     @property
     def rejections(self) -> Counter[str]:
@@ -108,14 +134,18 @@ class Simulator:
                 raise Refusal(404, "Not found")
 
     async def _message(self, request: Received, betas: str) -> Response:
+        if self.rule and (refusal := self.rule(request)):
+            self.rejections[refusal.kind] += 1
+            raise refusal
         accepted = self.api.accept(request.raw, betas)
-        reply = await self._reply(request)
+        reply = Reply([]) if accepted.only_warms else await self._reply(request)
         content = as_blocks(reply.content) if isinstance(reply.content, str) else as_blocks(*reply.content)
         answer = self.api.answer(accepted, content, reply.stop_reason, aside=request.is_summary)
-        request.reply, request.usage = answer.message, answer.usage
+        message = answer.message | reply.fields | {"usage": answer.message["usage"] | reply.usage}
+        request.reply, request.usage = message, answer.usage
         if accepted.prompt.request.stream:
-            return StreamingResponse(self._stream(answer.message), media_type="text/event-stream")
-        return _json(answer.message)
+            return StreamingResponse(self._stream(message), media_type="text/event-stream")
+        return _json(message)
 
     async def _reply(self, request: Received) -> Reply:
         source = self.summariser if request.is_summary else self._script.popleft() if self._script else self.model

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from proxy.simulator.blocks import Json
-from proxy.simulator.content import THINKING, Block, read_block
+from proxy.simulator.content import THINKING, Block, read_block, voided_in_reply
 from proxy.simulator.errors import invalid
 from proxy.simulator.prompt import Merged, Prompt
 
@@ -57,21 +57,23 @@ class Chain:
 
 def sign(prompt: Prompt, content: list[Json]) -> list[Json]:
     """The reply's content, with its thinking bound to this prompt."""
-    siblings = sum(block["type"] in THINKING for block in content)
-    if not siblings:
+    thinking = {index for index, block in enumerate(content) if block["type"] in THINKING}
+    if not thinking:
         return content
+    void = set(voided_in_reply(content))
+    siblings = len(thinking - void)
     chain = Chain(prompt)
     for earlier in prompt.content:
         chain.add(earlier)
     signed = []
-    for block in content:
-        if block["type"] in THINKING:
+    for index, block in enumerate(content):
+        if index in thinking:
             key = "signature" if block["type"] == "thinking" else "data"
             thought = read_block({**block, key: ""}, "assistant").thought
             seal = Seal(chain.prefix.hexdigest(), chain.last, thought, chain.root, str(siblings))
             block = {**block, key: seal.write(len(block.get(key, "")))}
-        # Blank text cannot be sent back, so it is no part of any later prompt.
-        if block["type"] != "text" or block["text"].strip():
+        # Blank text and what a fallback voids cannot be sent back, so they are no part of any later prompt.
+        if index not in void and (block["type"] != "text" or block["text"].strip()):
             chain.add(read_block(block, "assistant"))
         signed.append(block)
     return signed

@@ -57,8 +57,9 @@ class Layout:
 
     def __init__(self, prompt: Prompt) -> None:
         request = prompt.request
+        effort = (request.output_config or {}).get("effort")
         # A change to any of these spares the tools and the system prompt, but not the messages.
-        settings = digest([request.tool_choice, request.thinking, (request.output_config or {}).get("effort")])
+        settings = digest([request.tool_choice, request.thinking, effort, request.remaining_budget])
         model = digest(request.model)
         self.blocks = [
             Block("settings", 0, model, model),

@@ -1,16 +1,19 @@
 """A block of content, reduced to what the rules, the binding and the cache need to know of it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
+from proxy.simulator.attachments import Attachment, Citation, read_attachments, read_citations
 from proxy.simulator.blocks import Json
 from proxy.simulator.errors import invalid
 from proxy.simulator.tokens import block_tokens
 
 THINKING = frozenset({"thinking", "redacted_thinking"})
 SERVER_CALLS = frozenset({"server_tool_use", "mcp_tool_use"})
+VOID_BEFORE_FALLBACK = THINKING | {"connector_text", "tool_use"}
 
 REQUIRED: dict[str, dict[str, type]] = {
     "text": {"text": str},
@@ -37,6 +40,11 @@ class Block(msgspec.Struct, frozen=True, gc=False):
     running: bool = False
     signature: str = ""
     thought: str = ""  # A digest of its thinking.
+    by_code: bool = False  # A call that a running script made, and not the model.
+    text_only: bool = True  # Of a result's content.
+    effort: str = ""  # The one that a system message sets.
+    attachments: tuple[Attachment, ...] = ()
+    citations: tuple[Citation, ...] = ()
 
     @property
     def is_server_result(self) -> bool:
@@ -66,13 +74,17 @@ def read_block(block: Json, role: str) -> Block:
         tokens=block_tokens(plain),
         digest=meaning,
         spelling=xxh3_64_digest(meaning + msgspec.json.encode(block.get("input"))),
-        id=str(block.get("id") or block.get("tool_use_id") or ""),
+        id=_call_id(block),
         name=_tool_name(block),
         markers=inner or lifetimes(block),
         references=_references(block),
         running=block.get("status") == "running",
         signature=str(block.get("signature") or block.get("data") or ""),
         thought=xxh3_64_hexdigest(block["thinking"].encode())[:8] if kind == "thinking" else "0" * 8,
+        by_code=_is_by_code(block),
+        text_only=all(part["type"] == "text" for part in parts),
+        attachments=tuple(read_attachments(block)),
+        citations=tuple(read_citations(block)),
     )
 
 
@@ -90,6 +102,21 @@ def read_tool(tool: Json) -> Block:
         name=str(tool.get("name", "")),
         markers=lifetimes(tool),
     )
+
+
+def voided(message: Sequence[tuple[str, str]]) -> list[int]:
+    """Given each block's type and id, the places of those that the message's last `fallback` block makes void."""
+    last = max((index for index, (kind, _) in enumerate(message) if kind == "fallback"), default=0)
+    answered = {id for kind, id in message if kind.endswith("_tool_result")}
+    return [
+        index
+        for index, (kind, id) in enumerate(message[:last])
+        if kind in VOID_BEFORE_FALLBACK or (kind in SERVER_CALLS and id not in answered)
+    ]
+
+
+def voided_in_reply(content: list[Json]) -> list[int]:
+    return voided([(block["type"], _call_id(block)) for block in content])
 
 
 def as_list(content: str | list[Json]) -> list[Json]:
@@ -130,6 +157,18 @@ def _check(block: Any) -> None:
 def _plain(block: Json) -> Json:
     # SDKs echo the fields that a reply left out as nulls.
     return {key: value for key, value in block.items() if key != "cache_control" and value is not None}
+
+
+def _call_id(block: Json) -> str:
+    return str(block.get("id") or block.get("tool_use_id") or "")
+
+
+def _is_by_code(block: Json) -> bool:
+    match block:
+        case {"type": "tool_use", "caller": {"type": str(caller)}}:
+            return caller.startswith("code_execution")
+        case _:
+            return False
 
 
 def _tool_name(block: Json) -> str:

@@ -19,7 +19,7 @@ ERROR_TYPES = {
 
 
 class Refusal(Exception):
-    """An error reply. `kind` names the broken rule, for counting; `code` is the API's `error_code`."""
+    """An error reply. `kind` names the broken rule, for counting; `code` and `details` are the API's `details`."""
 
     def __init__(
         self,
@@ -29,6 +29,7 @@ class Refusal(Exception):
         *,
         kind: str = "scripted",
         code: str | None = None,
+        details: Json | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -36,11 +37,12 @@ class Refusal(Exception):
         self.headers = dict(headers or {})
         self.kind = kind
         self.code = code
+        self.details = details or {}
 
     def body(self, request_id: str) -> Json:
         error: Json = {"type": ERROR_TYPES.get(self.status, "api_error"), "message": self.message}
         if self.code:
-            error["details"] = {"error_code": self.code}
+            error["details"] = {"error_code": self.code, **self.details}
         return {"type": "error", "error": error, "request_id": request_id}
 
 

@@ -7,6 +7,9 @@ import msgspec
 from proxy.simulator.blocks import Json
 
 PIECES = 3  # Enough to catch a reader that keeps only the first or the last.
+# What is known before the model writes. Any other key arrives in `message_delta`.
+OPENING_KEYS = frozenset({"id", "type", "role", "model", "content", "usage", "input_transformations"})
+OPENING_USAGE = frozenset({"input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "cache_creation"})
 
 
 def stream(message: Json) -> Iterator[bytes]:
@@ -16,8 +19,11 @@ def stream(message: Json) -> Iterator[bytes]:
 
 def _events(message: Json) -> Iterator[Json]:
     usage = message["usage"]
-    opening = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
-    yield {"type": "message_start", "message": message | opening}
+    opening = {key: value for key, value in message.items() if key in OPENING_KEYS}
+    closing = {key: value for key, value in message.items() if key not in OPENING_KEYS}
+    counted = {key: value for key, value in usage.items() if key in OPENING_USAGE} | {"output_tokens": 1}
+    unwritten = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": counted}
+    yield {"type": "message_start", "message": opening | unwritten}
     yield {"type": "ping"}
     for index, block in enumerate(message["content"]):
         empty, deltas = _take_apart(block)
@@ -27,7 +33,7 @@ def _events(message: Json) -> Iterator[Json]:
         yield {"type": "content_block_stop", "index": index}
     yield {
         "type": "message_delta",
-        "delta": {"stop_reason": message["stop_reason"], "stop_sequence": None},
+        "delta": {"stop_reason": None, "stop_sequence": None} | closing,
         "usage": {key: value for key, value in usage.items() if key != "cache_creation"},
     }
     yield {"type": "message_stop"}

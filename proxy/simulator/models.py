@@ -1,7 +1,7 @@
 """What stands in for a model: any function from the request to a reply."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 from propcache import cached_property
@@ -37,13 +37,19 @@ class Received:
     def is_summary(self) -> bool:
         return self.headers.get("x-compact-purpose") == "summary"
 
+    @property
+    def is_ping(self) -> bool:
+        return self.headers.get("x-compact-purpose") == "keep-warm" and self.body.get("max_tokens") == 0
+
 
 @dataclass(frozen=True)
 class Reply:
-    """For a stop reason other than the one that the content implies."""
+    """For more than content: another stop reason than it implies, or further keys of the message and its usage."""
 
     content: str | Sequence[str | Json]
     stop_reason: str | None = None
+    fields: Json = field(default_factory=dict)  # Such as `container` or `safeguard_results`.
+    usage: Json = field(default_factory=dict)  # Such as `iterations`. It is reported, but does not change the bill.
 
 
 Said = str | Json | Sequence[str | Json] | Reply

@@ -1,5 +1,6 @@
 """A request's bytes, read as the model would be given them."""
 
+import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Annotated, Literal
@@ -9,6 +10,9 @@ import msgspec
 from proxy.simulator.blocks import Json
 from proxy.simulator.content import Block, as_list, digest, read_block, read_tool
 from proxy.simulator.errors import Refusal, invalid
+
+# As in `claude-3-5-sonnet`, `claude-haiku-4-5` or `claude-opus-4-20250514`, whose date is no minor version.
+VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)")
 
 
 class Request(msgspec.Struct):
@@ -24,6 +28,17 @@ class Request(msgspec.Struct):
     cache_control: Json | None = None
     compaction: Json | None = None
     thread: Json | None = None
+    container: str | Json | None = None
+
+    @property
+    def remaining_budget(self) -> object:
+        budget = (self.output_config or {}).get("task_budget")
+        return budget.get("remaining") if isinstance(budget, dict) else None
+
+    def is_before(self, major: int, minor: int) -> bool:
+        """Whether the model is older than this version. One that names no version is taken for a current one."""
+        found = VERSION.search(self.model)
+        return found is not None and (int(found[1]), int(found[2] or 0)) < (major, minor)
 
 
 class Message(msgspec.Struct, forbid_unknown_fields=True):
@@ -45,6 +60,7 @@ class Prompt:
     request: Request
     tools: tuple[Block, ...]
     system: tuple[Block, ...]
+    messages: list[Merged]  # As they were sent, none merged or ignored.
     turns: list[Merged]
     time: float
     dropped: list[str] = field(default_factory=list)  # The paths of thinking that `drop_block` removed.
@@ -67,27 +83,35 @@ def read_prompt(raw: bytes, time: float) -> Prompt:
     try:
         request = msgspec.json.decode(raw, type=Request)
         tools, system = _read_tools(bytes(request.tools)), _read_system(bytes(request.system))
-        turns = _read_turns(request.messages)
+        messages = _read_messages(request.messages)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise invalid("shape", f"The request body is not valid: {error}") from error
+    turns = _without_script_tokens(_merge(messages))
     if deferred := {tool.name: tool for tool in tools if tool.type == "deferred_tool"}:
         turns = [Merged(turn.role, tuple(_load(block, deferred) for block in turn.blocks)) for turn in turns]
-    return Prompt(request, tools, system, _from_last_compaction(turns), time)
+    return Prompt(request, tools, system, messages, _from_last_compaction(turns), time)
 
 
-def _read_turns(messages: list[msgspec.Raw]) -> list[Merged]:
-    turns: list[Merged] = []
+def _read_messages(messages: list[msgspec.Raw]) -> list[Merged]:
+    read = []
     for index, raw in enumerate(messages):
         try:
-            turn = _read_message(bytes(raw))
+            message = _read_message(bytes(raw))
         except Refusal as refusal:
             raise invalid(refusal.kind, f"messages.{index}: {refusal.message}") from None
-        if not turn.blocks and (turn.role != "assistant" or index < len(messages) - 1):
+        if not message.blocks and (message.role != "assistant" or index < len(messages) - 1):
             raise invalid(
                 "empty_message",
                 f"messages.{index}: all messages must have non-empty content "
                 "except for the optional final assistant message",
             )
+        read.append(message)
+    return read
+
+
+def _merge(messages: list[Merged]) -> list[Merged]:
+    turns: list[Merged] = []
+    for turn in messages:
         if turns and turns[-1].role == turn.role:
             turn = Merged(turn.role, turns.pop().blocks + turn.blocks)
         turns.append(turn)
@@ -103,7 +127,8 @@ def _read_message(raw: bytes) -> Merged:
         if message.role != "system":
             raise invalid("shape", "only a system message can have `output_config` or `clear_at`")
         settings = digest([message.output_config, message.clear_at])
-        blocks.insert(0, Block("settings", 0, settings, settings))
+        effort = str((message.output_config or {}).get("effort") or "")
+        blocks.insert(0, Block("settings", 0, settings, settings, effort=effort))
     return Merged(message.role, tuple(blocks))
 
 
@@ -117,6 +142,18 @@ def _read_tools(raw: bytes) -> tuple[Block, ...]:
 def _read_system(raw: bytes) -> tuple[Block, ...]:
     system: str | list[Json] | None = msgspec.json.decode(raw, type=str | list[Json] | None)
     return tuple(read_block(block, "prompt") for block in as_list(system or []))
+
+
+def _without_script_tokens(turns: list[Merged]) -> list[Merged]:
+    """The result of a programmatic call goes to the script. The model never reads it."""
+    calls = {block.id for turn in turns for block in turn.blocks if block.by_code}
+    if not calls:
+        return turns
+
+    def counted(block: Block) -> Block:
+        return msgspec.structs.replace(block, tokens=0) if block.type == "tool_result" and block.id in calls else block
+
+    return [Merged(turn.role, tuple(map(counted, turn.blocks))) for turn in turns]
 
 
 def _load(block: Block, deferred: dict[str, Block]) -> Block:

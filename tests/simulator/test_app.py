@@ -7,7 +7,7 @@ import pytest
 from starlette.applications import Starlette
 
 from proxy.simulator import Refusal, Reply, Simulator, call, result, serving, text, thinking, tool_loop, user
-from tests.simulator.support import READ
+from tests.simulator.support import READ, searched
 
 ASK = {"model": "simulated", "max_tokens": 100, "messages": [user("Hi")]}
 CITATION = {
@@ -19,8 +19,7 @@ CITATION = {
 }
 EVERYTHING = [
     thinking("Hmm, 한글."),
-    {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "q"}},
-    {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []},
+    *searched(CITATION["url"]),
     text("Found it.", citations=[CITATION]),
     thinking(""),
     call("read", path="a.py"),

@@ -60,6 +60,18 @@ def test_a_change_invalidates_from_its_level(change, read):
     assert api.cache_breaks == 1
 
 
+def test_a_new_remaining_budget_breaks_the_messages_cache():
+    api, system = Api(), [text("x" * 5997, cache_control=MARKER)]
+    budgets = [{"task_budget": {"type": "tokens", "total": 90_000, "remaining": left}} for left in (9, 9, 8)]
+    assert [send(api, OPENING, system=system, output_config=budget).read for budget in budgets] == [0, 4000, 2000]
+    assert api.cache_breaks == 1
+
+
+def test_the_cache_can_be_switched_off():
+    api = Api(caches=False)
+    assert [send(api, OPENING), send(api, OPENING)] == [Usage(uncached=2000)] * 2
+
+
 def work(api, view, opening):
     history = [OPENING]
     for _ in range(80):

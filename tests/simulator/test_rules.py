@@ -1,7 +1,7 @@
 import pytest
 
 from proxy.simulator import Api, assistant, call, result, text, thinking, user
-from tests.simulator.support import HOUR, MARKER, READ, refusal, request
+from tests.simulator.support import FALLBACK, HOUR, MARKER, READ, png, refusal, request
 
 HI, OK = user("Hi"), assistant("OK")
 A, B = call("read"), call("read")
@@ -14,6 +14,14 @@ FOUND = result(A, [{"type": "tool_reference", "tool_name": "read"}])
 SIGNED = {"type": "compaction", "content": "So far.", "signature": "s"}
 MANUAL = {"type": "enabled", "budget_tokens": 1024}
 SHORT, LONG = text("a", cache_control=MARKER), text("a", cache_control=HOUR)
+CODE = {"type": "server_tool_use", "id": "srv_2", "name": "code_execution", "input": {}}
+RAN = {"type": "code_execution_tool_result", "tool_use_id": "srv_2", "content": {}}
+SCRIPT = assistant(CODE, A | {"caller": {"type": "code_execution_20260120", "tool_id": "srv_2"}})
+DIRECT = assistant(A | {"caller": {"type": "direct"}})
+BUDGET = {"task_budget": {"type": "tokens", "total": 90_000}}
+SPENT = {"task_budget": BUDGET["task_budget"] | {"remaining": 0}}
+SUMMARIZE = {"type": "summarize"}
+CONNECTOR = {"type": "connector_text", "connector_text": "Next."}
 
 # The kind of rejection, a request that earns it, and its nearest valid twin.
 CASES = [
@@ -107,6 +115,57 @@ CASES = [
     ),
     ("compaction", request(HI, assistant(SIGNED), HI), request(HI, assistant(SIGNED | {"signature": None}), HI)),
     ("compaction", request(assistant(SIGNED, SIGNED), HI), request(assistant(SIGNED), HI)),
+    ("container", request(HI, SCRIPT, user(result(A))), request(HI, SCRIPT, user(result(A)), container="c")),
+    (
+        "container",
+        request(HI, SCRIPT, user(result(A)), container={"skills": []}),
+        request(HI, SCRIPT, user(result(A)), container={"id": "c"}),
+    ),
+    (
+        "container",
+        request(HI, SCRIPT, user(result(A)), SYSTEM),
+        request(HI, SCRIPT, user(result(A)), assistant(RAN, "OK"), HI),
+    ),
+    (
+        "programmatic",
+        request(HI, SCRIPT, user(result(A, [png()])), container="c"),
+        request(HI, SCRIPT, user(result(A, [text("a")])), container="c"),
+    ),
+    (
+        "programmatic",
+        request(HI, SCRIPT, user(result(A)), HI, container="c"),
+        request(HI, DIRECT, user(result(A, [png()])), HI),
+    ),
+    (
+        "task_budget",
+        request(assistant(SIGNED), HI, output_config=SPENT),
+        request(assistant(SIGNED | {"signature": None}), HI, output_config=SPENT),
+    ),
+    (
+        "task_budget",
+        request(HI, compaction=SUMMARIZE, output_config=SPENT),
+        request(HI, compaction=SUMMARIZE, output_config=BUDGET),
+    ),
+    (
+        "fallback",
+        request(HI, assistant(thinking(), FALLBACK, "OK"), HI),
+        request(HI, assistant("So", FALLBACK, thinking(), "OK"), HI),
+    ),
+    (
+        "fallback",
+        request(HI, assistant(FALLBACK, CONNECTOR, FALLBACK, "OK"), HI),
+        request(HI, assistant(FALLBACK, FALLBACK, CONNECTOR, "OK"), HI),
+    ),
+    (
+        "fallback",
+        request(HI, assistant(A, FALLBACK), user(result(A))),
+        request(HI, assistant("So", FALLBACK, thinking(), A), user(result(A)), thinking=MANUAL),
+    ),
+    (
+        "fallback",
+        request(HI, assistant(FETCH, FALLBACK, "OK"), HI),
+        request(HI, assistant(thinking(), FETCH), assistant(FETCHED, CODE, RAN, FALLBACK, "OK"), HI),
+    ),
 ]
 
 
@@ -116,6 +175,38 @@ def test_a_rule_rejects_and_its_twin_passes(kind, broken, twin):
     api.accept(twin)
     assert refusal(api, broken).status == 400
     assert api.rejections == {kind: 1}
+
+
+@pytest.mark.parametrize(
+    ("older", "newer"),
+    [
+        ("claude-haiku-4-5-20251001", "claude-sonnet-4-6"),
+        ("claude-opus-4-20250514", "claude-opus-5"),
+        ("claude-3-7-sonnet-latest", "claude-fable-5-1"),
+        ("us.anthropic.claude-opus-4-1-20250805-v1:0", "claude-opus-4-10"),
+        ("anthropic/claude-sonnet-4.5", "claude-mythos-preview"),
+    ],
+)
+def test_a_prefill_is_refused_from_4_6_on(older, newer):
+    Api().accept(request(HI, OK, model=older))
+    assert refusal(Api(), request(HI, OK, model=newer)).kind == "prefill"
+
+
+def test_a_result_that_goes_to_a_script_counts_as_no_tokens():
+    def added(asked):
+        short, long = (Api().count(request(HI, asked, user(result(A, "x" * size)))) for size in (3, 3003))
+        return long - short
+
+    assert (added(SCRIPT), added(DIRECT)) == (0, 1000)
+
+
+def test_a_reply_with_a_fallback_is_accepted_back_without_what_is_void():
+    api = Api()
+    said = [thinking(), text("So"), A, FETCH, FALLBACK, thinking(), text("OK")]
+    reply = api.answer(api.accept(request(HI)), said).message
+    assert reply["stop_reason"] == "end_turn"
+    assert refusal(api, request(HI, assistant(*reply["content"]), HI)).kind == "fallback"
+    api.accept(request(HI, assistant("So", *reply["content"][4:]), HI))
 
 
 def test_the_window_refuses_a_prompt_but_not_its_count():
