@@ -22,7 +22,7 @@ def _events(message: Json) -> Iterator[Json]:
     opening = {key: value for key, value in message.items() if key in OPENING_KEYS}
     closing = {key: value for key, value in message.items() if key not in OPENING_KEYS}
     counted = {key: value for key, value in usage.items() if key in OPENING_USAGE} | {"output_tokens": 1}
-    unwritten = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": counted}
+    unwritten: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": counted}
     yield {"type": "message_start", "message": opening | unwritten}
     yield {"type": "ping"}
     for index, block in enumerate(message["content"]):

@@ -41,6 +41,7 @@ def check_answerable(prompt: Prompt) -> None:
         raise invalid("shape", "max_tokens: Field required")
     _prefill(prompt)
     _container(prompt)
+    _warming(prompt)
     _forced_tool(prompt)
     _manual_thinking(prompt)
 
@@ -261,6 +262,22 @@ def _prefill(prompt: Prompt) -> None:
             "prefill",
             "This model does not support assistant message prefill. The conversation must end with a user message.",
         )
+
+
+def _warming(prompt: Prompt) -> None:
+    """A request that only warms the cache cannot ask for anything that implies output."""
+    request = prompt.request
+    if request.max_tokens != 0:
+        return
+    asked = {
+        "`stream`": request.stream,
+        "`enabled` thinking": (request.thinking or {}).get("type") == "enabled",
+        "`output_config.format`": (request.output_config or {}).get("format"),
+        "a forced `tool_choice`": (request.tool_choice or {}).get("type") in ("tool", "any"),
+        "`compaction`": request.compaction,
+    }
+    if conflicts := [name for name, is_set in asked.items() if is_set]:
+        raise invalid("warming", f"max_tokens: 0 cannot be used with {' or '.join(conflicts)}")
 
 
 def _forced_tool(prompt: Prompt) -> None:

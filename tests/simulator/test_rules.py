@@ -192,6 +192,22 @@ def test_a_prefill_is_refused_from_4_6_on(older, newer):
     assert refusal(Api(), request(HI, OK, model=newer)).kind == "prefill"
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"stream": True},
+        {"thinking": MANUAL},
+        {"output_config": {"format": {"type": "json_schema"}}},
+        {"tools": [READ], "tool_choice": {"type": "any"}},
+        {"compaction": SUMMARIZE},
+    ],
+)
+def test_warming_the_cache_is_refused_beside_what_implies_output(fields):
+    Api().accept(request(HI, **fields))
+    Api().accept(request(HI, max_tokens=0, thinking={"type": "adaptive"}))
+    assert refusal(Api(), request(HI, max_tokens=0, **fields)).kind == "warming"
+
+
 def test_a_result_that_goes_to_a_script_counts_as_no_tokens():
     def added(asked):
         short, long = (Api().count(request(HI, asked, user(result(A, "x" * size)))) for size in (3, 3003))
