@@ -7,7 +7,7 @@ import re
 import msgspec
 
 from proxy.messages.blocks import THINKING, as_blocks, parts, text_of, unmarked
-from proxy.messages.codec import Json, decode, encode
+from proxy.messages.codec import Json, canonical, decode, digest, encode
 from proxy.messages.speech import holds_users_word, is_notice
 from proxy.messages.tokens import block_tokens, excess_chars
 
@@ -17,6 +17,7 @@ MARKER = re.compile(rb'"cache_control"\s*:\s*\{')
 class Traits(msgspec.Struct, frozen=True, gc=False):
     """All that an ordinary turn needs to know about a message, and what spares a compaction from parsing it."""
 
+    id: bytes  # a hash of its role and content, wherever it sits and however it is marked
     role: str
     tokens: int
     thinking_tokens: int
@@ -77,6 +78,7 @@ class Message:
         sizes = [(block["type"], block_tokens(block)) for block in self.blocks]
         routine = all(map(_is_routine, self.blocks))
         return Traits(
+            id=digest(canonical(self.json | {"content": self.blocks})),
             role=self.json["role"],
             tokens=sum(size for _, size in sizes),
             thinking_tokens=sum(size for kind, size in sizes if kind in THINKING),

@@ -1,11 +1,14 @@
 """What is recorded of a turn. The next turn of its conversation starts from this, so stored fields never change."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 
 from proxy.messages.request import Request
 from proxy.messages.usage import Usage
+
+Fallback = Literal["no-tools", "history"]
 
 
 class Prepared(msgspec.Struct, frozen=True):
@@ -22,6 +25,32 @@ class Decision(msgspec.Struct, frozen=True):
     reason: str
     size: int
     budget: int
+
+
+class Learned(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What refusals have taught, besides the window."""
+
+    long_context: bool = False  # whether the requests had that beta, which lifts the limits
+    caps: dict[str, int] = {}
+    fallback: Fallback | None = None
+    fallback_until: float = 0
+
+
+class CacheEntry(msgspec.Struct, frozen=True, array_like=True):
+    """The start of a prompt, up to one of its cache markers."""
+
+    messages: int  # how many whole ones it holds
+    blocks: int  # and how many blocks of the next
+    digest: bytes
+    tokens: int  # by our estimate, with the prefix
+
+
+class Cached(msgspec.Struct, frozen=True):
+    """What a turn left in upstream's cache, and what it would have left there with no proxy."""
+
+    sent: list[CacheEntry]
+    direct: list[CacheEntry]
+    renewed_at: float  # later than the turn, if it has been kept warm
 
 
 class Turn(msgspec.Struct, kw_only=True):
@@ -44,6 +73,9 @@ class Turn(msgspec.Struct, kw_only=True):
     request_id: str | None = None
     decision: Decision | None = None  # None where the turn could make no edits
     prepared: Prepared | None = None
+    learned: Learned | None = None
+    cached: Cached | None = None
+    fallback: Fallback | None = None  # what was sent in place of a view that upstream refuses
     stages: str = ""
     scale: float = 1  # upstream's tokens for each token of our estimate
     window: int | None = None  # as learned from a refusal
@@ -55,6 +87,9 @@ class Turn(msgspec.Struct, kw_only=True):
     summary_usage: Usage = Usage()
     cost: float = 0  # in tokens of plain input
     direct_cost: float = 0
+    cost_usd: float | None = None  # None where the price is unknown
+    direct_cost_usd: float | None = None
+    pings: int = 0  # that kept its cache warm
     duration_ms: float = 0
 
     @classmethod

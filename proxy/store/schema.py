@@ -102,8 +102,14 @@ turns = Table(
         for usage in ("usage", "summary_usage")
         for kind in PRICE_CLASSES
     ),
-    Column("decision", LargeBinary),  # this and the next are JSON
+    Column("decision", LargeBinary),  # this and the next three are JSON
     Column("prepared", LargeBinary),
+    Column("learned", LargeBinary),
+    Column("cached", LargeBinary),
+    Column("fallback", Text),
+    Column("cost_usd", Double),
+    Column("direct_cost_usd", Double),
+    Column("pings", Integer, nullable=False, server_default="0"),
     Index("ix_turns_session", "session_key", "at"),
 )
 
