@@ -20,14 +20,9 @@ from pydantic import (
 )
 
 from proxy.compaction.policy import PRESETS, Policy
+from proxy.messages.models import model_named
 
 PREFIX = "COMPACT_PROXY_"
-CHEAP_CACHE_READS = {
-    "*claude-fable-5-[12]*": 0.025,
-    "*claude-mythos-5-[12]*": 0.025,
-    "*claude-opus-5-5*": 0.05,
-    "*claude-sonnet-5-5*": 0.05,
-}
 
 UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
@@ -117,11 +112,9 @@ class Settings(Policy):
         return f"{self.pinned_text}\n\n{from_file}".strip()
 
     def policy(self, model: str) -> Policy:
-        """Settings for this model override those for all models, which override the preset."""
-        values = dict(PRESETS[self.preset])
-        for name, price in CHEAP_CACHE_READS.items():
-            if fnmatchcase(model, name):
-                values["cache_read_price"] = price
+        """Settings for this model override those for all models, which override the preset and the table."""
+        known = model_named(model)
+        values = {"input_usd": known.input_usd, "cache_read_price": known.cache_read} | PRESETS[self.preset]
         for layer in [self, *(policy for name, policy in self.models.items() if fnmatchcase(model, name))]:
             given = layer.model_dump(include=layer.model_fields_set & set(Policy.model_fields))
             values |= ({"budget_chars": None} if "budget_tokens" in given else {}) | given

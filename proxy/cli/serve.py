@@ -33,7 +33,7 @@ def serve(settings: Settings) -> None:
     by_model = ", unless set by model" if settings.models else ""
     for line in (
         f"compact-proxy is in front of {settings.upstream}{', in shadow mode' * settings.shadow}",
-        f"  Compaction   the {settings.preset} preset, with a budget of {budget(settings)}{by_model}",
+        f"  Compaction   the {settings.preset} preset, {budget(settings)}{by_model}",
         f'  Python       Anthropic(base_url="{url}")',
         f"  Any client   export ANTHROPIC_BASE_URL={url}",
         f"  The page     {url}/ui  (sign in with your API key, or {token})",

@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from proxy.compaction.policy import IMPLIED_BUDGET
 from proxy.messages.codec import encode
 from proxy.settings import Settings, load
 
@@ -55,7 +56,11 @@ def verdict(cost: float, direct_cost: float, *, shadow: bool = False) -> str:
 
 def budget(settings: Settings) -> str:
     policy = settings.policy("")
-    return f"{policy.budget_chars:,} characters" if policy.budget_chars else f"{policy.budget_tokens:,} tokens"
+    if not policy.states_budget:
+        return "cutting when it pays"
+    if policy.budget_chars:
+        return f"a budget of {policy.budget_chars:,} characters"
+    return f"a budget of {policy.budget_tokens or IMPLIED_BUDGET:,} tokens"
 
 
 def program() -> str:

@@ -31,7 +31,7 @@ class Saved(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     exempt: int = 0
 
 
-class Checkpoint(msgspec.Struct, frozen=True, dict=True):
+class Checkpoint(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     """The history up to `link` is shown as these entries."""
 
     link: bytes
@@ -42,6 +42,7 @@ class Checkpoint(msgspec.Struct, frozen=True, dict=True):
     trigger: Trigger | None  # None where it only records hidden rounds or adds the tools
     settled: int  # the size that the last compaction left
     recalled: list[int]  # messages that the model asked to have back
+    cut_tokens: int = 0  # what the cuts up to here removed, in upstream's tokens
 
     @cached_property
     def body(self) -> bytes:

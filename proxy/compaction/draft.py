@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from propcache import cached_property
 
 from proxy.compaction.checkpoint import Summary, Trigger
-from proxy.compaction.policy import Policy
+from proxy.compaction.policy import IMPLIED_BUDGET, Policy
 from proxy.compaction.view import Entry, View, tool_tokens
 from proxy.messages import rounds
 from proxy.messages.blocks import THINKING, text_block
@@ -25,7 +25,11 @@ class Limits:
     trigger: Trigger = "auto"
     scale: float = 1  # upstream's tokens for each of our estimate's
     room: float | None = None  # upstream's tokens that the window leaves for messages
+    budget: float | None = None  # in upstream's tokens, like the next two; in place of the policy's
+    depth: float = float("inf")  # the largest target
+    summary_from: float = float("inf")  # a cut that removes this much has a summary
     tools: list[Json] = field(default_factory=list)  # ours, where they may be added
+    adds_tools: bool = False  # even if nothing else changes
     manual_thinking: bool = False
     too_many_bytes: bool = False  # upstream refused the body, not the prompt
     focus: str = ""
@@ -81,13 +85,13 @@ class Draft:
         if self.policy.budget_chars:
             budget = self.policy.budget_chars * max(self.size, 1) / max(self._chars, 1)
         else:
-            budget = self.policy.budget_tokens / self.limits.scale
+            budget = (self.limits.budget or self.policy.budget_tokens or IMPLIED_BUDGET) / self.limits.scale
         ceiling = self.ceiling
         return max(min(budget, max(ceiling - (self.total - self.size), ceiling / 4)), 1)
 
     @property
     def target(self) -> float:
-        return self.budget * self.policy.target_share
+        return min(self.budget * self.policy.target_share, self.limits.depth / self.limits.scale)
 
     @property
     def goal(self) -> float:

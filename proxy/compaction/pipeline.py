@@ -47,13 +47,17 @@ def compact(view: View, limits: Limits, stages: Sequence[Stage]) -> Outcome:
             faults.append(fault)
     if draft.stages or _adds_tools(draft):
         draft.changed(None, len(draft.entries))
+        sizes = {}
+        if stages != SPILL:
+            sizes["cut_tokens"] = max(0, round((draft.history.tokens - draft.total) * limits.scale))
+            sizes |= {} if stages == DROP_THINKING else {"settled": draft.size}
         view = view.checkpointed(
             draft.entries,
             tools=draft.tools,
             summary=draft.summary,
             trigger=limits.trigger if draft.stages else None,
             recalled=recalled(draft),
-            **({} if stages in (SPILL, DROP_THINKING) else {"settled": draft.size}),
+            **sizes,
         )
     wants_summary = draft.wants_summary and draft.policy.summary
     return Outcome(view, draft.stages, _summary_tokens(draft) if wants_summary else None, faults)
@@ -65,7 +69,7 @@ def changes_without_cut(draft: Draft) -> bool:
 
 
 def _adds_tools(draft: Draft) -> bool:
-    return draft.policy.own_tools == "always" and draft.tools != draft.view.tools
+    return draft.limits.adds_tools and draft.tools != draft.view.tools
 
 
 def _summary_tokens(draft: Draft) -> int:

@@ -13,6 +13,17 @@ from pydantic import (
     PositiveInt,
 )
 
+IMPLIED_BUDGET = 75_000
+ABOUT_THE_BUDGET = {
+    "budget_tokens",
+    "budget_chars",
+    "target_share",
+    "growth_share",
+    "idle_share",
+    "fit_to",
+    "snip_over_messages",
+}
+
 Share = Annotated[float, Field(ge=0, le=1)]
 Names = Annotated[
     list[str], BeforeValidator(lambda given: given.replace(",", " ").split() if isinstance(given, str) else given)
@@ -22,12 +33,12 @@ Names = Annotated[
 class Policy(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
-    budget_tokens: PositiveInt = 75_000
-    """Compact when the messages after the opening are larger than this."""
+    budget_tokens: PositiveInt | None = None
+    """Cut when the messages after the opening are larger than this. Unset, the proxy cuts when that pays."""
     budget_chars: PositiveInt | None = None
     """A budget in characters of the messages as JSON, in place of the one in tokens."""
     window_tokens: PositiveInt | None = None
-    """The model's context window. Unset, it is learned from a refusal."""
+    """The model's context window. Unset, it comes from the table of models, or from a refusal."""
     target_share: Annotated[float, Field(gt=0, le=1)] = 0.42
     """Compact down to this share of the budget."""
     growth_share: Share = 0.15
@@ -80,7 +91,7 @@ class Policy(BaseModel):
     summary_model: str | None = None
     """The model that writes summaries. Unset, the conversation's own does, which reads the cache."""
     summary_prompt: str | None = None
-    """What to ask for, in place of the nine sections. The guard is always sent."""
+    """What to ask for, in place of the usual sections. The guard is always sent."""
     summary_tokens: PositiveInt = 4_000
     """The length to ask for, at most."""
     summary_timeout: PositiveFloat = 120
@@ -90,27 +101,40 @@ class Policy(BaseModel):
     summary_pause: NonNegativeFloat = 300
     """Seconds that they pause for."""
     prepare_share: Share = 0.85
-    """At this share of the budget, a summary that will be needed is made in the background."""
+    """At this share of the budget or the ceiling, a summary that will be needed is made in the background."""
     reactive_messages: PositiveInt = 5
     """How many of the last messages a reactive or requested compaction keeps."""
 
-    own_tools: Literal["checkpoint", "always", "never"] = "checkpoint"
-    """When the model gets recall_history and compact. `checkpoint` needs a client that has tools."""
+    own_tools: Literal["auto", "checkpoint", "always", "never"] = "auto"
+    """When the model gets recall_history and compact: `auto` is with the first request if the prefix is large, and
+    else with the first cut. Only `always` adds them for a client that has no tools."""
     hidden_rounds: PositiveInt = 8
     """How many times in one reply the proxy answers its own tools."""
     recall_page_chars: PositiveInt = 20_000
     """The size of a recalled page."""
     add_cache_markers: bool = False
     """Add cache markers to requests that have none."""
+    keep_warm: NonNegativeFloat = 0
+    """Keep a paused conversation's cache warm for up to this many minutes."""
 
+    input_usd: NonNegativeFloat | None = None
+    """Dollars for a million tokens of plain input. Unset, it comes from the table of models."""
     cache_read_price: NonNegativeFloat = 0.1
-    """The price of a cache read, as a multiple of plain input. For estimates of savings."""
+    """The price of a cache read, as a multiple of plain input. The table of models has lower ones for some."""
     cache_write_price: NonNegativeFloat = 1.25
     """The price of a five-minute cache write."""
     cache_write_1h_price: NonNegativeFloat = 2
     """The price of a one-hour cache write."""
     output_price: NonNegativeFloat = 5
     """The price of output."""
+
+    @property
+    def states_budget(self) -> bool:
+        """A setting that has no meaning without a budget implies one."""
+        return any(getattr(self, name) is not None for name in self.model_fields_set & ABOUT_THE_BUDGET)
+
+    def with_budget(self, tokens: int | None) -> "Policy":
+        return self.model_copy(update={"budget_tokens": tokens, "budget_chars": None}) if tokens else self
 
 
 PRESETS: dict[str, dict[str, Any]] = {

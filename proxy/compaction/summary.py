@@ -10,7 +10,9 @@ LEAST_GAIN = 1_000  # tokens; a summary is about this long itself
 def summary(draft: Draft) -> None:
     """With no summary at hand it does what code can, and leaves `wants_summary` set."""
     needed = draft.requested or _too_large(draft)
-    if not (needed or (draft.outgrown and draft.policy.fit_to == "target")) or (tail := _tail(draft)) is None:
+    removed = (draft.first_size - draft.size) * draft.limits.scale
+    wanted = removed > draft.limits.summary_from or (draft.outgrown and draft.policy.fit_to == "target")
+    if not (needed or wanted) or (tail := _tail(draft)) is None:
         return
     fresh, reactive = draft.limits.summary, draft.limits.trigger == "reactive"
     draft.wants_summary = fresh is None

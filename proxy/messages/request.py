@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from proxy.messages.blocks import as_blocks
-from proxy.messages.codec import Json, decode, encode
+from proxy.messages.blocks import as_blocks, unmarked
+from proxy.messages.codec import Json, decode, digest, encode
 from proxy.messages.errors import ApiError
 from proxy.messages.history import History
 from proxy.messages.tokens import block_tokens, text_tokens
@@ -18,7 +18,7 @@ MAX_MESSAGES = 100_000
 MAX_MODEL_CHARS = 2_048  # the name is kept in memory, as a key
 MAX_VALUES = 2_000_000  # a parsed value takes far more memory than its JSON
 PREAMBLE = ("system", "tools")
-CLIENT_TOOL_TYPES = ("custom", "bash_", "text_editor_", "computer_", "memory_")
+CLIENT_TOOL_TYPES = ("custom", "bash_", "text_editor_", "computer_", "memory_", "browser_toolset_", "wait_")
 JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 # Skips plain text and whole surrogate pairs, then matches half of a pair.
 LONE_SURROGATE = re.compile(rb"(?is)(?:[^\\]++|\\ud[89ab]..\\ud[c-f]|\\(?!ud[89a-f]).)*+\\ud")
@@ -49,6 +49,7 @@ class Preamble(msgspec.Struct, frozen=True):
     """What the system prompt and the tools amount to."""
 
     tokens: int
+    digest: bytes  # of what the cache depends on, which leaves out markers and deferred tools
     tool_names: frozenset[str]
     server_tools: bool
     lifetimes: tuple[str, ...]  # of its cache markers
@@ -104,7 +105,19 @@ class Request:
     @property
     def repeats_earlier(self) -> bool:
         """Upstream compacts this request itself, or compares it with an earlier one, so it gets no new edits."""
-        return bool(self.options.compaction or self.options.resumption or self.options.fallback_credit_token)
+        resumes = isinstance(self.options.resumption, dict) and self.options.resumption.get("token")
+        return bool(self.options.compaction or resumes or self.options.fallback_credit_token)
+
+    @property
+    def shows_progress_notes(self) -> bool:
+        """The text of its thinking blocks is notes for the user, and not reasoning."""
+        thinking = self.options.thinking or {}
+        return thinking.get("display") == "updates" or thinking.get("type") == "between_tools"
+
+    @property
+    def allows_no_output(self) -> bool:
+        """Upstream takes these fields beside `max_tokens: 0`."""
+        return not (self.manual_thinking or self.forces_tool or (self.options.output_config or {}).get("format"))
 
     @property
     def allows_plain_answer(self) -> bool:
@@ -137,6 +150,7 @@ def _preamble(json: bytes) -> Preamble:
     loaded = [tool for tool in definitions if not tool.get("defer_loading")]
     return Preamble(
         tokens=sum(map(block_tokens, blocks)) + sum(text_tokens(encode(tool).decode()) for tool in loaded),
+        digest=digest(encode([unmarked(item) for item in loaded + blocks])),
         tool_names=frozenset(tool.get("name", "") for tool in definitions),
         server_tools=any(not (tool.get("type") or "custom").startswith(CLIENT_TOOL_TYPES) for tool in definitions),
         lifetimes=tuple(

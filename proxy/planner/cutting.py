@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import msgspec
+
 from proxy.compaction import pipeline
 from proxy.compaction.checkpoint import Summary
 from proxy.compaction.draft import Draft, Limits
@@ -9,12 +11,14 @@ from proxy.compaction.pipeline import Outcome
 from proxy.compaction.summary_call import SummaryCall
 from proxy.compaction.view import View
 from proxy.planner.cost import Bill
-from proxy.planner.decision import CUTS, asked_for, decide, nears_budget
+from proxy.planner.decision import CUTS, Moment, asked_for, decide, nears_budget
+from proxy.planner.economy import account, caches_messages
 from proxy.planner.facts import Facts
+from proxy.planner.limits import without_cut
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Compaction, Turn
 from proxy.planner.steps import Compact, FindSummary, Steps, Summarise
-from proxy.planner.summaries import SummaryJob
+from proxy.planner.summaries import SummaryJob, is_paused
 
 
 class Cutter:
@@ -26,19 +30,23 @@ class Cutter:
         self.faults: list[Exception] = []  # of our own, which the turn went on without
 
     def cut_if_due(self, view: View, limits: Limits) -> Steps[View]:
-        draft, started = Draft(view, limits), self._clock()
-        asked, focus = asked_for(draft, self._facts.wishes.focus)
+        record, bill, first_round = self._record, self._bill, not view.under_way
+        draft, started = Draft(view, without_cut(limits, view, self._facts.request.preamble.tokens)), self._clock()
         if pipeline.changes_without_cut(draft):
-            draft = Draft(self._accept(view, (yield Compact(view, limits, pipeline.SPILL)), started), limits)
-        decision = decide(draft, asked, cold=self._bill.cache_expired and not view.under_way)
-        if decision.reason in CUTS or not view.under_way:
-            self._record.decision = decision
-        if decision.reason not in CUTS:
-            return draft.view
-        return (yield from self.cut(draft.view, replace(limits, focus=focus), decision.reason))
+            view = self._accept(view, (yield Compact(view, draft.limits, pipeline.SPILL)), started)
+        draft = Draft(view, limits)
+        asked, focus = asked_for(draft, self._facts.wishes.focus)
+        cold = first_round and bill.cache_is_cold(self._facts.known.view)
+        moment = Moment(asked, cold and bill.cache_expired, cold, record.side, record.prepared is not None)
+        decision = decide(draft, account(draft, self._outgoing, bill, self._facts.known.turn), moment)
+        if decision.cuts and CUTS[decision.reason].can_wait:
+            decision = msgspec.structs.replace(decision, cuts=first_round and (yield from self._nothing_to_wait_for()))
+        if decision.cuts or first_round:
+            record.decision = decision
+        return (yield from self.cut(view, replace(limits, focus=focus), decision.reason)) if decision.cuts else view
 
     def cut(self, view: View, limits: Limits, reason: str) -> Steps[View]:
-        started, (trigger, stages) = self._clock(), CUTS[reason]
+        started, (trigger, stages, _) = self._clock(), CUTS[reason]
         limits = replace(limits, trigger=trigger)
         outcome: Outcome = yield Compact(view, limits, stages)
         if outcome.summary_tokens:
@@ -46,37 +54,58 @@ class Cutter:
             if summary:
                 outcome = yield Compact(view, replace(limits, summary=summary), stages)
                 self._record.prepared = None
+        if outcome.stages and self._record.decision:
+            self._record.decision = msgspec.structs.replace(self._record.decision, reason=reason, cuts=True)
         return self._accept(view, outcome, started)
 
     def look_ahead(self, view: View, limits: Limits) -> Steps[SummaryJob | None]:
         """While the cache is warm, order the summary that the next cut will want."""
-        policy = limits.policy
-        if not (policy.summary and nears_budget(Draft(view, limits))):
+        policy, decision = limits.policy, self._record.decision
+        if policy.states_budget:
+            due = nears_budget(Draft(view, limits))
+        else:
+            due = bool(decision and decision.reason in CUTS and not decision.cuts and not self._record.prepared)
+        if not (due and self._can_summarise()):
             return None
-        # The record of what was done will have grown by the time of the cut, so this trial gives it less room.
+        # The view and the record of what was done will have grown by the time of the cut.
         later = policy.model_copy(update={"done_share": policy.done_share * policy.prepare_share})
-        trial: Outcome = yield Compact(view, replace(limits, policy=later), pipeline.ALL)
+        sooner = limits.summary_from * policy.prepare_share**2
+        trial: Outcome = yield Compact(view, replace(limits, policy=later, summary_from=sooner), pipeline.ALL)
         if not trial.summary_tokens:
             return None
-        job = self._job(SummaryCall(view, limits, trial.summary_tokens), cold=False)
-        if job.paused:
-            return None
+        job = self._job(SummaryCall(view, limits, trial.summary_tokens), cold=False, background=True)
         self._record.prepared = job.prepared
         return job
 
+    def _nothing_to_wait_for(self) -> Steps[bool]:
+        """The summary that was ordered has come, or none is to be had."""
+        if prepared := self._record.prepared:
+            if (yield FindSummary([prepared.key], 0)):
+                return True
+            if prepared.key in self._facts.shared.failed_summaries or self._clock() > prepared.deadline:
+                self._record.prepared = None
+        return not self._can_summarise()
+
     def _summary(self, call: SummaryCall) -> Steps[Summary | None]:
         """One that was already paid for comes first. The wait is bounded, since clients give up on a silent turn."""
-        job, prepared = self._job(call, cold=self._bill.cache_expired), self._record.prepared
-        deadline = self._clock() + self._summary_wait
-        keys = [prepared.key, call.key] if prepared and call.limits.trigger in ("auto", "idle") else [call.key]
-        summary: Summary | None = yield FindSummary(keys, self._summary_wait)
-        if not (summary or job.paused) and self._clock() < deadline:
-            summary = yield Summarise(job, deadline - self._clock())
+        deadline, keys = self._clock() + self._summary_wait, [call.key]
+        if not call.limits.focus:  # a client that gave up on this request may be sending it again, to be cut otherwise
+            keys += [replace(call, limits=replace(call.limits, trigger=other)).key for other in ("auto", "reactive")]
+        if self._record.prepared and call.limits.trigger in ("auto", "idle"):
+            keys.append(self._record.prepared.key)
+        summary: Summary | None = yield FindSummary(list(dict.fromkeys(keys)), self._summary_wait)
+        if not summary and self._can_summarise() and self._clock() < deadline:
+            cold = not call.view.under_way and self._bill.cache_is_cold(self._facts.known.view)
+            summary = yield Summarise(self._job(call, cold=cold), deadline - self._clock())
         self._summary_wait = max(0, deadline - self._clock())
         return summary
 
-    def _job(self, call: SummaryCall, *, cold: bool) -> SummaryJob:
-        return SummaryJob(call, self._outgoing, self._facts.shared, self._bill, cold=cold)
+    def _can_summarise(self) -> bool:
+        return self._outgoing.policy.summary and not is_paused(self._facts.shared, self._outgoing)
+
+    def _job(self, call: SummaryCall, *, cold: bool, background: bool = False) -> SummaryJob:
+        warm = not cold and caches_messages(self._outgoing, self._facts.known.turn)
+        return SummaryJob(call, self._outgoing, self._facts.shared, self._bill, warm=warm, background=background)
 
     def _accept(self, before: View, outcome: Outcome, started: float) -> View:
         """Records the compaction, if it changed anything."""

@@ -9,6 +9,7 @@ from proxy.compaction.draft import REQUESTED, Draft
 from proxy.compaction.snip import over_message_limit
 from proxy.compaction.summary import would_gain
 from proxy.compaction.view import View
+from proxy.planner.economy import FLOOR_TOKENS, Account
 from proxy.planner.record import Decision
 from proxy.tools.compact import asked_focus
 
@@ -16,32 +17,68 @@ from proxy.tools.compact import asked_focus
 class Cut(NamedTuple):
     trigger: Trigger
     stages: Sequence[pipeline.Stage]
+    can_wait: bool = False  # for its summary, which is then made in the background
 
 
 CUTS = {
     "client asked": Cut("manual", pipeline.SUMMARY_FIRST),
     "model asked": Cut("tool", pipeline.SUMMARY_FIRST),
-    "over budget": Cut("auto", pipeline.ALL),
     "cold cache": Cut("idle", pipeline.ALL),
+    # With a stated budget.
+    "over budget": Cut("auto", pipeline.ALL),
     "too many messages": Cut("auto", pipeline.SNIP),
-    # These two answer a refusal.
+    # With none.
+    "over ceiling": Cut("auto", pipeline.ALL),
+    "near ceiling": Cut("auto", pipeline.ALL, can_wait=True),
+    "rent paid": Cut("auto", pipeline.ALL, can_wait=True),
+    # After a refusal.
     "too long": Cut("reactive", pipeline.SUMMARY_FIRST),
     "stale thinking": Cut("thinking", pipeline.DROP_THINKING),
 }
 
 
-def decide(draft: Draft, asked: str | None, *, cold: bool) -> Decision:
-    """`asked` is the reason that `asked_for` gave. `cold` says that the cache has expired."""
-    if asked:
-        reason = asked
-    elif _over(draft, draft.policy.idle_share if cold else 1):
-        reason = "cold cache" if cold else "over budget"
-    elif over_message_limit(draft):
-        reason = "too many messages"
+class Moment(NamedTuple):
+    """What the decision goes by, besides the view's size and cost."""
+
+    asked: str | None = None  # the reason that `asked_for` gave
+    expired: bool = False  # the cache has
+    cold: bool = False  # it has expired, or the client has changed something that it depends on
+    side: bool = False  # the conversation will not go on from this request
+    prepared: bool = False  # a summary has been ordered
+
+
+def decide(draft: Draft, account: Account, moment: Moment) -> Decision:
+    if moment.asked:
+        reason = moment.asked
+    elif draft.policy.states_budget:
+        reason = _by_budget(draft, moment)
     else:
-        reason = "under budget"
-    scale = draft.limits.scale
-    return Decision(reason, round(draft.size * scale), round(draft.budget * scale))
+        reason = _by_cost(draft, account, moment)
+    size, limit, target = (round(tokens * draft.limits.scale) for tokens in (draft.size, draft.budget, draft.target))
+    costs = round(account.paid), round(account.price), round(account.direct_cost)
+    return Decision(reason, reason in CUTS, size, limit, target, *costs)
+
+
+def _by_budget(draft: Draft, moment: Moment) -> str:
+    if _over(draft, draft.policy.idle_share if moment.expired else 1):
+        return "cold cache" if moment.expired else "over budget"
+    return "too many messages" if over_message_limit(draft) else "under budget"
+
+
+def _by_cost(draft: Draft, account: Account, moment: Moment) -> str:
+    """Here the draft's budget is what the ceiling leaves for the messages."""
+    if _over(draft, 1):
+        return "over ceiling"
+    if moment.side:
+        return "side request"
+    # The newest round always stays, so a view that is little else has nothing to cut.
+    if draft.size * draft.limits.scale < FLOOR_TOKENS or draft.size - draft.newest_round < 1.5 * draft.target:
+        return "under floor"
+    if moment.cold:
+        return "cold cache"
+    if _over(draft, draft.policy.prepare_share):
+        return "near ceiling"
+    return "rent paid" if moment.prepared or account.cut_pays else "cheaper to keep"
 
 
 def asked_for(draft: Draft, client_focus: str | None) -> tuple[str | None, str]:

@@ -9,7 +9,8 @@ from proxy.compaction.policy import Policy
 from proxy.messages.request import Request
 from proxy.planner.known import Known
 
-LESSON_SECONDS = 86_400  # a learned window lapses, since a plan or a beta can widen it
+LIMIT_SECONDS = 86_400  # a learned limit lapses, since a plan can lift it
+FALLBACK_SECONDS = 1_800  # after this, our own edits are tried again
 ENTRIES = 10_000
 
 
@@ -18,18 +19,25 @@ class Shared:
 
     def __init__(self, policy: Callable[[str], Policy], clock: Callable[[], float]) -> None:
         self.policy, self.clock = policy, clock
-        self.windows = TTLCache[tuple[str, str, bool], int](ENTRIES, LESSON_SECONDS, clock)  # by tenant, model, beta
+        # By tenant, model, and whether the requests have the long-context beta.
+        self.windows = TTLCache[tuple[str, str, bool], int](ENTRIES, LIMIT_SECONDS, clock)
+        self.caps = TTLCache[tuple[str, str, bool], dict[str, int]](ENTRIES, LIMIT_SECONDS, clock)
+        self.refused_tools = TTLCache[tuple[str, str, bool], bool](ENTRIES, FALLBACK_SECONDS, clock)
+        self.failed_summaries = LRUCache[bytes, bool](ENTRIES)  # by key
         # By tenant and model: how many summaries have failed in a row, and until when none is tried.
         self.summary_failures = LRUCache[tuple[str, str], tuple[int, float]](ENTRIES)
 
 
 @dataclass(frozen=True)
 class Wishes:
-    """What a request's headers ask for."""
+    """What a request's headers ask for, and say of it."""
 
     off: bool = False  # make no new edits
     focus: str | None = None  # summarise now, with this focus
+    budget: int | None = None
     long_context: bool = False
+    claude_code: bool = False
+    side: bool = False  # the client makes it beside its conversation, such as for a suggestion
 
 
 @dataclass(frozen=True)

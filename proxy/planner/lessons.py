@@ -1,8 +1,10 @@
 """What refusals have taught about upstream, so that the next turn is not refused for the same reason."""
 
+from msgspec.structs import replace
+
 from proxy.messages.errors import Overflow
-from proxy.planner.facts import LESSON_SECONDS, Facts
-from proxy.planner.record import Turn
+from proxy.planner.facts import FALLBACK_SECONDS, LIMIT_SECONDS, Facts
+from proxy.planner.record import Fallback, Learned, Turn
 
 
 class Lessons:
@@ -12,12 +14,38 @@ class Lessons:
         self._record, self._shared = record, facts.shared
         self._key = facts.request.tenant, record.model, facts.wishes.long_context
         self.reply_room: int | None = None  # as a refusal demanded it; it follows this request's max_tokens
-        previous = facts.known.turn
-        today = previous and previous.at // LESSON_SECONDS == record.at // LESSON_SECONDS
-        recorded = previous.window if previous and today and previous.model == record.model else None
-        record.window = self._shared.windows.get(self._key, recorded)
+        self._learned = Learned(facts.wishes.long_context)
+        if (previous := facts.known.turn) and previous.model == record.model:
+            earlier = previous.learned or Learned()
+            same_day = previous.at // LIMIT_SECONDS == record.at // LIMIT_SECONDS
+            if same_day and earlier.long_context == facts.wishes.long_context:
+                record.window = previous.window
+                self._learn(caps=earlier.caps)
+            if record.at < earlier.fallback_until:
+                self._learn(fallback=earlier.fallback, fallback_until=earlier.fallback_until)
+        record.window = self._shared.windows.get(self._key, record.window)
+        self._learn(caps=self.caps | self._shared.caps.get(self._key, {}))
+
+    @property
+    def caps(self) -> dict[str, int]:
+        return self._learned.caps
+
+    @property
+    def fallback(self) -> Fallback | None:
+        """What worked the last time that upstream refused our edits."""
+        return self._learned.fallback or ("no-tools" if self._key in self._shared.refused_tools else None)
 
     def overflowed(self, overflow: Overflow) -> None:
         if overflow.window:
             self._record.window = self._shared.windows[self._key] = overflow.window
             self.reply_room = overflow.output
+
+    def fell_back(self, fallback: Fallback | None) -> None:
+        """A refusal of our tools is likely to hold for the whole tenant. One of a view may be about its content."""
+        self._learn(fallback=fallback, fallback_until=self._record.at + FALLBACK_SECONDS if fallback else 0)
+        if fallback == "no-tools":
+            self._shared.refused_tools[self._key] = True
+
+    def _learn(self, **changes: object) -> None:
+        self._learned = replace(self._learned, **changes)
+        self._record.learned = self._learned if self._learned != Learned() else None

@@ -2,26 +2,38 @@
 
 import msgspec
 
-from proxy.compaction.draft import Limits
 from proxy.compaction.policy import Policy
 from proxy.compaction.view import View, mark_last
 from proxy.messages.codec import Json, encode
 from proxy.messages.markers import EPHEMERAL, SECONDS, cache_lifetime, take_last
 from proxy.messages.request import Request
-from proxy.tools import offered
+from proxy.planner.record import Turn
 
 SMOOTHING = 1_000  # tokens; upstream adds a few hundred of its own, which would swamp a small prompt
 LEAST_SCALE, MOST_SCALE = 0.25, 4
-WINDOW_MARGIN = 0.97
 
 
 class Outgoing:
-    def __init__(self, request: Request, policy: Policy, *, edits: bool = True) -> None:
-        self.request, self.policy = request, policy
+    def __init__(self, request: Request, policy: Policy, record: Turn, *, may_mark: bool = True) -> None:
+        self.request, self.policy, self._record = request, policy, record
         self.client_lifetime = cache_lifetime(request)
-        unmarked = not (self.client_lifetime or request.preamble.lifetimes)
-        self.adds_markers = policy.add_cache_markers and unmarked and edits
-        self.lifetime = SECONDS["5m"] if self.adds_markers else self.client_lifetime
+        self._may_mark = (
+            may_mark and policy.add_cache_markers and not (self.client_lifetime or request.preamble.lifetimes)
+        )
+        self._container: str | None = None
+
+    @property
+    def adds_markers(self) -> bool:
+        return self._may_mark and self._record.fallback != "history"
+
+    @property
+    def lifetime(self) -> int | None:
+        """For how many seconds the messages are cached."""
+        return SECONDS["5m"] if self.adds_markers else self.client_lifetime
+
+    def edits(self, view: View) -> bool:
+        """Does the body differ from the client's?"""
+        return view.checkpoint is not None or self.adds_markers
 
     def own_tools(self, view: View) -> list[Json]:
         return view.tools_beside(self.request.preamble.tool_names)
@@ -29,24 +41,34 @@ class Outgoing:
     def own_tool_names(self, view: View) -> set[str]:
         return {tool["name"] for tool in self.own_tools(view)}
 
+    def follows(self, reply: Json) -> None:
+        """A request that does not name the last round's container would get a new one, without its files."""
+        if isinstance(container := reply.get("container"), dict):
+            self._container = container.get("id") or self._container
+
     def fields(self, view: View) -> Json:
         """All but the messages."""
         fields = self.request.with_tools(self.own_tools(view))
         # The marker after the system prompt is the one that outlives a compaction.
         if self.adds_markers and (system := self.request.system) and system[-1].get("text"):
             fields["system"] = [*system[:-1], system[-1] | {"cache_control": EPHEMERAL}]
+        if self._container:
+            given = fields.get("container")
+            fields["container"] = given | {"id": self._container} if isinstance(given, dict) else self._container
+        if view.checkpoint and view.checkpoint.cut_tokens and (budget := self._task_budget()):
+            # Upstream counts the budget down over the messages that it gets, and has to be told of the others.
+            remaining = max(0, budget["remaining"] - view.checkpoint.cut_tokens)
+            fields["output_config"] = fields["output_config"] | {"task_budget": budget | {"remaining": remaining}}
         return fields
 
     def body(self, view: View) -> bytes:
         """The request's own bytes, where nothing changes."""
-        if view.checkpoint is None and not self.adds_markers:
-            return self.request.body
-        messages = view.render()
-        if self.adds_markers:
-            mark_last(messages, len(messages), EPHEMERAL)
-        elif view.under_way and self.client_lifetime and not self.request.options.cache_control:
-            _advance_marker(messages)
-        return encode(self.fields(view) | {"messages": messages})
+        return encode(self.fields(view) | {"messages": self._messages(view)}) if self.edits(view) else self.request.body
+
+    def ping(self, view: View) -> bytes:
+        """The same prompt, asking for nothing."""
+        fields = {name: value for name, value in self.fields(view).items() if name != "stream"}
+        return encode(fields | {"max_tokens": 0, "messages": self._messages(view)})
 
     def estimate(self, view: View) -> int:
         return self.request.preamble.tokens + view.tokens
@@ -60,16 +82,22 @@ class Outgoing:
             return 1
         return min((reported + SMOOTHING) / (estimate + SMOOTHING), MOST_SCALE)
 
-    def limits(self, scale: float, window: int | None, output: int | None = None) -> Limits:
-        """`output` is the room that upstream demands for the reply. Most models demand none."""
-        request, room = self.request, None
-        if window := min(filter(None, (window, self.policy.window_tokens)), default=None):
-            # A count of tokens has no max_tokens, and must leave the room that its request will.
-            reply = output or min(request.options.max_tokens or window, window / 8)
-            # Where the system prompt alone is too long, no cut would help.
-            room = max((window - reply) * WINDOW_MARGIN - request.preamble.tokens * scale, 0) or None
-        tools = offered(request, self.policy)
-        return Limits(self.policy, scale=scale, room=room, tools=tools, manual_thinking=request.manual_thinking)
+    def _messages(self, view: View) -> list[msgspec.Raw]:
+        messages = view.render()
+        if self.adds_markers:
+            mark_last(messages, len(messages), EPHEMERAL)
+        elif view.under_way and self.client_lifetime and not self.request.options.cache_control:
+            _advance_marker(messages)
+        return messages
+
+    def _task_budget(self) -> Json | None:
+        """None also where upstream compacts the conversation too, since it then refuses `remaining`."""
+        options = self.request.options
+        budget = (options.output_config or {}).get("task_budget")
+        if not isinstance(budget, dict) or options.compaction or any(t.compacted for t in self.request.history.traits):
+            return None
+        remaining = budget.get("total") if budget.get("remaining") is None else budget["remaining"]
+        return budget | {"remaining": remaining} if isinstance(remaining, int) else None
 
 
 def _advance_marker(messages: list[msgspec.Raw]) -> None:

@@ -17,14 +17,20 @@ class Prepared(msgspec.Struct, frozen=True):
     key: bytes
     depth: int
     tokens: int
+    deadline: float
 
 
 class Decision(msgspec.Struct, frozen=True):
-    """Whether a turn cuts, and why. Sizes are in upstream's tokens, and leave out the prefix and the opening."""
+    """Whether a turn cuts, and why. Sizes leave out the prefix and the opening; costs are in tokens of plain input."""
 
     reason: str
+    cuts: bool  # a cut that is due can wait for its summary
     size: int
-    budget: int
+    limit: int  # the budget, or what the ceiling leaves
+    target: int
+    rent: int  # paid since the last cut
+    price: int  # of a cut now
+    direct_cost: int  # of the conversation so far, with no proxy
 
 
 class Learned(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -93,10 +99,11 @@ class Turn(msgspec.Struct, kw_only=True):
     duration_ms: float = 0
 
     @classmethod
-    def following(cls, previous: "Turn | None", request: Request, now: float) -> "Turn":
-        turn = cls(at=now, model=request.options.model, link=request.history.links[-1], depth=len(request.history))
+    def following(cls, previous: "Turn | None", request: Request, now: float, *, side: bool) -> "Turn":
+        history = request.history
+        turn = cls(at=now, model=request.options.model, link=history.links[-1], depth=len(history), side=side)
         if previous:
-            turn.scale, turn.prepared = previous.scale, previous.prepared
+            turn.scale, turn.prepared, turn.cached = previous.scale, previous.prepared, previous.cached
         return turn
 
 

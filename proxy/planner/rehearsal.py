@@ -6,19 +6,18 @@ import msgspec
 
 from proxy.compaction.checkpoint import Checkpoint, Summary
 from proxy.compaction.view import View
+from proxy.messages.codec import Json
 from proxy.messages.errors import ErrorReply
 from proxy.messages.tokens import BYTES_PER_TOKEN
 from proxy.messages.usage import Usage
 from proxy.planner.cost import supposed
 from proxy.planner.facts import Facts
-from proxy.planner.known import Known
 from proxy.planner.record import Prepared
-from proxy.planner.steps import FindSummary, Reply, Send, Step, Steps, Summarise
-from proxy.planner.summaries import SummaryJob
+from proxy.planner.steps import FindSummary, Reply, Send, Steps, Summarise
+from proxy.planner.summaries import UNCACHED_SHARE, WRITTEN_SHARE, SummaryJob
 from proxy.planner.turn import Planner
 
 FILLER = "Filler stands in for text here. "
-SUMMARY_SHARE = 0.5  # of the length that was asked for; models write about this much
 
 
 def filler(tokens: int) -> str:
@@ -30,9 +29,10 @@ def first_body(facts: Facts, *, shadow: bool) -> Steps[bytes]:
     """What the turn would send. Filler stands in for a summary that has not been made."""
     steps, answer = (ShadowPlanner(facts) if shadow else Planner(facts)).steps(), None
     while not isinstance(step := steps.send(answer), Send):
-        answer = (
-            _stand_in(step.job.prepared, step.job.call.limits.focus) if isinstance(step, Summarise) else (yield step)
-        )
+        if isinstance(step, Summarise):
+            answer = _stand_in(step.job.prepared, step.job.call.limits.focus)
+        else:
+            answer = yield step
     return step.body
 
 
@@ -43,64 +43,61 @@ class ShadowPlanner(Planner):
         super().__init__(replace(facts, wishes=replace(facts.wishes, off=True)))
         known = facts.known
         self.shadow_checkpoint: Checkpoint | None = known.shadow
-        previous = known.turn and msgspec.structs.replace(
-            known.turn,
-            checkpoint=known.turn.shadow_checkpoint,
-            view_tokens=known.turn.shadow_tokens or known.turn.view_tokens,
-        )
         view = View.of(known.view.history, known.shadow) if known.shadow else known.view
-        self._would = Planner(replace(facts, known=Known(previous, view)))
+        previous = known.turn
+        if previous and self.policy.add_cache_markers:  # its usage is that of a prompt with no markers
+            previous = msgspec.structs.replace(previous, usage=Usage())
+        self._would = Planner(replace(facts, known=replace(known, turn=previous, view=view)))
 
     def steps(self) -> Steps[Reply | ErrorReply]:
         ending = yield from super().steps()
-        would, record, answer = self._would, self.record, None
-        steps = would.steps()
-        try:
-            while True:
-                step = steps.send(answer)
-                answer = self._pretend(step) if isinstance(step, Send | FindSummary | Summarise) else (yield step)
-        except StopIteration as end:
-            if end.value.prepare:
-                self._pretend_summary(end.value.prepare)
-        self.shadow_checkpoint, record.shadow_tokens = would.view.checkpoint, would.bill.size(would.view)
-        self.cutter.faults += would.cutter.faults
-        self.cutter.compactions += [replace(each, turn_id=record.id, shadow=True) for each in would.cutter.compactions]
-        record.decision, record.prepared = would.record.decision, would.record.prepared
         if isinstance(ending, Reply):
-            record.summary_calls, record.cost = would.record.summary_calls, would.record.cost
+            yield from self._rehearse()
+            self._record_rehearsal()
         return ending
 
-    def _pretend(self, step: Step) -> object:
-        previous, prepared = self._would.facts.known.turn, self._would.record.prepared
-        match step:
-            case Send(view=view):
-                if view.checkpoint is self.view.checkpoint and not self._would.outgoing.adds_markers:
-                    usage = self.record.usage
-                else:
-                    extends = previous and previous.checkpoint == self._would.record.checkpoint
-                    usage = self._usage(self._would.bill.size(view), extends=bool(extends))
-                return {"content": [], "usage": usage.as_json()}
-            case Summarise(job=job):
-                return self._pretend_summary(job)
-            case FindSummary(keys=keys):
-                return _stand_in(prepared, "") if prepared and prepared.key in keys else None
-        return None
+    def _rehearse(self) -> Steps[None]:
+        steps, answer = self._would.steps(), object()
+        try:
+            step = next(steps)
+            while True:
+                match step:
+                    case Send(view=view):
+                        answer = self._supposed_reply(view)
+                    case Summarise(job=job):
+                        answer = self._supposed_summary(job)
+                    case FindSummary(keys=keys):
+                        prepared = self._would.record.prepared
+                        answer = _stand_in(prepared, "") if prepared and prepared.key in keys else None
+                    case _:
+                        answer = yield step
+                step = steps.send(answer)
+        except StopIteration as end:
+            if end.value.prepare:
+                self._supposed_summary(end.value.prepare)
 
-    def _pretend_summary(self, job: SummaryJob) -> Summary:
+    def _record_rehearsal(self) -> None:
+        record, would, cutter = self.record, self._would.record, self._would.cutter
+        self.shadow_checkpoint, record.shadow_tokens = self._would.view.checkpoint, would.view_tokens
+        self.cutter.faults += cutter.faults
+        self.cutter.compactions += [replace(each, turn_id=record.id, shadow=True) for each in cutter.compactions]
+        record.decision, record.prepared, record.cached = would.decision, would.prepared, would.cached
+        record.summary_calls, record.cost, record.cost_usd = would.summary_calls, would.cost, would.cost_usd
+
+    def _supposed_reply(self, view: View) -> Json:
+        would, usage = self._would, self.record.usage
+        if view.checkpoint is not self.view.checkpoint or would.outgoing.adds_markers:
+            uncached = usage.prompt == usage.input and not would.outgoing.adds_markers
+            size, cached = would.bill.size(view), would.bill.cached_tokens(view)
+            usage = Usage(input=size) if uncached else supposed(size, cached, would.outgoing.lifetime)
+        return {"content": [], "usage": usage.as_json()}
+
+    def _supposed_summary(self, job: SummaryJob) -> Summary:
         size = job.bill.size(job.call.view)
-        usage = supposed(size, size, None if job.cold else self._would.outgoing.lifetime)
-        job.bill.summarised(usage + Usage(output=int(SUMMARY_SHARE * job.call.tokens)))
+        prompt = Usage(cache_read=size) if job.warm else Usage(input=round(UNCACHED_SHARE * size))
+        job.bill.summarised(prompt + Usage(output=round(WRITTEN_SHARE * job.call.tokens)))
         return _stand_in(job.prepared, job.call.limits.focus)
-
-    def _usage(self, size: int, *, extends: bool) -> Usage:
-        would, previous, cached = self._would, self._would.facts.known.turn, 0
-        if previous and not would.bill.cache_expired:
-            if extends:
-                cached = previous.view_tokens
-            elif previous.checkpoint:  # the first checkpoint adds our tools, which leaves nothing cached
-                cached = round(would.facts.request.preamble.tokens * would.record.scale)
-        return supposed(size, cached, would.outgoing.lifetime)
 
 
 def _stand_in(prepared: Prepared, focus: str) -> Summary:
-    return Summary(prepared.depth, filler(int(SUMMARY_SHARE * prepared.tokens)), focus)
+    return Summary(prepared.depth, filler(round(WRITTEN_SHARE * prepared.tokens)), focus)

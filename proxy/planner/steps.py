@@ -13,6 +13,7 @@ from proxy.messages.errors import ErrorReply
 
 if TYPE_CHECKING:
     from proxy.planner.summaries import SummaryJob
+    from proxy.planner.warming import Warming
 
 T = TypeVar("T")
 
@@ -81,7 +82,8 @@ class Reply:
     """The end of a turn that went well. One that did not ends with an `ErrorReply`."""
 
     note: str | None = None  # words of ours that close the message
-    prepare: SummaryJob | None = None  # to carry out in the background
+    prepare: SummaryJob | None = None  # this and the next are to be carried out in the background
+    warming: Warming | None = None
 
 
 Step = Send | Compact | Compute | FindSummary | Summarise | Ask

@@ -13,49 +13,65 @@ from proxy.planner.cost import Bill
 from proxy.planner.facts import Shared
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Prepared
+from proxy.planner.retrying import retry_after
 from proxy.planner.steps import Ask, Compute, Steps
 
-INSTRUCTION_TOKENS = 400
+INSTRUCTION_TOKENS = 500
 NEVER_SENT = 1.5  # a view this many times the budget has not gone upstream, so no cache holds it
+WRITTEN_SHARE = 0.68  # of the length that is asked for; real summaries run to about 2,700 tokens of 4,000
+# With no cache to read, the writer gets a transcript of this share of the view, its long results cut short.
+UNCACHED_SHARE = 0.5
+UNCACHED_LEAST_TOKENS = 25_000
+BACKGROUND_TIMES = 5  # a summary that no turn waits for may take this many times `summary_timeout`
 
 
 class SummaryJob:
     """It has steps of its own, since it goes on after a client that leaves, and may run in the background."""
 
-    def __init__(self, call: SummaryCall, outgoing: Outgoing, shared: Shared, bill: Bill, *, cold: bool) -> None:
-        self.call, self.bill, self.cold, self.policy = call, bill, cold, call.limits.policy
-        self._outgoing, self._shared = outgoing, shared
-        self._model = self.policy.summary_model or outgoing.request.options.model
-        self._breaker = outgoing.request.tenant, self._model
-
-    @property
-    def prepared(self) -> Prepared:
-        return Prepared(self.call.key, self.call.depth, self.call.tokens)
-
-    @property
-    def paused(self) -> bool:
-        """Summaries keep failing for this tenant and model, so none is tried for a while."""
-        return self._shared.clock() < self._shared.summary_failures.get(self._breaker, (0, 0))[1]
+    def __init__(
+        self, call: SummaryCall, outgoing: Outgoing, shared: Shared, bill: Bill, *, warm: bool, background: bool
+    ) -> None:
+        self.call, self.bill, self.warm, self._policy = call, bill, warm, call.limits.policy
+        self._outgoing, self._shared, self._breaker = outgoing, shared, _breaker(outgoing)
+        self.timeout = self._policy.summary_timeout * (BACKGROUND_TIMES if background else 1)
+        self.prepared = Prepared(call.key, call.depth, call.tokens, shared.clock() + self.timeout)
+        self._not_before = 0.0  # as upstream asked
 
     def steps(self) -> Steps[Summary]:
-        """Raises the last call's ApiError if no call gave a summary."""
-        *earlier, last = self._bodies()
-        for body in earlier:
+        """Raises an ApiError that says why, if no call gave a summary."""
+        bodies = self._bodies()
+        while True:
+            reply = yield from self._ask((yield Compute(lambda: encode(bodies.pop(0)()))))
             try:
-                return (yield from self._ask(body))
+                return self._summary_in(reply)
             except ApiError:
-                continue
-        return (yield from self._ask(last))
+                # A call of another form would not help with the credential, or with an upstream that is busy.
+                hopeless = isinstance(reply, ErrorReply) and (reply.transient or reply.status == 401)
+                if hopeless or not bodies:
+                    raise
 
     def failed(self, error: ApiError) -> None:
+        self._shared.failed_summaries[self.call.key] = True
         if error.status in CREDENTIAL_REFUSED:  # a tenant can have many, and a bad one must not pause the others
             return
         failures = self._shared.summary_failures.get(self._breaker, (0, 0))[0] + 1
-        pause = self.policy.summary_pause if failures >= self.policy.summary_failures else 0
-        self._shared.summary_failures[self._breaker] = failures, self._shared.clock() + pause
+        pause = self._policy.summary_pause if failures >= self._policy.summary_failures else 0
+        self._shared.summary_failures[self._breaker] = failures, max(self._shared.clock() + pause, self._not_before)
 
-    def _ask(self, body: Callable[[], Json]) -> Steps[Summary]:
-        reply = yield Ask((yield Compute(lambda: encode(body()))))
+    def _ask(self, body: bytes) -> Steps[Json | ErrorReply]:
+        """With one retry, if upstream allows one in time."""
+        reply: Json | ErrorReply = yield Ask(body)
+        if (pause := self._pause_after(reply)) is not None and self._not_before < self.prepared.deadline:
+            reply = yield Ask(body, pause)
+            self._pause_after(reply)
+        return reply
+
+    def _pause_after(self, reply: Json | ErrorReply) -> float | None:
+        pause = retry_after(reply) if isinstance(reply, ErrorReply) else None
+        self._not_before = self._shared.clock() + pause if pause else 0
+        return pause
+
+    def _summary_in(self, reply: Json | ErrorReply) -> Summary:
         if isinstance(reply, ErrorReply):
             raise ApiError(reply.status, f"upstream answered {reply.status}")
         try:
@@ -70,16 +86,25 @@ class SummaryJob:
 
     def _bodies(self) -> list[Callable[[], Json]]:
         """The requests that could get this summary, cheapest first."""
-        call, outgoing = self.call, self._outgoing
+        call, outgoing, model = self.call, self._outgoing, self._breaker[1]
         request, scale, draft = outgoing.request, call.limits.scale, Draft(call.view, call.limits)
-        same_model = self._model == request.options.model
+        same_model = model == request.options.model
         room = draft.ceiling + request.preamble.tokens if same_model else float("inf")
-        if window := self._shared.policy(self._model).window_tokens:
+        if window := self._shared.policy(model).window_tokens:
             room = min(room, window / scale)
-        flat = partial(call.flat, request, room - call.max_tokens / scale)
-        cached = draft.size - draft.newest_round <= NEVER_SENT * draft.budget
+        flat = partial(call.flat, request, room, max(UNCACHED_SHARE * draft.size, UNCACHED_LEAST_TOKENS))
+        was_sent = draft.size - draft.newest_round <= NEVER_SENT * draft.budget
         fits = draft.total - draft.newest_round + INSTRUCTION_TOKENS <= draft.ceiling
-        if same_model and request.allows_plain_answer and cached and fits:
-            lifetime = None if self.cold else outgoing.lifetime
-            return [partial(call.appended, request, outgoing.fields(call.view), lifetime), flat]
-        return [flat]
+        if not (same_model and request.allows_plain_answer and was_sent and fits):
+            return [flat]
+        appended = partial(call.appended, request, outgoing.fields(call.view), outgoing.lifetime if self.warm else None)
+        return [appended, flat] if self.warm else [flat, appended]
+
+
+def is_paused(shared: Shared, outgoing: Outgoing) -> bool:
+    """Summaries keep failing for this tenant and model, or upstream has asked us to wait."""
+    return shared.clock() < shared.summary_failures.get(_breaker(outgoing), (0, 0))[1]
+
+
+def _breaker(outgoing: Outgoing) -> tuple[str, str]:
+    return outgoing.request.tenant, outgoing.policy.summary_model or outgoing.request.options.model

@@ -14,6 +14,7 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self.turns = self._counter("turns", "Turns, by the status that they ended with.", "status")
         self.stages = self._counter("stages", "Stages that changed a view.", "stage")
+        self.fallbacks = self._counter("fallbacks", "Turns sent with fewer edits, since upstream refused ours.", "to")
         self.summary_failures = self._counter("summary_failures", "Summaries that could not be had.")
         self.stage_errors = self._counter("stage_errors", "Compactions that failed and were skipped.")
         self.store_errors = self._counter("store_errors", "Reads and writes of the store that failed.")

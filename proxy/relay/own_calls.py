@@ -1,6 +1,7 @@
 """Calls that the proxy makes up, with the credential of a client's request."""
 
 import asyncio
+from importlib.metadata import version
 
 from proxy.messages.codec import Json, decode
 from proxy.messages.errors import NOT_A_MESSAGE, ApiError, ErrorReply
@@ -10,6 +11,9 @@ from proxy.relay.metrics import Metrics
 from proxy.relay.upstream import FRAMING, Upstream, end_to_end, readable
 from proxy.relay.wire import Incoming
 
+USER_AGENT = f"compact-proxy/{version('compact-proxy')}".encode()
+NAME_THE_CLIENT = (b"user-agent", b"x-app", b"x-stainless-")  # a call of ours never passes for the client's
+
 
 class OwnCalls:
     def __init__(self, upstream: Upstream, metrics: Metrics) -> None:
@@ -17,8 +21,9 @@ class OwnCalls:
 
     async def ask(self, step: Ask, incoming: Incoming, purpose: str) -> Json | ErrorReply:
         await asyncio.sleep(step.pause)
-        headers = readable(end_to_end(incoming.headers, [*FRAMING, b"idempotency-key"]))
-        headers.append((b"x-compact-purpose", purpose.encode()))
+        theirs = readable(end_to_end(incoming.headers, [*FRAMING, b"idempotency-key"]))
+        headers = [pair for pair in theirs if not pair[0].startswith(NAME_THE_CLIENT)]
+        headers += [(b"user-agent", USER_AGENT), (b"x-compact-purpose", purpose.encode())]
         try:
             async with self._upstream.call("POST", incoming.target, headers, step.body) as response:
                 body = await response.aread()

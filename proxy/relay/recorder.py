@@ -4,7 +4,6 @@ import asyncio
 import logging
 import secrets
 import time
-from dataclasses import asdict
 from pathlib import Path
 
 import httpx
@@ -12,10 +11,9 @@ import httpx
 from proxy.messages.codec import Json, digest, encode
 from proxy.messages.errors import CREDENTIAL_REFUSED
 from proxy.messages.history import reply_key
-from proxy.planner.record import Compaction
 from proxy.planner.rehearsal import ShadowPlanner
 from proxy.planner.turn import Planner
-from proxy.relay.faults import log_fault
+from proxy.relay.log_lines import log_compaction, log_decision, log_fallback, log_fault
 from proxy.relay.services import Services
 from proxy.relay.upstream import Headers
 from proxy.relay.wire import Incoming
@@ -31,7 +29,7 @@ class Recorder:
         request, previous = planner.facts.request, planner.facts.known.turn
         self.turn = turn = planner.record
         turn.id, turn.session = f"turn_{secrets.token_hex(8)}", session
-        turn.session_key, turn.side = session_key(incoming.tenant, session), incoming.is_side(request.history)
+        turn.session_key = session_key(incoming.tenant, session)
         self._record = Record(incoming.tenant, incoming.session[1], turn, request.history)
         turn.preamble = self._add_piece(request.preamble_json)  # no other field: some hold credentials
         # Nothing is stored for a credential that upstream has not accepted. An earlier turn shows that it has,
@@ -45,6 +43,7 @@ class Recorder:
         """What the client is told about its turn."""
         ours = {"x-compact-session": self.turn.session, "x-compact-stages": self.turn.stages}
         ours["x-compact-thinking"] = "dropped" if "thinking" in self.turn.stages else ""
+        ours["x-compact-fallback"] = self.turn.fallback or ""
         return [(name.encode(), value.encode()) for name, value in ours.items() if value]
 
     async def sending(self) -> None:
@@ -66,8 +65,8 @@ class Recorder:
         self.turn.reply_key = reply_key(content)
         self.turn.hidden = self._store.attach(self._record, self._planner.hidden)
 
-    async def summarised(self) -> None:
-        """A summary call has been paid for, perhaps after the turn's end."""
+    async def charged(self) -> None:
+        """A call of our own has been paid for, perhaps after the turn's end."""
         self._accepted = True
         if self.turn.status is not None:
             await self._save()
@@ -85,6 +84,11 @@ class Recorder:
         services.metrics.turns.labels(status).inc()
         services.metrics.spent("turn", turn.usage)
         self._report()
+        if turn.decision:
+            log_decision(turn.session, turn.decision)
+        if turn.fallback and status == 200:
+            services.metrics.fallbacks.labels(turn.fallback).inc()
+            log_fallback(turn.session, turn.fallback)
         await self._save()
 
     async def _archive(self) -> None:
@@ -109,7 +113,7 @@ class Recorder:
         metrics = self._services.metrics
         for compaction in self._planner.cutter.compactions[len(self._record.compactions) :]:
             self._record.compactions.append(compaction)
-            _log(self.turn.session, compaction)
+            log_compaction(self.turn.session, compaction)
             for stage in [] if compaction.shadow else compaction.stages.split(","):
                 metrics.stages.labels(stage).inc()
         while self._planner.cutter.faults:
@@ -119,12 +123,3 @@ class Recorder:
     def _add_piece(self, body: bytes) -> bytes:
         self._record.pieces[id := digest(self._record.tenant.encode(), body)] = body
         return id
-
-
-def _log(session: str, done: Compaction) -> None:
-    what = f"{'shadow ' * done.shadow}{done.trigger} compaction ({done.stages})"
-    gain = f"{done.pre_tokens:,} → {done.post_tokens:,} tokens in {done.duration_ms:,.0f} ms"
-    fields = {"event": "compaction", "session": session, **asdict(done)}
-    fields |= {"checkpoint": done.checkpoint.hex(), "stages": done.stages.split(",")}
-    del fields["at"]  # the line has its own time
-    log.info("Session %s: %s, %s", session, what, gain, extra={"fields": fields})

@@ -12,6 +12,7 @@ from proxy.relay.metrics import Metrics
 from proxy.relay.own_calls import OwnCalls
 from proxy.relay.summariser import Summariser
 from proxy.relay.upstream import Upstream
+from proxy.relay.warmer import Warmer
 from proxy.settings import Settings
 from proxy.store.archive import Archive
 from proxy.store.database import Database, StoreError
@@ -30,7 +31,8 @@ class Services:
         self.settings, self.database, self.upstream, self.metrics = settings, database, upstream, metrics
         self.clock, self.shared = clock, Shared(settings.policy, clock)
         self.store = BufferedStore(Archive(database), metrics)
-        self.summariser = Summariser(OwnCalls(upstream, metrics), self.store)
+        calls = OwnCalls(upstream, metrics)
+        self.summariser, self.warmer = Summariser(calls, self.store), Warmer(calls)
         self.credentials = LRUCache[str, bool](10_000)  # the hashes of those that upstream has taken
 
     async def erase(self, session_keys: Sequence[bytes]) -> None:
@@ -51,6 +53,7 @@ class Services:
             await asyncio.sleep(RETENTION_SECONDS)
 
     async def close(self) -> None:
+        self.warmer.stop()
         await self.summariser.close()
         await self.upstream.close()
         await self.store.close()
@@ -59,3 +62,4 @@ class Services:
     def _forget(self, session_keys: set[bytes]) -> None:
         self.store.forget(session_keys)
         self.summariser.forget(session_keys)
+        self.warmer.stop(session_keys)

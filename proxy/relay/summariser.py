@@ -85,7 +85,7 @@ class Summariser:
         return next((load(stored[key], Summary) for key in keys if key in stored), None)
 
     async def _obtain(self, order: Order) -> None:
-        key, timeout = order.job.call.key, order.job.policy.summary_timeout
+        key, timeout = order.job.call.key, order.job.timeout
         try:
             async with asyncio.timeout(timeout):
                 while not (summary := await self._stored([key])):
@@ -113,7 +113,7 @@ class Summariser:
         finally:
             renewing.cancel()
             if order.recorder.turn.summary_calls:
-                await order.recorder.summarised()
+                await order.recorder.charged()
             await self._store.settle_summary(key, dump(summary) if summary else None)
 
     async def _ask(self, order: Order, step: Step) -> Json | ErrorReply:

@@ -12,7 +12,7 @@ from proxy.planner.rehearsal import ShadowPlanner, first_body
 from proxy.planner.steps import Failed, Reply, Send, Step, Summarise
 from proxy.planner.turn import Planner
 from proxy.relay.driving import carry_out, drive
-from proxy.relay.faults import log_fault
+from proxy.relay.log_lines import log_fault
 from proxy.relay.passing import pass_on
 from proxy.relay.recorder import Recorder
 from proxy.relay.services import Services
@@ -58,7 +58,7 @@ async def _facts(services: Services, incoming: Incoming, request: Request) -> tu
     known = await services.store.find(request.history)
     session, files_dir = incoming.session_or(known.session), services.settings.files_dir
     folder = str(files.folder(files_dir, session_key(incoming.tenant, session))) if files_dir else None
-    return Facts(request, known, services.shared, incoming.wishes, folder), session
+    return Facts(request, known, services.shared, incoming.wishes(request.history), folder), session
 
 
 class _Turn:
@@ -69,6 +69,8 @@ class _Turn:
         self.splice = Splice(client, self.recorder.headers)
 
     async def run(self) -> None:
+        if (previous := self.planner.facts.known.turn) and not self.planner.record.side:
+            self.services.warmer.continued(previous.session_key, previous.id)
         try:
             ending = await drive(self.planner.steps(), self._carry_out)
         except asyncio.CancelledError:
@@ -85,6 +87,8 @@ class _Turn:
             await self.recorder.end(200)
             if ending.prepare:
                 self.services.summariser.start(Order(ending.prepare, self.incoming, self.recorder))
+            if ending.warming:
+                self.services.warmer.start(ending.warming, self.incoming, self.recorder)
             await self.splice.finish()
         else:
             status = 502 if ending.status == 200 else ending.status

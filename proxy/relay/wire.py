@@ -15,6 +15,7 @@ from proxy.planner.facts import Wishes
 from proxy.relay.upstream import FRAMING, Headers
 
 SESSION_ID = re.compile(r"(?!\.+$)[ -.0-~]{1,200}")  # printable ASCII that can be one segment of a path
+BUDGET = re.compile(r"0*[1-9][0-9]{0,11}")
 SESSION_HEADERS = ("x-claude-code-session-id", "x-session-id", "x-opencode-session-id")
 
 
@@ -49,15 +50,22 @@ class Incoming:
             return self.headers, self.wire
         return [pair for pair in self.headers if pair[0] not in FRAMING], body
 
-    @property
-    def wishes(self) -> Wishes:
-        mode = self.header("x-compact").lower()
+    def wishes(self, history: History) -> Wishes:
+        mode, budget = self.header("x-compact").lower(), self.header("x-compact-budget")
         if mode not in ("", "off", "now"):
             raise ApiError(400, "the x-compact header takes `off` or `now`")
-        focus = self.header("x-compact-focus") if mode == "now" else None
-        return Wishes(off=mode == "off", focus=focus, long_context="context-1m" in self.header("anthropic-beta"))
+        if budget and not BUDGET.fullmatch(budget):
+            raise ApiError(400, "the x-compact-budget header takes a number of tokens, such as 60000")
+        return Wishes(
+            off=mode == "off",
+            focus=self.header("x-compact-focus") if mode == "now" else None,
+            budget=int(budget) if budget else None,
+            long_context=any(b"context-1m" in value for name, value in self.headers if name == b"anthropic-beta"),
+            claude_code=bool(self.header("x-claude-code-session-id")),
+            side=self._is_side(history),
+        )
 
-    def is_side(self, history: History) -> bool:
+    def _is_side(self, history: History) -> bool:
         """Claude Code forks the history for suggestions and summaries, and marks the cache only up to the fork."""
         if kind := self.header("x-claude-code-request-class"):
             return kind in ("auxiliary", "compaction")

@@ -52,7 +52,7 @@ def demo(
         else:
             command = show_command(played.session.id, own.data_dir)
             to_page = f"{page}  (Ctrl-C ends it)" if page else command_in(settings.data_dir, "demo", "--serve")
-            chart.print_demo(played, own.budget_tokens, WINDOW_TOKENS, command, to_page)
+            chart.print_demo(played, LIMITS["budget_tokens"], WINDOW_TOKENS, command, to_page)
         if listener:
             print(end="", flush=True)
             server(open_app(own), grace_seconds=1).run([listener])

@@ -9,7 +9,7 @@ from proxy.messages.blocks import text_block
 from proxy.messages.codec import Json
 from proxy.messages.request import Request
 from proxy.messages.usage import Usage
-from proxy.planner.cost import cost
+from proxy.planner.cost import Prices
 from proxy.planner.facts import Facts, Shared
 from proxy.planner.known import Known
 from proxy.planner.record import Turn
@@ -46,10 +46,14 @@ class _Upstream:
 
 
 def direct(client: SupposedClient, settings: Settings) -> Figures:
-    upstream, figures, prices = _Upstream(), Figures(), settings.policy(client.conversation.model)
+    upstream, figures, prices = (
+        _Upstream(),
+        Figures(),
+        Prices(model := client.conversation.model, settings.policy(model)),
+    )
     for upstream.now, body in client.requests():
         usage = Usage.read(upstream.usage(body))
-        figures.cost += cost(usage, prices)
+        figures.cost += prices.tokens(usage)
         figures.peak_tokens = max(figures.peak_tokens, usage.prompt)
     return figures
 
