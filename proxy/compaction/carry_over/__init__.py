@@ -34,7 +34,7 @@ def carry_over(
     """The new entries, and whether they leave out what a summary should hold."""
     history, policy, target = draft.history, draft.policy, draft.target
     head, tail = draft.entries[: before_user_text(draft.messages[:head_end])], draft.entries[tail_start:]
-    removed = range(head[-1].at + 1, tail[0].at)
+    removed = range(head[-1].at + 1, tail[0].at if tail else len(history))
     calls = calls_in(history, removed)
     room = _room(draft, head, tail)
 
