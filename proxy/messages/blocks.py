@@ -6,7 +6,9 @@ from typing import Any
 from proxy.messages.codec import Json
 
 THINKING = ("thinking", "redacted_thinking")
-CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+CALLS = ("tool_use", *SERVER_CALLS)
+VOID_BEFORE_FALLBACK = (*THINKING, "connector_text", "tool_use")
 
 
 def text_block(text: str) -> Json:
@@ -38,9 +40,35 @@ def is_own(block: Json, names: Collection[str]) -> bool:
     return block["type"] == "tool_use" and block.get("name") in names
 
 
+def is_server_result(block: Json) -> bool:
+    return str(block["type"]).endswith("_tool_result")
+
+
+def by_code(block: Json) -> bool:
+    """A call that a script made. Its result goes to that script, and the model does not read it."""
+    caller = block.get("caller")
+    return block["type"] in CALLS and isinstance(caller, dict) and caller.get("type", "direct") != "direct"
+
+
+def live_calls(reply: list[Json]) -> list[Json]:
+    """The calls in a reply that want a result, from the client or from us."""
+    return [block for block in _not_voided(reply) if block["type"] == "tool_use"]
+
+
+def _not_voided(reply: list[Json]) -> list[Json]:
+    """Where another model took over, thinking and unfinished calls before the last `fallback` block are void."""
+    last = max((index for index, block in enumerate(reply) if block["type"] == "fallback"), default=0)
+    answered = {block.get("tool_use_id") for block in reply}
+    return [
+        block
+        for block in reply[:last]
+        if block["type"] not in VOID_BEFORE_FALLBACK and (block["type"] not in SERVER_CALLS or block["id"] in answered)
+    ] + reply[last:]
+
+
 def resendable(reply: list[Json]) -> list[Json]:
-    """The API makes blocks that it does not take back: blank text, and thinking with nothing after it."""
-    blocks = [block for block in reply if block["type"] != "text" or block["text"].strip()]
+    """The API does not take back blank text, what a fallback voids, or thinking with nothing after it."""
+    blocks = [block for block in _not_voided(reply) if block["type"] != "text" or block["text"].strip()]
     if blocks and blocks[-1]["type"] in THINKING:  # a reply's thinking stays or goes as a whole
         return [block for block in blocks if block["type"] not in THINKING]
     return blocks

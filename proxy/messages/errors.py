@@ -2,10 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 
 from proxy.messages.codec import Json, encode
+
+Cause = Literal["bytes", "values", "document_text", "media", "wide_images"]  # stored, so they never change
 
 TYPES = {
     401: "authentication_error",
@@ -22,7 +25,7 @@ TRANSIENT = (408, 429, 500, 502, 503, 504, 529)
 NOT_A_MESSAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, LookupError, TypeError, AttributeError)
 
 TOO_LONG = re.compile(
-    r"prompt[ _](is )?too[ _]long|too many tokens|input is too long|request_too_large"
+    r"prompt[ _](is )?too[ _]long|too many tokens|input is too long"
     r"|exceeds? (the available )?context (size|limit)|context ?window ?exceed|maximum context length"
     r"|exceeded model token limit|prompt exceeds max length|more than max tokens allowed",
     re.IGNORECASE,
@@ -38,6 +41,16 @@ NAMED_LIMITS = [
         r"token limit: (?P<window>\d+)",
     )
 ]
+CAUSES: dict[Cause, re.Pattern[str]] = {
+    "values": re.compile(r"request_json_values_limit_exceeded"),
+    "document_text": re.compile(r"document_text_limit_exceeded"),
+    "media": re.compile(r"too much media|maximum of \d+ PDF pages", re.IGNORECASE),
+    "wide_images": re.compile(r"many-image requests|image_dimensions_too_large"),
+}
+TOO_MANY_BYTES = re.compile(r"request_too_large|request_body_too_large")
+MEDIA = re.compile(r"(\d+) document pages \+ (\d+) images > (\d+)")
+SIDE = re.compile(r'(?:max_side_length_pixels\\?": ?|allowed size[^:]{0,40}: )(\d+)')
+LONE_IMAGE_SIDE = 8_000  # the limit however few they are, so removing older ones is no use
 
 
 class ApiError(Exception):
@@ -76,23 +89,40 @@ class ErrorReply:
 
 @dataclass(frozen=True)
 class Overflow:
-    """Upstream found the prompt too long. It may have named these numbers."""
+    """Upstream found the request too large. It may have named these numbers."""
 
     size: int | None = None
     window: int | None = None
     output: int | None = None  # the request's max_tokens, where all of it counts against the window
+    cause: Cause | None = None  # what there is too much of, if not tokens
+    amount: int | None = None  # of that cause
+    limit: int | None = None  # on it; for wide images, in pixels
 
 
 def overflow(status: int, body: bytes) -> Overflow | None:
     """`status` is 200 for an error inside a stream."""
     text = body.decode(errors="replace").replace("\\u003e", ">")  # gateways written in Go escape it
     throttled = status == 200 and "rate_limit_error" in text
-    if status != 413 and (status not in (200, 400) or throttled or not TOO_LONG.search(text)):
+    if status not in (200, 400, 413) or throttled:
+        return None
+    if cause := next((cause for cause, pattern in CAUSES.items() if pattern.search(text)), None):
+        return _over_cap(cause, text)
+    if status != 413 and not (TOO_LONG.search(text) or TOO_MANY_BYTES.search(text)):
         return None
     for pattern in NAMED_LIMITS:
         if match := pattern.search(text):
-            return Overflow(**{name: int(number) for name, number in match.groupdict().items()})
-    return Overflow()
+            named = {name: int(number) for name, number in match.groupdict().items()}
+            return Overflow(named.get("size"), named["window"], named.get("output"))
+    return Overflow() if TOO_LONG.search(text) else Overflow(cause="bytes")  # Vertex gives a 413 for tokens
+
+
+def _over_cap(cause: Cause, text: str) -> Overflow | None:
+    if cause == "media" and (match := MEDIA.search(text)):
+        pages, images, limit = map(int, match.groups())
+        return Overflow(cause=cause, amount=pages + images, limit=limit)
+    if cause == "wide_images" and (match := SIDE.search(text)):
+        return Overflow(cause=cause, limit=int(match[1])) if int(match[1]) < LONE_IMAGE_SIDE else None
+    return Overflow(cause=cause)
 
 
 def stale_thinking(body: bytes) -> bool:

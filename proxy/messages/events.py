@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from proxy.messages.codec import Json, decode, encode
+from proxy.messages.codec import Json
+from proxy.messages.surrogates import decode_with_halves, encode_with_halves, without_halves
 
 BOUNDARY = re.compile(rb"\r?\n\r?\n")
 
@@ -19,12 +20,12 @@ class Event:
 
     @classmethod
     def of(cls, data: Json) -> Event:
-        return cls(b"event: %s\ndata: %s\n\n" % (data["type"].encode(), encode(data)), data)
+        return cls(b"event: %s\ndata: %s\n\n" % (data["type"].encode(), encode_with_halves(data)), data)
 
     @classmethod
     def parse(cls, raw: bytes) -> Event:
         try:
-            data = decode(b"\n".join(line[5:] for line in raw.splitlines() if line.startswith(b"data:")))
+            data = decode_with_halves(b"\n".join(line[5:] for line in raw.splitlines() if line.startswith(b"data:")))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             data = None
         return cls(raw, data if isinstance(data, dict) else {})
@@ -61,6 +62,7 @@ class Assembler:
 
     message: Json = field(default_factory=lambda: {"content": [], "usage": {}})
     whole: bool = False
+    beside_delta: set[str] = field(default_factory=set)  # the message's keys that came at the top of `message_delta`
     _pieces: dict[int, dict[str, list[str]]] = field(default_factory=dict)
 
     def feed(self, event: Event) -> None:
@@ -79,11 +81,14 @@ class Assembler:
                     del content[data["index"]]
             case "message_delta":
                 given = {key: value for key, value in (data.get("usage") or {}).items() if value is not None}
-                self.message |= data["delta"] | {"usage": (self.message.get("usage") or {}) | given}
+                beside = {k: v for k, v in data.items() if k not in ("type", "delta", "usage") and v is not None}
+                self.beside_delta.update(beside)
+                self.message |= beside | data["delta"] | {"usage": (self.message.get("usage") or {}) | given}
             case "message_stop":
                 for index in list(self._pieces):
                     self._close(index)
-                self.whole = True
+                # Only now, since a pair can be split between two deltas.
+                self.message, self.whole = without_halves(self.message), True
 
     def _add(self, index: int, delta: Json) -> None:
         if "citation" in delta:
@@ -100,6 +105,6 @@ class Assembler:
                 block[key] = (block.get(key) or "") + "".join(pieces)
                 continue
             try:
-                block["input"] = decode("".join(pieces))
+                block["input"] = decode_with_halves(without_halves("".join(pieces)).encode())
             except (msgspec.DecodeError, RecursionError):  # no arguments, or cut off by max_tokens
                 block.setdefault("input", {})

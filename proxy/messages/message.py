@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 import msgspec
 
-from proxy.messages.blocks import THINKING, as_blocks, parts, text_of, unmarked
+from proxy.messages.attachments import Attached, attached
+from proxy.messages.blocks import SERVER_CALLS, THINKING, as_blocks, by_code, is_server_result, parts, text_of, unmarked
+from proxy.messages.citations import cites
 from proxy.messages.codec import Json, canonical, decode, digest, encode
 from proxy.messages.speech import holds_users_word, is_notice
 from proxy.messages.tokens import block_tokens, excess_chars
@@ -26,6 +29,11 @@ class Traits(msgspec.Struct, frozen=True, gc=False):
     compacted: bool  # holds a server-side compaction block
     only_results: bool  # holds nothing but tool results
     routine_ids_hash: int | None  # of the calls that they answer, where the results are all routine
+    values: int  # JSON values
+    attached: Attached
+    cites: bool
+    script_calls: tuple[str, ...]  # the ids of the calls that a script makes to the client
+    server_step: bool  # holds server calls or their results, and no call for the client: the turn may go on from it
 
 
 class Message:
@@ -73,9 +81,23 @@ class Message:
     def with_block(self, index: int, block: Json) -> Message:
         return self.with_blocks([*self.blocks[:index], block, *self.blocks[index + 1 :]])
 
+    def answering_script(self, calls: tuple[str, ...]) -> Message:
+        """The same message, with no size for the results of these calls."""
+        tokens = chars = 0
+        if self.traits.routine_ids_hash != hash(calls) and self.tokens:
+            read = [block for block in self.blocks if block.get("tool_use_id") not in calls]
+            tokens, chars = sum(map(block_tokens, read)), len(encode(read).decode()) - sum(map(excess_chars, read))
+        if tokens == self.tokens:
+            return self
+        return Message(self.raw, msgspec.structs.replace(self.traits, tokens=tokens, chars=chars))
+
     def _measure(self) -> Traits:
         self._json = unmarked(decode(self.raw))
-        sizes = [(block["type"], block_tokens(block)) for block in self.blocks]
+        by_script = {block["id"]: block["type"] for block in self.blocks if by_code(block)}
+        sizes = [
+            (block["type"], 0 if by_script and block.get("tool_use_id") in by_script else block_tokens(block))
+            for block in self.blocks
+        ]
         routine = all(map(_is_routine, self.blocks))
         return Traits(
             id=digest(canonical(self.json | {"content": self.blocks})),
@@ -87,7 +109,21 @@ class Message:
             compacted=any(block["type"] == "compaction" and block.get("content") for block in self.blocks),
             only_results=all(kind == "tool_result" for kind, _ in sizes),
             routine_ids_hash=hash(tuple(str(block.get("tool_use_id")) for block in self.blocks)) if routine else None,
+            values=_values(self.json),
+            attached=attached(self.blocks),
+            cites=any(map(cites, self.blocks)),
+            script_calls=tuple(id for id, kind in by_script.items() if kind == "tool_use"),
+            server_step=all(kind != "tool_use" for kind, _ in sizes)
+            and any(block["type"] in SERVER_CALLS or is_server_result(block) for block in self.blocks),
         )
+
+
+def _values(json: Any) -> int:
+    found = [json]
+    for value in found:
+        if isinstance(value, (dict, list)):
+            found.extend(value.values() if isinstance(value, dict) else value)
+    return len(found)
 
 
 def _is_routine(block: Json) -> bool:

@@ -1,8 +1,8 @@
 """Where a list of messages may be cut, by the API's rules."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from proxy.messages.blocks import CALLS
+from proxy.messages.blocks import SERVER_CALLS, THINKING, is_server_result
 from proxy.messages.message import Message
 
 
@@ -11,9 +11,28 @@ def starts_round(messages: Sequence[Message], at: int) -> bool:
     return at > 0 and messages[at].role == "assistant" and messages[at - 1].role != "assistant"
 
 
+def prefill_start(messages: Sequence[Message]) -> int:
+    """Where the words start that the client has put in the model's mouth; the length, if there are none.
+
+    A paused turn ends with the assistant too, but the model wrote that itself.
+    """
+    for at in reversed(range(len(messages))):
+        if messages[at].role != "assistant":
+            return at + 1
+        if messages[at].traits.server_step or messages[at].traits.compacted:
+            break
+    return len(messages)
+
+
 def last_round(messages: Sequence[Message]) -> int:
-    """Where the newest round starts; the length, if the model has not spoken yet."""
-    return next((at for at in reversed(range(len(messages))) if starts_round(messages, at)), len(messages))
+    """Where the newest round starts; the length, if the model has not spoken yet. A prefill starts none."""
+    newest_first = reversed(range(prefill_start(messages)))
+    return next((at for at in newest_first if starts_round(messages, at) or _resumes(messages, at)), len(messages))
+
+
+def _resumes(messages: Sequence[Message], at: int) -> bool:
+    """A turn that the server paused goes on here, which counts as a round of its own."""
+    return at > 0 and messages[at].role == "assistant" and messages[at - 1].traits.server_step
 
 
 def opening(messages: Sequence[Message]) -> int:
@@ -35,20 +54,65 @@ def server_start(messages: Sequence[Message]) -> int:
 def cuts(messages: Sequence[Message]) -> list[int]:
     """The starts of rounds that do not fall inside a server call.
 
-    A server call's result can open a later assistant message, and the calls that its code makes name it as
-    their caller. An asynchronous client call does not block a cut: see `running_calls`.
+    An asynchronous client call does not block a cut: see `running_calls`.
     """
-    opened: dict[str, int] = {}
-    inside: set[int] = set()
+    prefill = prefill_start(messages)
+    return [
+        at
+        for at, index in _between_calls(messages)
+        if index == 0
+        and at < prefill
+        # A summary call ends the turn here, and a turn may not end with thinking.
+        and (starts_round(messages, at) or (_resumes(messages, at) and not _ends_in_thinking(messages[at - 1])))
+    ]
+
+
+def cuts_before_server_calls(messages: Sequence[Message]) -> list[tuple[int, int]]:
+    """Each as a message and a block. A paused turn may have no other place to cut."""
+    found = []
+    for at, index in _between_calls(messages):
+        blocks = messages[at].blocks if at < len(messages) else []
+        if blocks and blocks[index]["type"] in SERVER_CALLS:
+            while index and blocks[index - 1]["type"] in ("text", *THINKING):  # what leads up to a call stays with it
+                index -= 1
+            found.append((at, index))
+    return found
+
+
+def is_finished(messages: Sequence[Message]) -> bool:
+    """The server has nothing to go on with: the turn is not paused, and no call of its own awaits a result."""
+    return messages[-1].role != "assistant" and (len(messages), 0) in _between_calls(messages)
+
+
+def _between_calls(messages: Sequence[Message]) -> Iterator[tuple[int, int]]:
+    """The assistant's blocks, and the end, before which every call has its result.
+
+    A server call's result can open a later assistant message, after any number of rounds for its script. Until
+    then the API takes only results, so a call that the user has spoken after, and that has no result, is given up.
+    """
+    replies = [message for message in messages if message.role == "assistant"]
+    answered = {block.get("tool_use_id") for reply in replies for block in reply.blocks if is_server_result(block)}
+    pending: set[str] = set()
+    client_called = False
     for at, message in enumerate(messages):
-        for block in message.blocks if message.role == "assistant" else []:
-            if block["type"] in CALLS and block["type"] != "tool_use":
-                opened[block["id"]] = at
-            server_call = block.get("tool_use_id") or (block.get("caller") or {}).get("tool_id")
-            if server_call in opened:
-                inside.update(range(opened[server_call] + 1, at + 1))
-                opened[server_call] = at
-    return [at for at in range(len(messages)) if starts_round(messages, at) and at not in inside]
+        if message.role != "assistant":
+            client_called = False
+            if pending and message.role == "user" and not message.traits.only_results:
+                pending &= answered
+            continue
+        for index, block in enumerate(message.blocks or [{"type": "text"}]):
+            if not (pending or client_called):
+                yield at, index
+            client_called |= block["type"] == "tool_use"
+            if block["type"] in SERVER_CALLS:
+                pending.add(block["id"])
+            pending.discard(block.get("tool_use_id", ""))
+    if not (pending or client_called):
+        yield len(messages), 0
+
+
+def _ends_in_thinking(message: Message) -> bool:
+    return message.blocks[-1]["type"] in THINKING
 
 
 def running_calls(messages: Sequence[Message]) -> set[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from proxy.messages.blocks import is_server_result
 from proxy.messages.codec import Json
 
 HOUR = "ephemeral_1h_input_tokens"
@@ -57,7 +58,18 @@ def _count(value: Any, *path: str) -> int:
 
 
 def prompt_size(reply: Json) -> int | None:
-    """The size of the prompt that a reply answers; None where server tools have added their own passes to it."""
-    if any(block["type"].endswith("_tool_result") or block["type"] == "compaction" for block in reply["content"]):
+    """The size of the prompt that was sent, where the reply tells it.
+
+    With server tools the totals add up several passes of the model. The last pass is the size of the context, results
+    included. Only the first read the prompt alone, unless the server compacted it or finished a call before that.
+    """
+    usage, content = reply.get("usage"), reply["content"]
+    passes = usage.get("iterations") if isinstance(usage, dict) else None
+    if isinstance(passes, list) and passes:
+        by_model = isinstance(passes[0], dict) and passes[0].get("type") in ("message", "fallback_message")
+        if not by_model or (content and is_server_result(content[0])):
+            return None
+        usage = passes[0]
+    elif any(is_server_result(block) or block["type"] == "compaction" for block in content):
         return None
-    return Usage.read(reply.get("usage")).prompt or None
+    return Usage.read(usage).prompt or None

@@ -10,14 +10,18 @@ from itertools import count
 import httpx
 
 from proxy.messages.blocks import is_own, text_block
-from proxy.messages.codec import Json, decode, encode
+from proxy.messages.citations import Mend, mended
+from proxy.messages.codec import Json, encode
 from proxy.messages.errors import NOT_A_MESSAGE, ApiError, ErrorReply
 from proxy.messages.events import Assembler, Event, Splitter
+from proxy.messages.replies import joined, read_reply
 from proxy.relay.upstream import FRAMING, Headers, end_to_end
 from proxy.relay.wire import Client
 
 DRAIN_SECONDS = 0.5
 PROMPT_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+OPENING_KEYS = ("id", "type", "role", "model", "content", "usage")  # of a message; `delta` never holds them
+BESIDE_DELTA = ("context_management", "input_transformations")  # SDKs read these at the top of `message_delta`
 
 
 class Splice:
@@ -28,27 +32,32 @@ class Splice:
         self._headers: Headers = []
         self._streaming = False
         self._rounds = 0
-        self._last: Json = {}
+        self._message: Json = {}  # the rounds so far as one, but for the content
+        self._opening: Json = {}  # the message as the client's stream began it
+        self._beside_delta = set(BESIDE_DELTA)
         self._altered = False
         self._ending = b""  # the last round's own end: its whole body, or its final events
 
-    async def take(self, response: httpx.Response, own: Collection[str]) -> Json | ErrorReply:
-        """Read a round. Streamed, its blocks reach the client as they come; only its end is held back."""
+    async def take(self, response: httpx.Response, own: Collection[str], mend: Mend) -> Json | ErrorReply:
+        """Read a round, and return it as upstream made it. `mend` gives each citation as the client needs it.
+
+        Streamed, its blocks reach the client as they come; only its end is held back.
+        """
         self._headers = end_to_end(response.headers.raw, {*FRAMING, b"date", b"server"})
         kind = response.headers.get("content-type", "")
         streamed = "event-stream" in kind
         if response.status_code != 200 or (self.client.started and not streamed):
             return ErrorReply(response.status_code, self._headers, await response.aread())
         try:
-            reply = await (self._stream(response, own) if streamed else self._whole(response))
+            reply = await (self._stream(response, own, mend) if streamed else self._whole(response))
             if isinstance(reply, ErrorReply):
                 return reply
-            visible = [block for block in reply["content"] if not is_own(block, own)]
+            visible = [mended(block, mend) for block in reply["content"] if not is_own(block, own)]
         except NOT_A_MESSAGE:
             raise ApiError(502, f"upstream answered 200, but not with a message (content-type {kind!r:.60})") from None
         self._rounds += 1
-        self._altered = self._rounds > 1 or (len(visible) < len(reply["content"]) and not self._streaming)
-        self._last, self.midway = reply, False
+        self._altered = self._rounds > 1 or (visible != reply["content"] and not self._streaming)
+        self._message, self.midway = joined(self._message, reply), False
         self.content += visible
         return reply
 
@@ -57,18 +66,15 @@ class Splice:
         if self._streaming:
             await self._send(_block_events(len(self.content), text_block(""), {"type": "text_delta", "text": note}))
         self.content.append(text_block(note))
-        self._last, self._altered = self._last | {"stop_reason": "end_turn"}, True
+        self._message, self._altered = self._message | {"stop_reason": "end_turn"}, True
 
     async def finish(self) -> None:
         ending = self._ending
         if self._altered and self._streaming:
-            # The client's count started from the first round's, and a field that is left out would keep that value.
-            usage = dict.fromkeys(PROMPT_FIELDS, 0) | (self._last.get("usage") or {})
-            stop = {key: self._last[key] for key in self._last if key.startswith("stop_") or key == "container"}
-            delta = Splitter().feed(ending)[0].data | {"type": "message_delta", "delta": stop, "usage": usage}
-            ending = Event.of(delta).raw + Event.of({"type": "message_stop"}).raw
+            others = [event.raw for event in Splitter().feed(ending) if event.kind != "message_delta"]
+            ending = self._message_delta().raw + b"".join(others)
         elif self._altered:
-            ending = encode(self._last | {"content": self.content})
+            ending = encode(self._message | {"content": self.content})
         await self._end(200, self._headers, ending)
 
     async def refuse(self, refusal: ErrorReply) -> None:
@@ -84,16 +90,28 @@ class Splice:
             body = Event.of(error | {"type": "error"}).raw
         await self._end(refusal.status, refusal.headers, body)
 
+    def _message_delta(self) -> Event:
+        """All that the rounds have said of the message since the client's stream began."""
+        news = {
+            key: value
+            for key, value in self._message.items()
+            if key.startswith("stop_") or (key not in OPENING_KEYS and value != self._opening.get(key))
+        }
+        beside = {key: news.pop(key) for key in sorted(self._beside_delta & news.keys())}
+        # The client's count started from the first round's, and a field that is left out would keep that value.
+        usage = dict.fromkeys(PROMPT_FIELDS, 0) | (self._message.get("usage") or {})
+        return Event.of({"type": "message_delta", "delta": news, "usage": usage} | beside)
+
     async def _whole(self, response: httpx.Response) -> Json | ErrorReply:
         self._ending = await response.aread()
-        reply: Json = decode(self._ending)
+        reply = read_reply(self._ending)
         # Some gateways send their errors with a 200.
         return ErrorReply(200, self._headers, self._ending) if "error" in reply and "content" not in reply else reply
 
-    async def _stream(self, response: httpx.Response, own: Collection[str]) -> Json | ErrorReply:
+    async def _stream(self, response: httpx.Response, own: Collection[str], mend: Mend) -> Json | ErrorReply:
         self._streaming, self._ending = True, b""
         splitter, assembler = Splitter(), Assembler()
-        blocks = _Renumbering(len(self.content), own, continues=self._rounds > 0)
+        blocks = _Renumbering(len(self.content), own, mend, continues=self._rounds > 0)
         async for chunk in (chunks := response.aiter_bytes()):
             passing: list[bytes] = []
             for event in splitter.feed(chunk):
@@ -105,10 +123,12 @@ class Splice:
                 else:
                     passing.append(blocks.pass_on(event))
                 assembler.feed(event)
-                self.midway |= event.kind == "message_start"
+                if event.kind == "message_start":
+                    self.midway, self._opening = True, self._opening or event.data["message"]
             await self._send(b"".join(passing))
             if assembler.whole:
                 self._ending += splitter.pending + await _rest(chunks)
+                self._beside_delta |= assembler.beside_delta
                 return assembler.message
         raise ApiError(502, "upstream's stream ended before its message did")
 
@@ -144,16 +164,19 @@ async def _rest(chunks: AsyncIterator[bytes]) -> bytes:
 class _Renumbering:
     """SDKs look blocks up by index, so the client's indexes have no gap and never start again."""
 
-    def __init__(self, first: int, own: Collection[str], *, continues: bool) -> None:
-        self._next, self._own, self._continues = first, own, continues
+    def __init__(self, first: int, own: Collection[str], mend: Mend, *, continues: bool) -> None:
+        self._next, self._own, self._mend, self._continues = first, own, mend, continues
         self._indexes: dict[int, int | None] = {}
 
     def pass_on(self, event: Event) -> bytes:
         if event.kind == "message_start":
             # It can bring whole blocks, such as the calls that a server's code makes.
-            first, blocks = self._next, event.data["message"].get("content") or []
+            first, message = self._next, event.data["message"]
+            blocks = [mended(block, self._mend) for block in message.get("content") or []]
             self._next += len(blocks)
-            return b"".join(map(_block_events, count(first), blocks)) if self._continues else event.raw
+            if self._continues:
+                return b"".join(map(_block_events, count(first), blocks))
+            return _with(event, message=message | {"content": blocks}) if blocks else event.raw
         if not event.kind.startswith("content_block_"):
             return event.raw
         theirs = event.data["index"]
@@ -164,4 +187,19 @@ class _Renumbering:
         if (ours := self._indexes[theirs]) is None:
             return b""
         self._next -= bool(event.data.get("incomplete"))
-        return event.raw if ours == theirs else Event.of(event.data | {"index": ours}).raw
+        if event.kind == "content_block_start":
+            return _with(event, index=ours, content_block=mended(event.data["content_block"], self._mend))
+        if isinstance(citation := (event.data.get("delta") or {}).get("citation"), dict):
+            citation = self._mend(citation)
+            return (
+                b""
+                if citation is None
+                else _with(event, index=ours, delta=event.data["delta"] | {"citation": citation})
+            )
+        return event.raw if ours == theirs else _with(event, index=ours)
+
+
+def _with(event: Event, **fields: object) -> bytes:
+    """Its own bytes, if it has these values already."""
+    data = event.data | fields
+    return event.raw if data == event.data else Event.of(data).raw

@@ -1,0 +1,98 @@
+"""The images, documents and search results in a message: what can be cited, and what counts toward the API's caps."""
+
+import base64
+import re
+import struct
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_128_digest
+
+from proxy.messages.blocks import is_binary, text_of
+from proxy.messages.codec import Json, canonical
+
+KINDS = ("image", "document", "search_result", "web_search_result")
+UNKNOWN_SIDE = sys.maxsize  # an image that we cannot measure may be wide
+PAGE_CHARS = 3_000
+PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
+PNG, JPEG = b"\x89PNG", b"\xff\xd8"
+JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # the segments that state the size
+HEADER_CHARS = 100_000  # of base64; a JPEG's size comes after its metadata
+
+
+class Source(msgspec.Struct, frozen=True, gc=False):
+    """Something that can be cited. It is known by its content, so a copy elsewhere in a view is the same source."""
+
+    kind: str
+    digest: bytes
+    url: str | None
+
+
+class Attached(msgspec.Struct, frozen=True, gc=False):
+    sources: tuple[Source, ...] = ()  # in the order in which the API numbers them
+    images: int = 0
+    widest: int = 0  # the longest side of any image, in pixels
+    pages: int = 0
+    document_chars: int = 0
+
+
+NOTHING = Attached()
+
+
+def attached(blocks: list[Json]) -> Attached:
+    if not (found := list(_attachments(blocks))):
+        return NOTHING
+    sides = [_longer_side(_data(block, HEADER_CHARS)) for block in found if block["type"] == "image"]
+    pages = sum(_pages(block) for block in found if block["type"] == "document" and is_binary(block))
+    citable = [block for block in found if block["type"] != "image"]
+    return Attached(
+        sources=tuple(map(_source, citable)),
+        images=len(sides),
+        widest=max(sides, default=0),
+        pages=pages,
+        document_chars=pages * PAGE_CHARS + sum(len(text_of(block)) for block in citable if not is_binary(block)),
+    )
+
+
+def _attachments(content: Any) -> Iterator[Json]:
+    """They may be inside a result, a server tool's included, or inside a document."""
+    for block in content if isinstance(content, list) else [content]:
+        if isinstance(block, dict):
+            if block.get("type") in KINDS:
+                yield block
+            inner = block["source"].get("content") if block.get("type") == "document" else block.get("content")
+            if isinstance(inner, (list, dict)):
+                yield from _attachments(inner)
+
+
+def _source(block: Json) -> Source:
+    content = canonical({key: value for key, value in block.items() if key != "cache_control"})
+    url = str(block.get("url")) if block["type"] == "web_search_result" else None
+    return Source(block["type"], xxh3_128_digest(content), url)
+
+
+def _data(block: Json, chars: int | None = None) -> bytes:
+    """Empty for a file that is given by its id or address."""
+    try:
+        return base64.b64decode(block["source"].get("data", "")[:chars])
+    except ValueError:
+        return b""
+
+
+def _pages(pdf: Json) -> int:
+    """At least one: a PDF may keep its pages in compressed objects, which are not read."""
+    return len(PDF_PAGE.findall(_data(pdf))) or 1
+
+
+def _longer_side(image: bytes) -> int:
+    if image.startswith(PNG) and len(image) >= 24:
+        return int(max(struct.unpack_from(">II", image, 16)))
+    at = len(JPEG)
+    while image.startswith(JPEG) and at + 9 <= len(image):
+        segment, length, height, width = struct.unpack_from(">xBHxHH", image, at)
+        if segment in JPEG_FRAMES:
+            return int(max(height, width))
+        at += 2 + length
+    return UNKNOWN_SIDE

@@ -1,0 +1,75 @@
+"""Reading a reply, and making one message of the replies of several hidden rounds."""
+
+from typing import Any
+
+from proxy.messages.codec import Json
+from proxy.messages.surrogates import decode_with_halves, without_halves
+
+SUMMED_USAGE = ("output_tokens", "output_tokens_details", "server_tool_use")
+
+
+def read_reply(body: bytes) -> Json:
+    reply: Json = without_halves(decode_with_halves(body))
+    return reply
+
+
+def joined(earlier: Json, later: Json) -> Json:
+    """All but the content. Only the later round says why the message stopped."""
+    lasting = {key: value for key, value in earlier.items() if not key.startswith("stop_")}
+    message = later | {key: _merged(value, later.get(key)) for key, value in lasting.items() if key != "content"}
+    if isinstance(earlier.get("usage"), dict) and isinstance(later.get("usage"), dict):
+        message["usage"] = _usage(earlier["usage"], later["usage"])
+    return message
+
+
+def with_container(fields: Json, reply: Json) -> Json:
+    """The fields for the request after this reply. One that names no container gets a new one, without the files."""
+    match reply.get("container"), fields.get("container"):
+        case {"id": str(id)}, dict(asked):
+            return fields | {"container": asked | {"id": id}}
+        case {"id": str(id)}, _:
+            return fields | {"container": id}
+    return fields
+
+
+def _usage(earlier: Json, later: Json) -> Json:
+    """What was made adds up. The input is the last round's, since clients take it for the size of their context."""
+    usage = later | {key: _sum(earlier[key], later.get(key)) for key in SUMMED_USAGE if key in earlier}
+    # They take the last iteration for that size too, so the list must not end with an earlier round's.
+    if isinstance(earlier.get("iterations"), list) and isinstance(last := later.get("iterations"), list) and last:
+        usage["iterations"] = earlier["iterations"] + last
+    return usage
+
+
+def _sum(earlier: Any, later: Any) -> Any:
+    if isinstance(earlier, dict) and isinstance(later, dict):
+        return later | {key: _sum(value, later.get(key)) for key, value in earlier.items()}
+    if isinstance(earlier, int) and isinstance(later, int):
+        return earlier + later
+    return earlier if later is None else later
+
+
+def _merged(earlier: Any, later: Any) -> Any:
+    """For a value whose meaning we do not know: nothing is lost, unless the later round says otherwise."""
+    if isinstance(earlier, dict) and isinstance(later, dict):
+        if any(earlier.get(key) != later.get(key) for key in ("type", "id")):
+            return later
+        return later | {key: _merged(value, later.get(key)) for key, value in earlier.items()}
+    if isinstance(earlier, list) and isinstance(later, list):
+        # A client looks an entry up by its type, as in `safeguard_results`, and would not see a second one.
+        items, added = list(earlier), []
+        for item in later:
+            at = next((at for at, other in enumerate(earlier) if _label(other) == _label(item)), None)
+            if at is None:
+                added.append(item)
+            else:
+                items[at] = _merged(items[at], item)
+        return items + added
+    return earlier if later is None else later
+
+
+def _label(item: Any) -> Any:
+    """What tells an entry of a list from the others: all but what is nested in it."""
+    if not isinstance(item, dict):
+        return item
+    return {key: value for key, value in item.items() if not isinstance(value, (dict, list))}
