@@ -1,15 +1,18 @@
 """A view while the stages work on it, with the limits that they work to."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from propcache import cached_property
 
 from proxy.compaction.checkpoint import Summary, Trigger
+from proxy.compaction.entry import as_the_model_reads
 from proxy.compaction.policy import IMPLIED_BUDGET, Policy
 from proxy.compaction.view import Entry, View, tool_tokens
 from proxy.messages import rounds
 from proxy.messages.blocks import THINKING, text_block
 from proxy.messages.codec import Json
+from proxy.messages.errors import Cause
 from proxy.messages.message import Message
 
 REQUESTED = ("manual", "tool", "reactive")
@@ -31,7 +34,7 @@ class Limits:
     tools: list[Json] = field(default_factory=list)  # ours, where they may be added
     adds_tools: bool = False  # even if nothing else changes
     manual_thinking: bool = False
-    too_many_bytes: bool = False  # upstream refused the body, not the prompt
+    caps: Mapping[Cause, int] = field(default_factory=dict)  # what upstream limits besides tokens
     focus: str = ""
     pinned: str = ""
     folder: str | None = None  # where the agent can read archived results
@@ -136,6 +139,7 @@ class Draft:
                 blocks = [block for block in entry.message.blocks if block["type"] not in THINKING]
                 bare = entry.message.with_blocks(blocks or [text_block("[No reply]")])
                 self.entries[at] = replace(entry, message=bare)
+        self.entries = as_the_model_reads(self.entries)
         self._unchanged = min(self._unchanged, position)
         if stage and stage not in self.stages:
             self.stages.append(stage)

@@ -1,13 +1,13 @@
 """Stage 4: the largest results become a preview. As a last resort, so does the user's own text."""
 
-from proxy.compaction.draft import REFUSED_SHARE, Draft
+from proxy.compaction.draft import Draft
 from proxy.compaction.results import Result, results
 from proxy.compaction.stub import spare_results
 from proxy.messages import rounds
 from proxy.messages.blocks import is_binary, text_block, text_of
 from proxy.messages.history import ref
 from proxy.messages.prose import both_ends
-from proxy.messages.tokens import block_tokens, excess_chars
+from proxy.messages.tokens import block_tokens
 
 HEADROOM = 0.8  # of the window, so that the next turn does not have to cut again
 LEAST_CHARS = 400
@@ -44,27 +44,6 @@ def fit_window(draft: Draft) -> None:
         if tokens <= level or draft.total <= HEADROOM * draft.ceiling:
             break
         _cut(draft, position, index, level / tokens)
-
-
-def fit_caps(draft: Draft) -> None:
-    """A body can be too large with few tokens in it. Then images and documents go, largest first."""
-    if not draft.limits.too_many_bytes:
-        return
-    most = REFUSED_SHARE * sum(len(message.raw) for message in draft.view.messages)
-    found = [
-        (excess, position, index)
-        for position, message in enumerate(draft.messages)
-        for index, block in enumerate(message.blocks if message.role == "user" else [])
-        if (excess := excess_chars(block))
-    ]
-    by_place = {(result.position, result.index): result for result in results(draft)}
-    for _, position, index in sorted(found, reverse=True):
-        if sum(len(message.raw) for message in draft.messages) <= most:
-            break
-        if result := by_place.get((position, index)):
-            result.preview("fit", draft.policy.fit_preview_chars)
-        elif is_binary(draft.entries[position].message.blocks[index]):
-            _cut(draft, position, index, 0)
 
 
 def _cut(draft: Draft, position: int, index: int, share: float) -> None:

@@ -6,7 +6,7 @@ from propcache import cached_property
 
 from proxy.compaction.draft import Draft
 from proxy.messages import rounds
-from proxy.messages.blocks import parts, text_block, text_of
+from proxy.messages.blocks import by_code, parts, text_block, text_of
 from proxy.messages.codec import Json
 from proxy.messages.history import History, ref
 from proxy.messages.speech import appended_at
@@ -60,7 +60,7 @@ class Result:
 
 
 def results(draft: Draft) -> list[Result]:
-    """Oldest first. A recalled page that the model has not seen yet is not among them."""
+    """Oldest first. Not among them: a recalled page that the model has not seen yet, and what goes to a script."""
     messages = draft.messages
     newest = rounds.last_round(messages)
     ours = {tool["name"] for tool in draft.tools}
@@ -71,7 +71,7 @@ def results(draft: Draft) -> list[Result]:
                 calls[block["id"]] = block
             elif block["type"] == "tool_result":
                 call, seen = calls.get(block["tool_use_id"], {}), position < newest
-                if seen or call.get("name") not in ours:
+                if not (call and by_code(call)) and (seen or call.get("name") not in ours):
                     found.append(Result(draft, position, index, block, call, seen))
     return found
 

@@ -40,14 +40,15 @@ def _head_end(draft: Draft) -> int:
             or rounds.running_calls([entry.message for entry in head])
         ):
             break
-        end = max(end, cut)
+        if entries[cut - 1].message.role != "assistant":  # a head does not end inside a paused turn
+            end = max(end, cut)
     return end
 
 
 def tail_start(draft: Draft, head: int, most_messages: int, most_tokens: float) -> int | None:
     """The earliest cut that leaves a tail within the limits, else the latest. None if nothing would go."""
     start, tokens = None, 0
-    for cut in reversed(_tail_cuts(draft, head)):
+    for cut in reversed(tail_cuts(draft, head)):
         tokens += sum(map(draft.weight, draft.entries[cut:start]))
         if start is not None and (tokens > most_tokens or len(draft.entries) - cut > most_messages):
             break
@@ -55,7 +56,7 @@ def tail_start(draft: Draft, head: int, most_messages: int, most_tokens: float) 
     return start
 
 
-def _tail_cuts(draft: Draft, head: int) -> list[int]:
+def tail_cuts(draft: Draft, head: int) -> list[int]:
     entries = draft.entries
     last_carried = max([head - 1, *(at for at, entry in enumerate(entries) if entry.origin in ("carry-over", "kept"))])
     return [

@@ -71,7 +71,7 @@ class SummaryCall:
 
     def appended(self, request: Request, fields: Json, lifetime: int | None) -> Json:
         """The view as it last went upstream, and the instruction after it, so that the call reads the cache."""
-        shown = [entry.message for entry in self.view.entries if entry.at < self.depth]
+        shown = [sent for entry, sent in zip(self.view.entries, self.view.sent, strict=True) if entry.at < self.depth]
         del shown[rounds.before_user_text(shown) :]
         raws = [Message.of(message.json).raw if message.traits.marked else message.raw for message in shown]
         if lifetime:
@@ -105,9 +105,10 @@ def summary_key(history: History, depth: int, limits: Limits) -> bytes:
 
 
 def covered(view: View) -> int:
-    """How much of the history a summary made now covers: all but the newest round, which always stays."""
+    """How much of the history a summary made now covers: all but the newest round, if that can stay alone."""
     settled = [entry for entry in view.entries if entry.at < len(view.history)]
-    return settled[rounds.cuts([entry.message for entry in settled])[-1]].at
+    cuts = [cut for cut in rounds.cuts([entry.message for entry in settled]) if settled[cut].origin != "kept"]
+    return settled[cuts[-1]].at if cuts else len(view.history)
 
 
 def summary_text(reply: Json) -> str | None:

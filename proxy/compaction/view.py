@@ -4,25 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 
 import msgspec
 from propcache import cached_property
 
-from proxy.compaction.checkpoint import Checkpoint, Hidden, Origin, Saved
+from proxy.compaction import citing
+from proxy.compaction.checkpoint import Checkpoint, Hidden, Saved
+from proxy.compaction.entry import Entry as Entry
+from proxy.compaction.entry import as_the_model_reads
 from proxy.messages import rounds
+from proxy.messages.attachments import attached
+from proxy.messages.citations import Numbering, cites, mended
 from proxy.messages.codec import Json, encode
 from proxy.messages.history import History
 from proxy.messages.markers import mark, markers
 from proxy.messages.message import Message
 from proxy.messages.tokens import text_tokens
-
-
-@dataclass(slots=True)
-class Entry:
-    at: int  # the message of the history that it shows or stands for; past the end for a reply under way
-    message: Message
-    origin: Origin = "history"
-    exempt: int = 0  # tokens outside the budget
 
 
 @dataclass(frozen=True)
@@ -35,11 +33,44 @@ class View:
     def of(cls, history: History, checkpoint: Checkpoint | None = None) -> View:
         saved, depth = (checkpoint.entries, checkpoint.depth) if checkpoint else ([], 0)
         entries = [Entry(each.at, each.message or history[each.at], each.origin, each.exempt) for each in saved]
-        return cls(history, checkpoint, entries + [Entry(at, history[at]) for at in range(depth, len(history))])
+        entries += [Entry(at, history[at]) for at in range(depth, len(history))]
+        return cls(history, checkpoint, as_the_model_reads(entries))
 
     @cached_property
     def messages(self) -> list[Message]:
         return [entry.message for entry in self.entries]
+
+    @cached_property
+    def sent(self) -> list[Message]:
+        """The messages as they go upstream, with each citation naming its source's place in this view."""
+        if any(message.traits.cites for message in self.messages):
+            return citing.as_sent(self.history, self.entries)
+        return self.messages
+
+    def for_client(self, citation: Json) -> Json | None:
+        """A citation in a reply to this view, as the client numbers the sources. None if it does not have that one."""
+        ours, theirs = self._numberings
+        return ours.translate(citation, theirs)
+
+    def echo_would_differ(self, reply: list[Json]) -> bool:
+        """Its citations cannot be had back from the client's copy, so the reply must be stored as upstream made it."""
+        if not any(map(cites, reply)):
+            return False
+        ours, theirs = self._number_sources()
+        ours.add(fetched := attached(reply).sources)
+        theirs.add(fetched)
+        echo = [mended(block, self.for_client) for block in reply]
+        return [mended(block, partial(theirs.translate, to=ours)) for block in echo] != reply
+
+    @cached_property
+    def _numberings(self) -> tuple[Numbering, Numbering]:
+        return self._number_sources()
+
+    def _number_sources(self) -> tuple[Numbering, Numbering]:
+        """This view's, and the client's. It gets what the model fetches in a hidden round, but not what we recall."""
+        shown = [message.traits for message in self.under_way if message.role == "assistant"]
+        ours = citing.numbering(message.traits for message in self.messages)
+        return ours, citing.numbering([*self.history.traits, *shown])
 
     @property
     def tools(self) -> list[Json]:
@@ -54,6 +85,13 @@ class View:
     def tokens(self) -> int:
         read = self.messages[rounds.server_start(self.messages) :]
         return sum([message.tokens for message in read]) + tool_tokens(self.tools)
+
+    @property
+    def history_tokens(self) -> int:
+        """The whole history's size, as the model would read it."""
+        if any(traits.script_calls for traits in self.history.traits):
+            return sum(message.tokens for message in View.of(self.history).messages)
+        return self.history.tokens
 
     @cached_property
     def under_way(self) -> list[Message]:
@@ -79,7 +117,7 @@ class View:
 
     def checkpointed(self, entries: list[Entry], **changes: object) -> View:
         """These entries as a new checkpoint, which is otherwise like this view's."""
-        history = self.history
+        history, entries = self.history, as_the_model_reads(citing.after_cut(self.entries, entries))
         saved = [
             Saved(each.at, each.origin, None if self.untouched(each) else each.message, each.exempt)
             for each in entries
@@ -90,11 +128,11 @@ class View:
         return View(history, new, entries)
 
     def untouched(self, entry: Entry) -> bool:
-        return entry.origin == "history" and entry.message is self.history[entry.at]
+        return entry.origin == "history" and entry.message.raw is self.history[entry.at].raw
 
     def render(self) -> list[msgspec.Raw]:
         """The messages, with each of the client's cache markers on the nearest block that still exists."""
-        raws = [message.raw for message in self.messages]
+        raws = [message.raw for message in self.sent]
         for at in self.history.marked:
             nearest = [position for position, entry in enumerate(self.entries) if entry.at <= at]
             if self.entries[nearest[-1]].at != at or not self.untouched(self.entries[nearest[-1]]):

@@ -43,7 +43,7 @@ def history(messages):
 class Compacted:
     """One run of the pipeline. The simulator checks each view that it gives."""
 
-    def __init__(self, messages, after=None, *, summary=None, preset="balanced", limits=(), **numbers):
+    def __init__(self, messages, after=None, *, summary=None, preset="balanced", limits=(), model=MODEL, **numbers):
         defaults = PRESETS[preset] or {"budget_tokens": 8_000}
         given = {"policy": Policy(**defaults | numbers), "tools": [recall.DEFINITION]} | dict(limits)
         view = View.of(history(messages), after and after.view.checkpoint)
@@ -63,7 +63,7 @@ class Compacted:
         self.messages = [decode(raw) for raw in self.view.render()]
         self.text = flat(self.messages)
         tools = [*TOOLS, {"type": "wait_20261101", "name": "wait"}]
-        body = {"model": MODEL, "max_tokens": 1, "tools": tools, "messages": self.messages}
+        body = {"model": model, "max_tokens": 1, "container": "box", "tools": tools, "messages": self.messages}
         Api(binds_thinking=False).accept(encode(body))
 
     @property

@@ -191,7 +191,7 @@ def test_a_body_refused_for_its_bytes_loses_its_largest_image_and_one_refused_fo
     messages = [*OPENING, *reads(40), assistant("Show me."), user(small, large, "These.")]
     refused = {"trigger": "reactive"}
     assert Compacted(messages, budget_tokens=100_000, limits=refused).blocks("image") == [small, large]
-    done = Compacted(messages, budget_tokens=100_000, limits=refused | {"too_many_bytes": True})
+    done = Compacted(messages, budget_tokens=100_000, limits=refused | {"caps": {"bytes": 900_000}})
     assert done.messages[-1] == user(small, "[This image was removed to fit the window; see m82]", "These.")
 
 
