@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from proxy.compaction.caps import fit_caps
 from proxy.compaction.carry_over.working_set import recalled
 from proxy.compaction.draft import Draft, Limits
-from proxy.compaction.fit import fit, fit_caps, fit_window
+from proxy.compaction.fit import fit, fit_window
+from proxy.compaction.newest import fit_round
 from proxy.compaction.snip import snip
 from proxy.compaction.spill import may_spill, spill
 from proxy.compaction.stub import stub
@@ -24,9 +26,10 @@ def drop_thinking(draft: Draft) -> None:
 
 
 SPILL = (spill,)  # it changes only what has not been sent yet, so it is no cut
-ALL = (snip, stub, fit, summary, fit_window, fit_caps)
-SUMMARY_FIRST = (summary, stub, fit, fit_window, fit_caps)
-SNIP = (snip,)
+ALL = (snip, stub, fit, summary, fit_round, fit_window, fit_caps)
+SUMMARY_FIRST = (summary, stub, fit, fit_round, fit_window, fit_caps)
+SNIP = (snip, fit_caps)
+CAPS = (fit_caps,)
 DROP_THINKING = (drop_thinking,)
 
 
@@ -49,7 +52,7 @@ def compact(view: View, limits: Limits, stages: Sequence[Stage]) -> Outcome:
         draft.changed(None, len(draft.entries))
         sizes = {}
         if stages != SPILL:
-            sizes["cut_tokens"] = max(0, round((draft.history.tokens - draft.total) * limits.scale))
+            sizes["cut_tokens"] = max(0, round((view.history_tokens - draft.total) * limits.scale))
             sizes |= {} if stages == DROP_THINKING else {"settled": draft.size}
         view = view.checkpointed(
             draft.entries,

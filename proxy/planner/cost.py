@@ -111,7 +111,7 @@ class Bill:
         record.cost_usd = None if usd is None or record.cost_usd is None else record.cost_usd + usd
 
     def _measure(self, view: View, size: int) -> None:
-        removed = view.history.tokens - view.tokens if view.checkpoint else 0
+        removed = view.history_tokens - view.tokens if view.checkpoint else 0
         self._record.view_tokens = size
         self._record.history_tokens = max(0, size + round(removed * self._record.scale))
 

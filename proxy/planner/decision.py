@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from proxy.compaction import pipeline
+from proxy.compaction.caps import over_cap
 from proxy.compaction.checkpoint import Trigger
 from proxy.compaction.draft import REQUESTED, Draft
 from proxy.compaction.snip import over_message_limit
@@ -24,6 +25,7 @@ CUTS = {
     "client asked": Cut("manual", pipeline.SUMMARY_FIRST),
     "model asked": Cut("tool", pipeline.SUMMARY_FIRST),
     "cold cache": Cut("idle", pipeline.ALL),
+    "over cap": Cut("auto", pipeline.CAPS),
     # With a stated budget.
     "over budget": Cut("auto", pipeline.ALL),
     "too many messages": Cut("auto", pipeline.SNIP),
@@ -54,6 +56,8 @@ def decide(draft: Draft, account: Account, moment: Moment) -> Decision:
         reason = _by_budget(draft, moment)
     else:
         reason = _by_cost(draft, account, moment)
+    if (reason not in CUTS or CUTS[reason].can_wait) and over_cap(draft):
+        reason = "over cap"
     size, limit, target = (round(tokens * draft.limits.scale) for tokens in (draft.size, draft.budget, draft.target))
     costs = round(account.paid), round(account.price), round(account.direct_cost)
     return Decision(reason, reason in CUTS, size, limit, target, *costs)

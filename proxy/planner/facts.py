@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from cachetools import LRUCache, TTLCache
 
 from proxy.compaction.policy import Policy
+from proxy.messages.errors import Cause
 from proxy.messages.request import Request
 from proxy.planner.known import Known
 
@@ -21,7 +22,7 @@ class Shared:
         self.policy, self.clock = policy, clock
         # By tenant, model, and whether the requests have the long-context beta.
         self.windows = TTLCache[tuple[str, str, bool], int](ENTRIES, LIMIT_SECONDS, clock)
-        self.caps = TTLCache[tuple[str, str, bool], dict[str, int]](ENTRIES, LIMIT_SECONDS, clock)
+        self.caps = TTLCache[tuple[str, str, bool], dict[Cause, int]](ENTRIES, LIMIT_SECONDS, clock)
         self.refused_tools = TTLCache[tuple[str, str, bool], bool](ENTRIES, FALLBACK_SECONDS, clock)
         self.failed_summaries = LRUCache[bytes, bool](ENTRIES)  # by key
         # By tenant and model: how many summaries have failed in a row, and until when none is tried.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from proxy.compaction.checkpoint import Hidden
 from proxy.compaction.draft import Draft
 from proxy.compaction.view import View
-from proxy.messages.blocks import is_own, resendable, text_block
+from proxy.messages.blocks import is_own, live_calls, resendable, text_block
 from proxy.messages.codec import Json
 from proxy.messages.message import Message
 from proxy.tools import compact, recall
@@ -28,11 +28,11 @@ class Round:
     def read(cls, reply: Json, own_tools: set[str]) -> "Round":
         content, whole = reply["content"], reply.get("stop_reason") in ("tool_use", "end_turn")
         visible = [block for block in content if not is_own(block, own_tools)]
-        return cls(content, visible, [block for block in content if whole and is_own(block, own_tools)])
+        return cls(content, visible, [block for block in live_calls(content) if whole and is_own(block, own_tools)])
 
     @property
     def calls_client(self) -> bool:
-        return any(block["type"] == "tool_use" for block in self.visible)
+        return len(live_calls(self.content)) > len(self.own_calls)
 
     def answered(self, view: View, results: list[Json]) -> View:
         """The view for the next round."""
@@ -44,7 +44,7 @@ class Round:
 
     def unanswered(self, view: View, note: str | None) -> Hidden | None:
         """The reply ends here. None if the client's echo of it will be all that upstream saw."""
-        if self.visible == self.content and not view.under_way:
+        if self.visible == self.content and not (view.under_way or view.echo_would_differ(self.content)):
             return None
         last = resendable([*self.visible, text_block(note)] if note else self.visible)
         return Hidden(view.under_way, Message.make("assistant", last) if last else None, [])

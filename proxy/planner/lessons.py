@@ -2,7 +2,9 @@
 
 from msgspec.structs import replace
 
-from proxy.messages.errors import Overflow
+from proxy.compaction.caps import learned_caps
+from proxy.compaction.view import View
+from proxy.messages.errors import Cause, Overflow
 from proxy.planner.facts import FALLBACK_SECONDS, LIMIT_SECONDS, Facts
 from proxy.planner.record import Fallback, Learned, Turn
 
@@ -27,7 +29,7 @@ class Lessons:
         self._learn(caps=self.caps | self._shared.caps.get(self._key, {}))
 
     @property
-    def caps(self) -> dict[str, int]:
+    def caps(self) -> dict[Cause, int]:
         return self._learned.caps
 
     @property
@@ -35,7 +37,10 @@ class Lessons:
         """What worked the last time that upstream refused our edits."""
         return self._learned.fallback or ("no-tools" if self._key in self._shared.refused_tools else None)
 
-    def overflowed(self, overflow: Overflow) -> None:
+    def overflowed(self, overflow: Overflow, refused: View) -> None:
+        if caps := learned_caps(overflow, refused):
+            self._learn(caps=self.caps | caps)
+            self._shared.caps[self._key] = self.caps
         if overflow.window:
             self._record.window = self._shared.windows[self._key] = overflow.window
             self.reply_room = overflow.output

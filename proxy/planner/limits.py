@@ -39,6 +39,7 @@ def limits_for(facts: Facts, policy: Policy, record: Turn, lessons: Lessons) -> 
         tools=[] if record.fallback else offered(request, policy),
         adds_tools=early or policy.own_tools == "always",
         manual_thinking=request.manual_thinking,
+        caps=lessons.caps,
         folder=facts.folder,
     )
     if policy.states_budget:

@@ -6,6 +6,7 @@ from proxy.compaction.policy import Policy
 from proxy.compaction.view import View, mark_last
 from proxy.messages.codec import Json, encode
 from proxy.messages.markers import EPHEMERAL, SECONDS, cache_lifetime, take_last
+from proxy.messages.replies import with_container
 from proxy.messages.request import Request
 from proxy.planner.record import Turn
 
@@ -20,7 +21,7 @@ class Outgoing:
         self._may_mark = (
             may_mark and policy.add_cache_markers and not (self.client_lifetime or request.preamble.lifetimes)
         )
-        self._container: str | None = None
+        self._with_container: Json = {}  # the latest hidden round that named one
 
     @property
     def adds_markers(self) -> bool:
@@ -42,19 +43,16 @@ class Outgoing:
         return {tool["name"] for tool in self.own_tools(view)}
 
     def follows(self, reply: Json) -> None:
-        """A request that does not name the last round's container would get a new one, without its files."""
-        if isinstance(container := reply.get("container"), dict):
-            self._container = container.get("id") or self._container
+        """The next request is a hidden round after this reply."""
+        if reply.get("container"):
+            self._with_container = reply
 
     def fields(self, view: View) -> Json:
         """All but the messages."""
-        fields = self.request.with_tools(self.own_tools(view))
+        fields = with_container(self.request.with_tools(self.own_tools(view)), self._with_container)
         # The marker after the system prompt is the one that outlives a compaction.
         if self.adds_markers and (system := self.request.system) and system[-1].get("text"):
             fields["system"] = [*system[:-1], system[-1] | {"cache_control": EPHEMERAL}]
-        if self._container:
-            given = fields.get("container")
-            fields["container"] = given | {"id": self._container} if isinstance(given, dict) else self._container
         if view.checkpoint and view.checkpoint.cut_tokens and (budget := self._task_budget()):
             # Upstream counts the budget down over the messages that it gets, and has to be told of the others.
             remaining = max(0, budget["remaining"] - view.checkpoint.cut_tokens)

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from proxy.messages.errors import Cause
 from proxy.messages.request import Request
 from proxy.messages.usage import Usage
 
@@ -37,7 +38,7 @@ class Learned(msgspec.Struct, frozen=True, omit_defaults=True):
     """What refusals have taught, besides the window."""
 
     long_context: bool = False  # whether the requests had that beta, which lifts the limits
-    caps: dict[str, int] = {}
+    caps: dict[Cause, int] = {}
     fallback: Fallback | None = None
     fallback_until: float = 0
 

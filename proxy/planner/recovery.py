@@ -4,8 +4,6 @@ We know how to mend two refusals: a prompt that is too long, and thinking that h
 a rule that we do not know, so we take our edits back: first our tools, and then all the rest.
 """
 
-from dataclasses import replace
-
 from proxy.compaction import pipeline
 from proxy.compaction.checkpoint import Checkpoint
 from proxy.compaction.draft import Limits
@@ -41,7 +39,7 @@ class Recovery:
     def next_view(self, refused: View, error: ErrorReply, *, may_cut: bool) -> Steps[View | None]:
         """None if there is nothing left to try."""
         if overflow := errors.overflow(error.status, error.body):
-            self._lessons.overflowed(overflow)
+            self._lessons.overflowed(overflow, refused)
             if overflow.window:
                 self._record.scale = self._outgoing.rescaled(refused, overflow.size, self._record.scale)
             return (yield from self._after_overflow(refused, error, may_cut))
@@ -66,13 +64,12 @@ class Recovery:
 
     def _after_overflow(self, refused: View, error: ErrorReply, may_cut: bool) -> Steps[View | None]:
         if self._ours is None and may_cut and self._first_try("too long"):
-            limits = replace(self._limits(), too_many_bytes=error.status == 413)
-            if (view := (yield from self._cutter.cut(refused, limits, "too long"))) is not refused:
+            if (view := (yield from self._cutter.cut(refused, self._limits(), "too long"))) is not refused:
                 if self._record.fallback == "history":
                     self._record.fallback = None
                 return view
         # Our tools or a recalled page can be what took it over the limit.
-        return self._history(refused, error) if refused.history.tokens < refused.tokens else None
+        return self._history(refused, error) if refused.history_tokens < refused.tokens else None
 
     def _after_stale_thinking(self, refused: View, may_cut: bool) -> Steps[View | None]:
         # After a fallback it is our doing: the thinking is bound to the edits that we have just taken back.

@@ -3,8 +3,9 @@
 import asyncio
 from importlib.metadata import version
 
-from proxy.messages.codec import Json, decode
+from proxy.messages.codec import Json
 from proxy.messages.errors import NOT_A_MESSAGE, ApiError, ErrorReply
+from proxy.messages.replies import read_reply
 from proxy.messages.usage import Usage
 from proxy.planner.steps import Ask
 from proxy.relay.metrics import Metrics
@@ -29,7 +30,7 @@ class OwnCalls:
                 body = await response.aread()
             if response.status_code != 200:
                 return ErrorReply(response.status_code, end_to_end(response.headers.raw), body)
-            reply: Json = decode(body)
+            reply = read_reply(body)
             self.metrics.spent(purpose, Usage.read(reply.get("usage")))
         except ApiError as error:
             return ErrorReply.of(error)

@@ -111,7 +111,7 @@ class _Turn:
         try:
             async with self.services.upstream.call("POST", self.incoming.target, readable(headers), body) as response:
                 await self.recorder.responded(response)
-                reply = await self.splice.take(response, step.own_tools)
+                reply = await self.splice.take(response, step.own_tools, step.view.for_client)
         except ApiError as error:
             reply = ErrorReply.of(error)
         return Failed(reply, self.splice.midway) if isinstance(reply, ErrorReply) else reply

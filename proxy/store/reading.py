@@ -14,12 +14,13 @@ from proxy.store.database import Database, StoreError, chunks
 from proxy.store.records import turn_in
 from proxy.store.schema import PRICE_CLASSES, compactions, holdings, pieces, sessions, turns
 
-SUMMED = ["hidden_rounds", "summary_calls", "cost", "direct_cost"]
+SUMMED = ["hidden_rounds", "summary_calls", "cost", "direct_cost", "cost_usd", "direct_cost_usd"]
 SUMMED += [f"{usage}_{kind}" for usage in ("usage", "summary_usage") for kind in PRICE_CLASSES]
 TOTALS = [
     func.count(turns.c.id).label("turns"),
     func.count(turns.c.status).label("ended_turns"),
     func.count(turns.c.shadow_tokens).label("shadow_turns"),
+    func.count(turns.c.id).filter(turns.c.cost_usd.is_(None), turns.c.cost > 0).label("unpriced_turns"),
     func.coalesce(func.max(turns.c.history_tokens), 0).label("peak_history_tokens"),
     func.coalesce(func.max(func.coalesce(turns.c.shadow_tokens, turns.c.view_tokens)), 0).label("peak_view_tokens"),
     *(func.coalesce(func.sum(turns.c[name]), 0).label(name) for name in SUMMED),

@@ -77,7 +77,7 @@ class SessionReport:
                 | {"checkpoint": turn.checkpoint and turn.checkpoint.hex(), "stages": _stages(turn.stages)},
                 turn=number,
                 messages=turn.depth,
-                savings=_savings(turn.cost, turn.direct_cost),
+                savings=savings(turn.cost, turn.direct_cost, turn.cost_usd, turn.direct_cost_usd),
             )
             for number, turn in numbered[start:]
         ]
@@ -167,13 +167,23 @@ def _states(view: View) -> list[str]:
 
 def _totals(row: Mapping[Any, Any]) -> Json:
     summary = usage_in(row, "summary_usage")
-    savings = _savings(row["cost"], row["direct_cost"])
-    return {**row, "tokens": usage_in(row, "usage") + summary, "summary_tokens": summary, "savings": savings}
+    usd = (None, None) if row["unpriced_turns"] else (row["cost_usd"], row["direct_cost_usd"])
+    saved = savings(row["cost"], row["direct_cost"], *usd)
+    return {**row, "tokens": usage_in(row, "usage") + summary, "summary_tokens": summary, "savings": saved}
 
 
-def _savings(cost: float, direct: float) -> shapes.Savings:
-    ratio = round(cost / direct, 3) if direct else None
-    return shapes.Savings(cost=round(cost, 1), direct_cost=round(direct, 1), saved=round(direct - cost, 1), ratio=ratio)
+def savings(cost: float, direct: float, cost_usd: float | None, direct_usd: float | None) -> shapes.Savings:
+    usd = None if cost_usd is None or direct_usd is None else (cost_usd, direct_usd, direct_usd - cost_usd)
+    cost_usd, direct_usd, saved_usd = [round(dollars, 6) for dollars in usd] if usd else [None] * 3
+    return shapes.Savings(
+        cost=round(cost, 1),
+        direct_cost=round(direct, 1),
+        saved=round(direct - cost, 1),
+        ratio=round(cost / direct, 3) if direct else None,
+        cost_usd=cost_usd,
+        direct_cost_usd=direct_usd,
+        saved_usd=saved_usd,
+    )
 
 
 def _spread(values: Sequence[float]) -> shapes.Spread | None:

@@ -34,6 +34,10 @@ class Savings(Shape):
     """Negative where the proxy cost more."""
     ratio: float | None
     """`cost` over `direct_cost`."""
+    cost_usd: float | None
+    """In dollars at list prices, like the next two. Null where a model's price is unknown."""
+    direct_cost_usd: float | None
+    saved_usd: float | None
 
 
 class Totals(Shape):
@@ -92,6 +96,22 @@ class Deleted(Shape):
     """How many were erased, subagents included."""
 
 
+class Decision(Shape):
+    """Sizes are in tokens, without the prefix and the opening. Costs are in tokens of plain input."""
+
+    reason: str
+    cuts: bool
+    """False beside a reason to cut, while the summary is being made."""
+    size: int
+    limit: int
+    """The budget, or what the ceiling leaves."""
+    target: int
+    rent: int
+    """What the tokens that a cut would remove have cost since the last cut."""
+    price: int
+    """What a cut would cost now."""
+
+
 class Turn(Shape):
     id: str
     turn: int
@@ -104,6 +124,10 @@ class Turn(Shape):
     checkpoint: str | None
     messages: int
     """The length of its history."""
+    decision: Decision | None
+    """Null where the turn could make no new edits."""
+    fallback: Literal["no-tools", "history"] | None
+    """How it was sent, since upstream refused the proxy's edits."""
     stages: list[str]
     history_tokens: int
     view_tokens: int
@@ -111,8 +135,10 @@ class Turn(Shape):
     """In shadow mode, what the view would have been."""
     hidden_rounds: int
     summary_calls: int
+    pings: int
+    """The calls that kept its cache warm."""
     usage: Tokens
-    """Of all its rounds."""
+    """Of all its rounds and pings."""
     summary_usage: Tokens
     savings: Savings
     duration_ms: float

@@ -12,7 +12,8 @@ from proxy.compaction.summary_call import covered
 from proxy.compaction.view import View
 from proxy.messages.codec import decode, encode
 from proxy.messages.history import History
-from proxy.planner.decision import CUTS, decide
+from proxy.planner.decision import CUTS, Moment, decide
+from proxy.planner.economy import Account
 from proxy.simulator import Api, assistant, call, result, user
 from proxy.tools import recall
 from tests.support import MODEL, TOOLS, filler, flat
@@ -47,10 +48,11 @@ class Compacted:
         defaults = PRESETS[preset] or {"budget_tokens": 8_000}
         given = {"policy": Policy(**defaults | numbers), "tools": [recall.DEFINITION]} | dict(limits)
         view = View.of(history(messages), after and after.view.checkpoint)
-        limits = Limits(**given)
+        limits = Limits(**{"adds_tools": given["policy"].own_tools == "always"} | given)
         outcomes = [compact(view, limits, SPILL)]
         asked = next((reason for reason, cut in CUTS.items() if cut.trigger == limits.trigger not in UNASKED), None)
-        reason = decide(Draft(outcomes[0].view, limits), asked, cold=limits.trigger == "idle").reason
+        moment = Moment(asked, expired=limits.trigger == "idle")
+        reason = decide(Draft(outcomes[0].view, limits), Account(0, 0, 0, 0), moment).reason
         if reason in CUTS:
             outcomes.append(compact(outcomes[0].view, limits, CUTS[reason].stages))
         self.wanted_summary = outcomes[-1].summary_tokens is not None
