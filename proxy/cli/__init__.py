@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from proxy.cli.check import check
 from proxy.cli.demo import demo
 from proxy.cli.options import MORE
 from proxy.cli.replay import replay
@@ -24,6 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they print local variables, which can hold a key
 )
 app.command()(demo)
+app.command()(check)
 app.command(epilog=MORE, context_settings={"allow_interspersed_args": False})(run)  # the command's flags are its own
 app.command(epilog=MORE)(serve)
 app.command(epilog=MORE.replace("other", "other compaction"))(replay)

@@ -130,6 +130,8 @@ class Simulator:
                 return _json({"input_tokens": self.api.count(request.raw, betas)})
             case "GET", "/v1/models":
                 return _json(self._models())
+            case "GET", path if path.startswith("/v1/models/"):
+                return _json(self._described(path.removeprefix("/v1/models/")))
             case _:
                 raise Refusal(404, "Not found")
 
@@ -165,14 +167,18 @@ class Simulator:
             await asyncio.sleep(self.pace)
 
     def _models(self) -> Json:
-        model = {
+        model = self._described("simulated")
+        return {"data": [model], "has_more": False, "first_id": model["id"], "last_id": model["id"]}
+
+    def _described(self, model: str) -> Json:
+        """It answers to any model's name."""
+        return {
             "type": "model",
-            "id": "simulated",
+            "id": model,
             "display_name": "Simulated",
             "created_at": "2026-01-01T00:00:00Z",
             "max_input_tokens": self.api.window,
         }
-        return {"data": [model], "has_more": False, "first_id": model["id"], "last_id": model["id"]}
 
 
 def _json(body: Json, status: int = 200) -> Response:

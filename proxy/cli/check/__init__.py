@@ -1,0 +1,73 @@
+"""`compact-proxy check`: try what the proxy assumes of the API, with the user's own key."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from proxy.cli.options import AsJson, with_settings
+from proxy.cli.run.child import BASE_URL
+from proxy.cli.terminal import Failure, tell
+from proxy.settings import BadSettings, Settings, amended
+
+DEFAULT_MODEL = "claude-haiku-5-5"  # the cheapest that binds thinking to the prompt
+PRICES = ["cache_read_price", "cache_write_price", "cache_write_1h_price"]
+# Those that a failing line can name are among them, so that the check can be run again with its advice.
+SETTINGS = ["upstream", "upstream_timeout", "own_tools", "summary", "summary_model", "window_tokens", *PRICES]
+
+
+@with_settings(SETTINGS)
+def check(
+    settings: Settings,
+    model: Annotated[str, typer.Option(metavar="NAME", help="The model to try.")] = DEFAULT_MODEL,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Try each thing that the proxy assumes of your upstream, with your own key. It stores nothing.
+
+    The key comes from ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN. An ANTHROPIC_BASE_URL becomes the upstream, unless you
+    set another.
+
+    Example: compact-proxy check --model claude-sonnet-5-5
+    """
+    from proxy.cli.check import report
+    from proxy.cli.check.api import Api, headers_from
+    from proxy.cli.check.trials import Trials
+
+    settings = _with_inherited_upstream(settings)
+    with Api(settings, headers_from(os.environ)) as api:
+        plan = report.plan(model, api.origin)
+        if not yes:
+            _ask(plan)
+        trials, lines = Trials(api, model, settings.policy(model)), []
+        if yes:  # only now that upstream has answered, so that a bad key is one line and no more
+            tell(plan)
+        for line in trials.run():
+            lines.append(line)
+            if not as_json:
+                report.print_line(line)
+    passed = any(line.result == "holds" for line in lines) and all(line.result != "fails" for line in lines)
+    if as_json:
+        report.print_as_json(lines, model, api, passed=passed)
+    else:
+        report.print_ending(lines, model, api)
+    raise typer.Exit(0 if passed else 1)
+
+
+def _with_inherited_upstream(settings: Settings) -> Settings:
+    if "upstream" in settings.model_fields_set or not os.environ.get(BASE_URL):
+        return settings
+    try:
+        return amended(settings, upstream=os.environ[BASE_URL])
+    except BadSettings as error:
+        raise Failure(f"{BASE_URL} cannot be the upstream: {error}") from None
+
+
+def _ask(plan: str) -> None:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise Failure(f"{plan} Nothing was sent: there is no terminal to ask on, so add --yes.")
+    tell(plan)
+    print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise Failure("nothing was sent")

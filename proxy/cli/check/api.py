@@ -1,0 +1,150 @@
+"""The user's upstream, reached over the proxy's own connections with the key that the SDK would use."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Self
+from urllib.parse import quote, urlsplit
+
+from proxy.cli.terminal import Failure, one_line
+from proxy.messages.blocks import resendable
+from proxy.messages.codec import Json, decode
+from proxy.messages.errors import NOT_A_MESSAGE, ApiError, ErrorReply
+from proxy.messages.message import Message
+from proxy.messages.usage import Usage
+from proxy.relay.upstream import FRAMING, Upstream, network, readable
+from proxy.settings import Settings
+
+PAUSES = (1.0, 4.0)  # seconds before each new try, while upstream is busy
+PAYMENT_REQUIRED = 402
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+QUOTED_CHARS = 300
+LEAST_SECRET_CHARS = 4  # hiding shorter words would only garble the message
+
+
+class NotTried(Exception):
+    """A trial cannot go on, for a reason that says nothing about its assumption."""
+
+    def __init__(self, why: str, said: str = "") -> None:
+        self.why, self.said = why, said
+
+
+class Refused(Exception):
+    """Upstream refused a request for what it held."""
+
+    def __init__(self, error: ErrorReply, said: str) -> None:
+        self.status, self.body, self.said = error.status, error.body, said
+
+
+def headers_from(variables: Mapping[str, str]) -> dict[str, str]:
+    """The headers that the SDK makes of these variables. A gateway's key may be among the custom ones alone."""
+    found = []
+    if key := variables.get("ANTHROPIC_API_KEY", "").strip():
+        found.append(("ANTHROPIC_API_KEY", "x-api-key", key))
+    if token := variables.get("ANTHROPIC_AUTH_TOKEN", "").strip():
+        found.append(("ANTHROPIC_AUTH_TOKEN", "authorization", f"Bearer {token}"))
+    for line in variables.get("ANTHROPIC_CUSTOM_HEADERS", "").split("\n"):
+        name, colon, value = line.partition(":")
+        if colon:
+            found.append(("ANTHROPIC_CUSTOM_HEADERS", name.strip().lower(), value.strip()))
+    for variable, name, value in found:
+        if not (HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+            raise Failure(f"{variable} holds a character that cannot go in a header")
+    if all(name.startswith("anthropic-") for _, name, _ in found):
+        raise Failure("there is no key: set ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN")
+    return {name: value for _, name, value in found}
+
+
+class Api:
+    def __init__(self, settings: Settings, headers: dict[str, str]) -> None:
+        url = str(settings.upstream).rstrip("/")
+        parts = urlsplit(url)
+        self.origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"  # a gateway's path can hold a token
+        self.is_default = settings.upstream == Settings.model_fields["upstream"].default
+        self.long_context = "context-1m" in headers.get("anthropic-beta", "")
+        self.requests = 0
+        self.usage = Usage()
+        words = [parts.password or "", *parts.path.split("/"), *" ".join(headers.values()).split()]
+        self._secrets = sorted((word for word in words if len(word) >= LEAST_SECRET_CHARS), key=len, reverse=True)
+        ours = {"content-type": "application/json", "user-agent": f"compact-proxy/{version('compact-proxy')}"}
+        named = {"anthropic-version": "2023-06-01"} | headers | ours
+        pairs = [(name.encode(), value.encode()) for name, value in named.items()]
+        self._headers = readable([pair for pair in pairs if pair[0] not in FRAMING])
+        self._upstream = Upstream(url, settings.upstream_timeout, network(url))
+        self._loop = asyncio.Runner()
+
+    def __enter__(self) -> Self:
+        # The relay logs each failed call. With no handler, Python would print that beside our own line.
+        logging.getLogger("proxy").addHandler(logging.NullHandler())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._loop.run(self._upstream.close())
+        self._loop.close()
+
+    def message(self, body: bytes, purpose: str | None = None) -> Json:
+        """Raises `Refused`, or `NotTried` where upstream gives no answer to judge by."""
+        pauses = list(PAUSES)
+        while isinstance(answer := self._call("POST", "/v1/messages", body, purpose), ErrorReply):
+            if not (answer.transient or answer.status == PAYMENT_REQUIRED):
+                raise Refused(answer, self._said(answer))
+            if not (answer.transient and pauses):
+                raise NotTried(f"upstream could not serve the request (status {answer.status})", self._said(answer))
+            time.sleep(pauses.pop(0))
+        try:
+            reply: Json = decode(answer)
+            Message.make("assistant", resendable(reply["content"]))  # raises unless it can go in a history
+        except NOT_A_MESSAGE:
+            raise NotTried("upstream's answer was not a message") from None
+        self.requests += 1
+        self.usage += Usage.read(reply.get("usage"))
+        return reply
+
+    def window(self, model: str) -> int | None:
+        """As the Models API gives it."""
+        match self._get(f"/v1/models/{quote(model, safe='')}"):
+            case {"max_input_tokens": int(tokens)} if tokens > 0:
+                return tokens
+        return None
+
+    def is_compact_proxy(self) -> bool:
+        match self._get("/openapi.json"):
+            case {"info": {"title": "compact-proxy"}}:
+                return True
+        return False
+
+    def _get(self, target: str) -> object:
+        answer = self._call("GET", target, b"")
+        try:
+            return None if isinstance(answer, ErrorReply) else decode(answer)
+        except NOT_A_MESSAGE:
+            return None
+
+    def _call(self, method: str, target: str, body: bytes, purpose: str | None = None) -> bytes | ErrorReply:
+        headers = [*self._headers, (b"x-compact-purpose", purpose.encode())] if purpose else self._headers
+
+        async def call() -> bytes | ErrorReply:
+            async with self._upstream.call(method, target, headers, body) as response:
+                content = await response.aread()
+            return content if response.status_code == 200 else ErrorReply(response.status_code, [], content)
+
+        try:
+            return self._loop.run(call())
+        except ApiError as error:
+            cause = error.message.replace(self._upstream.base_url, self.origin)
+            raise NotTried("upstream did not answer", self._quoted(cause)) from None
+
+    def _said(self, error: ErrorReply) -> str:
+        try:
+            return self._quoted(str(decode(error.body)["error"]["message"]))
+        except NOT_A_MESSAGE:
+            return self._quoted(error.body.decode(errors="replace"))
+
+    def _quoted(self, text: str) -> str:
+        """Gateways echo keys and URLs in their errors."""
+        for secret in self._secrets:
+            text = text.replace(secret, "[hidden]")
+        return one_line(text)[:QUOTED_CHARS]
