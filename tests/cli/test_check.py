@@ -5,8 +5,10 @@ import socket
 import sys
 
 import pytest
+import typer
 
-from proxy.cli.check import api, report
+from proxy.cli import app
+from proxy.cli.check import api, report, trials
 from proxy.simulator import Refusal, Reply, call, thinking, tool_loop
 from tests.cli.support import HOSTILE, _in_this_process, is_inert
 
@@ -178,6 +180,12 @@ def test_a_refusal_fails_its_own_line_and_the_setting_avoids_it(lines, sim, when
         sim.requests.clear()
         assert that("fails", lines(*setting.split())) == []
         assert not any(when(request) for request in sim.requests if request.method == "POST")
+
+
+def test_every_advised_flag_is_one_of_serves():
+    options = typer.main.get_command(app).commands["serve"].params
+    advised = re.findall(r"--\S+", f"{trials.NO_TOOLS} {trials.NO_EDITS} {trials.NO_SUMMARY} {trials.NO_CACHE}")
+    assert set(advised) <= {flag for option in options for flag in option.opts + option.secondary_opts}
 
 
 def test_a_refusal_that_the_proxy_would_mend_still_fails(lines, sim):

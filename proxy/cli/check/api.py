@@ -13,7 +13,6 @@ from proxy.cli.terminal import Failure, one_line
 from proxy.messages.blocks import resendable
 from proxy.messages.codec import Json, decode
 from proxy.messages.errors import NOT_A_MESSAGE, ApiError, ErrorReply
-from proxy.messages.message import Message
 from proxy.messages.usage import Usage
 from proxy.relay.upstream import FRAMING, Upstream, network, readable
 from proxy.settings import Settings
@@ -58,6 +57,15 @@ def headers_from(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: value for _, name, value in found}
 
 
+def _read_message(body: bytes) -> Json:
+    """Raises one of `NOT_A_MESSAGE` unless the content can be sent back, and its calls answered."""
+    reply: Json = decode(body)
+    calls = [block for block in resendable(reply["content"]) if block["type"] == "tool_use"]
+    if not all(call["id"] and call["name"] for call in calls):
+        raise LookupError("a call has no id or no name")
+    return reply
+
+
 class Api:
     def __init__(self, settings: Settings, headers: dict[str, str]) -> None:
         url = str(settings.upstream).rstrip("/")
@@ -95,8 +103,7 @@ class Api:
                 raise NotTried(f"upstream could not serve the request (status {answer.status})", self._said(answer))
             time.sleep(pauses.pop(0))
         try:
-            reply: Json = decode(answer)
-            Message.make("assistant", resendable(reply["content"]))  # raises unless it can go in a history
+            reply = _read_message(answer)
         except NOT_A_MESSAGE:
             raise NotTried("upstream's answer was not a message") from None
         self.requests += 1

@@ -119,7 +119,7 @@ class Conversation:
 
     def _send(self, step: Send) -> Json:
         written, self._written = self._written, None
-        reply = {"content": [written], "stop_reason": "tool_use"} if written else self._api.message(step.body)
+        reply: Json = {"content": [written], "stop_reason": "tool_use"} if written else self._api.message(step.body)
         self.sent.append(Sent(step.view, reply))
         self.shown += [block for block in reply["content"] if not is_own(block, step.own_tools)]
         return reply
