@@ -10,11 +10,10 @@ from proxy.cli.display import console, say
 from proxy.cli.terminal import count, print_json
 from proxy.messages.models import model_named
 from proxy.messages.usage import Usage
-from proxy.planner.cost import cost
-from proxy.settings import Settings
 
 LIKELY_REQUESTS = 13
 LIKELY_USAGE = Usage(input=140_000, output=6_000)  # as if nothing were cached
+WRITE_PRICE, OUTPUT_PRICE = 1.25, 5  # as multiples of plain input
 STYLES = {"holds": "green", "fails": "bold red", "could not be tried": "yellow"}
 
 
@@ -62,6 +61,8 @@ def print_as_json(lines: list[Line], model: str, api: Api, *, passed: bool) -> N
 
 
 def _dollars(usage: Usage, model: str) -> float | None:
-    """At list prices."""
-    price = model_named(model).input_usd
-    return None if price is None else cost(usage, Settings().policy(model)) * price / 1_000_000
+    """At list prices for a short prompt. The usage is a sum of many, so it is not that of a long one."""
+    listed = model_named(model)
+    cached = usage.cache_read * listed.cache_read + usage.cache_write * WRITE_PRICE
+    tokens = usage.input + cached + usage.output * OUTPUT_PRICE
+    return None if listed.input_usd is None else tokens * listed.input_usd / 1_000_000
