@@ -64,9 +64,9 @@ class Recovery:
 
     def _after_overflow(self, refused: View, error: ErrorReply, may_cut: bool) -> Steps[View | None]:
         if self._ours is None and may_cut and self._first_try("too long"):
-            if (view := (yield from self._cutter.cut(refused, self._limits(), "too long"))) is not refused:
-                if self._record.fallback == "history":
-                    self._record.fallback = None
+            view = yield from self._cutter.cut(refused, self._limits(), "too long")
+            if view is not refused:
+                self._record.fallback = None if self._record.fallback == "history" else self._record.fallback
                 return view
         # Our tools or a recalled page can be what took it over the limit.
         return self._history(refused, error) if refused.history_tokens < refused.tokens else None

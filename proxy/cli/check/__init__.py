@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from proxy.cli.inherited import with_inherited_upstream
 from proxy.cli.options import AsJson, with_settings
 from proxy.cli.run.child import BASE_URL
 from proxy.cli.terminal import Failure, tell
@@ -35,7 +36,7 @@ def check(
     from proxy.cli.check.api import Api, headers_from
     from proxy.cli.check.trials import Trials
 
-    settings = _with_inherited_upstream(settings)
+    settings = with_inherited_upstream(settings)
     with Api(settings, headers_from(os.environ)) as api:
         plan = report.plan(model, api.origin)
         if not yes:
@@ -53,15 +54,6 @@ def check(
     else:
         report.print_ending(lines, model, api)
     raise typer.Exit(0 if passed else 1)
-
-
-def _with_inherited_upstream(settings: Settings) -> Settings:
-    if "upstream" in settings.model_fields_set or not os.environ.get(BASE_URL):
-        return settings
-    try:
-        return amended(settings, upstream=os.environ[BASE_URL])
-    except BadSettings as error:
-        raise Failure(f"{BASE_URL} cannot be the upstream: {error}") from None
 
 
 def _ask(plan: str) -> None:

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 
 import typer
 
+from proxy.cli.inherited import with_inherited_upstream
 from proxy.cli.logs import log_to
 from proxy.cli.options import EVERY_SETTING, flag_name, with_settings
 from proxy.cli.run.account import LOG_FILE, Traffic, account
@@ -46,7 +47,7 @@ def run(
     Example: compact-proxy run -- claude
     """
     # One tenant, or a login token that rotates would leave its checkpoints behind.
-    settings = amended(_with_inherited_upstream(settings), tenant_by="single")
+    settings = amended(with_inherited_upstream(settings), tenant_by="single")
     upstream = str(settings.upstream).rstrip("/")
     if "upstream" in settings.model_fields_set and _is_compact_proxy(upstream):
         _refuse_compaction_settings(settings, upstream)
@@ -60,15 +61,6 @@ def run(
         for line in account(settings, traffic, started):
             tell(line)
     raise typer.Exit(status)
-
-
-def _with_inherited_upstream(settings: Settings) -> Settings:
-    if "upstream" in settings.model_fields_set or not os.environ.get(BASE_URL):
-        return settings
-    try:
-        return amended(settings, upstream=os.environ[BASE_URL])
-    except BadSettings as error:
-        raise Failure(f"{BASE_URL} cannot be the upstream: {error}") from None
 
 
 def _is_compact_proxy(url: str) -> bool:

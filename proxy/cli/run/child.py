@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 import typer
 
+from proxy.cli.inherited import BASE_URL as BASE_URL
 from proxy.cli.terminal import tell
 
-BASE_URL = "ANTHROPIC_BASE_URL"
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.05
 PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
