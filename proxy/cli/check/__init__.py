@@ -8,9 +8,9 @@ import typer
 
 from proxy.cli.inherited import with_inherited_upstream
 from proxy.cli.options import AsJson, with_settings
-from proxy.cli.run.child import BASE_URL
+from proxy.cli.run.child import BASE_URL as BASE_URL
 from proxy.cli.terminal import Failure, tell
-from proxy.settings import BadSettings, Settings, amended
+from proxy.settings import BadSettings as BadSettings, Settings, amended as amended
 
 DEFAULT_MODEL = "claude-haiku-5-5"  # the cheapest that binds thinking to the prompt
 PRICES = ["cache_read_price", "cache_write_price", "cache_write_1h_price"]
