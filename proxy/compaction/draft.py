@@ -32,6 +32,7 @@ class Limits:
     pinned: str = ""
     folder: str | None = None  # where the agent can read archived results
     summary: Summary | None = None  # one that is newer than the view's
+    progress_notes: bool = False  # the request's thinking blocks hold notes for the user, not reasoning
 
 
 class Draft:
