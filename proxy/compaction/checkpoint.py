@@ -13,6 +13,7 @@ from proxy.messages.message import Message
 
 Trigger = Literal["auto", "idle", "manual", "tool", "reactive", "thinking"]
 Origin = Literal["history", "hidden", "carry-over", "kept"]
+Outcome = Literal["kept", "shortened", "no room", "over its share"]
 T = TypeVar("T")
 
 
@@ -31,8 +32,22 @@ class Saved(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     exempt: int = 0
 
 
-class Checkpoint(msgspec.Struct, frozen=True, dict=True):
-    """The history up to `link` is shown as these entries."""
+class Choice(msgspec.Struct, frozen=True):
+    """What became of the candidates that one part of a carry-over offered for one reason."""
+
+    part: str
+    reason: str
+    outcome: Outcome
+    count: int
+    tokens: int
+    refs: list[str]  # of the newest few
+
+
+class Checkpoint(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
+    """The history up to `link` is shown as these entries.
+
+    A field at its default is not written, so that a checkpoint stored before the field existed keeps its id.
+    """
 
     link: bytes
     depth: int
@@ -42,6 +57,7 @@ class Checkpoint(msgspec.Struct, frozen=True, dict=True):
     trigger: Trigger | None  # None where it only records hidden rounds or adds the tools
     settled: int  # the size that the last compaction left
     recalled: list[int]  # messages that the model asked to have back
+    choices: list[Choice] = []  # of the carry-over, if this compaction made one
 
     @cached_property
     def body(self) -> bytes:
@@ -69,3 +85,12 @@ def load(body: bytes, kind: type[T]) -> T:
         return Message.of(json)
 
     return msgspec.json.Decoder(kind, dec_hook=message, float_hook=Decimal).decode(body)
+
+
+class _Chosen(msgspec.Struct):
+    choices: list[Choice] = []
+
+
+def choices_of(body: bytes) -> list[Choice]:
+    """Of a stored checkpoint, without building its messages."""
+    return msgspec.json.decode(body, type=_Chosen).choices

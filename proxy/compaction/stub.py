@@ -1,7 +1,6 @@
 """Stage 3: results that the model has already seen become one line."""
 
 from proxy.compaction.carry_over.calls import Call
-from proxy.compaction.carry_over.kept import must_keep
 from proxy.compaction.draft import Draft
 from proxy.compaction.results import STUB, Result, results
 from proxy.messages.blocks import text_of
@@ -24,5 +23,9 @@ def spare_results(draft: Draft) -> list[Result]:
         result
         for result in seen[: max(0, len(seen) - draft.policy.keep_results)]
         if draft.entries[result.position].origin != "kept"
-        and not must_keep(Call(result.call), result.block, draft.policy)
+        and not _must_stay(Call(result.call, result=result.block), draft)
     ]
+
+
+def _must_stay(call: Call, draft: Draft) -> bool:
+    return call.by_code or call.holds_users_word or call.loads_instructions(draft.policy.protected_tools)

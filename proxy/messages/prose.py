@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import islice
 
-from proxy.messages.blocks import CALLS, THINKING, text_of
+from proxy.messages.blocks import CALLS, THINKING, text_block, text_of
 from proxy.messages.codec import Json, encode
 from proxy.messages.history import ref
 from proxy.messages.message import Message
@@ -22,6 +22,25 @@ def quote(text: str, keep: int) -> str:
     """The start of a text on one line, JSON-encoded so that it cannot pass for the words around it."""
     line = " ".join(text[: 4 * keep].split())
     return encode(line if len(line) <= keep else line[:keep] + "…").decode()
+
+
+def quote_ends(text: str, keep: int) -> str:
+    """Like `quote`, with the end as well: two long commands often differ only there."""
+    line = " ".join((text if len(text) <= 8 * keep else f"{text[: 4 * keep]} {text[-4 * keep :]}").split())
+    return encode(line if len(line) <= keep else f"{line[: keep - keep // 3]}…{line[-(keep // 3) :]}").decode()
+
+
+def set_off(text: str) -> str:
+    """As a block quotation, so that no line of it can pass for a heading of ours."""
+    return "\n".join(f"> {line}".rstrip() for line in text.strip().splitlines())
+
+
+def as_written(block: Json, progress_notes: bool) -> Json:
+    """A progress note as the text that it is. Only the request says whether thinking blocks hold such notes."""
+    if block["type"] == "connector_text" or (progress_notes and block["type"] == "thinking"):
+        note = block.get(block["type"])
+        return text_block(note) if isinstance(note, str) and note.strip() else block
+    return block
 
 
 def label(block: Json) -> str:

@@ -1,41 +1,161 @@
-"""What a person said, and what a harness added. No field tells them apart, so this goes by clients' habits."""
+"""Who spoke in the user's role: a person, the harness, or a program whose output comes back as text.
+
+No field tells them apart. This goes by shape and position first: what is wrapped in tags, what recurs, what sits
+beside a result, and what answers an action. The patterns that name one client's habit only add to that.
+When in doubt a person spoke, since to lose their words is the greater harm.
+"""
+
+from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TYPE_CHECKING
 
-# A slash command's arguments are typed, so one that has any is not among these.
-NOTICE = re.compile(
-    r"\s*<(\w+[-_](?:reminder|notification)|local-command-\w+|command-(?:name|message))>.*?</\1>"
-    r"|\s*<command-args>\s*</command-args>",
+from proxy.messages.blocks import text_of
+from proxy.messages.codec import Json
+
+if TYPE_CHECKING:
+    from proxy.messages.message import Message
+
+RECURS = 3  # a person seldom says the same thing this often while tools run
+STEADY_REPLIES = 8  # so many replies that nearly all end in a command are an agent's
+EXPANSION_CHARS = 150  # a skill's or a slash command's text is longer than this
+ASIDE_CHARS = 40  # the arguments of a command that only changes a setting are shorter
+
+OPENING_TAG = re.compile(r"\s*<([A-Za-z][\w-]{0,60})(?:\s[^<>]{0,300})?>")
+PERSONS_TAG = re.compile(r"(?:.*[-_])?(?:task|feedback|answer|query|request|prompt|question|args)|user[-_]\w+", re.I)
+NOTE = re.compile(
+    r"\s*(Tool loaded\.|\[(Request interrupted|[Ii]mage)[^\]\n]{0,300}\]|Caveat: The messages below.*)\s*"
+)
+INSTRUCTIONS = re.compile(
+    r"\s*(<(skill|EXTRA_INFO|\w*_instructions)\b|Base directory for this skill|# \w+\.md instructions)"
+    r"|\s*<system-reminder>.{0,600}?Contents of \S{0,500}\.md",
     re.DOTALL,
 )
+SLASH_COMMAND = re.compile(r"\s*<command-(name|message)>")
+COMMAND_ARGUMENTS = re.compile(r"<command-args>([^<]*)")
+# Output is framed by a tag, a bracket or a label: "<returncode>", "[read_file for 'a'] Result:", "Observation:".
+FRAME = re.compile(r"\s*(<[A-Za-z][\w-]*[ >]|[\[{]|```|[^\W\d][\w ]{1,30}[:\uff1a])")
+SHELL_FENCE = re.compile(r"(?:bash|sh|shell|zsh|console|powershell|\w*_?(?:command|bash)\w*)?", re.I)
+LAST_TAG = re.compile(r"</([A-Za-z][\w-]{0,60})>\Z")
+LABELLED_ACTION = re.compile(r"^Action ?\d*:[ \t]*(.+)", re.MULTILINE | re.DOTALL)
+ASKS_USER = re.compile(r"ask.?(user|human|followup)|question|user.?input|exit.?plan|attempt.?completion", re.I)
+
 REMINDER = "<system-reminder>"
-# Every new result is searched with this, so each repeat is bounded.
+# Every result is searched with this, so each repeat is bounded.
 APPENDED = re.compile(r"Contents of \S{0,500}(CLAUDE|AGENTS)\S{0,100}\.md|user sent (a new|the following) message")
 USER_SPOKE = re.compile(
     r"user (has )?(answered|rejected|denied|declined|refused|doesn.t want|does not want)"
     r"|(rejected|denied|declined) by (the )?user|permission (to use|for) .{0,200}denied"
 )
-RULE = re.compile(r"\b(never|always|must|only|do not|don.t|rule|important|remember)\b", re.IGNORECASE)
+RULE = re.compile(
+    r"\b(never|always|must|only|do not|don.t|rule|important|remember|jamais|toujours|nunca|siempre|sempre|niemals"
+    r"|immer|никогда|всегда)\b|絶対|必ず|ないで|禁止|不要|必须|절대|반드시|항상",
+    re.IGNORECASE,
+)
 
 
-def sounds_like_rule(text: str) -> bool:
-    """A hint, for when not all can stay. It knows only English."""
-    return bool(RULE.search(text))
+class Speaker(Enum):
+    PERSON = auto()
+    HARNESS = auto()
+    INSTRUCTIONS = auto()  # the harness, bringing a skill or a project's rules
+    PROGRAM = auto()
+
+
+@dataclass(slots=True)
+class Speech:
+    """One text block in the user's role."""
+
+    at: int
+    index: int
+    text: str
+    mid_turn: bool  # the model had not finished, so this steers a request and does not start one
+    speaker: Speaker = Speaker.PERSON
+
+
+@dataclass(frozen=True)
+class Action:
+    """What ends the reply of an agent that speaks in text."""
+
+    name: str  # the fence's language, or the tag
+    body: str
+
+
+def speech_in(messages: Sequence[Message]) -> list[Speech]:
+    """Every text in the user's role, in order, with its speaker."""
+    found: list[Speech] = []
+    accompanying: list[Speech] = []
+    answers: list[tuple[Speech, Action]] = []
+    calls: list[Json] = []
+    action, replies = None, 0
+    for at, message in enumerate(messages):
+        if message.role == "assistant":
+            calls = [block for block in message.blocks if block["type"] == "tool_use"]
+            action, replies = None if calls else action_in(message), replies + 1
+        elif message.role == "user" and not message.traits.only_results:
+            texts = [
+                Speech(at, index, block["text"], mid_turn=bool(calls))
+                for index, block in enumerate(message.blocks)
+                if block["type"] == "text" and block["text"].strip()
+            ]
+            _by_shape(texts)
+            _by_call(texts, calls, message)
+            found += texts
+            accompanying += texts if calls or len(texts) > 1 else []
+            if action and texts:
+                answers.append((texts[0], action))
+                action = None
+    _slash_commands(found)
+    _by_recurrence(accompanying)
+    if _acts_in_text(answers, replies):
+        _mark_output(found, answers)
+    return found
+
+
+def action_in(reply: Message) -> Action | None:
+    text = next((block["text"] for block in reversed(reply.blocks) if block["type"] == "text"), "").rstrip()
+    if text.endswith("\n```") and (start := ("\n" + text).rfind("\n```", 0, len(text) - 3)) >= 0:
+        language, _, body = text[start + 3 : -3].partition("\n")
+        return Action(language.strip(), body.strip())
+    if (tag := LAST_TAG.search(text[-70:])) and (start := text.rfind(f"<{tag[1]}")) >= 0:
+        return Action(tag[1], text[start : -len(tag[0])].partition(">")[2].strip())
+    labelled = LABELLED_ACTION.search(text)
+    return Action("action", labelled[1]) if labelled else None
+
+
+def tags_of(text: str) -> list[str]:
+    """The elements that a text is made of, if it holds nothing else. Empty ones are not counted."""
+    names, end = [], 0
+    while tag := OPENING_TAG.match(text, end):
+        if (close := text.find(f"</{tag[1]}>", tag.end())) < 0:
+            return []
+        names += [tag[1]] * bool(text[tag.end() : close].strip() or not names)
+        end = close + len(tag[1]) + 3
+    return [] if text[end:].strip() else names
 
 
 def is_notice(text: str) -> bool:
-    """Nothing but a harness's tags."""
-    end = 0
-    while match := NOTICE.match(text, end):
-        end = match.end()
-    return end > 0 and not text[end:].strip()
+    """Nothing but a harness's tags. Those have compound names; people write <task> or <document>."""
+    tags = tags_of(text)
+    return bool(tags) and all(("-" in tag or "_" in tag) and not PERSONS_TAG.fullmatch(tag) for tag in tags)
+
+
+def shape_of(text: str) -> str:
+    """What stays the same when a harness repeats a note with a new time or count."""
+    return re.sub(r"\d+", "", text[:200])
+
+
+def sounds_like_rule(text: str) -> bool:
+    """Only a hint, for when not all can stay: it knows a few words of a few languages."""
+    return bool(RULE.search(text))
 
 
 def holds_users_word(output: str) -> bool:
     """A tool's output is the user's answer or refusal, or has their words appended."""
-    start = output[:300].lower()
-    likely = "user" in start or "denied" in start  # far quicker to look for than the pattern
-    return bool(likely and USER_SPOKE.search(start)) or appended_at(output) is not None
+    return bool(USER_SPOKE.search(output[:300].lower())) or appended_at(output) is not None
 
 
 def appended_at(output: str) -> int | None:
@@ -43,3 +163,89 @@ def appended_at(output: str) -> int | None:
     first = output.find(REMINDER)
     found = APPENDED.search(output, first) if first >= 0 else None
     return output.rfind(REMINDER, 0, found.start()) if found else None
+
+
+def _by_shape(texts: list[Speech]) -> None:
+    for speech in texts:
+        if INSTRUCTIONS.match(speech.text):
+            speech.speaker = Speaker.INSTRUCTIONS
+        elif NOTE.fullmatch(speech.text) or (is_notice(speech.text) and appended_at(speech.text) is None):
+            speech.speaker = Speaker.HARNESS
+        elif speech.mid_turn and (tags := tags_of(speech.text)) and appended_at(speech.text) is None:
+            speech.speaker = Speaker.PERSON if any(map(PERSONS_TAG.fullmatch, tags)) else Speaker.HARNESS
+
+
+def _by_call(texts: list[Speech], calls: list[Json], message: Message) -> None:
+    """Where a skill's result only says that it was loaded, its text comes beside the result."""
+    skills = {call["id"] for call in calls if "skill" in str(call.get("name")).lower()}
+    owed = sum(b.get("tool_use_id") in skills and len(text_of(b)) < EXPANSION_CHARS for b in message.blocks)
+    long = [speech for speech in texts if speech.speaker != Speaker.HARNESS and len(speech.text) > EXPANSION_CHARS]
+    for speech in long[:owed]:
+        speech.speaker = Speaker.INSTRUCTIONS
+
+
+def _slash_commands(found: list[Speech]) -> None:
+    """A command that expands into a prompt is a request. One that the client answers itself is not."""
+    for speech, after in zip(found, [*found[1:], None], strict=False):
+        if not (SLASH_COMMAND.match(speech.text) and after and after.at - speech.at <= 1):
+            continue
+        arguments = COMMAND_ARGUMENTS.search(speech.text)
+        if after.text.lstrip().startswith("<local-command"):
+            if not arguments or len(arguments[1]) < ASIDE_CHARS:
+                speech.speaker = Speaker.HARNESS
+        elif after.speaker == Speaker.INSTRUCTIONS or after.text.startswith(("# ", "`")):
+            speech.speaker, after.speaker = Speaker.PERSON, Speaker.INSTRUCTIONS
+
+
+def _by_recurrence(texts: list[Speech]) -> None:
+    """Of texts that came beside a result or another text, those that keep coming are the harness's."""
+    texts = [speech for speech in texts if speech.speaker == Speaker.PERSON]
+    counts = Counter(shape_of(speech.text) for speech in texts)
+    with_other_words = {speech.at for speech in texts if counts[shape_of(speech.text)] < RECURS}
+    for speech in texts:
+        if counts[shape_of(speech.text)] >= RECURS and (speech.mid_turn or speech.at in with_other_words):
+            speech.speaker = Speaker.HARNESS
+
+
+def _acts_in_text(answers: list[tuple[Speech, Action]], replies: int) -> bool:
+    """A chat also has replies that end in code, but what answers them is neither framed alike nor mostly output."""
+    if max(_frames(answers).values(), default=0) >= RECURS:
+        return True
+    commands = [speech for speech, action in answers if SHELL_FENCE.fullmatch(action.name)]
+    outputs = sum("\n" in speech.text.strip() for speech in commands)
+    return len(commands) >= max(STEADY_REPLIES, 0.9 * (replies - 1)) and outputs > len(commands) / 2
+
+
+def _frames(answers: list[tuple[Speech, Action]]) -> Counter[str]:
+    return Counter(frame for speech, _ in answers if (frame := _frame(speech.text)))
+
+
+def _frame(text: str) -> str:
+    return match[1] if (match := FRAME.match(text)) else ""
+
+
+def _mark_output(found: list[Speech], answers: list[tuple[Speech, Action]]) -> None:
+    frames = _frames(answers)
+    usual = {frame for frame, count in frames.items() if count >= RECURS or frame[0] in "<[{"}
+    framed = sum(frames[frame] for frame in usual) > len(answers) / 2
+    acted = {speech.at for speech, action in answers if not ASKS_USER.search(action.name)}
+    output = {
+        speech.at
+        for speech, action in answers
+        if speech.at in acted
+        and (not framed or _frame(speech.text) in usual or f">{action.body[:60]}" in speech.text)
+        and not USER_SPOKE.search(speech.text[:300].lower())
+    }
+    counts = Counter(speech.text for speech in found)
+    first = {speech.at: speech for speech, _ in answers}
+    for speech in found:
+        speech.mid_turn |= speech.at in acted
+        if speech.at in output and (speech is first[speech.at] or _follows_label(speech, first[speech.at])):
+            speech.speaker = Speaker.PROGRAM
+        elif speech.speaker == Speaker.PERSON and speech.at and counts[speech.text] > 1 and "\n" in speech.text:
+            speech.speaker = Speaker.HARNESS  # its complaint about a reply's format
+
+
+def _follows_label(speech: Speech, first: Speech) -> bool:
+    """Some clients send "[read_file] Result:" and the output as two blocks."""
+    return speech.index == first.index + 1 and first.text.rstrip().endswith(":")

@@ -1,123 +1,319 @@
-"""Tool calls with their results, and what their shape says about them. No client's tool names are listed."""
+"""What a call is: a read, an edit, a change to the task list, a job, or an outside effect.
+
+This goes by the shape of its arguments, then by the words in its name. When in doubt a call changed something, since
+an effect that is repeated is the greater harm.
+"""
 
 import re
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from enum import Enum, auto
 
 from propcache import cached_property
 
-from proxy.messages.blocks import CALLS, strings
+from proxy.compaction.carry_over.edits import OLD_KEY, Edit, edits_of, patch_edits
+from proxy.compaction.carry_over.shell import Command, Reach, join, read_command
+from proxy.messages.blocks import CALLS, parts, strings, text_block, text_of
 from proxy.messages.codec import Json
-from proxy.messages.history import History
 from proxy.messages.message import Message
+from proxy.messages.speech import ASKS_USER, SHELL_FENCE, Speaker, Speech, action_in, holds_users_word
 
-ROUTINE = {"type": "tool_result", "content": ""}
-PATH_KEYS = ("path", "file", "filename", "file_name")  # as endings, in any case
-COMMAND_KEYS = ("command", "cmd", "script")
-TOOL_NAME_CHARS = 256  # bounds the keys of caches; twice what the API allows
-SUBJECT_KEY = re.compile(r"query|pattern|url|subject|description|name|id$", re.IGNORECASE)
-FILE = re.compile(r"(?<![\w./@~-])[\w./@~-]{0,300}\w\.[A-Za-z]\w{0,5}(?![\w./(-])")
-PATCHED_FILE = re.compile(r"\n(?:\*\*\* (?:Add|Update) File: |\+\+\+ b/)(.+)")
-WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
-READING_VERBS = {"read", "view", "get", "list", "ls", "search", "grep", "glob", "find", "fetch", "show", "think"}
-WRITING_VERBS = {"write", "edit", "replace", "create", "update", "delete", "set", "add", "send", "run"}
-READING_PROGRAM = re.compile(
-    r"\s*(cd|ls|cat|nl|head|tail|wc|pwd|echo|rg|grep|diff|find(?!.*-(delete|exec|f))"
-    r"|(sed -n|sort|tree)(?!.* (--|-[A-Za-z]*)[io])"
-    r"|git (status|diff|log|show|blame|grep)(?!.* --output))(\s[^>(`]*)?"
+WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+PATH_KEY = re.compile(r"(?!dir).*(path|file|file_?name)", re.IGNORECASE)
+FOLDER_KEY = re.compile(r"cwd|work_?dir|dir(ectory|_?path)?|working_?dir\w*", re.IGNORECASE)
+COMMAND_KEY = re.compile(r"command(_?line)?|cmd|script", re.IGNORECASE)
+ACTION_KEY = re.compile(r"command|method|action|operation|op|verb", re.IGNORECASE)
+REMARK_KEY = re.compile(r"description|explanation|instruction|justification|summary|thought|task_progress|\w*_risk")
+TEXT_KEY = re.compile(r".*(content|text|body|data|str|diff|patch|edit|old|new|search|replace|line).*", re.IGNORECASE)
+PARAMETER = re.compile(
+    r"<(?:parameter[= ](?:name=)?\"?(\w+)\"?|(\w+))>\n?(.*?)\n?(?:</(?:parameter|\2)>|\Z)", re.DOTALL
 )
-NOISE_IN_COMMAND = re.compile(r"""'[^']*'|"[^"$`]*"|2>(&1|/dev/null)""")
+
+EDITOR_ACTIONS = {"view", "create", "str_replace", "insert", "undo_edit", "delete", "rename"}
+READING = {"read", "view", "get", "list", "ls", "search", "grep", "glob", "find", "fetch", "show", "think", "wait"}
+READING |= {"head", "output", "describe", "lookup"}
+SUBJECTS = {"web", "tool", "task", "todo", "file", "bash", "notebook", "codebase", "google", "http"}  # as in web_fetch
+EDITING = {"write", "edit", "editor", "replace", "create", "insert", "append", "patch", "save"}
+CHANGING = EDITING | {"and", "or", "then", "update", "delete", "set", "add", "send", "run", "modify", "remove", "post"}
+CHANGING |= {"put", "clear", "reset", "pop", "mark", "lock", "claim", "purge", "drop", "cancel", "move", "execute"}
+PLANNING = {"todo", "todos", "todowrite", "task", "tasks", "plan", "checklist"}
+STATUS_KEY = re.compile(r"status|state|done|completed", re.IGNORECASE)
+TASK_STATUSES = {"pending", "in_progress", "completed", "todo", "done"}
+RULES_FILE = re.compile(
+    r"(?:^|/)((CLAUDE(\.local)?|AGENTS?|GEMINI|QWEN|SKILL|CONVENTIONS|copilot-instructions)\.md|\.\w+rules"
+    r"|(skills|rules|microagents|\.\w+rules)/[^/]+\.mdc?)$"
+)
+
+ERROR = re.compile(r"\W{0,3}(error\b|tool_use_error|failed\b|[\w ]{1,30} failed\b)", re.IGNORECASE)
+EXIT_CODE = re.compile(r"(?:exit(?:ed with)?[ _]code|returncode)\W{0,3}?(-?\d+)", re.IGNORECASE)
+BACKGROUND_KEY = re.compile(r"background|async|detach", re.IGNORECASE)
+IN_BACKGROUND = re.compile(r"\bin (the )?background|process running|async agent|\w+ started \(task", re.IGNORECASE)
+JOB_ID = re.compile(r"(?:(?i:\bp?id|_id|\btask|\bjob)|[a-z]Id)s?\W{1,5}([\w-]{2,64})")
+ANY_ID = re.compile(r"(?<![\w-])(?=[\w-]{0,63}\d)[\w-]{3,64}", re.ASCII)
+EDGE_CHARS = 300  # a result says how it went within this much of its start or end
+
+
+class Kind(Enum):
+    READ = auto()
+    EDIT = auto()
+    TASKS = auto()
+    EFFECT = auto()
 
 
 class Call:
-    def __init__(self, block: Json, at: int = -1, index: int = -1) -> None:
+    """A call and its first result. For an agent that speaks in text, both are text blocks."""
+
+    def __init__(self, block: Json, at: int = -1, index: int = -1, result: Json | None = None) -> None:
         self.block, self.at, self.index = block, at, index
         self.name = str(block.get("name"))
         self.arguments: Json = block["input"] if isinstance(block.get("input"), dict) else {}
-        self.outline: Json = {}  # its result, without the text if that is routine; empty if it has none
-        self._answer: Message | None = None
+        self.result: Json = result or {}
         self.result_at = self.result_index = -1
-
-        self.path = command = None
-        for key, value in self.arguments.items():
-            if isinstance(value, str) and value:
-                if key.lower().endswith(PATH_KEYS):
-                    self.path = self.path or value
-                elif key.lower() in COMMAND_KEYS:
-                    command = command or value
-        self.command = None if self.path else command  # beside a path, it is an editor's action
-        # It surely changed nothing. When in doubt it did, since a repeated side effect is the greater harm.
-        self.reads = (
-            _only_reads(self.command) if self.command else _means_reading((command or self.name)[:TOOL_NAME_CHARS])
-        )
-
-    def answered(self, message: Message, at: int, index: int, outline: Json) -> None:
-        """The first result counts, where an asynchronous call has several."""
-        if not self.outline:
-            self._answer, self.result_at, self.result_index, self.outline = message, at, index, outline
-
-    @property
-    def result(self) -> Json:
-        return self._answer.blocks[self.result_index] if self._answer else {}
+        self.running = False  # the API expects a later result for it
 
     @cached_property
-    def files(self) -> list[str]:
-        """The files that it reads or writes."""
-        if self.path:
-            return [self.path] if not self.reads or FILE.search(self.path) else []
-        if self.reads:
-            return FILE.findall(self.command or "")
-        return [path.strip() for path in PATCHED_FILE.findall("\n".join(["", *strings(self.arguments)]))]
+    def words(self) -> list[str]:
+        """Those of its name, after an MCP server's."""
+        return _words(self.name.rpartition("__")[2])
+
+    @cached_property
+    def output(self) -> str:
+        return text_of(self.result) if self.result else ""
 
     @property
-    def edits(self) -> bool:
-        return not self.reads and bool(self.files)
+    def by_code(self) -> bool:
+        """Server-side code made it and consumed its result. It is valid only inside that code's own call."""
+        return "tool_id" in (self.block.get("caller") or {})
+
+    @cached_property
+    def command_line(self) -> str | None:
+        for key, value in self.arguments.items():
+            if COMMAND_KEY.fullmatch(key) and value and isinstance(value, (str, list)):
+                words = list(strings(value))
+                line = words[-1] if words[1:2] in (["-c"], ["-lc"]) else " ".join(words)
+                return None if line in EDITOR_ACTIONS and self._argument(PATH_KEY) else line
+        return None
+
+    @cached_property
+    def folder(self) -> str:
+        return self._argument(FOLDER_KEY) or ""
+
+    @cached_property
+    def command(self) -> Command | None:
+        return read_command(self.command_line, self.folder) if self.command_line else None
+
+    @cached_property
+    def path(self) -> str | None:
+        path = None if self.command_line else self._argument(PATH_KEY)
+        return path and join("", path)
+
+    @cached_property
+    def kind(self) -> Kind:
+        if self.command and not self._patch:
+            return Kind.READ if self.command.reach == Reach.READ else Kind.EFFECT
+        if self._only_reads():
+            return Kind.READ
+        if self._patch or self._only_edits():
+            return Kind.EDIT
+        # A task made through an MCP server is in somebody's tracker.
+        return Kind.TASKS if "__" not in self.name and (self.task_list or self.names_task) else Kind.EFFECT
 
     @property
-    def failed(self) -> bool:
-        return bool(self.outline.get("is_error"))
+    def reach(self) -> Reach:
+        if self.kind != Kind.EFFECT:
+            return Reach.READ if self.kind == Kind.READ else Reach.LOCAL
+        return self.command.reach if self.command else Reach.OUTSIDE
+
+    @cached_property
+    def edits(self) -> list[Edit]:
+        """Every change that it may have made to a file."""
+        if self.kind == Kind.READ or (self.failed and not self.command):
+            return []
+        if self._patch:
+            found = self._patch
+        elif self.command:
+            return [Edit(path) for path in dict.fromkeys(self.command.rewrites)]
+        elif self.path and self.kind == Kind.EDIT:
+            verbs = set(self._action or self.words)
+            whole = bool(verbs & {"write", "create", "save"}) and not any(map(OLD_KEY.match, self.arguments))
+            found = edits_of(self.path, self.arguments, whole and self.arguments.get("append") is not True)
+        else:
+            paths = [value for key, value in self.arguments.items() if PATH_KEY.fullmatch(key)]
+            return [Edit(join("", path)) for path in strings(paths)]
+        sure = bool(self.result) and not self.failed
+        return [Edit(join(self.folder, e.path), *((e.old, e.new, e.everywhere) if sure else ())) for e in found]
 
     @property
-    def began_running(self) -> bool:
-        """Its first result was not its last."""
-        return self.outline.get("status") == "running"
-
-    @property
-    def key_argument(self) -> str:
-        if self.edits or (self.path and self.files):
-            return " ".join(self.files)
+    def shows(self) -> str | None:
+        """The file whose text its result is."""
+        if self.kind != Kind.READ or self.failed or self.by_code or not self.result:
+            return None
         if self.command:
-            return self.command
-        subject_first = sorted(self.arguments.items(), key=lambda item: not SUBJECT_KEY.search(item[0]))
-        return " ".join(f"{name}={' '.join(strings(value))}" for name, value in subject_first if value != "")
+            return self.command.shows
+        return self.path if {"read", "view"} & set(self._action or self.words) else None
+
+    @property
+    def files(self) -> list[str]:
+        """The files that it reads or changes."""
+        if self.command and not self._patch:
+            return self.command.named
+        return list(dict.fromkeys(edit.path for edit in self._patch)) or ([self.path] if self.path else [])
+
+    @cached_property
+    def failed(self) -> bool:
+        content = self.result.get("content")
+        if self.result.get("is_error") or (isinstance(content, dict) and "error_code" in content):
+            return True
+        if self.command_line or self._patch:
+            code = EXIT_CODE.search(self.output[:EDGE_CHARS]) or EXIT_CODE.search(self.output[-EDGE_CHARS // 3 :])
+            if code or self.command_line:
+                return bool(code and code[1] != "0")
+        return len(self.output) < 10 * EDGE_CHARS and bool(ERROR.match(self.output))
+
+    @cached_property
+    def task_list(self) -> list[Json]:
+        """The items, if it writes a whole list of them: each has a status."""
+        for key, value in self.arguments.items():
+            items = [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+            statuses = [str(item[field]) for item in items for field in item if STATUS_KEY.fullmatch(field)]
+            named = PLANNING.intersection([*self.words, *_words(key)])
+            only_argument = sum(not REMARK_KEY.fullmatch(other) for other in self.arguments) == 1
+            in_words = only_argument and all(any(" " in text for text in strings(item)) for item in items)
+            if items and len(statuses) >= len(items) and (named or (in_words and set(statuses) <= TASK_STATUSES)):
+                return items
+        return []
+
+    @property
+    def names_task(self) -> bool:
+        """It writes to a task list, by its name."""
+        verbs = {"create", "add", "update", "write", "complete", "set"}.intersection(self.words + self._action)
+        return bool(PLANNING.intersection(self.words) and (verbs or "todowrite" in self.words))
+
+    @cached_property
+    def job(self) -> str | None:
+        """If it left something running, that job's id; empty if its result names none."""
+        if self.kind != Kind.EFFECT or self.failed or not self.result:
+            return None
+        start = self.output[:EDGE_CHARS]
+        said = IN_BACKGROUND.search(start)
+        named = JOB_ID.search(start, said.start() if said else 0)
+        asked = any(value in (True, "true") and BACKGROUND_KEY.search(key) for key, value in self.arguments.items())
+        detached = (self.command_line or "").rstrip().endswith("&")
+        if (
+            asked
+            or detached
+            or {"spawn", "background"} & set(self.words)
+            or (named and (said or "start" in self.words))
+        ):
+            return named[1] if named else bare[0] if (bare := ANY_ID.search(start)) else ""
+        return None
+
+    @cached_property
+    def loaded_tools(self) -> set[str]:
+        """The deferred tools that are loaded for as long as this result is in view."""
+        content = self.result.get("content")
+        if isinstance(content, str):
+            return set()
+        found = content.get("tool_references") or [] if isinstance(content, dict) else parts(self.result)
+        return {str(part.get("tool_name")) for part in found if part.get("type") == "tool_reference"}
+
+    @cached_property
+    def holds_users_word(self) -> bool:
+        """Its result has an answer, a refusal or words of the user's, which no second call would bring back."""
+        return bool(ASKS_USER.search(self.name)) or holds_users_word(self.output)
+
+    def loads_instructions(self, protected_tools: Collection[str]) -> bool:
+        """By what was asked for, never by what came back: output gains nothing by looking like a rule."""
+        if self.failed:
+            return False
+        if self.name.lower() in map(str.lower, protected_tools):
+            return True
+        if {"skill", "microagent", "rules", "instructions"} & set(self.words):
+            return CHANGING.isdisjoint(set(self.words) - {"run", "execute"})
+        read = self.command.named if self.command and self.kind == Kind.READ else [self.shows or ""]
+        return any(map(RULES_FILE.search, read))
+
+    @cached_property
+    def subject(self) -> str:
+        """What it was about, in its own words."""
+        if self.kind == Kind.EDIT or (self.shows and not self.command):
+            return " ".join(self.files)
+        if self.command_line:
+            return self.command_line
+        values = {key: " ".join(strings(value)) for key, value in self.arguments.items()}
+        short_first = sorted(values.items(), key=lambda item: len(item[1]) > EDGE_CHARS // 3)
+        return " ".join(f"{key}={value}" for key, value in short_first if value)
+
+    @cached_property
+    def _action(self) -> list[str]:
+        """The words of an argument that says which of several things the tool is to do."""
+        return _words(self._argument(ACTION_KEY) or "")
+
+    @cached_property
+    def _patch(self) -> list[Edit]:
+        if self.path or (self.command_line and "*** Begin Patch" not in self.command_line):
+            return []
+        if not (self.command_line or {"patch", "diff", "edit"} & set(self.words)):
+            return []
+        return [edit for text in strings(self.arguments) for edit in patch_edits(text)]
+
+    def _argument(self, key: re.Pattern[str]) -> str | None:
+        given = (value for name, value in self.arguments.items() if isinstance(value, str) and key.fullmatch(name))
+        return next(filter(None, given), None)
+
+    def _only_reads(self) -> bool:
+        """By its first verb, since `mark_as_read` changes things, and by no other, since `find_and_modify` does."""
+        if self.words == ["write", "stdin"]:
+            return not self.arguments.get("chars")  # with nothing to write, it polls
+        if self._action:
+            others = set(self.words) - {"editor", "edit", "replace"}
+            return self._action[0] in READING and CHANGING.isdisjoint([*self._action, *others])
+        verb = next((word for word in self.words if word not in SUBJECTS), "")
+        flags = [word for key, value in self.arguments.items() if value is True for word in _words(key)]
+        return verb in READING and CHANGING.isdisjoint(self.words + flags)
+
+    def _only_edits(self) -> bool:
+        """It has a path, text for it, and nothing that says where else that goes, such as a host or a repository."""
+        if not self.path or EDITING.isdisjoint(self.words):
+            return False
+        known = (PATH_KEY, TEXT_KEY, REMARK_KEY, COMMAND_KEY)
+        texts = [key for key, value in self.arguments.items() if isinstance(value, str)]
+        return all(any(kind.fullmatch(key) for kind in known) for key in texts)
 
 
-def calls_in(history: History, span: range) -> list[Call]:
-    """Routine results are most of a history, and stay unparsed."""
-    calls: dict[str, Call] = {}
-    asked: list[str] = []  # by the message before
-    for at in span:
-        message, awaited, asked = history[at], asked, []
-        if awaited and message.traits.routine_ids_hash == hash(tuple(awaited)):
-            for index, id in enumerate(awaited):
-                calls[id].answered(message, at, index, ROUTINE)
-            continue
+def calls_in(messages: Sequence[Message], speech: Sequence[Speech] = ()) -> list[Call]:
+    """In order. Ids can recur, so a result belongs to the latest reply that has its id."""
+    calls: list[Call] = []
+    by_id: dict[str, list[Call]] = {}
+    outputs: dict[int, list[Speech]] = defaultdict(list)
+    for each in speech:
+        if each.speaker == Speaker.PROGRAM:
+            outputs[each.at].append(each)
+    for at, message in enumerate(messages):
+        if at in outputs and (spoken := _spoken(messages[at - 1], at - 1, outputs[at])):
+            calls.append(spoken)
         for index, block in enumerate(message.blocks):
             if block["type"] in CALLS:
-                calls[block["id"]] = Call(block, at, index)
-                asked.append(block["id"])
-            elif call := calls.get(block.get("tool_use_id", "")):
-                call.answered(message, at, index, block)
-    return list(calls.values())
+                calls.append(call := Call(block, at, index))
+                by_id[block["id"]] = [*(other for other in by_id.get(block["id"], []) if other.at == at), call]
+            elif asked := by_id.get(block.get("tool_use_id", "")):
+                call = next((call for call in asked if not call.result), asked[-1])
+                call.running = block.get("status") == "running"
+                if not call.result:
+                    call.result, call.result_at, call.result_index = block, at, index
+    return calls
 
 
-def _only_reads(command: str) -> bool:
-    steps = re.split(r"&&|\|\||[|&;\n]", NOISE_IN_COMMAND.sub("", command))
-    return all(READING_PROGRAM.fullmatch(step) for step in steps if step.strip())
+def _spoken(reply: Message, at: int, output: list[Speech]) -> Call | None:
+    if reply.role != "assistant" or not (action := action_in(reply)):
+        return None
+    index = max(index for index, block in enumerate(reply.blocks) if block["type"] == "text")
+    call = Call(reply.blocks[index], at, index, text_block("\n".join(speech.text for speech in output)))
+    call.result_at, call.result_index, call.name = output[-1].at, output[-1].index, action.name[:40] or "shell"
+    tagged = {(a or b): value for a, b, value in PARAMETER.findall(action.body)} if action.body[:1] == "<" else {}
+    call.arguments = tagged or {"command" if SHELL_FENCE.fullmatch(action.name) else "input": action.body}
+    return call
 
 
-@lru_cache(1024)
-def _means_reading(action: str) -> bool:
-    """By its first word, since `mark_as_read` and `remove_from_list` change things."""
-    words = [word.lower() for word in WORDS.findall(action.rpartition("__")[2])]  # after an MCP server's name
-    verb = next((word for word in words if word not in ("web", "tool")), "")
-    return verb in READING_VERBS and WRITING_VERBS.isdisjoint(words)
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in WORDS.findall(name[:256])]

@@ -1,84 +1,130 @@
-"""What was done: a line for each call, and the assistant's notes in short, so that no side effect is repeated."""
+"""What cannot be undone: a line for each call that changed something, with its outcome, so that none is repeated."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 
-from proxy.compaction.carry_over.calls import Call
-from proxy.messages.blocks import text_of
+from proxy.compaction.carry_over.allocator import Candidate, Need, Part
+from proxy.compaction.carry_over.calls import EXIT_CODE, REMARK_KEY, Call, Kind
+from proxy.compaction.carry_over.files import FRAME_CHARS, OUTPUT_START
+from proxy.compaction.carry_over.said import refs
+from proxy.compaction.carry_over.shell import Reach, without_bodies
+from proxy.compaction.carry_over.work import Work
 from proxy.messages.codec import canonical
-from proxy.messages.history import History, ref
-from proxy.messages.prose import quote
-from proxy.messages.tokens import text_tokens
+from proxy.messages.history import ref
+from proxy.messages.prose import quote, quote_ends
 
-ARGUMENT_CHARS = 120
-OUTCOME_CHARS = 64
-NOTE_CHARS = 160
-ANSWER_CHARS = 1_500
-OLDER_SHARE = 0.4  # of the room, for changes that a summary also covers
+OUTSIDE = "it changed something outside"
+CHECK = "a test or build"
 
-Line = tuple[tuple[int, int], str]  # its place in the history, and its text
+SUBJECT_CHARS = {Reach.OUTSIDE: 240, Reach.UNKNOWN: 160}
+USUAL_SUBJECT_CHARS = 120
+OUTCOME_CHARS = 90
+LAST_OUTCOME_CHARS = 300
+RECENT_CHECKS = 2
+# Of the part's share, what a line may find used and still go before the files. Outside effects may use it all.
+UNKNOWN_SHARE = 0.6
+LOCAL_SHARE = 0.45
+LEADING_CD = re.compile(r"cd +(\S+) *(?:&&|;|\n)\s*")
 
 
-def what_was_done(history: History, removed: range, calls: list[Call], since: int, room: float) -> tuple[str, bool]:
-    """The record, and whether the part that no summary covers did not fit. A summary covers up to `since`."""
-    newer = [call for call in calls if call.at >= since]
-    lines: dict[tuple[int, int], str] = {}
+def effects(work: Work, shown_apart: list[Call]) -> Iterator[Candidate]:
+    share, policy = work.draft.policy.done_share * work.target, work.draft.policy
+    changing = [
+        call
+        for call in work.removed_calls
+        if call.kind in (Kind.EDIT, Kind.EFFECT)
+        and call not in shown_apart
+        and not (call.kind == Kind.EDIT and call.failed)
+        and not call.loads_instructions(policy.protected_tools)
+    ]
+    folders = Counter(_folder(call) for call in work.calls if call.command_line)
+    usual = max(folders, key=folders.__getitem__, default="")
+    checks = 0
+    for alike in _alike(changing):
+        call = alike[-1]
+        offer = Part.DONE, (call.at, call.index), _line(work, alike, usual)
+        if call.reach == Reach.OUTSIDE:
+            yield Candidate(*offer, Need.IRREVERSIBLE, OUTSIDE, 1 - call.failed / 2, share)
+            continue
+        if call.reach == Reach.CHECK:
+            reason, need, checks = CHECK, Need.RECENT, checks + 1
+            worth, bound = 2.0, share * (checks <= RECENT_CHECKS)
+        elif call.reach == Reach.UNKNOWN:
+            reason, need, worth, bound = "it may have changed something", Need.IRREVERSIBLE, 0, UNKNOWN_SHARE * share
+        else:
+            reason, need, worth, bound = "it changed the workspace", Need.RECENT, 1, LOCAL_SHARE * share
+        yield Candidate(*offer, need, reason, worth, bound)
+        yield Candidate(*offer, Need.SPARE, reason, call.reach, share)
 
-    def take(offered: Iterable[Line], left: float) -> float:
-        for place, line in offered:
-            if (left := left - text_tokens(line) - 1) < 0:
-                break
-            lines[place] = line
-        return left
 
-    # In order of need, and newest first within each.
-    changes = map(_line, _alike([call for call in newer if not call.reads]))
-    notes = _notes(history, range(max(since, removed.start), removed.stop))
-    reads = _alike([call for call in newer if call.reads])
-    left = take(chain(changes, notes, map(_line, reads)), room)
-    # To forget a few old reads costs less than a summary.
-    outgrown = left < 0 and sum((alike[0].at, alike[0].index) in lines for alike in reads) <= len(reads) / 2
-    older = map(_line, _alike([call for call in calls if call.at < since and not call.reads]))
-    whole = take(older, min(left, OLDER_SHARE * room)) >= 0
-    record = [line for _, line in sorted(lines.items())]
-    return "\n".join(record if whole or not record else ["(Some older steps are left out.)", *record]), outgrown
+def last_round(work: Work) -> str:
+    """With no tail, the model has not seen how its latest calls went."""
+    latest = [call for call in work.removed_calls[-1:] if not work.tail and not _answered_since(work, call)]
+    calls = [call for call in work.removed_calls if latest and call.at == latest[0].at]
+    return "\n".join(f"{describe(call)} → {outcome(call, LAST_OUTCOME_CHARS)}" for call in calls)
+
+
+def describe(call: Call, usual_folder: str = "", keep: int | None = None, *, placed: bool = True) -> str:
+    """The call in a line; if `placed`, with its ref and its folder."""
+    subject, folder = call.subject, _folder(call)
+    if call.command_line and call.kind != Kind.EDIT:
+        subject = without_bodies(subject) if call.edits else subject
+        subject = LEADING_CD.sub("", subject, count=1) if LEADING_CD.match(subject) else subject
+    elif call.edits and call.kind != Kind.EDIT:  # the rest may be the file's text, which can since have changed
+        short = {
+            key: value for key, value in call.arguments.items() if len(text := str(value)) < 200 and "\n" not in text
+        }
+        subject = " ".join(f"{key}={value}" for key, value in short.items())
+    where = f" in {quote_ends(folder, 60)}" if folder and folder != usual_folder else ""
+    keep = keep or SUBJECT_CHARS.get(call.reach, USUAL_SUBJECT_CHARS)
+    name = re.sub(r"[^\w.-]", "?", call.name[:80])
+    what = f"{name} {quote_ends(subject, keep)}"
+    return f"{ref(call.at)} {what}{where}" if placed else what
+
+
+def outcome(call: Call, keep: int = OUTCOME_CHARS) -> str:
+    if not call.result:
+        return "no result"
+    status = "error" if call.failed else "running" if call.running else "ok"
+    text = call.output.strip()
+    if call.command_line:  # a command ends with its verdict
+        start = OUTPUT_START.search(text + "\n", 0, FRAME_CHARS)
+        text = text[start.end() :].removesuffix("</output>").strip() if start else text
+        if len(text) > keep and not (call.failed and not EXIT_CODE.search(call.output[:FRAME_CHARS])):
+            text = "…" + text[1 - keep :].split("\n", 1)[-1]
+    gist = quote(text, keep) if text and keep else ""
+    return f"{status} {ref(call.result_at, call.result_index)} {gist}".rstrip()
+
+
+def _answered_since(work: Work, call: Call) -> bool:
+    return any(traits.role == "assistant" for traits in work.draft.history.traits[call.at + 1 :])
+
+
+def _folder(call: Call) -> str:
+    if not call.command_line:
+        return ""
+    return match[1] if (match := LEADING_CD.match(call.command_line)) else call.folder
 
 
 def _alike(calls: list[Call]) -> list[list[Call]]:
-    """Reads or edits of one thing share a line, and so do calls that are just the same. Newest first."""
-    groups: dict[tuple[str, str, bool], list[Call]] = {}
+    """Edits of one file share a line, and so do calls that are just the same. The latest group comes first."""
+    groups: dict[object, list[Call]] = defaultdict(list)
     for call in reversed(calls):
-        what = call.key_argument if call.reads or call.edits or call.command else canonical(call.arguments).decode()
-        groups.setdefault((call.name, what, call.failed), []).append(call)
-    return list(groups.values())
+        if call.kind == Kind.EDIT:
+            groups[tuple(call.files)].append(call)
+        else:
+            remarks = [key for key in call.arguments if call.command_line and REMARK_KEY.fullmatch(key)]
+            given = {key: value for key, value in call.arguments.items() if key not in remarks}
+            groups[call.name, canonical(given), call.failed and call.reach != Reach.CHECK].append(call)
+    return [group[::-1] for group in groups.values()]
 
 
-def _line(alike: list[Call]) -> Line:
-    call, times = alike[0], f" ({len(alike)} times)" if len(alike) > 1 else ""
-    text = f"{ref(call.at)} {call.name} {quote(call.key_argument, ARGUMENT_CHARS)}{times} → {_outcome(call)}"
-    return (call.at, call.index), text
-
-
-def _outcome(call: Call) -> str:
-    if not call.outline:
-        return "no result"
-    where = ref(call.result_at, call.result_index)
-    if not call.failed and (call.reads or call.edits):
-        return f"ok {where}"
-    text = text_of(call.result).strip()
-    # An error leads with its cause; a command that ran ends with its verdict.
-    gist = text if call.failed or not call.command else text[-OUTCOME_CHARS:].split("\n", 1)[-1]
-    return f"{'error' if call.failed else 'ok'} {where} {quote(gist, OUTCOME_CHARS) if gist else ''}".rstrip()
-
-
-def _notes(history: History, span: range) -> Iterator[Line]:
-    """Text that ends a turn is an answer. The next request refers to the latest ("do that"), so it gets most room."""
-    answer_chars = ANSWER_CHARS
-    for at in reversed(span):
-        if history.traits[at].role == "assistant":
-            blocks = history[at].blocks
-            if note := " ".join(block["text"] for block in blocks if block["type"] == "text").strip():
-                keep = NOTE_CHARS
-                if all(block["type"] != "tool_use" for block in blocks):
-                    keep, answer_chars = answer_chars, 2 * NOTE_CHARS
-                yield (at, -1), f"{ref(at)} you said {quote(note, keep)}"
+def _line(work: Work, alike: list[Call], usual_folder: str) -> str:
+    call, earlier = alike[-1], [each.at for each in alike[:-1]]
+    if call.kind == Kind.EDIT:
+        more = f", after {len(earlier)} earlier edit{'s' * (len(earlier) > 1)}" if earlier else ""
+        return f"{describe(call)} → {'ok' if call.result else 'no result'}{more}"
+    also = f" (also at {refs(earlier)})" if earlier and call.reach != Reach.CHECK else ""
+    quotes_old_text = call.reach != Reach.OUTSIDE and work.changes.quotes_removed(call.output[-OUTCOME_CHARS:])
+    return f"{describe(call, usual_folder)} → {outcome(call, 0 if quotes_old_text else OUTCOME_CHARS)}{also}"

@@ -1,100 +1,143 @@
-"""What came in the user's role, word for word."""
+"""What came in the user's role: the current request, a person's earlier words, and the harness's notes."""
 
-from collections.abc import Iterable
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 
+from proxy.compaction.carry_over.allocator import Candidate, Need, Part
+from proxy.compaction.carry_over.work import Work
 from proxy.messages.blocks import text_block
 from proxy.messages.codec import Json
 from proxy.messages.history import History, ref
-from proxy.messages.prose import both_ends
-from proxy.messages.speech import appended_at, is_notice, sounds_like_rule
-from proxy.messages.tokens import IMAGE_TOKENS, text_tokens
+from proxy.messages.prose import both_ends, quote, set_off
+from proxy.messages.speech import Speaker, Speech, shape_of, sounds_like_rule, tags_of
+from proxy.messages.tokens import IMAGE_TOKENS
 
 SHORT_CHARS = 2_000
-LEAST_TOKENS = 60  # of a text that is cut
 LONG_TOKENS = 300  # what a long text is sure of, before any gets more
+ANSWER_CHARS = 80
+ASSENT = re.compile(r"\w{1,10}\W{0,3}|[ -~]{1,8}[.!]?")  # "yes", "go ahead", "続けて": no request by itself
+QUESTION = re.compile(r"[^.!?\n。]{0,200}[?\uff1f\u061f]")
+QUESTION_CHARS = 300  # a reply that asks something does so this near its end
+MOST_ANSWERS = 3
 MOST_REFS = 10
+NOTES_SHARE = 0.03  # of the target
 
 
-def current_request(history: History, removed: range) -> tuple[str, int | None]:
-    """The newest user text and its place, if it is among the removed messages."""
-    for at in reversed(_spoken(history, range(removed.start, len(history)))):
-        if typed := history[at].typed_texts:
-            return ("\n\n".join(typed), at) if at in removed else ("", None)
-    return "", None
+def current_request(work: Work) -> list[Speech]:
+    """The latest thing that a person asked, and all that they said since. An answer leads back to what it is about."""
+    found, answers = [], 0
+    for speech, earlier in zip(reversed(work.typed), [*reversed(work.typed[:-1]), None], strict=False):
+        found.append(speech)
+        if speech.mid_turn or (earlier and work.reply_before(speech)[0] < earlier.at):
+            continue
+        text = speech.text.strip()
+        answering = ASSENT.fullmatch(text) or (len(text) <= ANSWER_CHARS and question_in(work.reply_before(speech)[1]))
+        if not answering or (answers := answers + 1) > MOST_ANSWERS:
+            break
+    return found[::-1]
 
 
-def earlier_messages(
-    history: History, removed: range, request_at: int | None, share: float, most: float
-) -> tuple[str, int]:
-    """The texts, and the place of the last one that is not there whole.
+def request_text(work: Work, request: list[Speech]) -> str:
+    """Empty where none of it was removed."""
+    if not any(speech.at in work.removed for speech in request):
+        return ""
+    pieces = []
+    for speech in (speech for speech in request if speech.at < work.removed.stop):
+        in_view = speech.at not in work.removed and len(speech.text) > SHORT_CHARS
+        text = f"(The text of {ref(speech.at)}, which is above.)" if in_view else speech.text
+        if speech.at == request[0].at:
+            pieces.append(text)
+        elif speech.mid_turn:
+            pieces.append(f"[Added at {ref(speech.at)}, while you worked]\n{text}")
+        else:
+            question = question_in(work.reply_before(speech)[1])
+            asked = f", after you asked {quote(question, QUESTION_CHARS)}" if question else ""
+            pieces.append(f"[Then at {ref(speech.at)}{asked}]\n{text}")
+    return "\n\n".join(pieces)
 
-    Short texts come first: they are what people type, and may run over the share, up to `most`.
-    """
-    places = _places(history, removed, request_at)
-    passing = {text for text in places if is_notice(text) and appended_at(text) is None}
-    typed = [text for text in reversed(places) if text not in passing]
-    shown: dict[str, str] = {}
-    used = 0
 
-    def show(text: str, tokens: float, limit: float) -> None:
-        nonlocal used
-        others = used - (_cost(shown[text]) if text in shown else 0)
-        tokens, whole = min(tokens, limit - others), _cost(text)
-        if tokens >= whole or (tokens >= LEAST_TOKENS and len(text) > SHORT_CHARS):
-            keep = len(text) if tokens >= whole else int(len(text) * (tokens - 30) / whole)
-            shown[text] = both_ends(text, keep, f"; see {ref(places[text][-1])}")
-            used = others + _cost(shown[text])
+def question_in(reply: str) -> str:
+    """The last question, if the reply ends on one."""
+    return next(reversed(QUESTION.findall(reply[-QUESTION_CHARS:])), "").strip()
 
-    for text in sorted((text for text in typed if len(text) <= SHORT_CHARS), key=_need):
-        show(text, float("inf"), max(share, most))
-    long = [text for text in typed if len(text) > SHORT_CHARS]
-    for text in long:
-        show(text, LONG_TOKENS, share)
-    for text in long:
-        show(text, float("inf"), share)
-    for text in (text for text in reversed(places) if text in passing):  # a person can type the tag too
-        show(text, LONG_TOKENS, share / 2)
 
-    entries = [f"[{_refs(places[text])}]\n{shown[text]}" for text in places if text in shown]
-    if left_out := [places[text][-1] for text in reversed(typed) if text not in shown]:
-        entries.append(f"[{len(left_out)} more did not fit: {_refs(left_out)}]")
-    return "\n\n".join(entries), max((places[text][-1] for text in typed if shown.get(text) != text), default=-1)
+def earlier_words(work: Work, request: list[Speech]) -> Iterator[Candidate]:
+    """Short texts are what people type: they stay whole, and may run over the share once what is open has room."""
+    current = {(speech.at, speech.index) for speech in request}
+    said = _by_text(each for each in work.removed_speech(Speaker.PERSON) if (each.at, each.index) not in current)
+    share, rarity = work.draft.policy.user_share * work.target, _rarity(said)
+    for text, sayings in said.items():
+        last, label = sayings[-1], f"[{refs([speech.at for speech in sayings])}]\n"
+        offer = Part.WORDS, (last.at, last.index), label + text
+        if len(text) <= SHORT_CHARS:
+            # A rule is said once, often to interrupt. Small talk repeats the same words in any language.
+            worth = 1 + rarity[text] + sounds_like_rule(text) + last.mid_turn / 2
+            yield Candidate(*offer, Need.ASKED, "a person typed it", worth, share)
+            yield Candidate(*offer, Need.GUIDANCE, "a person typed it", worth)
+        else:
+            cut = shortener(label, text, last.at)
+            yield Candidate(*offer, Need.ASKED, "a person's long text", 0, share, cut, LONG_TOKENS)
+            need = Need.SPARE if work.draft.can_recall else Need.RECENT
+            yield Candidate(*offer, need, "a person's long text", 0, share if work.calls else work.target, cut)
+    for at, index, block in _attached(work.draft.history, work.removed):
+        yield Candidate(Part.WORDS, (at, index), f"[{block['type']} at {ref(at, index)}]", Need.GUIDANCE, "attached")
+
+
+def harness_notes(work: Work) -> Iterator[Candidate]:
+    """The latest of each kind says how things stand. One without tags may be a person's after all, and stays whole."""
+    notes = _by_text(work.removed_speech(Speaker.HARNESS))
+    kinds = {text: next(iter(tags_of(text)), "") for text in notes}
+    latest = {kind or shape_of(text): text for text, kind in kinds.items()}
+    share = NOTES_SHARE * work.target
+    for text, sayings in notes.items():
+        last, kind = sayings[-1], kinds[text]
+        label, newest = f"[{refs([speech.at for speech in sayings])}]\n", latest[kind or shape_of(text)] == text
+        place = last.at, last.index
+        if not kind and len(text) <= SHORT_CHARS:
+            need = Need.GUIDANCE if newest else Need.SPARE
+            yield Candidate(Part.NOTES, place, label + text, need, "perhaps the harness's", bound=2 * share)
+        elif last.at >= work.since and not kind.startswith(("local-command", "command-")):
+            shown, need = set_off(text), Need.RECENT if newest else Need.SPARE
+            cut = shortener(label, shown, last.at)
+            yield Candidate(Part.NOTES, place, label + shown, need, "the harness's note", 0, share, cut, LONG_TOKENS)
 
 
 def attachments(history: History, places: Iterable[int], image_room: float) -> list[Json]:
     """The documents in these user messages, and their latest images, each under its ref."""
-    found = {ref(at, index): block for at in _spoken(history, places) for index, block in enumerate(history[at].blocks)}
+    found = {ref(at, index): block for at, index, block in _attached(history, places)}
     images = [where for where, block in found.items() if block["type"] == "image"]
     images = images[-max(1, int(image_room / IMAGE_TOKENS)) :]
     kept = {where: block for where, block in found.items() if block["type"] == "document" or where in images}
     return [part for where, block in kept.items() for part in (text_block(f"[Attached at {where}]"), block)]
 
 
-def _spoken(history: History, places: Iterable[int]) -> list[int]:
-    return [at for at in places if not (traits := history.traits[at]).only_results and traits.role == "user"]
+def shortener(label: str, text: str, at: int) -> Callable[[float], str]:
+    return lambda share: label + both_ends(text, int(len(text) * share), f"; see {ref(at)}")
 
 
-def _places(history: History, removed: range, request_at: int | None) -> dict[str, list[int]]:
-    """Each text and where it was said, in the order of its last saying. The current request is given apart."""
-    places: dict[str, list[int]] = {}
-    for at in _spoken(history, removed):
-        texts = [text for text in history[at].user_texts if at != request_at or is_notice(text)]
-        for index, block in enumerate(history[at].blocks):
-            if block["type"] in ("image", "document"):
-                texts.append(f"[{block['type']} at {ref(at, index)}]")
-        for text in texts:
-            places[text] = places.pop(text, [])
-            places[text].append(at)
-    return places
-
-
-def _need(text: str) -> tuple[bool, int]:
-    return not sounds_like_rule(text), len(text)
-
-
-def _refs(places: list[int]) -> str:
+def refs(places: list[int]) -> str:
     return ", ".join(["…"] * (len(places) > MOST_REFS) + [ref(at) for at in places[-MOST_REFS:]])
 
 
-def _cost(text: str) -> int:
-    return text_tokens(text) + 4
+def _attached(history: History, places: Iterable[int]) -> Iterator[tuple[int, int, Json]]:
+    for at in places:
+        for index, block in enumerate(history[at].blocks if history.traits[at].role == "user" else []):
+            if block["type"] in ("image", "document"):
+                yield at, index, block
+
+
+def _by_text(speech: Iterable[Speech]) -> dict[str, list[Speech]]:
+    """In the order of each text's last saying."""
+    said: dict[str, list[Speech]] = {}
+    for each in speech:
+        said[each.text] = said.pop(each.text, [])
+        said[each.text].append(each)
+    return said
+
+
+def _rarity(texts: Iterable[str]) -> dict[str, float]:
+    """Up to 1, for a text whose words are in no other."""
+    words = {text: sorted(set(re.findall(r"[^\W\d]+", text[:SHORT_CHARS].lower()))) for text in texts}
+    counts = Counter(word for some in words.values() for word in some)
+    return {text: sum(1 / counts[word] for word in some) / (len(some) + 1) for text, some in words.items()}

@@ -1,0 +1,74 @@
+"""The changes to a file's text that a call's arguments spell out. This is the part of `calls` that knows editors."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from proxy.messages.blocks import strings
+from proxy.messages.codec import Json
+
+OLD_KEY = re.compile(r"old|search|find|original|before", re.IGNORECASE)
+NEW_KEY = re.compile(r"new|replace(?!.?all)|after", re.IGNORECASE)
+WHOLE_KEY = re.compile(r"(file_?)?(contents?|text|body|data)", re.IGNORECASE)
+PATCH_HEADING = re.compile(r"^(?:\*\*\* (Add|Update|Delete) File: |\+\+\+ b/)(.+)\n?", re.MULTILINE)
+HUNK_HEADING = re.compile(r"^(?:@@|\*\*\* |diff --git |--- a/|index \w+\.\.).*\n?", re.MULTILINE)
+SEARCH_MARK = re.compile(r"^[<-]{5,} SEARCH\n", re.MULTILINE)
+REPLACE_MARK = re.compile(r"^={5,}\n|^[>+]{5,} REPLACE", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Edit:
+    """With only `new`, it is the whole file. With neither, the file changed in a way that cannot be followed."""
+
+    path: str
+    old: str | None = None
+    new: str | None = None
+    everywhere: bool = False
+
+
+def edits_of(path: str, arguments: Json, writes_whole: bool) -> list[Edit]:
+    """Of a call that names its file."""
+    listed = [item for value in arguments.values() if isinstance(value, list) for item in value]
+    pairs = [pair for item in [arguments, *listed] if isinstance(item, dict) and (pair := _pair(path, item))]
+    if found := pairs or [edit for text in strings(arguments) for edit in _marked(path, text) if not writes_whole]:
+        return found
+    whole = [value for key, value in arguments.items() if WHOLE_KEY.fullmatch(key) and isinstance(value, str)]
+    return [Edit(path, new=whole[0])] if whole and writes_whole else [Edit(path)]
+
+
+def patch_edits(text: str) -> list[Edit]:
+    """Of a patch, which names its own files."""
+    _, *pieces = PATCH_HEADING.split(text)
+    edits = []
+    for verb, name, body in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
+        path, hunks = name.strip(), [hunk.splitlines() for hunk in HUNK_HEADING.split(body) if hunk.strip()]
+        if verb == "Delete" or "*** Move to: " in body or not hunks:
+            edits.append(Edit(path))
+        elif verb == "Add":
+            edits.append(Edit(path, new=_side(hunks[0], "-")))
+        else:
+            edits += [Edit(path, _side(hunk, "+"), _side(hunk, "-")) for hunk in hunks]
+    return edits
+
+
+def _side(hunk: list[str], without: str) -> str:
+    return "\n".join(line[1:] for line in hunk if not line.startswith((without, "\\")))
+
+
+def _pair(path: str, item: Json) -> Edit | None:
+    texts = {key: value for key, value in item.items() if isinstance(value, str) and "path" not in key.lower()}
+    old = next((value for key, value in texts.items() if OLD_KEY.match(key)), None)
+    new = next((value for key, value in texts.items() if NEW_KEY.match(key)), None)
+    if old is None or new is None:
+        return None
+    if any("regex" in key.lower() and value for key, value in item.items()):
+        return Edit(path)
+    everywhere = any(value is True and key.lower().endswith("all") for key, value in item.items())
+    return Edit(path, old or None, new, everywhere)
+
+
+def _marked(path: str, text: str) -> Iterator[Edit]:
+    """SEARCH and REPLACE blocks."""
+    for block in SEARCH_MARK.split(text)[1:]:
+        old, *rest = REPLACE_MARK.split(block)
+        yield Edit(path, old.removesuffix("\n"), rest[0].removesuffix("\n")) if rest else Edit(path)

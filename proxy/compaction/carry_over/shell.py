@@ -1,0 +1,142 @@
+"""What a shell command does, as far as its words say. This is the part of `calls` that knows programs."""
+
+import posixpath
+import re
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+
+class Reach(IntEnum):
+    """How far a call's consequences go. A command reaches as far as its furthest step."""
+
+    READ = 0
+    CHECK = 1  # a test, build or linter: running it again does no harm
+    LOCAL = 2  # files and version control in the workspace
+    UNKNOWN = 3
+    OUTSIDE = 4
+
+
+FILE = re.compile(r"(?<![\w./@~:\\-])(?:[A-Za-z]:)?[\w./@~\\-]{0,300}\w\.[A-Za-z]\w{0,7}(?![\w./(-])")
+HEREDOC = re.compile(r"<<-?[ \t]*['\"]?(\w+)['\"]?([^\n]*)\n.*?(?:\n[ \t]*\1\b|\Z)", re.DOTALL)
+QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
+PLAIN_WORD = re.compile(r"[\w./@~:\\-]+")
+NOISE = re.compile(r"\d?>&\d|[\d&]?>\s?/dev/null|^[ \t]*#.*|\\\n", re.MULTILINE)
+SEPARATOR = re.compile(r"&&|\|\||[|&;\n`()]")
+PREAMBLE = re.compile(
+    r"\s*(?:(?:\w+=\S*|sudo|time|timeout \S+|do|then|else|if|!|xargs(?: -\S+)*|npx|bunx|(?:uv|poetry) run"
+    r"|python[\d.]* -m)\s+)*"
+)
+REDIRECT = re.compile(r">>?\s*([^\s<>]+)")
+
+SHOWS_FILE = re.compile(r"(cat|nl|head|tail|sed -n|Get-Content)\b")
+READS = re.compile(
+    r"(cd|ls|cat|nl|head|tail|wc|pwd|echo|printf|rg|grep|diff|which|stat|file|du|cut|tr|uniq|jq|sleep|true|test|ps"
+    r"|for|done|fi|date|Get-\w+|Select-\w+|find(?!.*-(delete|exec|f))|awk(?!.* -i)"
+    r"|(sed|sort|tree)(?!.* (--|-[A-Za-z]*)[io])|gofmt -[ld](?!.* -w)|go (doc|list|version)"
+    r"|git( -C \S+| --no-pager)* (status|diff|log|show|blame|grep|rev-parse|rev-list|ls-files|merge-base|stash list"
+    r"|branch --show-current)(?!.* --output)|gh \w+ (view|list|checks|diff|status|watch))(\s.*)?"
+)
+CHECKS = re.compile(
+    r"(pytest|unittest|mypy|tsc|jest|vitest|eslint|ruff check|golangci-lint|(go|cargo|dotnet) (test|build|vet|check"
+    r"|clippy)|(npm|pnpm|yarn|bun|make|mise)( run)? (test|lint|build|check|typecheck))(?!.* --(fix|write))(\s.*)?"
+)
+FORMATS = re.compile(r"(gofmt|goimports|prettier|black|rustfmt|clang-format|biome|(ruff|cargo|go) (format|fmt))\b")
+RECORDS = re.compile(r"git( -C \S+)? (add|commit|fetch|branch|tag|checkout -b|switch -c)\b|(mkdir|chmod|touch)\b")
+EDITS = re.compile(r"(sed|perl|cp|mv|rm|rmdir|tee|ed|ln)\s")
+SWEEPS = re.compile(
+    r"git( -C \S+)? (checkout|switch|restore|reset --hard|stash|pull|merge|rebase|revert|cherry-pick|apply|am)(\s|$)"
+    r"|patch\s|gh pr checkout"
+)
+INTERPRETER = re.compile(r"(python[\d.]*|node|bash|sh|zsh|ruby|bun|php|pwsh|powershell)\b")
+RUNS_SCRIPT = re.compile(r"(python[\d.]*|node|bash|sh|ruby|bun|tsx|go run)\s+[^\s-]\S*")
+OUTSIDE = re.compile(
+    r"(gh|glab|ssh|scp|rsync|curl|kubectl|helm|terraform|aws|gcloud|az|psql|mysql|sendmail|rm -\w*r\w*)\s"
+    r"|.*\b(push|publish|deploy|release|upload|migrate|destroy)\b"
+)
+
+
+@dataclass
+class Command:
+    reach: Reach = Reach.READ
+    named: list[str] = field(default_factory=list)  # the files that its reading steps name
+    shows: str | None = None  # the one file whose text is all of its output
+    rewrites: list[str] = field(default_factory=list)  # files and patterns that it may have changed in any way
+    formats: list[str] = field(default_factory=list)
+    sweeps: bool = False  # it may have changed any file, as a change of branch does
+    inline: bool = False  # it holds a program's own text, in a quotation or a here-document
+
+
+def read_command(line: str, folder: str = "") -> Command:
+    command, printing = Command(), []
+    bare = NOISE.sub(" ", QUOTED.sub(_unquoted, HEREDOC.sub(r"\2", line)))
+    for whole_step in SEPARATOR.split(bare):
+        step = REDIRECT.sub("", PREAMBLE.sub("", whole_step, count=1)).strip()
+        written = REDIRECT.findall(whole_step)
+        if step.startswith("cd "):
+            folder = join(folder, step[3:].strip())
+            continue
+        files = [join(folder, path) for path in FILE.findall(step)]
+        command.rewrites += [join(folder, path) for path in written]
+        reach = _read_step(command, step, files, folder) if step else Reach.READ
+        command.reach = max(command.reach, reach, Reach.LOCAL if written else Reach.READ)
+        printing += [step] * bool(step)
+    if command.inline:
+        command.rewrites += [join(folder, path) for path in FILE.findall(line)]
+    if command.reach == Reach.READ and len(command.named) == 1 and all(map(SHOWS_FILE.match, printing)):
+        command.shows = command.named[0]
+    return command
+
+
+def without_bodies(line: str) -> str:
+    """A here-document is most often a file's text, which may since have changed."""
+    return HEREDOC.sub(r"<<\1\2 …", line)
+
+
+def join(folder: str, path: str) -> str:
+    path = path.replace("\\", "/")
+    return posixpath.normpath(path if is_absolute(path) else posixpath.join(folder.replace("\\", "/"), path))
+
+
+def is_absolute(path: str) -> bool:
+    return path.startswith(("/", "~")) or path[1:3] == ":/"
+
+
+def _read_step(command: Command, step: str, files: list[str], folder: str) -> Reach:
+    if READS.fullmatch(step):
+        command.named += files
+        return Reach.READ
+    if CHECKS.fullmatch(step):
+        return Reach.CHECK
+    if RECORDS.match(step):
+        return Reach.LOCAL
+    if FORMATS.match(step):
+        command.formats += files
+        return Reach.LOCAL
+    if SWEEPS.match(step):
+        command.rewrites += files
+        command.sweeps |= not files or step.endswith((".patch", ".diff"))
+        return Reach.LOCAL
+    if EDITS.match(step):
+        words = [word for word in step.split()[1:] if word != "_" and not word.startswith("-")]
+        words = words[-1:] if step.startswith("cp ") else words
+        command.rewrites += [join(folder, word) for word in words]
+        # Its files come from an earlier step, or from a variable.
+        command.sweeps |= step.startswith(("sed", "perl")) and (not words or "$" in words[-1])
+        return Reach.OUTSIDE if OUTSIDE.match(step) else Reach.LOCAL
+    if OUTSIDE.match(step):
+        return Reach.OUTSIDE
+    if script := RUNS_SCRIPT.match(step):
+        command.rewrites += [join(folder, path) for path in FILE.findall(step[script.end() :])]
+    else:
+        command.rewrites += files
+        command.inline |= bool(INTERPRETER.match(step))
+        command.sweeps |= step.startswith("find ") and " -i" in step.partition("-exec")[2]
+    return Reach.UNKNOWN
+
+
+def _unquoted(quoted: re.Match[str]) -> str:
+    """A quoted path stays, and so does a command inside double quotes. Other quoted text is only an argument."""
+    text = quoted[0][1:-1]
+    if quoted[0][0] == '"' and "$(" in text:
+        return f"_ ({text.partition('$(')[2].rpartition(')')[0]})"
+    return text if PLAIN_WORD.fullmatch(text) and FILE.fullmatch(text) else "_"
