@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from proxy.compaction.carry_over import choices_in
 from proxy.compaction.carry_over.working_set import recalled
 from proxy.compaction.draft import Draft, Limits
 from proxy.compaction.fit import fit, fit_caps, fit_window
@@ -89,6 +90,7 @@ def _outcome(draft: Draft, settles: bool) -> Outcome:
             summary=draft.summary,
             trigger=draft.limits.trigger if draft.stages else None,
             recalled=recalled(draft),
+            choices=choices_in(draft.entries),
             **({"settled": draft.size} if settles else {}),
         )
     return Outcome(view, draft.stages, _summary_tokens(draft) if draft.wants_summary and draft.policy.summary else None)

@@ -6,9 +6,9 @@ import re
 
 import msgspec
 
-from proxy.messages.blocks import THINKING, as_blocks, parts, text_of, unmarked
+from proxy.messages.blocks import THINKING, as_blocks, unmarked
 from proxy.messages.codec import Json, decode, encode
-from proxy.messages.speech import holds_users_word, is_notice
+from proxy.messages.speech import is_notice
 from proxy.messages.tokens import block_tokens, excess_chars
 
 MARKER = re.compile(rb'"cache_control"\s*:\s*\{')
@@ -24,7 +24,6 @@ class Traits(msgspec.Struct, frozen=True, gc=False):
     marked: bool  # may hold a cache marker
     compacted: bool  # holds a server-side compaction block
     only_results: bool  # holds nothing but tool results
-    routine_ids_hash: int | None  # of the calls that they answer, where the results are all routine
 
 
 class Message:
@@ -75,7 +74,6 @@ class Message:
     def _measure(self) -> Traits:
         self._json = unmarked(decode(self.raw))
         sizes = [(block["type"], block_tokens(block)) for block in self.blocks]
-        routine = all(map(_is_routine, self.blocks))
         return Traits(
             role=self.json["role"],
             tokens=sum(size for _, size in sizes),
@@ -84,15 +82,4 @@ class Message:
             marked=bool(MARKER.search(self.raw)),
             compacted=any(block["type"] == "compaction" and block.get("content") for block in self.blocks),
             only_results=all(kind == "tool_result" for kind, _ in sizes),
-            routine_ids_hash=hash(tuple(str(block.get("tool_use_id")) for block in self.blocks)) if routine else None,
         )
-
-
-def _is_routine(block: Json) -> bool:
-    """A tool ran to its end, and gave plain output. The carry-over looks for nothing else in a result that it drops."""
-    return (
-        block["type"] == "tool_result"
-        and not (block.get("is_error") or block.get("status"))
-        and all(part["type"] == "text" for part in parts(block))
-        and not holds_users_word(text_of(block))
-    )
