@@ -1,41 +1,36 @@
 """`recall_history`. It reads the history in the request, so it cannot expire or cross tenants."""
 
-import re
-import unicodedata
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator
-
 import msgspec
 
 from proxy.compaction.draft import RECALL
 from proxy.messages.blocks import THINKING, is_binary, parts, text_block
 from proxy.messages.codec import Json
 from proxy.messages.history import BadRef, History, ref
-from proxy.messages.prose import body, label, quote
+from proxy.messages.prose import as_written, body, label, quote
 from proxy.messages.tokens import BYTES_PER_TOKEN, IMAGE_TOKENS, block_tokens
 from proxy.tools.answer import answer
+from proxy.tools.finding import find
 
 NAME = RECALL
 DEFINITION: Json = {
     "name": NAME,
     "description": (
         "Read parts of this conversation that were archived or shortened. Give `ref` (such as m41, or m41.2 for one "
-        "block) for the original, or `query` to find lines and their refs. It returns things as they were then: for "
-        "a file's present state, read the file."
+        "block) for the original, or `query` to find the best matching lines, with their refs and the lines around "
+        "them. It returns things as they were then: for a file's present state, read the file."
     ),
     "input_schema": {
         "type": "object",
         "properties": {
             "ref": {"type": "string", "description": "A message or block, as named in a stub or the carry-over."},
-            "query": {"type": "string", "description": "Words that must all be in a line. Case is ignored."},
+            "query": {"type": "string", "description": "A few words. Case and accents are ignored."},
             "offset": {"type": "integer", "description": "Where to go on from, as the page before says."},
         },
     },
 }
 PAGE_IMAGES = 4
 PDF_PAGES = 3  # a PDF cannot be cut, so it may take this many pages of the densest text
-PAGE_LINES = 50
-LINE_CHARS = 300
+PAGE_HITS = 15
 
 
 class Arguments(msgspec.Struct):
@@ -48,24 +43,26 @@ class BadArgument(Exception):
     pass
 
 
-def recall(call: Json, history: History, page_chars: int) -> Json:
+def recall(call: Json, history: History, page_chars: int, *, progress_notes: bool = False) -> Json:
+    """With `progress_notes`, the request's thinking blocks hold notes for the user, and are read as text."""
     try:
         given = msgspec.convert(call.get("input"), Arguments, strict=False)
         offset = given.offset or 0
         if offset < 0:
             raise BadArgument("`offset` counts from 0")
         if given.query and given.query.strip():
-            return answer(call, _search(_blocks(history, given.ref), given.query, offset, page_chars))
+            return answer(call, _search(_texts(history, given.ref, progress_notes), given.query, offset, page_chars))
         if given.ref:
-            return answer(call, _page(history, given.ref, offset, page_chars))
+            return answer(call, _page(history, given.ref, offset, page_chars, progress_notes))
         raise BadArgument("neither `ref` nor `query` was given")
     except (BadRef, BadArgument, msgspec.ValidationError) as why:
         advice = "Do not retry this call. Give a `ref` that a stub or the carry-over names, or a `query` to find one."
         return answer(call, f"Nothing recalled: {why}. {advice}", error=True)
 
 
-def _page(history: History, wanted: str, offset: int, page_chars: int) -> list[Json]:
+def _page(history: History, wanted: str, offset: int, page_chars: int, progress_notes: bool) -> list[Json]:
     at, index, blocks = history.resolve(wanted)
+    blocks = [as_written(block, progress_notes) for block in blocks]
     shown = [(n, block) for n, block in enumerate(blocks, index or 0) if block["type"] not in THINKING]
     if blocks and not shown:
         raise BadArgument(f"{ref(at, index)} is thinking, which cannot be recalled")
@@ -100,44 +97,29 @@ def _describe(history: History, at: int, block: Json) -> str:
     return f"{history[at].role} {label(block)}"
 
 
-def _blocks(history: History, within: str | None) -> list[tuple[str, Json]]:
-    """Each with its ref."""
-    if not within:
-        return [(ref(at, n), block) for at, message in enumerate(history) for n, block in enumerate(message.blocks)]
-    at, index, blocks = history.resolve(within)
-    return [(ref(at, n), block) for n, block in enumerate(blocks, index or 0)]
+def _texts(history: History, within: str | None, progress_notes: bool) -> list[tuple[str, str]]:
+    """Each block's ref and text."""
+    if within:
+        at, index, blocks = history.resolve(within)
+        found = [(ref(at, n), block) for n, block in enumerate(blocks, index or 0)]
+    else:
+        found = [(ref(at, n), block) for at, message in enumerate(history) for n, block in enumerate(message.blocks)]
+    return [(where, body(as_written(block, progress_notes))) for where, block in found]
 
 
-def _search(blocks: Iterable[tuple[str, Json]], query: str, offset: int, page_chars: int) -> str:
-    words = _fold(query).split()
-    hits = list(_hits(blocks, words))
+def _search(texts: list[tuple[str, str]], query: str, offset: int, page_chars: int) -> str:
+    hits, exact = find(texts, query)
     if not hits:
-        return f"No line holds all of {quote(query, 200)}. Do not repeat this query; try fewer or other words."
+        return f"No line holds any of {quote(query, 200)}. Do not repeat this query; try other words."
     if offset >= len(hits):
         raise BadArgument(f"there are only {len(hits)} matches")
-    page = hits[offset : offset + max(1, min(PAGE_LINES, page_chars // LINE_CHARS))]
+    page: list[str] = []
+    for hit in hits[offset : offset + PAGE_HITS]:
+        shown = hit.shown()
+        if (page_chars := page_chars - len(shown) - 2) < 0 and page:
+            break
+        page.append(shown)
     end = offset + len(page)
     more = f"; go on with offset {end}" if end < len(hits) else ""
-    return "\n".join([f"[Matches {offset + 1}–{end} of {len(hits)}, oldest first{more}]", *page])
-
-
-def _hits(blocks: Iterable[tuple[str, Json]], words: list[str]) -> Iterator[str]:
-    for where, block in blocks:
-        text = body(block)
-        for line in re.finditer(r"[^\n]+", text) if words[0] in _fold(text) else []:
-            folded = _fold(line[0])
-            if all(word in folded for word in words):
-                start = _excerpt_start(line[0], folded.index(words[0]))
-                yield f"{where} (offset {line.start() + start}): {line[0][start : start + LINE_CHARS].strip()}"
-
-
-def _excerpt_start(line: str, folded_at: int) -> int:
-    """A little before the match. Folding can change a text's length, so its place in the line is searched for."""
-    if len(line) <= LINE_CHARS:
-        return 0
-    at = bisect_left(range(len(line)), folded_at, key=lambda end: len(_fold(line[:end])))
-    return max(0, at - LINE_CHARS // 3)
-
-
-def _fold(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
+    caveat = "" if exact else "; none has all the words"
+    return f"[Matches {offset + 1}–{end} of {len(hits)}, best first{caveat}{more}]\n" + "\n\n".join(page)

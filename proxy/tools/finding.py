@@ -1,0 +1,110 @@
+"""Lines that match a query, best first, each with the lines around it. Case, accents and width are ignored."""
+
+import re
+import unicodedata
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import log
+
+AROUND = 2  # lines on each side
+LINE_CHARS = 300
+MOST_WORDS = 12
+MOST_HITS = 500
+NEARBY_WEIGHT = 0.5  # of a word that is only in the lines around
+# Accents, and the vowel marks of Hebrew and Arabic. The marks of other scripts make a different letter.
+MARKS = re.compile("[\u0300-\u036f\u05b0-\u05bd\u0640\u064b-\u065f]")
+PLAIN = {"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "œ": "oe", "æ": "ae", "\u2019": "'"}
+UNCOMPOSED = re.compile(f"[{''.join(PLAIN)}]")
+PUNCTUATION = "\"'`,;:?!.«»“”"
+
+
+@dataclass
+class Hit:
+    where: str
+    lines: list[str]  # all of its block's
+    number: int
+    words: list[str]  # those in the line itself
+    nearby: list[str]  # those in it or around it
+    folded: str
+    start: int = 0  # these two bound the lines to show
+    stop: int = 0
+
+    def shown(self) -> str:
+        line = self.lines[self.number]
+        skipped = _excerpt_start(line, self.folded.index(self.words[0]))
+        offset = sum(map(len, self.lines[: self.number])) + self.number + skipped
+        rows = [
+            f"> {line[skipped : skipped + LINE_CHARS]}" if at == self.number else f"  {self.lines[at][:LINE_CHARS]}"
+            for at in range(self.start, self.stop)
+        ]
+        return "\n".join([f"{self.where} (offset {offset}):", *(row.rstrip() for row in rows)])
+
+
+def find(texts: list[tuple[str, str]], query: str) -> tuple[list[Hit], bool]:
+    """The hits in these refs and texts, and whether they have all the words. Only if none has, those that have some.
+
+    Rare words count for more, and so do whole words and the very phrase. Among equals the newest come first.
+    """
+    words = list(dict.fromkeys(word.strip(PUNCTUATION) or word for word in fold(query).split()))[:MOST_WORDS]
+    hits = [hit for where, text in reversed(texts) for hit in _hits(where, text, words)]
+    counts = Counter(word for hit in hits for word in hit.words)
+    weights = {word: log(2 + len(hits) / count) for word, count in counts.items()}
+    whole = {word: re.compile(rf"(?<!\w){re.escape(word)}(?!\w)") for word in words}
+    phrase = " ".join(words)
+
+    def score(hit: Hit) -> float:
+        own = sum(weights[word] * (1.25 if whole[word].search(hit.folded) else 1) for word in hit.words)
+        around = NEARBY_WEIGHT * sum(weights[word] for word in hit.nearby if word not in hit.words)
+        return (own + around) * (2 if phrase in hit.folded else 1)
+
+    complete = [hit for hit in hits if len(hit.nearby) == len(words)]
+    return _apart(sorted(complete or hits, key=score, reverse=True)), bool(complete)
+
+
+def fold(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    bare = MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", UNCOMPOSED.sub(lambda letter: PLAIN[letter[0]], bare))
+
+
+def _hits(where: str, text: str, words: list[str]) -> Iterator[Hit]:
+    all_folded = fold(text)
+    if not (present := [word for word in words if word in all_folded]):
+        return
+    lines, folded = text.split("\n"), all_folded.split("\n")
+    for number, line in enumerate(folded):
+        if own := [word for word in present if word in line]:
+            around = "\n".join(folded[max(0, number - AROUND) : number + AROUND + 1])
+            yield Hit(where, lines, number, own, [word for word in present if word in around], line)
+
+
+def _apart(ranked: list[Hit]) -> list[Hit]:
+    """No line is shown twice, and nor is a passage that the history has several times, as a file read again is."""
+    hits: list[Hit] = []
+    shown: set[tuple[str, int]] = set()
+    passages: set[tuple[str, ...]] = set()
+    for hit in ranked:
+        first, last = max(0, hit.number - AROUND), min(len(hit.lines), hit.number + AROUND + 1)
+        passage = tuple(hit.lines[first:last])
+        if (hit.where, hit.number) in shown or (len(passage) > AROUND and passage in passages):
+            continue
+        passages.add(passage)
+        taken = [at for at in range(first, last) if (hit.where, at) in shown]
+        hit.start = max([first, *(at + 1 for at in taken if at < hit.number)])
+        hit.stop = min([last, *(at for at in taken if at > hit.number)])
+        shown.update((hit.where, at) for at in range(hit.start, hit.stop))
+        hits.append(hit)
+        if len(hits) == MOST_HITS:
+            break
+    return hits
+
+
+def _excerpt_start(line: str, folded_at: int) -> int:
+    """A little before the match. Folding can change a text's length, so its place in the line is searched for."""
+    if len(line) <= LINE_CHARS:
+        return 0
+    at = bisect_left(range(len(line)), folded_at, key=lambda end: len(fold(line[:end])))
+    return max(0, at - LINE_CHARS // 3)
