@@ -114,15 +114,19 @@ class Reader:
         return History(session["tenant"], [msgspec.Raw(body) for body in self.pieces(ids)])
 
     def pieces(self, ids: list[bytes]) -> list[bytes]:
+        found = self.stored_pieces(ids)
+        if len(found) < len(set(ids)):
+            raise StoreError("the session was erased while it was being read")
+        return [found[id] for id in ids]
+
+    def stored_pieces(self, ids: list[bytes]) -> dict[bytes, bytes]:
+        """Those of them that are there."""
         query, decompress = select(pieces.c.id, pieces.c.body), zstandard.ZstdDecompressor().decompress
-        found = {
+        return {
             r["id"]: decompress(r["body"])
             for some in chunks(ids)
             for r in self._rows(query.where(pieces.c.id.in_(some)))
         }
-        if len(found) < len(set(ids)):
-            raise StoreError("the session was erased while it was being read")
-        return [found[id] for id in ids]
 
     def _parents(self, key: bytes) -> dict[bytes, bytes]:
         query = select(pieces.c.id, pieces.c.parent).join(holdings).where(holdings.c.session_key == key)

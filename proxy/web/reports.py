@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from propcache import cached_property
 
-from proxy.compaction.checkpoint import Checkpoint, Hidden, load
+from proxy.compaction.checkpoint import Checkpoint, Hidden, choices_of, load
 from proxy.compaction.view import View
 from proxy.messages.blocks import THINKING
 from proxy.messages.codec import Json, decode, digest
@@ -84,7 +84,17 @@ class SessionReport:
 
     def compactions(self) -> shapes.Compactions:
         rows = self.reader.compactions(self.key)
-        data = [{**row, "checkpoint": row["checkpoint"].hex(), "stages": _stages(row["stages"])} for row in rows]
+        stored = self.reader.stored_pieces([row["checkpoint"] for row in rows])
+        choices = {id: choices_of(body) for id, body in stored.items()}
+        data = [
+            {
+                **row,
+                "checkpoint": row["checkpoint"].hex(),
+                "stages": _stages(row["stages"]),
+                "choices": choices.get(row["checkpoint"], []),
+            }
+            for row in rows
+        ]
         return shapes.Compactions.model_validate({"data": data})
 
     def history(self, branch: str | None = None) -> tuple[Turn, History]:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from proxy.compaction.checkpoint import Origin
+from proxy.compaction.checkpoint import Origin, Outcome
 
 
 class Shape(BaseModel):
@@ -122,6 +122,19 @@ class Turns(Shape):
     data: list[Turn]
 
 
+class Choice(Shape):
+    """What became of the things that one part of a carry-over offered for one reason."""
+
+    part: str
+    reason: str
+    outcome: Outcome
+    count: int
+    tokens: int
+    """Estimated: what they take, or would have taken."""
+    refs: list[str]
+    """Of the newest few."""
+
+
 class Compaction(Shape):
     turn_id: str
     checkpoint: str
@@ -132,6 +145,8 @@ class Compaction(Shape):
     post_tokens: int
     duration_ms: float
     shadow: bool
+    choices: list[Choice]
+    """What was kept or left out, and why. Empty where the compaction made no new carry-over."""
 
 
 class Compactions(Shape):
