@@ -236,13 +236,15 @@ def _mark_output(found: list[Speech], answers: list[tuple[Speech, Action]]) -> N
         and (not framed or _frame(speech.text) in usual or f">{action.body[:60]}" in speech.text)
         and not USER_SPOKE.search(speech.text[:300].lower())
     }
-    counts = Counter(speech.text for speech in found)
+    counts = Counter(shape_of(speech.text) for speech in found)
     first = {speech.at: speech for speech, _ in answers}
     for speech in found:
         speech.mid_turn |= speech.at in acted
         if speech.at in output and (speech is first[speech.at] or _follows_label(speech, first[speech.at])):
             speech.speaker = Speaker.PROGRAM
-        elif speech.speaker == Speaker.PERSON and speech.at and counts[speech.text] > 1 and "\n" in speech.text:
+        elif (
+            speech.speaker == Speaker.PERSON and speech.at and counts[shape_of(speech.text)] > 1 and "\n" in speech.text
+        ):
             speech.speaker = Speaker.HARNESS  # its complaint about a reply's format
 
 

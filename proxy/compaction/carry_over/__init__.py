@@ -168,8 +168,8 @@ def _left_out(allocator: Allocator, part: Part) -> list[str]:
     missing = allocator.left_out(part)
     if part == Part.INDEX:
         return ["(Some older steps are left out.)"] * bool(missing)
-    if part == Part.DONE:
-        missing = [each for each in missing if each.reason != done.CHECK]
+    missing = [each for each in missing if each.reason != done.CHECK]
+    missing = [each for each in missing if each.part != Part.OPEN or each.need == Need.OPEN]
     if part in (Part.WORDS, Part.INSTRUCTIONS, Part.DONE, Part.OPEN) and missing:
         return [f"[{len(missing)} more did not fit: {said.refs(sorted({each.place[0] for each in missing}))}]"]
     return []

@@ -8,11 +8,12 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from enum import Enum, auto
+from posixpath import basename
 
 from propcache import cached_property
 
 from proxy.compaction.carry_over.edits import OLD_KEY, Edit, edits_of, patch_edits
-from proxy.compaction.carry_over.shell import Command, Reach, join, read_command
+from proxy.compaction.carry_over.shell import Command, Reach, join, read_command, written_by
 from proxy.messages.blocks import CALLS, parts, strings, text_block, text_of
 from proxy.messages.codec import Json
 from proxy.messages.message import Message
@@ -37,6 +38,7 @@ EDITING = {"write", "edit", "editor", "replace", "create", "insert", "append", "
 CHANGING = EDITING | {"and", "or", "then", "update", "delete", "set", "add", "send", "run", "modify", "remove", "post"}
 CHANGING |= {"put", "clear", "reset", "pop", "mark", "lock", "claim", "purge", "drop", "cancel", "move", "execute"}
 PLANNING = {"todo", "todos", "todowrite", "task", "tasks", "plan", "checklist"}
+DELEGATING = (["agent"], ["task"], ["spawn", "agent"], ["close", "agent"], ["send", "input"])
 STATUS_KEY = re.compile(r"status|state|done|completed", re.IGNORECASE)
 TASK_STATUSES = {"pending", "in_progress", "completed", "todo", "done"}
 RULES_FILE = re.compile(
@@ -48,7 +50,9 @@ ERROR = re.compile(r"\W{0,3}(error\b|tool_use_error|failed\b|[\w ]{1,30} failed\
 EXIT_CODE = re.compile(r"(?:exit(?:ed with)?[ _]code|returncode)\W{0,3}?(-?\d+)", re.IGNORECASE)
 BACKGROUND_KEY = re.compile(r"background|async|detach", re.IGNORECASE)
 IN_BACKGROUND = re.compile(r"\bin (the )?background|process running|async agent|\w+ started \(task", re.IGNORECASE)
-JOB_ID = re.compile(r"(?:(?i:\bp?id|_id|\btask|\bjob)|[a-z]Id)s?\W{1,5}([\w-]{2,64})")
+JOB_ID = re.compile(
+    r"(?:(?i:\bp?id|_id|\btask|\bjob)|[a-z]Id)s?(?:\"?[:=]\W{0,3}|\W{1,3}(?=[\w-]{0,63}\d))([\w-]{1,64})"
+)
 ANY_ID = re.compile(r"(?<![\w-])(?=[\w-]{0,63}\d)[\w-]{3,64}", re.ASCII)
 EDGE_CHARS = 300  # a result says how it went within this much of its start or end
 
@@ -122,7 +126,15 @@ class Call:
     def reach(self) -> Reach:
         if self.kind != Kind.EFFECT:
             return Reach.READ if self.kind == Kind.READ else Reach.LOCAL
-        return self.command.reach if self.command else Reach.OUTSIDE
+        if self.command:
+            return self.command.reach
+        delegates = "__" not in self.name and (self.words in DELEGATING or self.words[-1:] == ["subagent"])
+        return Reach.LOCAL if delegates else Reach.OUTSIDE
+
+    @property
+    def polls(self) -> bool:
+        """It only asks after a job."""
+        return self.kind == Kind.READ and not {"wait", "stdin", "output"}.isdisjoint(self.words)
 
     @cached_property
     def edits(self) -> list[Edit]:
@@ -301,7 +313,22 @@ def calls_in(messages: Sequence[Message], speech: Sequence[Speech] = ()) -> list
                 call.running = block.get("status") == "running"
                 if not call.result:
                     call.result, call.result_at, call.result_index = block, at, index
+    _follow_scripts(calls)
     return calls
+
+
+def _follow_scripts(calls: list[Call]) -> None:
+    """To run a script that the agent wrote may change the files that the script names."""
+    scripts: dict[str, str] = {}
+    for call in calls:
+        if call.command and call.command_line:
+            scripts |= {
+                basename(path): call.command_line for path in call.command.rewrites if "<<" in call.command_line
+            }
+            for script in call.command.runs:
+                call.command.rewrites += written_by(scripts.get(basename(script), ""), call.folder)
+        else:
+            scripts |= {basename(edit.path): edit.new for edit in call.edits if edit.new and edit.old is None}
 
 
 def _spoken(reply: Message, at: int, output: list[Speech]) -> Call | None:

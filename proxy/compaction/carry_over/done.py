@@ -23,8 +23,8 @@ OUTCOME_CHARS = 90
 LAST_OUTCOME_CHARS = 300
 RECENT_CHECKS = 2
 # Of the part's share, what a line may find used and still go before the files. Outside effects may use it all.
-UNKNOWN_SHARE = 0.6
-LOCAL_SHARE = 0.45
+UNKNOWN_SHARE = 0.4
+LOCAL_SHARE = 0.6
 LEADING_CD = re.compile(r"cd +(\S+) *(?:&&|;|\n)\s*")
 
 
@@ -38,9 +38,7 @@ def effects(work: Work, shown_apart: list[Call]) -> Iterator[Candidate]:
         and not (call.kind == Kind.EDIT and call.failed)
         and not call.loads_instructions(policy.protected_tools)
     ]
-    folders = Counter(_folder(call) for call in work.calls if call.command_line)
-    usual = max(folders, key=folders.__getitem__, default="")
-    checks = 0
+    usual, checks = usual_folder(work), 0
     for alike in _alike(changing):
         call = alike[-1]
         offer = Part.DONE, (call.at, call.index), _line(work, alike, usual)
@@ -58,6 +56,12 @@ def effects(work: Work, shown_apart: list[Call]) -> Iterator[Candidate]:
         yield Candidate(*offer, Need.SPARE, reason, call.reach, share)
 
 
+def usual_folder(work: Work) -> str:
+    """Where most commands ran. A line names its folder only if that is another."""
+    folders = Counter(_folder(call) for call in work.calls if call.command_line)
+    return max(folders, key=folders.__getitem__, default="")
+
+
 def last_round(work: Work) -> str:
     """With no tail, the model has not seen how its latest calls went."""
     latest = [call for call in work.removed_calls[-1:] if not work.tail and not _answered_since(work, call)]
@@ -65,7 +69,7 @@ def last_round(work: Work) -> str:
     return "\n".join(f"{describe(call)} → {outcome(call, LAST_OUTCOME_CHARS)}" for call in calls)
 
 
-def describe(call: Call, usual_folder: str = "", keep: int | None = None, *, placed: bool = True) -> str:
+def describe(call: Call, usual: str = "", keep: int | None = None, *, placed: bool = True) -> str:
     """The call in a line; if `placed`, with its ref and its folder."""
     subject, folder = call.subject, _folder(call)
     if call.command_line and call.kind != Kind.EDIT:
@@ -76,7 +80,7 @@ def describe(call: Call, usual_folder: str = "", keep: int | None = None, *, pla
             key: value for key, value in call.arguments.items() if len(text := str(value)) < 200 and "\n" not in text
         }
         subject = " ".join(f"{key}={value}" for key, value in short.items())
-    where = f" in {quote_ends(folder, 60)}" if folder and folder != usual_folder else ""
+    where = f" in {quote_ends(folder, 60)}" if folder and folder != usual else ""
     keep = keep or SUBJECT_CHARS.get(call.reach, USUAL_SUBJECT_CHARS)
     name = re.sub(r"[^\w.-]", "?", call.name[:80])
     what = f"{name} {quote_ends(subject, keep)}"
@@ -86,7 +90,7 @@ def describe(call: Call, usual_folder: str = "", keep: int | None = None, *, pla
 def outcome(call: Call, keep: int = OUTCOME_CHARS) -> str:
     if not call.result:
         return "no result"
-    status = "error" if call.failed else "running" if call.running else "ok"
+    status = "error" if call.failed else "started" if call.running or call.job is not None else "ok"
     text = call.output.strip()
     if call.command_line:  # a command ends with its verdict
         start = OUTPUT_START.search(text + "\n", 0, FRAME_CHARS)
@@ -120,11 +124,11 @@ def _alike(calls: list[Call]) -> list[list[Call]]:
     return [group[::-1] for group in groups.values()]
 
 
-def _line(work: Work, alike: list[Call], usual_folder: str) -> str:
+def _line(work: Work, alike: list[Call], usual: str) -> str:
     call, earlier = alike[-1], [each.at for each in alike[:-1]]
     if call.kind == Kind.EDIT:
         more = f", after {len(earlier)} earlier edit{'s' * (len(earlier) > 1)}" if earlier else ""
         return f"{describe(call)} → {'ok' if call.result else 'no result'}{more}"
     also = f" (also at {refs(earlier)})" if earlier and call.reach != Reach.CHECK else ""
     quotes_old_text = call.reach != Reach.OUTSIDE and work.changes.quotes_removed(call.output[-OUTCOME_CHARS:])
-    return f"{describe(call, usual_folder)} → {outcome(call, 0 if quotes_old_text else OUTCOME_CHARS)}{also}"
+    return f"{describe(call, usual)} → {outcome(call, 0 if quotes_old_text else OUTCOME_CHARS)}{also}"

@@ -97,7 +97,8 @@ def _without(text: str, old: str) -> str:
         return text
     short = {line.strip() for line in old.splitlines() if any(map(str.isalnum, line))}
     rows = text.split("\n")
-    return "\n".join(GAP if row.strip() in short or any(piece in row for piece in found) else row for row in rows)
+    rows = [GAP if row.strip() in short or any(piece in row for piece in found) else row for row in rows]
+    return "\n".join(row for before, row in pairwise(["", *rows]) if not before == row == GAP)
 
 
 def _unix(text: str) -> str:

@@ -23,7 +23,7 @@ def sources(work: Work, shown: list[Call], bound: float) -> Iterator[Candidate]:
     """Files and pages come before searches, which are quick to run again."""
     read: dict[str, list[Call]] = {}
     for call in work.removed_calls:
-        if call.kind == Kind.READ and call.result and not call.failed and not call.loaded_tools:
+        if call.kind == Kind.READ and call.result and not (call.failed or call.loaded_tools or call.polls):
             read[_source(call)] = read.pop(_source(call), [])
             read[_source(call)].append(call)
     in_view = set(map(_source, shown))

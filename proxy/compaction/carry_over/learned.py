@@ -21,16 +21,18 @@ MOST_REPLIES = 300
 def conclusions(work: Work, shown_apart: set[int]) -> Iterator[Candidate]:
     """Text that ends a turn is an answer. The next request often refers to the latest, so that gets most room."""
     acting = {call.at: call for call in work.calls if call.block["type"] in ("tool_use", "text")}
+    in_text = any(call.block["type"] == "text" for call in acting.values())
     share = work.draft.policy.done_share * work.target
     answers = notes = 0
     for at in reversed(work.removed[-2 * MOST_REPLIES :]):
         if at in shown_apart or not (text := work.reply(at)):
             continue
         uncovered = at >= work.since
-        if at not in acting:
+        action = action_in(work.draft.history[at]) if in_text else None
+        if at not in acting and not action:
             answers += 1
             label, shown = f"{ref(at)}, you answered:\n", set_off(text)
-            offer, cut = (Part.LEARNED, (at,), label + shown), shortener(label, shown, at)
+            offer, cut = (Part.LEARNED, (at,), label + shown), shortener(label, text, at, set_off)
             if uncovered or answers == 1:
                 most, worth = (LATEST_ANSWER_TOKENS, 3) if answers == 1 else (ANSWER_TOKENS, 1)
                 yield Candidate(*offer, Need.RECENT, "an answer", worth, RECENT_SHARE * share, cut, most)
@@ -38,8 +40,8 @@ def conclusions(work: Work, shown_apart: set[int]) -> Iterator[Candidate]:
             yield Candidate(*offer, Need.SPARE, "an answer", 1, share if work.calls else work.target, cut)
         elif uncovered:
             notes += 1
-            if acting[at].block["type"] == "text" and (action := action_in(work.draft.history[at])):
-                text = text.rpartition(action.body)[0].rstrip().rpartition("\n")[0] if action.body else text
+            if action:  # the action has a line of its own, if it was run
+                text = text.partition("```")[0].partition(f"<{action.name}")[0]
             if text.strip():
                 telling = len(text) > TELLING_CHARS
                 need = Need.RECENT if telling or notes <= RECENT_NOTES else Need.SPARE

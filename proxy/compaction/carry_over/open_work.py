@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from proxy.compaction.carry_over.allocator import Candidate, Need, Part
 from proxy.compaction.carry_over.calls import EDGE_CHARS, Call
-from proxy.compaction.carry_over.done import describe
+from proxy.compaction.carry_over.done import describe, usual_folder
 from proxy.compaction.carry_over.kept import offer_round
 from proxy.compaction.carry_over.said import question_in, shortener
+from proxy.compaction.carry_over.shell import Reach
 from proxy.compaction.carry_over.tasks import Task, task_list
 from proxy.compaction.carry_over.work import Work
 from proxy.messages.blocks import strings, text_of
@@ -42,7 +43,7 @@ def tasks(work: Work) -> Iterator[Candidate]:
         return
     listed = list(found.tasks.values())
     closed, at = [task for task in listed if task.closed], found.changed_at
-    title = f"Your task list, as of {ref(at)}: {len(closed)} of {len(listed)} are closed."
+    title = f"Your task list, last updated at {ref(at)}: {len(closed)} of {len(listed)} are closed."
     heading = Candidate(Part.OPEN, (at, -1), title, Need.OPEN, "the task list")
     yield heading
     for number, task in enumerate(listed):
@@ -62,7 +63,9 @@ def plans(work: Work) -> Iterator[Candidate]:
         live = sum(later > at + 1 for later in requests) < PLAN_LIFE - age
         text, most = set_off(plan), PLAN_SHARE * work.target / (1 + 2 * age)
         need, bound = Need.OPEN if live else Need.SPARE, OPEN_SHARE * work.target
-        yield Candidate(Part.OPEN, (at, 0), label + text, need, "a plan", -age, bound, shortener(label, text, at), most)
+        yield Candidate(
+            Part.OPEN, (at, 0), label + text, need, "a plan", -age, bound, shortener(label, plan, at, set_off), most
+        )
 
 
 def is_plan(call: Call) -> bool:
@@ -76,13 +79,16 @@ def running_jobs(work: Work) -> list[Call]:
         for id in names & jobs.keys() if ended else []:
             if at > jobs[id].at:
                 del jobs[id]
-    return list(jobs.values())[-MOST_JOBS:]
+    # A test that nobody waited for is of no interest once a later one has run.
+    last_check = max((call.at for call in work.calls if call.reach == Reach.CHECK), default=0)
+    return [call for call in jobs.values() if call.reach != Reach.CHECK or call.at >= last_check][-MOST_JOBS:]
 
 
 def jobs(work: Work, running: list[Call]) -> Iterator[Candidate]:
+    usual = usual_folder(work)
     for call in running:
         named = f", id {quote(call.job, 64)}" if call.job else ""
-        line = f"Started and not seen to end{named}: {describe(call)} → {quote(call.output, EDGE_CHARS // 2)}"
+        line = f"Started and not seen to end{named}: {describe(call, usual)} → {quote(call.output, EDGE_CHARS // 2)}"
         yield Candidate(Part.OPEN, (call.at, call.index, 0), line, Need.OPEN, "a job", 1, OPEN_SHARE * work.target)
 
 

@@ -99,7 +99,7 @@ def harness_notes(work: Work) -> Iterator[Candidate]:
             yield Candidate(Part.NOTES, place, label + text, need, "perhaps the harness's", bound=2 * share)
         elif last.at >= work.since and not kind.startswith(("local-command", "command-")):
             shown, need = set_off(text), Need.RECENT if newest else Need.SPARE
-            cut = shortener(label, shown, last.at)
+            cut = shortener(label, text, last.at, set_off)
             yield Candidate(Part.NOTES, place, label + shown, need, "the harness's note", 0, share, cut, LONG_TOKENS)
 
 
@@ -112,8 +112,8 @@ def attachments(history: History, places: Iterable[int], image_room: float) -> l
     return [part for where, block in kept.items() for part in (text_block(f"[Attached at {where}]"), block)]
 
 
-def shortener(label: str, text: str, at: int) -> Callable[[float], str]:
-    return lambda share: label + both_ends(text, int(len(text) * share), f"; see {ref(at)}")
+def shortener(label: str, text: str, at: int, form: Callable[[str], str] = str) -> Callable[[float], str]:
+    return lambda share: label + form(both_ends(text, int(len(text) * share), f"; see {ref(at)}"))
 
 
 def refs(places: list[int]) -> str:

@@ -48,7 +48,8 @@ SWEEPS = re.compile(
     r"|patch\s|gh pr checkout"
 )
 INTERPRETER = re.compile(r"(python[\d.]*|node|bash|sh|zsh|ruby|bun|php|pwsh|powershell)\b")
-RUNS_SCRIPT = re.compile(r"(python[\d.]*|node|bash|sh|ruby|bun|tsx|go run)\s+[^\s-]\S*")
+WRITES = re.compile(r"write|dump|unlink|rename|remove|inplace|subprocess|system|shutil| -i|>|Set-Content", re.I)
+RUNS_SCRIPT = re.compile(r"(python[\d.]*|node|bash|sh|ruby|bun|tsx|go run)\s+[^\s<-]\S*|\./\S+")
 OUTSIDE = re.compile(
     r"(gh|glab|ssh|scp|rsync|curl|kubectl|helm|terraform|aws|gcloud|az|psql|mysql|sendmail|rm -\w*r\w*)\s"
     r"|.*\b(push|publish|deploy|release|upload|migrate|destroy)\b"
@@ -62,6 +63,7 @@ class Command:
     shows: str | None = None  # the one file whose text is all of its output
     rewrites: list[str] = field(default_factory=list)  # files and patterns that it may have changed in any way
     formats: list[str] = field(default_factory=list)
+    runs: list[str] = field(default_factory=list)  # scripts
     sweeps: bool = False  # it may have changed any file, as a change of branch does
     inline: bool = False  # it holds a program's own text, in a quotation or a here-document
 
@@ -81,10 +83,15 @@ def read_command(line: str, folder: str = "") -> Command:
         command.reach = max(command.reach, reach, Reach.LOCAL if written else Reach.READ)
         printing += [step] * bool(step)
     if command.inline:
-        command.rewrites += [join(folder, path) for path in FILE.findall(line)]
+        command.rewrites += written_by(line, folder)
     if command.reach == Reach.READ and len(command.named) == 1 and all(map(SHOWS_FILE.match, printing)):
         command.shows = command.named[0]
     return command
+
+
+def written_by(program: str, folder: str) -> list[str]:
+    """The files that a program's text names, if it writes any."""
+    return [join(folder, path) for path in FILE.findall(program)] if WRITES.search(program) else []
 
 
 def without_bodies(line: str) -> str:
@@ -126,6 +133,7 @@ def _read_step(command: Command, step: str, files: list[str], folder: str) -> Re
     if OUTSIDE.match(step):
         return Reach.OUTSIDE
     if script := RUNS_SCRIPT.match(step):
+        command.runs.append(script[0].split()[-1])
         command.rewrites += [join(folder, path) for path in FILE.findall(step[script.end() :])]
     else:
         command.rewrites += files

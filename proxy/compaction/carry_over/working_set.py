@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import sqrt
+from math import inf, sqrt
 
 from proxy.compaction.carry_over.allocator import Allocator, Candidate, Need, Part, Round, size_of
 from proxy.compaction.carry_over.calls import Call, Kind
@@ -141,7 +141,7 @@ class WorkingSet:
                 if telling and telling[0] in newer and telling[-1] in newer:
                     continue
                 unseen = [line not in newer and line not in self._in_view for line in telling] or [True]
-                if any(unseen):
+                if any(unseen) and any(map(str.isalnum, "".join(piece.lines))):
                     edited = max(near[piece.start : piece.start + len(piece.lines)])
                     yield piece, (read + edited) * sqrt(sum(unseen) / len(unseen))
             newer |= telling_lines(passage.text)
@@ -180,7 +180,7 @@ class WorkingSet:
         if unchanged and size_of(original) <= heading.size + sum(candidate.size for candidate in taken):
             return original
         lines, reached = [_heading(file, call)], None
-        for piece in sorted(pieces, key=lambda piece: (file.passages[piece.passage].line or 0, piece.passage)):
+        for piece in sorted(pieces, key=lambda piece: (file.passages[piece.passage].line or inf, piece.passage)):
             if (piece.passage, piece.start) != reached:
                 lines.append(_gap(file.passages[piece.passage], piece.start))
             lines += piece.lines
@@ -206,7 +206,8 @@ def _pieces(passage: int, lines: list[str]) -> Iterator[Piece]:
     start = chars = 0
     for end, line in enumerate(lines, 1):
         chars += len(line)
-        if end == len(lines) or chars > PIECE_CHARS or (end - start >= PIECE_LINES and not line.strip()):
+        pause = not line.strip() and min(end - start, 2 * (len(lines) - end)) >= PIECE_LINES
+        if end == len(lines) or chars > PIECE_CHARS or pause:
             yield Piece(passage, start, lines[start:end])
             start, chars = end, 0
 
