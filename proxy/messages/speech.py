@@ -128,7 +128,8 @@ def action_in(reply: Message) -> Action | None:
 
 def tags_of(text: str) -> list[str]:
     """The elements that a text is made of, if it holds nothing else. Empty ones are not counted."""
-    names, end = [], 0
+    names: list[str] = []
+    end = 0
     while tag := OPENING_TAG.match(text, end):
         if (close := text.find(f"</{tag[1]}>", tag.end())) < 0:
             return []

@@ -167,7 +167,7 @@ def _left_out(allocator: Allocator, part: Part) -> list[str]:
     """A list must not seem complete where it is not."""
     missing = allocator.left_out(part)
     if part == Part.INDEX:
-        return ["(Some older steps are left out.)"] * bool(missing)
+        return ["(Some older steps are left out.)"] * bool(missing and allocator.texts(part))
     missing = [each for each in missing if each.reason != done.CHECK]
     missing = [each for each in missing if each.part != Part.OPEN or each.need == Need.OPEN]
     if part in (Part.WORDS, Part.INSTRUCTIONS, Part.DONE, Part.OPEN) and missing:

@@ -20,6 +20,7 @@ ASSENT = re.compile(r"\w{1,10}\W{0,3}|[ -~]{1,8}[.!]?")  # "yes", "go ahead", "ç
 QUESTION = re.compile(r"[^.!?\nã€‚]{0,200}[?\uff1f\u061f]")
 QUESTION_CHARS = 300  # a reply that asks something does so this near its end
 MOST_ANSWERS = 3
+RECENT_WORDS = 3
 MOST_REFS = 10
 NOTES_SHARE = 0.03  # of the target
 
@@ -67,12 +68,13 @@ def earlier_words(work: Work, request: list[Speech]) -> Iterator[Candidate]:
     current = {(speech.at, speech.index) for speech in request}
     said = _by_text(each for each in work.removed_speech(Speaker.PERSON) if (each.at, each.index) not in current)
     share, rarity = work.draft.policy.user_share * work.target, _rarity(said)
+    newest = list(said)[-RECENT_WORDS:]
     for text, sayings in said.items():
         last, label = sayings[-1], f"[{refs([speech.at for speech in sayings])}]\n"
         offer = Part.WORDS, (last.at, last.index), label + text
         if len(text) <= SHORT_CHARS:
             # A rule is said once, often to interrupt. Small talk repeats the same words in any language.
-            worth = 1 + rarity[text] + sounds_like_rule(text) + last.mid_turn / 2
+            worth = 1 + rarity[text] + sounds_like_rule(text) + last.mid_turn / 2 + (text in newest)
             yield Candidate(*offer, Need.ASKED, "a person typed it", worth, share)
             yield Candidate(*offer, Need.GUIDANCE, "a person typed it", worth)
         else:

@@ -16,7 +16,7 @@ from proxy.messages.blocks import is_binary, parts, text_of
 from proxy.messages.history import REF, ref
 from proxy.messages.prose import quote_ends
 
-AGE_MESSAGES = 30  # a touch this long ago counts half
+AGE_MESSAGES = 60  # a touch this long ago counts half
 EDIT_WEIGHT = 2
 NEAR_LINES = 20  # a line this far from an edit counts half
 CLOSE_READ_LINES = 80  # a longer read says less about each of its lines
