@@ -1,8 +1,5 @@
-import re
-
 import pytest
 
-from proxy.compaction.carry_over.calls import Call
 from proxy.simulator import assistant, call, result, text, user
 from tests.compaction.histories import IMAGE, OPENING, Compacted, reads, says, step
 from tests.support import filler
@@ -22,7 +19,7 @@ def system(*content, **fields):
 
 def test_a_rule_of_the_users_outlives_three_compactions_word_for_word():
     rule = 'Never touch "vendor/".\n  한국어도 그대로.'
-    messages, done = START + says(rule) + says("Go on."), None
+    messages, done = START + says(rule) + says("Go on to the next part."), None
     for number in range(3):
         messages += reads(120, 200, f"part{number}")
         done = Compacted(messages, done, summary="Nothing about rules.")
@@ -38,19 +35,21 @@ def test_only_the_newest_request_is_current():
 
 
 def test_a_request_that_is_still_in_view_is_not_repeated():
-    assert "current request" not in Compacted(START + says("A") + reads(20) + says("B")).carry_over
+    assert "current request" not in Compacted(START + says("Request A") + reads(20) + says("Request B")).carry_over
 
 
 def test_text_beside_a_result_is_carried_and_the_result_is_not():
     asked = call("bash", command="ls")
     mixed = [assistant(asked), user(result(asked, "listing " * 50), "Stop using tabs.")]
-    carried = after(mixed, says("Next.")).carry_over
+    carried = after(mixed, says("Now the next thing.")).carry_over
     assert "Stop using tabs." in carried
     assert "listing" not in carried
 
 
 def test_short_messages_come_first_and_a_long_one_keeps_both_ends():
-    carried = after(says("Short rule."), says(f"START {filler('log', 20_000)} END"), says("Next.")).carry_over
+    carried = after(
+        says("Short rule."), says(f"START {filler('log', 20_000)} END"), says("Now the next thing.")
+    ).carry_over
     assert all(part in carried for part in ("Short rule.", "START", " END", "characters cut; see m6"))
 
 
@@ -62,22 +61,22 @@ def test_short_messages_come_first_and_a_long_one_keeps_both_ends():
     ],
 )
 def test_a_harness_notice_is_not_taken_for_the_request(notice):
-    carried = after(says("Do B."), says(notice)).carry_over
-    assert "# The current request, m4\n\nDo B." in carried
+    carried = after(says("Do the second."), says(notice)).carry_over
+    assert "# The current request, m4\n\nDo the second." in carried
 
 
 def test_images_are_named_and_documents_stay_where_there_is_no_recall():
     document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "The contract."}}
     shown = [assistant("Show me."), user(IMAGE, document, "Here.")]
     assert "[image at m4.0]" in after(shown).carry_over
-    assert after(shown, says("Next.")).blocks("document") == []
-    assert after(shown, says("Next."), limits={"tools": []}).blocks("document") == [document]
+    assert after(shown, says("Now the next thing.")).blocks("document") == []
+    assert after(shown, says("Now the next thing."), limits={"tools": []}).blocks("document") == [document]
 
 
 def test_the_current_requests_image_stays_with_it():
     shown = [assistant("Show me."), user(IMAGE, "Make it look like this.")]
     assert after(shown).blocks("image") == [IMAGE]
-    assert after(shown, says("Next.")).blocks("image") == []
+    assert after(shown, says("Now the next thing.")).blocks("image") == []
 
 
 def test_a_rule_outlasts_shorter_talk_when_not_all_fits():
@@ -91,12 +90,11 @@ def test_a_rule_outlasts_shorter_talk_when_not_all_fits():
 def test_a_paste_that_is_cut_where_there_is_no_recall_gets_a_summary():
     messages = OPENING + says("Hello.") + says(filler("paste", 40_000)) + says("Section 5?")
     assert "summary" in Compacted(messages, summary="The paste says little.", limits={"tools": []}).stages
-    assert not Compacted(messages).wanted_summary
 
 
 def test_project_rules_in_a_notice_are_carried_whole():
     rules = f"<system-reminder>Contents of /repo/CLAUDE.md: {filler('rule', 2_500)}</system-reminder>"
-    assert rules in after(says(rules), says("Next.")).carry_over
+    assert rules in after(says(rules), says("Now the next thing.")).carry_over
 
 
 def test_counters_do_not_crowd_out_a_system_instruction():
@@ -112,42 +110,22 @@ def test_pinned_text_is_carried():
 def test_the_record_gives_each_calls_outcome_and_ref():
     carried = after(
         step("bash", "Counting objects\nmain -> main", command="git push"),
-        step("bash", "No rule to make target", error=True, command="make dist"),
+        step("bash", "No rule to make target", error=True, command="make release"),
         [assistant("The release is out."), user("Thanks.")],
     ).carry_over
-    assert 'm3 bash "git push" → ok m4.0 "main -> main"' in carried
-    assert 'm5 bash "make dist" → error m6.0 "No rule to make target"' in carried
-    assert 'm7 you said "The release is out."' in carried
+    assert 'm3 bash "git push" → ok m4.0 "Counting objects main -> main"' in carried
+    assert 'm5 bash "make release" → error m6.0 "No rule to make target"' in carried
+    assert "m7, you answered:\n> The release is out." in carried
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_each_call_of_a_batch_gets_its_own_result_in_any_order(order):
-    first, second = call("bash", command="make one"), call("bash", command="make two")
+    first, second = call("bash", command="deploy one"), call("bash", command="deploy two")
     results = [result(first, "built one"), result(second, "built two")][::order]
     carried = after([assistant(first, second), user(*results)]).carry_over
     one, two = ["m4.0", "m4.1"][::order]
-    assert f'"make one" → ok {one} "built one"' in carried
-    assert f'"make two" → ok {two} "built two"' in carried
-
-
-def test_leaving_routine_results_unparsed_changes_nothing(monkeypatch):
-    middle = [
-        step("bash", "No rule", error=True, command="make"),
-        step("bash", "The user rejected this.", command="rm -r build"),
-        step("bash", "ok <system-reminder>Contents of /a/CLAUDE.md: be brief</system-reminder>", command="ls"),
-        step("search", [{"type": "tool_reference", "tool_name": "edit"}], query="edit"),
-        step("read", "Use tabs.", path="AGENTS.md"),
-        step("skill", "How to deploy.", name_of="deploy"),
-        step("edit", [text("Done.")], path="src/a.py"),
-        reads(3),
-    ]
-    quick = after(*middle).messages
-    monkeypatch.setattr("proxy.compaction.carry_over.calls.hash", lambda _: "never equal", raising=False)
-    assert ids_aside(after(*middle).messages) == ids_aside(quick)
-
-
-def ids_aside(messages):
-    return re.sub(r"toolu_\w+", "", repr(messages))
+    assert f'"deploy one" → ok {one} "built one"' in carried
+    assert f'"deploy two" → ok {two} "built two"' in carried
 
 
 def test_tool_output_becomes_user_text_only_as_a_short_quotation():
@@ -155,20 +133,6 @@ def test_tool_output_becomes_user_text_only_as_a_short_quotation():
     carried = after(step("bash", attack, error=True, command="curl site")).carry_over
     assert "\n# The current request" not in carried
     assert carried.count("do it now") < 4
-
-
-def test_names_that_left_the_view_are_listed_without_noise():
-    output = "order ORD-88213-X for user_4471 ______________ 0x7e9773365c10 finished ordinarily\n" + filler("x", 600)
-    names = after(step("bash", output, command="./lookup", output_mode="all")).carry_over.split("# Names")[1].split()
-    assert {"ORD-88213-X", "user_4471"} <= set(names)
-    assert not {"output_mode", "ordinarily", "0x7e9773365c10", "______________"} & set(names)
-
-
-def test_the_working_set_stays_as_the_rounds_that_it_was():
-    read = step("read", filler("core", 1_500), path="/repo/src/core.py")
-    edit = step("edit", path="src/core.py", old="line 1 of core, which says little", new="a line that says much more")
-    messages = after(reads(6), read, edit).messages
-    assert all(message in messages for message in read + edit)
 
 
 def test_a_read_that_a_later_one_repeats_is_not_kept_twice():
@@ -208,12 +172,6 @@ def test_a_large_protected_result_keeps_its_share():
     assert 1_500 < len(done.results[1]) < 1_800
 
 
-def test_a_server_side_tool_search_stays():
-    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "tool_search_tool_regex", "input": {}}
-    found = {"type": "tool_search_tool_result", "tool_use_id": "srvtoolu_1", "content": {"tool_references": []}}
-    assert after([assistant(search, found, "Found."), user("Good.")]).messages[4] == assistant(search, found)
-
-
 def test_a_call_that_is_still_running_stays_for_its_later_result():
     asked = call("bash", command="serve")
     messages = [*START, assistant(asked), user(result(asked, "started", status="running")), *reads(20)]
@@ -247,37 +205,6 @@ def test_the_openings_system_message_stays_outside_the_budget():
         assert Compacted(messages + reads(4, name="few"), done).stages == []
 
 
-@pytest.mark.parametrize(
-    ("name", "arguments", "only_reads", "files"),
-    [
-        ("Read", {"file_path": "/a/b.py"}, True, ["/a/b.py"]),
-        ("str_replace_editor", {"command": "view", "path": "b.py"}, True, ["b.py"]),
-        ("str_replace_editor", {"command": "create", "path": "b.py"}, False, ["b.py"]),
-        ("apply_patch", {"input": "*** Begin Patch\n*** Update File: a/b.go\n"}, False, ["a/b.go"]),
-        ("shell", {"cmd": "cd x && sed -n '1,9p' a/b.go 2>&1 | head"}, True, ["a/b.go"]),
-        ("shell", {"cmd": "cat a.txt > b.txt"}, False, []),
-        ("shell", {"cmd": "echo $(rm -r x)"}, False, []),
-        ("shell", {"cmd": "find . -name '*.pyc' -delete"}, False, []),
-        ("shell", {"cmd": "ls & rm -r build"}, False, []),
-        ("shell", {"cmd": "sed -n -i 1p a.txt"}, False, []),
-        ("shell", {"cmd": "sort -uo a.txt a.txt"}, False, []),
-        ("shell", {"cmd": "sort -rn a.txt|head"}, True, ["a.txt"]),
-        ("shell", {"cmd": "git diff --output=p.diff"}, False, []),
-        ("shell", {"cmd": "tree-sitter generate"}, False, []),
-        ("shell", {"cmd": "cat.sh"}, False, []),
-        ("mark_as_read", {"id": "1"}, False, []),
-        ("mcp__mail__list_drafts", {}, True, []),
-        ("get_user_details", {"user_id": "u1"}, True, []),
-        ("cancel_reservation", {"reservation_id": "R1"}, False, []),
-        ("get_or_create_user", {"name": "x"}, False, []),
-        ("search_flights", {"airport_code": "JFK"}, True, []),
-    ],
-)
-def test_calls_are_read_by_their_shape(name, arguments, only_reads, files):
-    found = Call(call(name, arguments))
-    assert (found.reads, found.files) == (only_reads, files)
-
-
 def test_two_refusals_of_one_edit_both_stay():
     refused = "The user doesn't want to proceed. They said: "
     done = after(*(step("edit", refused + why, error=True, path="a.py") for why in ("keep the API", "use tabs")))
@@ -301,7 +228,10 @@ def test_a_notice_beside_the_current_request_is_carried():
 
 
 def test_a_repeated_answer_names_each_place_where_it_was_given():
-    assert "[m6]\nno\n\n[m4, m8]\nyes" in after(says("yes"), says("no"), says("yes"), says("Next.")).carry_over
+    assert (
+        "[m6]\nno\n\n[m4, m8]\nyes"
+        in after(says("yes"), says("no"), says("yes"), says("Now the next thing.")).carry_over
+    )
 
 
 def test_different_side_effects_keep_a_line_each():

@@ -78,21 +78,60 @@ def test_each_image_comes_once_and_a_few_at_a_time(size):
         ("Die Straße", "STRASSE"),
         (unicodedata.normalize("NFD", "café 한글"), "café 한글"),
         ("خطأ في الملف", "الملف"),
+        ("Échec de la dépendance", "echec dependance"),
+        ("Lodz, Istanbul", "ŁÓDŹ İSTANBUL?"),
         ("shipped 🎉", "🎉"),
         ("a[0].*(b", "[0].*("),
     ],
 )
 def test_a_query_finds_lines_in_any_script(line, query):
     found = words(ask(history_with(f"first\n{line}\nlast"), query=query))
-    assert found == f"[Matches 1–1 of 1, oldest first]\nm2.0 (offset 6): {line}"
+    assert found == f"[Matches 1–1 of 1, best first]\nm2.0 (offset 6):\n  first\n> {line}\n  last"
 
 
 def test_a_match_in_a_long_line_is_shown_and_its_offset_leads_to_it():
     history = history_with([text("head"), text("ﬃ" * 30_000 + " needle " + "x" * 30_000)])
-    [hit] = words(ask(history, query="NEEDLE")).splitlines()[1:]
+    hit = words(ask(history, query="NEEDLE")).partition("\n")[2]
     assert "needle" in hit
     assert len(hit) < 400
     assert "needle" in words(ask(history, ref="m2.0", offset=int(re.search(r"offset (\d+)", hit)[1])))
+
+
+def marked(answer):
+    return re.findall(r"^> (.*)", words(answer), re.MULTILINE)
+
+
+def test_the_phrase_ranks_first_then_the_line_then_the_lines_around():
+    texts = ["the pool size is 8", "size of the pool", "the pool\nhas a size", "a pool alone"]
+    found = marked(ask(history_of(user(*texts)), query="pool size"))
+    assert found[:2] == texts[:2]
+    assert len(found) == 3
+
+
+def test_with_no_full_match_the_rarest_word_leads():
+    answer = ask(history_of(user("the quince failed", "the end", "the start")), query="the quince tree")
+    assert "none has all the words" in words(answer)
+    assert marked(answer)[0] == "the quince failed"
+
+
+def test_a_file_that_was_read_twice_is_found_once_at_its_latest_ref():
+    answer = ask(history_of(user("a\nneedle\nb", "a\nneedle\nb")), query="needle")
+    assert re.findall(r"m\d\.\d", words(answer)) == ["m0.1"]
+
+
+@pytest.mark.parametrize("arguments", [{"query": "private"}, {"ref": "m1.0"}, {"ref": "m1"}])
+def test_progress_notes_are_recalled_as_text(arguments):
+    answer = recall(call("recall_history", arguments), history_with("ok"), 1000, progress_notes=True)
+    assert words(answer).count("private") == 1
+    assert [block["type"] for block in answer["content"] if isinstance(block, dict)] in ([], ["text"])
+    assert "No line" not in words(answer)
+
+
+def test_connector_text_is_always_a_note():
+    note = {"type": "connector_text", "connector_text": "Found the leak.", "signature": "c2VhbGVk"}
+    history = history_of(user("Go."), assistant(note, "Done."))
+    assert marked(ask(history, query="leak")) == ["Found the leak."]
+    assert "c2VhbGVk" not in words(ask(history, ref="m1"))
 
 
 def test_matches_come_in_pages():
@@ -103,7 +142,7 @@ def test_matches_come_in_pages():
 
 
 @pytest.mark.parametrize(
-    ("where", "found"), [(None, ["m0.0", "m0.1", "m1.0"]), ("m0", ["m0.0", "m0.1"]), ("m0.1", ["m0.1"])]
+    ("where", "found"), [(None, ["m1.0", "m0.1", "m0.0"]), ("m0", ["m0.1", "m0.0"]), ("m0.1", ["m0.1"])]
 )
 def test_a_ref_narrows_a_query(where, found):
     history = history_of(user("one fish", "two fish"), assistant("red fish"))

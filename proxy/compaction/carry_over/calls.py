@@ -6,7 +6,7 @@ an effect that is repeated is the greater harm.
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from enum import Enum, auto
 from posixpath import basename
 
@@ -82,7 +82,9 @@ class Call:
 
     @cached_property
     def output(self) -> str:
-        return text_of(self.result) if self.result else ""
+        if self.result.get("type") in ("tool_result", "text"):
+            return text_of(self.result)
+        return "\n".join(_readable(self.result.get("content")))
 
     @property
     def by_code(self) -> bool:
@@ -340,6 +342,17 @@ def _spoken(reply: Message, at: int, output: list[Speech]) -> Call | None:
     tagged = {(a or b): value for a, b, value in PARAMETER.findall(action.body)} if action.body[:1] == "<" else {}
     call.arguments = tagged or {"command" if SHELL_FENCE.fullmatch(action.name) else "input": action.body}
     return call
+
+
+def _readable(content: object) -> Iterator[str]:
+    """The text in a server call's result, without its types and sealed fields."""
+    if isinstance(content, dict):
+        content = [value for key, value in content.items() if key != "type" and not key.startswith("encrypted")]
+    if isinstance(content, list):
+        for item in content:
+            yield from _readable(item)
+    elif content is not None:
+        yield str(content)
 
 
 def _words(name: str) -> list[str]:

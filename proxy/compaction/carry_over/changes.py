@@ -1,13 +1,15 @@
 """Which files the calls changed, and so which earlier calls show text that is no longer there."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from proxy.compaction.carry_over.calls import Call, Kind
-from proxy.compaction.carry_over.shell import is_absolute
+from proxy.compaction.carry_over.shell import is_absolute, join
 
 LEAST_LINE = 16  # shorter lines are braces and keywords, which any file has
+FOUND_IN = re.compile(r"^(?:File: |\+\+\+ b/|(?=\S{1,300}:))((?:[A-Z]:)?[^\s:]{1,300}\.\w{1,8})", re.MULTILINE)
 MOST_PATTERNS = 50  # each is tried on every file
 
 
@@ -41,7 +43,10 @@ class Changes:
 
     def outdated_by(self, call: Call) -> Call | None:
         """A later call that changed a file whose text this one shows."""
-        paths = [meant for path in [*call.files, *(e.path for e in call.edits)] for meant in self.meanings(path)]
+        named = [*call.files, *(edit.path for edit in call.edits)]
+        if call.kind == Kind.READ and not call.shows:
+            named += [join("", path) for path in dict.fromkeys(FOUND_IN.findall(call.output))]
+        paths = [meant for path in named for meant in self.meanings(path)]
         later = [self._changed.get(path) for path in paths] + [self.blanket(path) for path in paths]
         if call.kind != Kind.EDIT and not call.shows:  # a search or a diff need not name the file
             later += self._removers(call.output)

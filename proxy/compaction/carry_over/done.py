@@ -23,8 +23,9 @@ OUTCOME_CHARS = 90
 LAST_OUTCOME_CHARS = 300
 RECENT_CHECKS = 2
 # Of the part's share, what a line may find used and still go before the files. Outside effects may use it all.
-UNKNOWN_SHARE = 0.4
-LOCAL_SHARE = 0.6
+UNKNOWN_SHARE = 0.6
+LOCAL_SHARE = 0.65
+SUMMARISED_SHARE = 0.7  # of those two, for calls that a summary covers too
 LEADING_CD = re.compile(r"cd +(\S+) *(?:&&|;|\n)\s*")
 
 
@@ -52,6 +53,7 @@ def effects(work: Work, shown_apart: list[Call]) -> Iterator[Candidate]:
             reason, need, worth, bound = "it may have changed something", Need.IRREVERSIBLE, 0, UNKNOWN_SHARE * share
         else:
             reason, need, worth, bound = "it changed the workspace", Need.RECENT, 1, LOCAL_SHARE * share
+        bound *= SUMMARISED_SHARE if call.at < work.since and call.reach != Reach.CHECK else 1
         yield Candidate(*offer, need, reason, worth, bound)
         yield Candidate(*offer, Need.SPARE, reason, call.reach, share)
 

@@ -14,6 +14,7 @@ from proxy.messages.codec import Json
 from proxy.messages.history import ref
 from proxy.messages.message import Message
 from proxy.messages.speech import appended_at
+from proxy.messages.tokens import block_tokens
 
 
 def offer_round(work: Work, call: Call, part: Part, need: Need, reason: str) -> Candidate:
@@ -24,7 +25,8 @@ def offer_round(work: Work, call: Call, part: Part, need: Need, reason: str) -> 
         where = place(draft.history, call.result_at, call.result_index, draft.limits.folder)
         return Round(call, _with_text(result, preview(result, where, int(len(call.output) * share), draft.can_recall)))
 
-    return Candidate(part, order(call), Round(call, result), need, reason, shorten=shorten)
+    most = draft.policy.protected_tokens + block_tokens(call.block)
+    return Candidate(part, order(call), Round(call, result), need, reason, shorten=shorten, most=most)
 
 
 def required(work: Work) -> Iterator[Candidate]:
@@ -34,9 +36,7 @@ def required(work: Work) -> Iterator[Candidate]:
     answered_later = {block.get("tool_use_id") for entry in work.tail for block in entry.message.blocks}
     for call in (call for call in reversed(work.removed_calls) if call.result and not call.by_code):
         if call.running or (call.result.get("status") == "running" and call.block["id"] in answered_later):
-            offer = offer_round(work, call, Part.TOOLS, Need.ALWAYS, "a later result will answer it")
-            offer.most = work.draft.policy.protected_tokens
-            yield offer
+            yield offer_round(work, call, Part.TOOLS, Need.ALWAYS, "a later result will answer it")
         elif call.loaded_tools - loaded:
             loaded |= call.loaded_tools
             yield Candidate(Part.TOOLS, order(call), Round(call, call.result), Need.ALWAYS, "it loaded tools")

@@ -22,6 +22,7 @@ PLAN_SHARE = 0.25
 INSTRUCTIONS_SHARE = 0.3  # for those that the current request brought, and for a project's rules
 OLDER_INSTRUCTIONS_SHARE = 0.15
 
+ORIGIN_CHARS = 700  # loaded text says where it comes from within this much
 TASK_CHARS = 300
 CLOSED_TASKS = 8
 MOST_JOBS = 12
@@ -100,7 +101,8 @@ def instructions(work: Work, request_at: int) -> Iterator[Candidate]:
     # A file that has been changed since is shown with the other files, as it now stands.
     latest |= {call.output: call for call in loaded if not work.changes.outdated_by(call)}
     for each in latest.values():
-        rules = isinstance(each, Call) and each.shows and "skill" not in each.shows.lower()
+        origin = (each.subject if isinstance(each, Call) else each.text[:ORIGIN_CHARS]).lower()
+        rules = ".md" in origin and "skill" not in origin
         share = INSTRUCTIONS_SHARE if rules or each.at >= request_at else OLDER_INSTRUCTIONS_SHARE
         for need, bound in (Need.GUIDANCE, share * work.target), (Need.SPARE, work.target):
             if isinstance(each, Call):
@@ -111,7 +113,8 @@ def instructions(work: Work, request_at: int) -> Iterator[Candidate]:
                     Part.INSTRUCTIONS, (each.at, each.index), label + each.text, need, "loaded instructions"
                 )
                 offer.shorten = shortener(label, each.text, each.at)
-            offer.bound, offer.most = min(bound, policy.protected_total_tokens), policy.protected_tokens
+                offer.most = policy.protected_tokens
+            offer.bound = min(bound, policy.protected_total_tokens)
             offer.worth = 1 / offer.size  # the smallest first, so that one long skill does not shut out the others
             yield offer
 
@@ -123,7 +126,7 @@ def answers(work: Work) -> Iterator[Candidate]:
     for call in (call for call in found.values() if not is_plan(call)):
         offer = offer_round(work, call, Part.INSTRUCTIONS, Need.GUIDANCE, "the user's answer or refusal")
         offer.bound = min(INSTRUCTIONS_SHARE * work.target, policy.protected_total_tokens)
-        offer.most, offer.worth = policy.protected_tokens, 1 + 1 / offer.size
+        offer.worth = 1 + 1 / offer.size
         yield offer
 
 

@@ -81,6 +81,7 @@ def read_command(line: str, folder: str = "") -> Command:
         command.rewrites += [join(folder, path) for path in written]
         reach = _read_step(command, step, files, folder) if step else Reach.READ
         command.reach = max(command.reach, reach, Reach.LOCAL if written else Reach.READ)
+        command.sweeps |= "xargs" in whole_step and bool(EDITS.match(step)) and reach != Reach.READ
         printing += [step] * bool(step)
     if command.inline:
         command.rewrites += written_by(line, folder)
@@ -127,7 +128,7 @@ def _read_step(command: Command, step: str, files: list[str], folder: str) -> Re
         words = [word for word in step.split()[1:] if word != "_" and not word.startswith("-")]
         words = words[-1:] if step.startswith("cp ") else words
         command.rewrites += [join(folder, word) for word in words]
-        # Its files come from an earlier step, or from a variable.
+        # Its files come from a variable.
         command.sweeps |= step.startswith(("sed", "perl")) and (not words or "$" in words[-1])
         return Reach.OUTSIDE if OUTSIDE.match(step) else Reach.LOCAL
     if OUTSIDE.match(step):
