@@ -61,11 +61,11 @@ class Policy(BaseModel):
     head_share: Share = 0.15
     """The head's share of the target. Past it, only the opening stays."""
     user_share: Share = 0.3
-    """Earlier user messages' share of the target."""
+    """The share of the target for a person's earlier words. Short ones may run over it."""
     done_share: Share = 0.2
     """The share of the target for the record of what was done."""
     names_share: Share = 0.1
-    """The names' share of the target."""
+    """The index's share of the target. It never takes more than 5% of the carry-over."""
     working_files: NonNegativeInt = 10
     """How many of the files most in use make the working set, as far as there is room."""
     protected_tools: Names = ["skill"]
