@@ -156,7 +156,9 @@ def sounds_like_rule(text: str) -> bool:
 
 def holds_users_word(output: str) -> bool:
     """A tool's output is the user's answer or refusal, or has their words appended."""
-    return bool(USER_SPOKE.search(output[:300].lower())) or appended_at(output) is not None
+    start = output[:300].lower()
+    likely = "user" in start or "denied" in start  # far quicker to look for than the pattern
+    return bool(likely and USER_SPOKE.search(start)) or appended_at(output) is not None
 
 
 def appended_at(output: str) -> int | None:

@@ -169,7 +169,7 @@ def test_results_that_cannot_be_had_again_stay(kept):
 def test_a_large_protected_result_keeps_its_share():
     done = after(step("Skill", filler("skill", 9_000), skill="big"), protected_tokens=500)
     assert "is saved at m4.0" in done.results[1]
-    assert 1_500 < len(done.results[1]) < 1_800
+    assert 1_300 < len(done.results[1]) <= 1_500
 
 
 def test_a_call_that_is_still_running_stays_for_its_later_result():

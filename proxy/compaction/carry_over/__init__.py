@@ -15,10 +15,9 @@ from dataclasses import dataclass, field, replace
 
 from proxy.compaction.carry_over import done, index, kept, learned, open_work, said
 from proxy.compaction.carry_over.allocator import Allocator, Candidate, Need, Part, Round
-from proxy.compaction.carry_over.calls import calls_in
 from proxy.compaction.carry_over.changes import Changes
 from proxy.compaction.carry_over.system import net_effect
-from proxy.compaction.carry_over.work import Work
+from proxy.compaction.carry_over.work import Work, speech_and_calls
 from proxy.compaction.carry_over.working_set import WorkingSet
 from proxy.compaction.checkpoint import Choice, Summary
 from proxy.compaction.draft import Draft
@@ -28,7 +27,7 @@ from proxy.messages.blocks import text_block
 from proxy.messages.history import ref
 from proxy.messages.message import Message
 from proxy.messages.rounds import before_user_text
-from proxy.messages.speech import Speech, speech_in
+from proxy.messages.speech import Speech
 from proxy.messages.tokens import text_tokens
 
 CARRY_ON = "Carry on from the messages that follow. Do not recap, and do not repeat what was done."
@@ -88,10 +87,9 @@ def choices_in(entries: list[Entry]) -> list[Choice]:
 
 
 def _work(draft: Draft, head_end: int, tail_start: int, summary: Summary | None) -> Work:
-    messages, tail = list(draft.history), draft.entries[tail_start:]
-    end = tail[0].at if tail else len(messages)
-    speech = speech_in(messages)
-    calls = calls_in(messages, speech)
+    tail = draft.entries[tail_start:]
+    end = tail[0].at if tail else len(draft.history)
+    speech, calls = speech_and_calls(draft.history)
     changes = Changes(calls, end)
     if head_end > draft.opening:
         beyond_opening = range(draft.entries[draft.opening].at, draft.entries[head_end - 1].at + 1)

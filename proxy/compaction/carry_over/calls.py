@@ -124,7 +124,7 @@ class Call:
         # A task made through an MCP server is in somebody's tracker.
         return Kind.TASKS if "__" not in self.name and (self.task_list or self.names_task) else Kind.EFFECT
 
-    @property
+    @cached_property
     def reach(self) -> Reach:
         if self.kind != Kind.EFFECT:
             return Reach.READ if self.kind == Kind.READ else Reach.LOCAL
@@ -157,7 +157,7 @@ class Call:
         sure = bool(self.result) and not self.failed
         return [Edit(join(self.folder, e.path), *((e.old, e.new, e.everywhere) if sure else ())) for e in found]
 
-    @property
+    @cached_property
     def shows(self) -> str | None:
         """The file whose text its result is."""
         if self.kind != Kind.READ or self.failed or self.by_code or not self.result:
@@ -166,7 +166,7 @@ class Call:
             return self.command.shows
         return self.path if {"read", "view"} & set(self._action or self.words) else None
 
-    @property
+    @cached_property
     def files(self) -> list[str]:
         """The files that it reads or changes."""
         if self.command and not self._patch:
@@ -188,7 +188,9 @@ class Call:
     def task_list(self) -> list[Json]:
         """The items, if it writes a whole list of them: each has a status."""
         for key, value in self.arguments.items():
-            items = [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+            if not isinstance(value, list):
+                continue
+            items = [item for item in value if isinstance(item, dict)]
             statuses = [str(item[field]) for item in items for field in item if STATUS_KEY.fullmatch(field)]
             named = PLANNING.intersection([*self.words, *_words(key)])
             only_argument = sum(not REMARK_KEY.fullmatch(other) for other in self.arguments) == 1

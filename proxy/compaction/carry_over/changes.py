@@ -73,7 +73,8 @@ class Changes:
                 self._patterns.pop(edit.path, None)
                 self._patterns[edit.path] = call
             self._changed |= dict.fromkeys(self.meanings(edit.path), call)
-            self._removed |= dict.fromkeys(telling_lines(edit.old or "") - telling_lines(edit.new or ""), call)
+            if edit.old:
+                self._removed |= dict.fromkeys(telling_lines(edit.old) - telling_lines(edit.new or ""), call)
 
 
 def order(call: Call) -> tuple[int, int]:

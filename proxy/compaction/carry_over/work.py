@@ -1,15 +1,27 @@
 """What every part of the carry-over reads: the history, who spoke in it, its calls, and what is being removed."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from propcache import cached_property
 
-from proxy.compaction.carry_over.calls import Call
+from proxy.compaction.carry_over.calls import Call, calls_in
 from proxy.compaction.carry_over.changes import Changes
 from proxy.compaction.draft import Draft
 from proxy.compaction.view import Entry
+from proxy.messages.history import History
 from proxy.messages.prose import as_written
-from proxy.messages.speech import Speaker, Speech
+from proxy.messages.speech import Speaker, Speech, speech_in
+
+# One turn builds several carry-overs from one history: with and without a summary, and in two stages.
+_read = WeakKeyDictionary[History, tuple[list[Speech], list[Call]]]()
+
+
+def speech_and_calls(history: History) -> tuple[list[Speech], list[Call]]:
+    if history not in _read:
+        speech = speech_in(messages := list(history))
+        _read[history] = speech, calls_in(messages, speech)
+    return _read[history]
 
 
 @dataclass(frozen=True)
