@@ -41,6 +41,7 @@ COMMAND_ARGUMENTS = re.compile(r"<command-args>([^<]*)")
 FRAME = re.compile(r"\s*(<[A-Za-z][\w-]*[ >]|[\[{]|```|[^\W\d][\w ]{1,30}[:\uff1a])")
 SHELL_FENCE = re.compile(r"(?:bash|sh|shell|zsh|console|powershell|\w*_?(?:command|bash)\w*)?", re.I)
 LAST_TAG = re.compile(r"</([A-Za-z][\w-]{0,60})>\Z")
+EXAMPLE = re.compile(r"^</(\w+_\w+)>$", re.MULTILINE)
 LABELLED_ACTION = re.compile(r"^Action ?\d*:[ \t]*(.+)", re.MULTILINE | re.DOTALL)
 ASKS_USER = re.compile(r"ask.?(user|human|followup)|question|user.?input|exit.?plan|attempt.?completion", re.I)
 
@@ -245,10 +246,15 @@ def _mark_output(found: list[Speech], answers: list[tuple[Speech, Action]]) -> N
         speech.mid_turn |= speech.at in acted
         if speech.at in output and (speech is first[speech.at] or _follows_label(speech, first[speech.at])):
             speech.speaker = Speaker.PROGRAM
-        elif (
-            speech.speaker == Speaker.PERSON and speech.at and counts[shape_of(speech.text)] > 1 and "\n" in speech.text
-        ):
-            speech.speaker = Speaker.HARNESS  # its complaint about a reply's format
+        elif speech.speaker == Speaker.PERSON and _is_complaint(speech, counts[shape_of(speech.text)]):
+            speech.speaker = Speaker.HARNESS
+
+
+def _is_complaint(speech: Speech, times: int) -> bool:
+    """A harness that cannot run a reply says so in a template: several lines, which recur or hold an example in tags."""
+    example = EXAMPLE.search(speech.text)
+    has_example = speech.mid_turn and example is not None and not PERSONS_TAG.fullmatch(example[1])
+    return speech.at > 0 and "\n" in speech.text and (times > 1 or has_example)
 
 
 def _follows_label(speech: Speech, first: Speech) -> bool:

@@ -266,3 +266,16 @@ def test_a_checkpoint_from_before_choices_keeps_its_id():
     fields = msgspec.json.decode(Compacted(START + reads(30)).view.checkpoint.body)
     del fields["choices"]
     assert load(stored := encode(fields), Checkpoint).body == stored
+
+
+def test_a_list_that_got_a_question_is_no_plan():
+    review = "1. A typo.\n2. A leak.\n3. A race.\nShall I fix them?"
+    assert not section(after([assistant(review), user("What is the coverage?")]), "What is open")
+
+
+def test_a_commit_is_recorded_with_its_hash_and_subject():
+    output = "[main 835ff84] Retry on 451\n" + " create mode 100644 src/a.py\n" * 9
+    assert (
+        '"[main 835ff84] Retry on 451"'
+        in Compacted(START + step("bash", output, command="git commit -F msg") + reads(20)).carry_over
+    )

@@ -26,6 +26,7 @@ RECENT_CHECKS = 2
 UNKNOWN_SHARE = 0.6
 LOCAL_SHARE = 0.65
 SUMMARISED_SHARE = 0.7  # of those two, for calls that a summary covers too
+COMMIT = re.compile(r"^\[.{1,100} [0-9a-f]{7,40}\] .*", re.MULTILINE)
 LEADING_CD = re.compile(r"cd +(\S+) *(?:&&|;|\n)\s*")
 
 
@@ -97,7 +98,9 @@ def outcome(call: Call, keep: int = OUTCOME_CHARS) -> str:
     if call.command_line:  # a command ends with its verdict
         start = OUTPUT_START.search(text + "\n", 0, FRAME_CHARS)
         text = text[start.end() :].removesuffix("</output>").strip() if start else text
-        if len(text) > keep and not (call.failed and not EXIT_CODE.search(call.output[:FRAME_CHARS])):
+        if commit := COMMIT.search(text, 0, 10 * FRAME_CHARS):
+            text = commit[0]
+        elif len(text) > keep and not (call.failed and not EXIT_CODE.search(call.output[:FRAME_CHARS])):
             text = "…" + text[1 - keep :].split("\n", 1)[-1]
     gist = quote(text, keep) if text and keep else ""
     return f"{status} {ref(call.result_at, call.result_index)} {gist}".rstrip()

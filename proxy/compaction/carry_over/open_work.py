@@ -110,9 +110,9 @@ def instructions(work: Work, request_at: int) -> Iterator[Candidate]:
             else:
                 label = f"[{ref(each.at)}]\n"
                 offer = Candidate(
-                    Part.INSTRUCTIONS, (each.at, each.index), label + each.text, need, "loaded instructions"
+                    Part.INSTRUCTIONS, (each.at, each.index), label + _closed(each.text), need, "loaded instructions"
                 )
-                offer.shorten = shortener(label, each.text, each.at)
+                offer.shorten = shortener(label, each.text, each.at, _closed)
                 offer.most = policy.protected_tokens
             offer.bound = min(bound, policy.protected_total_tokens)
             offer.worth = 1 / offer.size  # the smallest first, so that one long skill does not shut out the others
@@ -130,6 +130,11 @@ def answers(work: Work) -> Iterator[Candidate]:
         yield offer
 
 
+def _closed(text: str) -> str:
+    """Loaded text has headings of its own, so its end has to be marked."""
+    return f"{text}\n[End of the loaded text]"
+
+
 def _task_line(task: Task, detail: str = "") -> str:
     status, id = re.sub(r"[^\w -]", "", task.status[:20]), re.sub(r"[^\w.-]", "", task.id[:64])
     more = f": {quote(detail, TASK_CHARS)}" if detail and detail != task.title else ""
@@ -137,10 +142,10 @@ def _task_line(task: Task, detail: str = "") -> str:
 
 
 def _plans_in_replies(work: Work) -> Iterator[tuple[int, str, str]]:
-    """A list that ended a turn, and got a short answer."""
+    """A list that ended a turn, and got a short answer that is not a question."""
     for speech in {speech.at: speech for speech in work.typed if not speech.mid_turn}.values():
         at, reply = work.reply_before(speech)
-        if at not in work.removed or len(speech.text) > ANSWER_CHARS:
+        if at not in work.removed or len(speech.text) > ANSWER_CHARS or question_in(speech.text):
             continue
         steps, brief = len(STEP.findall(reply)) >= LEAST_STEPS, len(speech.text) <= ASSENT_CHARS
         asked = bool(question_in(reply))

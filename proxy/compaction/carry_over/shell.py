@@ -32,7 +32,7 @@ SHOWS_FILE = re.compile(r"(cat|nl|head|tail|sed -n|Get-Content)\b")
 READS = re.compile(
     r"(cd|ls|cat|nl|head|tail|wc|pwd|echo|printf|rg|grep|diff|which|stat|file|du|cut|tr|uniq|jq|sleep|true|test|ps"
     r"|for|done|fi|date|Get-\w+|Select-\w+|find(?!.*-(delete|exec|f))|awk(?!.* -i)"
-    r"|(sed|sort|tree)(?!.* (--|-[A-Za-z]*)[io])|gofmt -[ld](?!.* -w)|go (doc|list|version)"
+    r"|(sed|sort|tree)(?!.* (--|-[A-Za-z]*)[io])|gofmt -[ld](?!.* -w)|go (doc|list|version|env$)"
     r"|git( -C \S+| --no-pager)* (status|diff|log|show|blame|grep|rev-parse|rev-list|ls-files|merge-base|stash list"
     r"|branch --show-current)(?!.* --output)|gh \w+ (view|list|checks|diff|status|watch))(\s.*)?"
 )
