@@ -251,7 +251,7 @@ def _mark_output(found: list[Speech], answers: list[tuple[Speech, Action]]) -> N
 
 
 def _is_complaint(speech: Speech, times: int) -> bool:
-    """A harness that cannot run a reply says so in a template: several lines, which recur or hold an example in tags."""
+    """A harness that cannot run a reply says so in several lines, which recur or hold an example in tags."""
     example = EXAMPLE.search(speech.text)
     has_example = speech.mid_turn and example is not None and not PERSONS_TAG.fullmatch(example[1])
     return speech.at > 0 and "\n" in speech.text and (times > 1 or has_example)

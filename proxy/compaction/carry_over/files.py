@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from proxy.compaction.carry_over.calls import Call
-from proxy.compaction.carry_over.changes import telling_lines
+from proxy.compaction.carry_over.changes import LEAST_LINE, telling_lines
 from proxy.compaction.carry_over.edits import Edit
 from proxy.messages.speech import REMINDER
 
 GAP = "[…]"
-MOST_PASSAGES = 40  # each edit searches them all
+MOST_PASSAGES = 20  # each edit searches them all
 NUMBERED = re.compile(r" *(\d+)(?:\t|→|: ?| ?\| ?|$)(.*)")
 OUTPUT_START = re.compile(r"^(Output:|<output>)\n", re.MULTILINE)
 FRAME_CHARS = 500
@@ -52,12 +52,13 @@ class File:
             return
         old, new, applied = _unix(edit.old), _unix(edit.new), False
         self.edited |= dict.fromkeys(telling_lines(new), call.at)
+        covered = [line.strip() for line in old.split("\n") if any(map(str.isalnum, line))]
         for passage in self.passages if old.strip() else []:
             count = passage.text.count(old)
             if count == 1 or (count and edit.everywhere):
                 passage.text, applied = passage.text.replace(old, new), True
             else:  # the edit may reach past its end, or it is not plain which place was meant
-                passage.text = _without(passage.text, old)
+                passage.text = _without(passage.text, covered)
         self._add(None if applied else Passage(new, call.at), call)
 
     def _add(self, passage: Passage | None, call: Call) -> None:
@@ -90,14 +91,15 @@ def _file_text(call: Call) -> tuple[str, int | None]:
     return "\n".join(lines), numbered[0][0]
 
 
-def _without(text: str, old: str) -> str:
-    """The text with a gap for each line that `old` may cover."""
-    pieces = telling_lines(old) or {line.strip() for line in old.splitlines() if line.strip()}
-    if not (found := [piece for piece in pieces if piece in text]):
+def _without(text: str, old: list[str]) -> str:
+    """The text with a gap for each line that these may cover. The first and last can be parts of lines."""
+    telling = [line for line in old if len(line) >= LEAST_LINE] or old
+    if not any(line in text for line in telling):
         return text
-    short = {line.strip() for line in old.splitlines() if any(map(str.isalnum, line))}
-    rows = text.split("\n")
-    rows = [GAP if row.strip() in short or any(piece in row for piece in found) else row for row in rows]
+    whole, ends = set(old), [line for line in (old[0], old[-1]) if line in telling and line in text]
+    rows = [GAP if row.strip() in whole else row for row in text.split("\n")]
+    for end in ends:
+        rows = [GAP if end in row else row for row in rows]
     return "\n".join(row for before, row in pairwise(["", *rows]) if not before == row == GAP)
 
 

@@ -17,7 +17,8 @@ SHORT_CHARS = 2_000
 LONG_TOKENS = 300  # what a long text is sure of, before any gets more
 ANSWER_CHARS = 80
 ASSENT = re.compile(r"\w{1,10}\W{0,3}|[ -~]{1,8}[.!]?")  # "yes", "go ahead", "続けて": no request by itself
-QUESTION = re.compile(r"[^.!?\n。]{0,200}[?\uff1f\u061f]")
+ASKING = "?\uff1f\u061f"
+SENTENCE = re.compile(f"[^.!\n。{ASKING}]+[{ASKING}]?")
 QUESTION_CHARS = 300  # a reply that asks something does so this near its end
 MOST_ANSWERS = 3
 RECENT_WORDS = 3
@@ -60,7 +61,9 @@ def request_text(work: Work, request: list[Speech]) -> str:
 
 def question_in(reply: str) -> str:
     """The last question, if the reply ends on one."""
-    return next(reversed(QUESTION.findall(reply[-QUESTION_CHARS:])), "").strip()
+    return next(
+        (each.strip() for each in reversed(SENTENCE.findall(reply[-QUESTION_CHARS:])) if each[-1] in ASKING), ""
+    )
 
 
 def earlier_words(work: Work, request: list[Speech]) -> Iterator[Candidate]:

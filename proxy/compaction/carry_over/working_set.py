@@ -22,6 +22,7 @@ NEAR_LINES = 20  # a line this far from an edit counts half
 CLOSE_READ_LINES = 80  # a longer read says less about each of its lines
 PIECE_LINES = 10  # a piece ends at the first blank line after this many
 PIECE_CHARS = 1_200
+FOLLOWED_CALLS = 600  # what was read before these is too old to trust, and this bounds the time
 RECENT_OUTPUTS = 30
 OUTPUT_WEIGHT = 0.15
 REMEMBERED_RECALLS = 10
@@ -89,7 +90,7 @@ class WorkingSet:
         files = {path: File(path) for path in paths}
         blankets = {path: order(call) if (call := changes.blanket(path)) else (-1, -1) for path in paths}
         reads: dict[str, list[Call]] = defaultdict(list)
-        for call in self.work.calls:
+        for call in self.work.calls[-FOLLOWED_CALLS:]:
             for edit in call.edits:
                 meant = changes.meanings(edit.path)
                 for file in (files[path] for path in meant if path in files):
