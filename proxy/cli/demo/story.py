@@ -155,7 +155,7 @@ def _bash(command: str) -> Json:
 def _quote(request: Received) -> Said:
     """The model answers from what the proxy recalled, and from nothing else."""
     recalled = str(request.messages[-1]["content"])
-    customer, country, *_ = recalled.partition(f"): {FIRST.number},")[2].split(",")
+    customer, country, *_ = recalled.partition(f"> {FIRST.number},")[2].split(",")
     return f"{FIRST.number} went to {customer}, in {country}."
 
 
