@@ -35,6 +35,7 @@ CARRY_ON_FROM_HERE = "Carry on from here. Do not recap, and do not repeat what w
 LEAST_SHARE = 0.35  # of the target, however large the tail is
 SYSTEM_SHARE = 0.25
 FRAMING_TOKENS = 300  # the titles and the first and last lines
+MISSING_SHARES = 2  # to leave out this many times the record's share costs more than a summary
 CALL_TOKENS = 10  # about what it takes to name a call
 
 
@@ -206,5 +207,7 @@ def _outgrown(work: Work, allocator: Allocator) -> bool:
         lost += allocator.left_out(Part.WORDS) + allocator.shortened(Part.WORDS)
     if not calls:  # a chat that has tools at hand
         lost += allocator.left_out(Part.LEARNED) + allocator.shortened(Part.LEARNED)
-    too_many = len(calls) * CALL_TOKENS > work.draft.policy.done_share * work.target
-    return too_many or any(each.place[0] >= work.since for each in lost)
+    record = [*allocator.left_out(Part.DONE), *allocator.left_out(Part.LEARNED)]
+    missing = sum(each.size for each in record if each.place[0] >= work.since and each.reason != done.CHECK)
+    too_much = max(missing / MISSING_SHARES, len(calls) * CALL_TOKENS) > work.draft.policy.done_share * work.target
+    return too_much or any(each.place[0] >= work.since for each in lost)
