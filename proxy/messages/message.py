@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 
 from proxy.messages.attachments import Attached, attached
-from proxy.messages.blocks import SERVER_CALLS, THINKING, as_blocks, by_code, is_server_result, parts, text_of, unmarked
+from proxy.messages.blocks import SERVER_CALLS, THINKING, as_blocks, by_code, is_server_result, unmarked
 from proxy.messages.citations import cites
 from proxy.messages.codec import Json, canonical, decode, digest, encode
-from proxy.messages.speech import holds_users_word, is_notice
+from proxy.messages.speech import is_notice
 from proxy.messages.tokens import block_tokens, excess_chars
 
 MARKER = re.compile(rb'"cache_control"\s*:\s*\{')
@@ -28,7 +28,7 @@ class Traits(msgspec.Struct, frozen=True, gc=False):
     marked: bool  # may hold a cache marker
     compacted: bool  # holds a server-side compaction block
     only_results: bool  # holds nothing but tool results
-    routine_ids_hash: int | None  # of the calls that they answer, where the results are all routine
+    answers: tuple[str, ...] | None  # the ids of the calls that it answers, where it holds nothing else
     values: int  # JSON values
     attached: Attached
     cites: bool
@@ -84,7 +84,7 @@ class Message:
     def answering_script(self, calls: tuple[str, ...]) -> Message:
         """The same message, with no size for the results of these calls."""
         tokens = chars = 0
-        if self.traits.routine_ids_hash != hash(calls) and self.tokens:
+        if self.traits.answers != calls and self.tokens:
             read = [block for block in self.blocks if block.get("tool_use_id") not in calls]
             tokens, chars = sum(map(block_tokens, read)), len(encode(read).decode()) - sum(map(excess_chars, read))
         if tokens == self.tokens:
@@ -98,7 +98,7 @@ class Message:
             (block["type"], 0 if by_script and block.get("tool_use_id") in by_script else block_tokens(block))
             for block in self.blocks
         ]
-        routine = all(map(_is_routine, self.blocks))
+        only_results = all(kind == "tool_result" for kind, _ in sizes)
         return Traits(
             id=digest(canonical(self.json | {"content": self.blocks})),
             role=self.json["role"],
@@ -107,8 +107,8 @@ class Message:
             chars=len(encode(self.json).decode()) - sum(map(excess_chars, self.blocks)),
             marked=bool(MARKER.search(self.raw)),
             compacted=any(block["type"] == "compaction" and block.get("content") for block in self.blocks),
-            only_results=all(kind == "tool_result" for kind, _ in sizes),
-            routine_ids_hash=hash(tuple(str(block.get("tool_use_id")) for block in self.blocks)) if routine else None,
+            only_results=only_results,
+            answers=tuple(str(block.get("tool_use_id")) for block in self.blocks) if only_results else None,
             values=_values(self.json),
             attached=attached(self.blocks),
             cites=any(map(cites, self.blocks)),
@@ -124,13 +124,3 @@ def _values(json: Any) -> int:
         if isinstance(value, (dict, list)):
             found.extend(value.values() if isinstance(value, dict) else value)
     return len(found)
-
-
-def _is_routine(block: Json) -> bool:
-    """A tool ran to its end, and gave plain output. The carry-over looks for nothing else in a result that it drops."""
-    return (
-        block["type"] == "tool_result"
-        and not (block.get("is_error") or block.get("status"))
-        and all(part["type"] == "text" for part in parts(block))
-        and not holds_users_word(text_of(block))
-    )

@@ -54,7 +54,7 @@ def answers(calls: list[Json], draft: Draft, *, may_compact: bool, last: bool) -
     # The model has to see the pages before they can be cut, so they must fit even at a token a character.
     page_chars = int(min(draft.policy.recall_page_chars, max(draft.target / len(calls), LEAST_PAGE_CHARS)))
     results = [
-        recall.recall(call, draft.history, page_chars)
+        recall.recall(call, draft.history, page_chars, progress_notes=draft.limits.progress_notes)
         if call["name"] == recall.NAME
         else compact.acknowledge(call, draft, allowed=may_compact)
         for call in calls

@@ -5,7 +5,6 @@ whatever holds the usual port. The store is shared, so a later run goes on from 
 """
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -20,11 +19,11 @@ from proxy.cli.inherited import with_inherited_upstream
 from proxy.cli.logs import log_to
 from proxy.cli.options import EVERY_SETTING, flag_name, with_settings
 from proxy.cli.run.account import LOG_FILE, Traffic, account
-from proxy.cli.run.child import BASE_URL, LOOPBACK, run_child
+from proxy.cli.run.child import LOOPBACK, run_child
 from proxy.cli.serve import listen, open_app, server, url_of
 from proxy.cli.terminal import Failure, tell
 from proxy.compaction.policy import Policy
-from proxy.settings import BadSettings, Settings, amended
+from proxy.settings import Settings, amended
 
 if TYPE_CHECKING:
     from starlette.types import Message, Receive, Scope, Send
