@@ -99,7 +99,9 @@ class Agent:
     def turn(self, *replies, headers=()):
         """Upstream gives these replies, and what reaches the client joins the history."""
         self.sim.script(*replies)
-        response = self.send(headers)
+        return self.hear(self.send(headers))
+
+    def hear(self, response):
         assert response.status_code == 200, response.text
         self.history.append({"role": "assistant", "content": response.json()["content"]})
         return self.history[-1]["content"]
@@ -119,6 +121,14 @@ class Agent:
             self.turn([thinking(), call("read", path=path)], headers=headers)
             self.answer(filler(path, chars))
 
+    def work_directly(self, rounds, chars=1500):
+        """The same rounds before the agent meets the proxy. They take a tenth of the time."""
+        for _ in range(rounds):
+            path, accepted = f"src/file_{len(self.history)}.py", self.sim.api.accept(json.dumps(self.body()).encode())
+            reply = self.sim.api.answer(accepted, [thinking(), call("read", path=path)]).message
+            self.history.append({"role": "assistant", "content": reply["content"]})
+            self.answer(filler(path, chars))
+
     def work_until_compacted(self, chars=1500):
         for _ in range(200):
             self.work(1, chars)
@@ -136,7 +146,11 @@ def eventually(condition):
 
 
 def metric(proxy, name, **labels):
-    samples = [s for family in text_string_to_metric_families(proxy.get("/metrics").text) for s in family.samples]
+    return metric_in(proxy.get("/metrics").text, name, **labels)
+
+
+def metric_in(page, name, **labels):
+    samples = [s for family in text_string_to_metric_families(page) for s in family.samples]
     return sum(s.value for s in samples if s.name == f"compact_proxy_{name}" and labels.items() <= s.labels.items())
 
 

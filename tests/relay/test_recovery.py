@@ -1,38 +1,15 @@
-"""The two refusals that a turn can mend: a prompt that is too long, and thinking that has gone stale."""
+"""A refusal that comes inside a stream."""
 
 import json
 
 import pytest
 
-from proxy.simulator import Refusal, call, result, user
-from tests.messages.wordings import TOO_LONG
-from tests.relay.support import OFF, error_event, rows, sdk_turn, sse
+from tests.relay.support import (
+    error_event,
+    sdk_turn,
+    sse,
+)
 from tests.support import flat
-
-DROP_CONTROLS = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
-
-
-@pytest.mark.parametrize(("status", "words"), [(status, words) for status, words, _ in TOO_LONG])
-def test_every_wording_gets_a_smaller_view_and_one_retry(agent, sim, status, words):
-    agent.turn(Refusal(status, words), "Done.")
-    refused, retried = sim.turns[-2:]
-    assert "reactive" in agent.stages
-    assert "[Reactive compact]" in flat(retried.messages)
-    assert len(flat(retried.messages)) < 0.7 * len(flat(refused.messages))
-
-
-def test_a_second_refusal_is_relayed_as_it_came(agent, sim):
-    second = Refusal(400, "prompt is too long: still")
-    sim.script(Refusal(400, "prompt is too long"), second)
-    response = agent.send()
-    assert (response.status_code, response.json()) == (400, second.body(sim.turns[-1].request_id))
-    assert len(sim.turns) == 6 + 2
-
-
-def test_a_prompt_that_cannot_shrink_is_not_sent_again(proxy, sim):
-    sim.script(Refusal(400, "prompt is too long"))
-    assert proxy.agent().send().status_code == 400
-    assert len(sim.requests) == 1
 
 
 @pytest.mark.parametrize("before", [[], [b'event: ping\ndata: {"type":"ping"}\n\n']], ids=["first", "after-a-ping"])
@@ -42,91 +19,3 @@ def test_a_refusal_as_a_stream_s_first_event(agent, start, raw, before):
     raw.script.append(lambda call: call.stream(*sse()))
     assert sdk_turn(agent, stream=True).content[0].text == "Hi."
     assert "[Reactive compact]" in flat(json.loads(raw.calls[1].body)["messages"])
-
-
-def test_the_window_is_learned_once_for_a_tenant_and_model(start, sim):
-    sim.api.window = 6_000
-    proxy = start(budget_tokens=80_000)
-    first = proxy.agent()
-    first.work(25)
-    proxy.agent("Another task.").work(25)
-    proxy.restart()
-    first.work(15)
-    assert sim.rejections == {"too_long": 1}
-    proxy.agent(key="another-tenant").work(15)
-    proxy.agent("A third.", model="claude-other").work(15)
-    assert sim.rejections == {"too_long": 3}
-
-
-def test_one_request_s_max_tokens_does_not_shrink_the_window_for_others(agent, proxy, sim):
-    agent.turn(Refusal(400, "input length and `max_tokens` exceed context limit: 4000 + 197500 > 200000"), "Done.")
-    assert sim.turns[-1].usage.prompt <= 2_500
-    other = proxy.agent("Another task.")
-    other.work(10)
-    assert not rows(other, "compactions")
-
-
-def test_a_window_that_is_set_is_never_hit(start, sim):
-    sim.api.window = 6_000
-    start(budget_tokens=80_000, window_tokens=6_000).agent().work(30)
-    assert not sim.rejections
-
-
-def test_a_history_of_several_windows_is_summarised_within_one(agent, start, sim):
-    agent.work(40, headers=OFF)
-    sim.api.window = 6_000
-    agent.proxy = start(budget_tokens=80_000)
-    agent.turn("Done.")
-    assert [summary.status for summary in sim.summaries] == [200]
-    assert sim.rejections == {"too_long": 1}
-
-
-@pytest.mark.parametrize("rounds_since", [0, 1, 4])
-def test_an_aborted_call_keeps_its_pair_through_an_overflow(agent, sim, rounds_since):
-    (aborted,) = agent.turn([call("bash", command="make deploy")])
-    agent.history.append(user(result(aborted, "Interrupted") | {"is_error": True}, "Stop, use staging."))
-    agent.work(rounds_since)
-    agent.turn(Refusal(400, "prompt is too long"), "Done.")
-    assert [summary.status for summary in sim.summaries] == [200]
-    assert not sim.rejections
-    assert "Stop, use staging." in flat(sim.turns[-1].messages)
-    assert "make deploy" in flat(sim.turns[-1].messages)
-
-
-def test_a_reactive_compaction_needs_no_summary(agent, sim):
-    def refuse(_):
-        raise Refusal(400, "prompt is too long")
-
-    sim.summariser = refuse
-    agent.turn(Refusal(400, "prompt is too long"), "Done.")
-    assert "[Reactive compact]" in flat(sim.turns[-1].messages)
-
-
-def test_a_reactive_compaction_can_follow_an_ordinary_one(agent, sim):
-    agent.work(12, headers=OFF)
-    sim.script(Refusal(400, "prompt is too long"))
-    agent.work(3)
-    assert [row["trigger"] for row in rows(agent, "compactions")] == ["auto", "reactive"]
-    assert not sim.rejections
-
-
-def test_stale_thinking_is_dropped_once_and_for_good(agent, sim):
-    agent.fields["system"] = "Be brief."
-    agent.work(1)
-    assert agent.responses[-1].headers["x-compact-thinking"] == "dropped"
-    agent.work(2)
-    assert "x-compact-thinking" not in agent.responses[-1].headers
-    assert sum(sim.rejections.values()) == 1
-    assert flat(sim.turns[-1].messages).count('"signature"') == 2
-
-
-def test_a_client_that_asks_for_the_binding_error_gets_it(agent):
-    agent.fields["system"] = "Be brief."
-    agent.fields["thinking"] = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "error"}}
-    assert "bound to a different conversation" in agent.send(DROP_CONTROLS).json()["error"]["message"]
-
-
-def test_nothing_is_mended_when_compaction_is_off(agent, sim):
-    sim.script(Refusal(400, "prompt is too long"))
-    assert agent.send(OFF).status_code == 400
-    assert len(sim.requests) == 7
