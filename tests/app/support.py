@@ -85,7 +85,7 @@ class Background:
         return bool(asyncio.all_tasks() - self._before)
 
     async def ended(self):
-        await eventually(lambda: not self.busy)
+        await until(lambda: not self.busy)
 
 
 async def sdk_turn(agent, *replies, stream):
@@ -103,7 +103,7 @@ async def sdk_turn(agent, *replies, stream):
     return reply
 
 
-async def eventually(condition):
+async def until(condition):
     deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline, "it never came true"

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from proxy.simulator import Refusal, Reply, call, text, thinking
-from tests.app.support import Background, eventually, metric, rows
+from tests.app.support import Background, metric, rows, until
 from tests.relay.support import AUTH, NOW
 from tests.support import filler, flat
 
@@ -30,7 +30,7 @@ async def talk_until_a_summary_is_ordered(agent):
         await agent.turn([thinking(), notes, call("bash", command=f"make part{len(agent.history)}")])
         agent.answer("ok")
         assert not agent.stages
-        await eventually(lambda: agent.sim.summaries or not background.busy)
+        await until(lambda: agent.sim.summaries or not background.busy)
 
 
 async def test_the_summary_call_has_the_client_s_betas(agent, sim):
@@ -83,7 +83,7 @@ async def test_a_summary_that_is_late_is_given_up(start, sim, release):
 
 async def test_racing_requests_end_on_one_checkpoint_and_one_summary(agent, sim, release):
     racing = asyncio.gather(*(agent.send(NOW) for _ in range(4)))
-    await eventually(lambda: sim.summaries)
+    await until(lambda: sim.summaries)
     release.set()
     assert [each.status_code for each in await racing] == [200] * 4
     compactions = await rows(agent, "compactions")

@@ -32,7 +32,8 @@ def recall(**arguments):
 
 
 def sdk(proxy):
-    return anthropic.Anthropic(base_url=proxy.url, api_key=KEY, max_retries=0, timeout=PATIENCE)
+    http = anthropic.DefaultHttpxClient(verify=False)  # it is plain HTTP, and loading certificates is slow
+    return anthropic.Anthropic(base_url=proxy.url, api_key=KEY, max_retries=0, timeout=PATIENCE, http_client=http)
 
 
 def sdk_turn(agent, *replies, stream):

@@ -4,10 +4,11 @@ import os
 import shutil
 import subprocess
 import tempfile
-from itertools import count
 from pathlib import Path
 
 import psycopg
+
+DATABASE = "proxy_under_test"
 
 
 def binaries():
@@ -21,7 +22,7 @@ def binaries():
 
 class Cluster:
     def __init__(self, binaries):
-        self.binaries, self.running, self._names = binaries, False, count()
+        self.binaries, self.running = binaries, False
         self.user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
 
     def __enter__(self):
@@ -31,6 +32,7 @@ class Cluster:
             shutil.chown(self.folder, self.user)
         self._run("initdb", "--no-sync", "--auth=trust", "--username=test", "--encoding=UTF8", "--locale=C")
         self.start()
+        self.execute(f"CREATE DATABASE {DATABASE}")
         return self
 
     def __exit__(self, *_):
@@ -49,16 +51,18 @@ class Cluster:
             self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
             self.running = False
 
-    def new_database(self):
+    def empty_database(self):
+        """Always the same one: a new one is hundreds of files, to be copied now and removed at the end."""
         self.start()
-        self.execute(f"CREATE DATABASE {(name := f'test_{next(self._names)}')}")
-        return name
+        self.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{DATABASE}'")
+        self.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public", DATABASE)
+        return DATABASE
 
     def url(self, name):
         return f"postgresql://test:pg-password@/{name}?host={self.folder}&port=5432"
 
-    def execute(self, statement):
-        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+    def execute(self, statement, database="postgres"):
+        with psycopg.connect(self.url(database), autocommit=True) as connection:
             connection.execute(statement)
 
     def _run(self, program, *arguments):

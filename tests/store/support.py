@@ -73,7 +73,7 @@ class Sqlite(Store):
 
 class Postgres(Store):
     def __init__(self, data_dir, cluster):
-        self.cluster, self.name = cluster, cluster.new_database()
+        self.cluster, self.name = cluster, cluster.empty_database()
         super().__init__(data_dir, cluster.url(self.name))
 
     def connect(self):

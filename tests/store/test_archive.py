@@ -10,6 +10,7 @@ from tests.support import ADMIN, KEY, flat
 
 def test_every_route_reads_a_compacted_conversation_after_a_restart(proxy, sim):
     agent = proxy.agent()
+    agent.work_directly(12)
     agent.work_until_compacted()
     agent.work(1, headers=NOW)
     recall(agent)
@@ -91,11 +92,13 @@ def test_no_credential_is_stored(sqlite, start):
 
 def test_the_store_grows_with_new_content_only(sqlite, start, sim):
     sim.record, code = False, inspect.getsource(argparse)  # it compresses as real results do
-    proxy = start(budget_tokens=20_000)
+    proxy = start(budget_tokens=10_000)
     agent = proxy.agent(system=code[:20_000], marks=False)
     agent.body = lambda: agent.fields | {"messages": agent.history}
-    for number in range(500):
+    for number in range(120):
         agent.turn([thinking(), call("read", path=f"src/file_{number}.py")])
         agent.answer(code[number * 150 :][:2_500])
     assert proxy.read("/stats")["compactions"]["total"] > 10
+    assert sqlite.file.with_name(f"{sqlite.file.name}-wal").stat().st_size < 700_000  # it is used over and over
+    proxy.restart()  # which empties that log into the file
     assert len(sqlite.raw()) < 1.5 * len(flat(agent.history))

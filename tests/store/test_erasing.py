@@ -1,13 +1,15 @@
+import asyncio
 import copy
 import secrets
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from proxy.simulator import call
-from tests.store.support import NOW, erase, is_whole, only_grew, recall, recovered
-from tests.support import ADMIN, KEY, eventually
+from proxy.store.archive import Archive
+from tests.app.support import App, Background, until
+from tests.store.support import NOW, erase, is_whole, only_grew, recall
+from tests.support import ADMIN, KEY
 
 
 def named(session):
@@ -114,21 +116,25 @@ def test_a_turn_under_way_on_another_replica_does_not_bring_it_back(proxy, start
     assert store.is_empty()
 
 
-def test_a_background_summary_on_another_replica_does_not_bring_it_back(start_on_store, store, sim):
-    proxy, other, erased = start_on_store(done_share=0.01), start_on_store(), threading.Event()
-    sim.summariser = lambda _: erased.wait(60) and "A late summary. " * 20
-    agent = proxy.agent()
-    while not sim.summaries:
-        agent.work(1, chars=300)
-        eventually(lambda: sim.summaries or not proxy.app.state.services.summariser._under_way)
-    assert not agent.stages
-    erase(other, f"/sessions/{agent.session}", KEY).raise_for_status()
-    claim = proxy.app.state.services.store.archive.claim_summary
-    [(session_key,)] = store.sql("SELECT session_key FROM erasures")
-    assert claim(b"as when it is renewed", session_key, 0, 1)
-    erased.set()
-    eventually(lambda: not proxy.app.state.services.summariser._under_way)
-    assert sim.summaries[0].status == 200 and recovered(proxy) and store.is_empty()
+async def test_a_background_summary_on_another_replica_does_not_bring_it_back(store, sim, clock):
+    async def late(_):
+        await erased.wait()
+        return "A late summary. " * 20
+
+    erased, sim.summariser, settings = asyncio.Event(), late, store.settings | {"budget_tokens": 8_000}
+    async with App(sim, clock, settings | {"done_share": 0.01}) as proxy, App(sim, clock, settings) as other:
+        agent, background = proxy.agent(), Background()
+        while not sim.summaries:
+            await agent.work(1, chars=300)
+            await until(lambda: sim.summaries or not background.busy)
+        assert not agent.stages
+        (await erase(other, f"/sessions/{agent.session}", KEY)).raise_for_status()
+        [(session_key,)] = store.sql("SELECT session_key FROM erasures")
+        with store.open() as database:
+            assert Archive(database).claim_summary(b"as when it is renewed", session_key, 0, 1)
+        erased.set()
+        await background.ended()
+        assert sim.summaries[0].status == 200 and (await proxy.read("/readyz"))["store"] == "ok" and store.is_empty()
 
 
 def test_a_client_that_goes_on_afterwards_is_stored_again(proxy):
@@ -142,6 +148,7 @@ def test_a_client_that_goes_on_afterwards_is_stored_again(proxy):
 def test_a_link_in_place_of_its_folder_is_not_followed(start_on_store, tmp_path):
     proxy = start_on_store(files_dir=tmp_path / "files")
     agent = proxy.agent()
+    agent.work_directly(12)
     agent.work_until_compacted()
     [folder] = tmp_path.glob("files/*")
     folder.symlink_to(elsewhere := folder.rename(tmp_path / "elsewhere"))

@@ -17,6 +17,8 @@ from tests.support import eventually, flat, metric
 def short_waits(monkeypatch):
     monkeypatch.setattr(buffered_store, "PATIENCE_WHEN_DOWN", 0.02)
     monkeypatch.setattr(buffered_store, "RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(buffered_store, "PATIENCE_TO_PROBE", 0.3)
+    monkeypatch.setattr(database, "WAIT_SECONDS", 0.5)
 
 
 def turns_stored(agent):
@@ -26,6 +28,7 @@ def turns_stored(agent):
 @pytest.mark.parametrize("fault", ["locked", "down"])
 def test_turns_go_on_and_all_that_was_missed_is_stored_afterwards(proxy, store, sim, fault):
     agent = proxy.agent()
+    agent.work_directly(12)
     agent.work_until_compacted()
     with getattr(store, fault)():
         agent.work(2)
@@ -47,9 +50,9 @@ def test_turns_go_on_and_all_that_was_missed_is_stored_afterwards(proxy, store, 
     assert only_grew(sim.turns[since_summary:]) and not sim.rejections
 
 
-def test_a_proxy_started_on_a_locked_store_reads_its_checkpoints(proxy, store, sim, monkeypatch):
-    monkeypatch.setattr(database, "WAIT_SECONDS", 0.2)
+def test_a_proxy_started_on_a_locked_store_reads_its_checkpoints(proxy, store, sim):
     agent = proxy.agent()
+    agent.work_directly(12)
     agent.work_until_compacted()
     with store.locked():
         proxy.restart()
@@ -60,6 +63,7 @@ def test_a_proxy_started_on_a_locked_store_reads_its_checkpoints(proxy, store, s
 
 def test_a_deleted_store_is_made_anew_and_filled_by_the_next_turn(proxy, store, sim):
     agent = proxy.agent()
+    agent.work_directly(12)
     agent.work_until_compacted()
     recall(agent)
     store.delete()
@@ -85,6 +89,7 @@ def test_a_file_deleted_from_under_two_proxies_is_replaced_for_both(sqlite, laun
 def test_a_full_disk(sqlite, launch, sim):
     proxy = launch(sqlite).ready()
     agent = proxy.agent()
+    agent.work_directly(12)
     agent.work_until_compacted()
     _, most = limits = resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (4096, most))
@@ -123,6 +128,7 @@ def test_what_the_backlog_has_no_room_for_comes_with_the_next_turn(proxy, store,
 @pytest.mark.parametrize("body", [b"not zstd", zstandard.compress(b'{"not": "a checkpoint"}')], ids=["bytes", "json"])
 def test_a_turn_whose_checkpoint_cannot_be_read_is_compacted_anew(proxy, store, sim, body):
     agent = proxy.agent()
+    agent.work_directly(12)
     agent.work_until_compacted()
     agent.work(2)
     literal = f"'\\x{body.hex()}'" if store.url else f"x'{body.hex()}'"
@@ -142,15 +148,21 @@ def test_reading_says_that_the_store_is_down(proxy, store):
     assert response.status_code == 503 and "store" in response.json()["error"]["message"]
 
 
-def test_what_is_held_in_memory_is_bounded_and_the_store_has_the_rest(start_on_store, sim, monkeypatch):
-    monkeypatch.setattr(buffered_store, "TURNS_HELD", 3)
-    monkeypatch.setattr(buffered_store, "PIECE_BYTES_HELD", 100)
+@pytest.mark.parametrize(("bound", "size"), [("TURNS_HELD", 3), ("PIECE_BYTES_HELD", 100)])
+def test_what_is_held_in_memory_is_bounded_and_the_store_has_the_rest(
+    start_on_store, store, sim, monkeypatch, bound, size
+):
+    monkeypatch.setattr(buffered_store, bound, size)
     proxy = start_on_store()
     agent = proxy.agent()
+    agent.work_directly(12)
     agent.work_until_compacted()
     last = sim.turns[-1]
     proxy.agent("Another task.").work(3)
     agent.work(1)
-    held = proxy.app.state.services.store
-    assert len(held._turns) <= 3 and not held._pieces
-    assert only_grew([last, sim.turns[-1]])
+    assert only_grew([last, sim.turns[-1]]) and not agent.stages
+
+    proxy.agent("A third.").work(3)
+    store.delete()
+    agent.work(1)
+    assert agent.stages  # memory did not have its checkpoint either

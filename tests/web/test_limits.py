@@ -11,11 +11,12 @@ from urllib.parse import urlsplit
 
 import pytest
 import zstandard
+from starlette.requests import Request
 
-from proxy.simulator import call
+from proxy.simulator import call, user
 from proxy.web import bodies, protocol
 from tests.processes import Process
-from tests.support import KEY, MODEL
+from tests.support import KEY, MODEL, PATIENCE
 
 ENCODERS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstandard.compress}
 HEAD = b"POST /v1/messages HTTP/1.1\r\nhost: proxy\r\nx-api-key: test-key\r\n"
@@ -82,10 +83,14 @@ def test_a_chunked_body_is_refused_as_it_passes_the_limit(proxy, connect, monkey
 
 
 @pytest.mark.parametrize("encoding", ENCODERS)
-def test_a_compressed_body_is_read(proxy, encoding):
-    agent = proxy.agent("A long task. " * 200_000)
-    packed = ENCODERS[encoding](json.dumps(agent.body()).encode())
-    assert bodies._decode(encoding, packed) == json.dumps(agent.body()).encode()
+async def test_a_compressed_body_is_read(encoding):
+    async def receive():
+        return {"type": "http.request", "body": packed}
+
+    body = json.dumps({"model": MODEL, "messages": [user("A long task. " * 200_000)]}).encode()
+    packed = ENCODERS[encoding](body)
+    request = Request({"type": "http", "headers": [(b"content-encoding", encoding.encode())]}, receive)
+    assert await bodies.read_body(request, PATIENCE) == (body, packed)
 
 
 @pytest.mark.parametrize("encoding", ENCODERS)

@@ -14,6 +14,7 @@ from tests.support import ADMIN, KEY, filler
 
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
 QUIET += ["--disable-background-networking", "--disable-component-update"]
+POLL_MS = 5_000  # the page asks for news at least this often
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 MARKUP = "<img src=x onerror='window.ran=1'><script>window.ran=1</script><a href='javascript:ran=1'>&amp;</a>"
 
@@ -112,11 +113,13 @@ def test_a_sign_in_link_leaves_the_address(page, start):
 
 
 def test_the_empty_page_says_how_to_connect_and_notices_the_first_session(page, proxy):
+    page.clock.install()
     visit(page, proxy)
     expect(page.locator("#home")).to_contain_text("This key or token has no sessions")
     expect(page.locator("#home")).to_contain_text(f"ANTHROPIC_BASE_URL={proxy.url} claude")
 
     proxy.agent().turn("Done.")
+    page.clock.fast_forward(POLL_MS)
     page.get_by_role("link", name="Fix the build.").click()
     expect(row(page, "m1")).to_contain_text("Done.")
 
@@ -282,14 +285,17 @@ def test_a_live_session_is_followed_by_fetching_only_what_is_new(page, proxy):
 def test_following_goes_on_when_the_main_line_changes_and_after_an_outage(page, proxy):
     agent, rewound = proxy.agent(), proxy.agent()
     agent.work(2)
+    page.clock.install()
     visit(page, proxy, agent.session)
 
     proxy.__exit__()
+    page.clock.fast_forward(POLL_MS)
     expect(page.get_by_role("alert")).to_contain_text("the proxy is not answering")
     proxy.__enter__()
     rewound.history = agent.history[:2]
     rewound.answer("Rewound.")
     rewound.work(2)
+    page.clock.fast_forward(POLL_MS)
 
     expect(page.locator("#transcript article")).to_have_count(6)
     expect(row(page, "m2")).to_contain_text("Rewound.")

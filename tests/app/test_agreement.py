@@ -1,0 +1,87 @@
+"""The live path, replay and shadow mode decide the same. For more conversations, set SEEDS."""
+
+import json
+import os
+import random
+
+import pytest
+
+from proxy.cli.replay.playing import Player
+from proxy.messages.request import Request
+from proxy.planner.rehearsal import SUMMARY_SHARE
+from proxy.planner.rehearsal import filler as stand_in
+from proxy.settings import Settings
+from proxy.simulator import Simulator, call, text
+from tests.app.support import App, Background
+from tests.planner.support import StillClock
+from tests.support import filler
+
+TURNS = 40
+SUMMARY_TOKENS = 200
+WRITTEN_TOKENS = int(SUMMARY_SHARE * SUMMARY_TOKENS)  # what shadow mode supposes, so all three get the same summary
+
+# Each row has its settings, and by how much a conversation's messages are enlarged to reach its cuts.
+POLICIES = {
+    "budget": ({"budget_tokens": 6_000}, 1),
+    "window": ({"budget_tokens": 80_000, "window_tokens": 8_000}, 1),
+    "classic": ({"preset": "classic", "budget_chars": 20_000, "snip_over_messages": 30}, 1),
+}
+
+
+def conversation(seed, size):
+    """For each turn: the pause before it, the model's reply, and the client's answer. A signature fits only one
+    view, so the model does not think."""
+    choose = random.Random(seed).choice
+    for number in range(TURNS):
+        pause = choose([2] * 8 + [200, 400, 4_000])
+        reply = [text(filler(f"note {number}", size * choose([40, 600, 1_500])))]
+        tool = choose(["read", "bash", "bash", "edit", None])
+        reply += [call(tool, id=f"toolu_{number}", path=f"file_{number}.py")] if tool else []
+        yield pause, reply, filler(f"answer {number}", size * choose([40, 300, 2_500] if tool else [40, 900]))
+
+
+def decided(turn, stages):
+    return turn.decision.reason, stages, turn.summary_calls
+
+
+async def through_the_app(turns, settings):
+    """The requests with their times, and what was decided of each, as it is read back from the store."""
+    clock, requests, decisions = StillClock(), [], []
+    sim = Simulator(clock=clock, summariser=lambda _: stand_in(WRITTEN_TOKENS))
+    async with App(sim, clock, settings | {"tenant_by": "single"}) as proxy:
+        agent, background = proxy.agent(thinking=None), Background()
+        for pause, reply, answer in turns:
+            clock.advance(pause)
+            requests.append((clock(), json.dumps(agent.body()).encode()))
+            await agent.turn(reply)
+            await background.ended()
+            (agent.answer if reply[-1]["type"] == "tool_use" else agent.say)(answer)
+            known = await proxy.app.state.services.store.find(Request("default", requests[-1][1]).history)
+            decisions.append(known.turn)
+        path = f"/sessions/{agent.session}/compactions"
+        compactions = (await proxy.read(path, proxy.settings.admin_token.get_secret_value()))["data"]
+    assert not sim.rejections
+    return requests, [decided(turn, stages_of(turn, compactions)) for turn in decisions]
+
+
+def stages_of(turn, compactions):
+    """A shadow turn has no stages of its own, so they are read from its compactions."""
+    return list(dict.fromkeys(stage for each in compactions if each["turn_id"] == turn.id for stage in each["stages"]))
+
+
+def replayed(requests, settings):
+    player = Player(Settings(**settings), WRITTEN_TOKENS)
+    turns = [player.turn(now, body) for now, body in requests]
+    return [decided(turn, turn.stages.split(",") if turn.stages else []) for turn in turns]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 2))))
+@pytest.mark.parametrize(("settings", "size"), POLICIES.values(), ids=POLICIES)
+async def test_replay_and_shadow_mode_decide_as_the_live_path_does(settings, size, seed, tmp_path):
+    turns, settings = list(conversation(seed, size)), settings | {"summary_tokens": SUMMARY_TOKENS}
+    requests, live = await through_the_app(turns, settings | {"data_dir": tmp_path / "live"})
+    assert sum(bool(stages) for _, stages, _ in live) >= 2
+    assert any(calls for _, _, calls in live)
+    assert replayed(requests, settings) == live
+    _, shadow = await through_the_app(turns, settings | {"data_dir": tmp_path / "shadow", "shadow": True})
+    assert shadow == live
