@@ -1,5 +1,7 @@
 """The messages that the client sent, their chain, and refs into them."""
 
+from __future__ import annotations
+
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -15,6 +17,9 @@ from proxy.messages.errors import ApiError
 from proxy.messages.message import Message, Traits
 
 REF = re.compile(r"m([0-9]{1,9})(?:\.([0-9]{1,9}))?")
+
+Gaps = Sequence[tuple[int, int]]  # each from its start up to its stop, in order
+GONE = Message.make("user", [])  # holds the place of a message that the client no longer sends
 
 # Clients resend the whole history on every turn. This memo lets a turn parse only the messages that are new.
 # A key is the previous link and a fast hash of the message. Links differ by tenant, so a collision in the fast
@@ -45,7 +50,8 @@ def ref(at: int, block: int | None = None) -> str:
 
 class History:
     def __init__(self, tenant: str, raws: Sequence[msgspec.Raw]) -> None:
-        self.raws = raws
+        self.tenant, self.raws = tenant, raws
+        self.gone: frozenset[int] = frozenset()
         self.links: list[bytes] = []  # links[n] is a hash of the tenant and the first n + 1 messages
         self.traits: list[Traits] = []
         self._messages: dict[int, Message] = {}
@@ -74,6 +80,17 @@ class History:
     def __iter__(self) -> Iterator[Message]:
         return (self[at] for at in range(len(self)))
 
+    def with_gaps(self, gaps: Gaps) -> History:
+        """With `GONE` where the client has dropped messages, so that the others keep their numbers, and refs hold."""
+        spaced, raws, links, traits = History(self.tenant, []), list(self.raws), list(self.links), list(self.traits)
+        for start, stop in gaps:
+            raws[start:start] = [GONE.raw] * (stop - start)
+            links[start:start] = [links[max(start - 1, 0)]] * (stop - start)
+            traits[start:start] = [GONE.traits] * (stop - start)
+        spaced.raws, spaced.links, spaced.traits = raws, links, traits
+        spaced.gone = frozenset(at for gap in gaps for at in range(*gap))
+        return spaced
+
     @cached_property
     def tokens(self) -> int:
         return sum([traits.tokens for traits in self.traits])
@@ -98,6 +115,8 @@ class History:
         at, index = int(match[1]), int(match[2]) if match[2] else None
         if at >= len(self):
             raise BadRef(f"there is no {ref(at)}: the history runs from m0 to {ref(len(self) - 1)}")
+        if at in self.gone:
+            raise BadRef(f"{ref(at)} is gone: the client has dropped it from its history")
         blocks = self[at].blocks
         if index is not None and index >= len(blocks):
             raise BadRef(f"there is no {ref(at, index)}: {ref(at)} has {len(blocks)} blocks, numbered from 0")

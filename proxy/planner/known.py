@@ -1,21 +1,33 @@
 """Which earlier turn a history continues, and so which checkpoint it is shown under."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+
+import msgspec
 
 from proxy.compaction.checkpoint import Checkpoint, Hidden
 from proxy.compaction.view import View
 from proxy.messages.history import History
-from proxy.planner.record import Turn
+from proxy.planner.drift import Match
+from proxy.planner.gaps import gaps, length, view_of
+from proxy.planner.moving import covers_removed_text, moved
+from proxy.planner.record import Drift, Turn
+from proxy.planner.replies import Trail, latest_trails
 
 
 @dataclass(frozen=True)
 class Known:
-    """What earlier turns say about a history."""
+    """What earlier turns say about a history.
+
+    The view's history has gaps where the client has dropped messages. Refs, and the depths of checkpoints and
+    summaries, count in that one, and not in the request's.
+    """
 
     turn: Turn | None
     view: View
     shadow: Checkpoint | None = None
+    drift: Drift | None = None  # for the new turn's record
+    outdated: bool = False  # there was a checkpoint, and a change to the history has ended it
 
     @classmethod
     def after(
@@ -27,10 +39,28 @@ class Known:
         shadow: Checkpoint | None = None,
     ) -> "Known":
         """The view that this turn left, with its hidden rounds put back if the history holds its reply."""
-        view = View.of(history, checkpoint)
-        if turn and hidden and _holds_reply(history, turn):
-            view = view.restored(turn.depth, hidden)
-        return cls(turn, view, shadow)
+        if turn is None:
+            return cls(None, View.of(history, checkpoint), shadow)
+        view = view_of(history.with_gaps(gaps(turn)) if gaps(turn) else history, checkpoint)
+        if hidden and _holds_reply(history, turn):
+            view = view.restored(length(turn), hidden)
+        return cls(turn, view, shadow, turn.drift and Drift(turn.id, turn.drift.gaps, [], turn.drift.counters))
+
+    @classmethod
+    def drifted(
+        cls, match: Match, checkpoint: Checkpoint | None, hidden: Hidden | None, shadow: Checkpoint | None = None
+    ) -> "Known":
+        """The same, for a history that holds the turn's reply, but not the turn's history as it was."""
+        turn = match.turn
+        if turn.prepared and (match.replaced or covers_removed_text(match, turn.prepared.depth)):
+            turn = msgspec.structs.replace(turn, prepared=None)
+        lasting = moved(checkpoint, match)
+        outdated = checkpoint is not None and lasting is None
+        view = view_of(match.history, lasting)
+        # A recall in the hidden rounds may have brought back the very text that is now removed.
+        if hidden and not (outdated or match.replaced or covers_removed_text(match, match.last_round)):
+            view = view.restored(length(turn), hidden)
+        return cls(turn, view, moved(shadow, match), match.drift, outdated)
 
     @property
     def session(self) -> str | None:
@@ -48,6 +78,11 @@ def made_last_reply(history: History, turn: Turn) -> bool:
     """If so, no other turn can be a better match."""
     later = history.traits[history.echo(turn.depth).stop :]
     return _holds_reply(history, turn) and all(traits.role != "assistant" for traits in later)
+
+
+def unexplained(history: History, exact: Turn | None) -> Iterator[Trail]:
+    """The trails to try, newest first: of replies that are later than the turn that the chain of links has found."""
+    return latest_trails(history, exact.depth + _holds_reply(history, exact) if exact else 0)
 
 
 def _holds_reply(history: History, turn: Turn) -> bool:

@@ -10,18 +10,20 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
 from proxy.compaction.checkpoint import Checkpoint, Hidden, dump, load
 from proxy.messages.codec import digest
 from proxy.messages.history import History
-from proxy.planner.known import Known, continued_turn, made_last_reply
+from proxy.planner.drift import Candidate, Match, best_match
+from proxy.planner.known import Known, continued_turn, made_last_reply, unexplained
 from proxy.planner.record import Turn
+from proxy.planner.replies import Trail
 from proxy.relay.metrics import Metrics
 from proxy.store.archive import Archive
-from proxy.store.backlog import Backlog
+from proxy.store.backlog import MESSAGE_BYTES, Backlog
 from proxy.store.database import StoreError
 from proxy.store.records import Record
 
@@ -38,6 +40,14 @@ RETRY_SECONDS = 1.0
 TOKENS_A_SECOND = 2e6  # a long history takes longer to write, and that is no outage
 TURNS_HELD = 20_000
 PIECE_BYTES_HELD = 16 << 20
+HISTORY_BYTES_HELD = 32 << 20
+LOOK_ALIKES = 8  # turns with one trail that are compared with a history
+
+
+class _Sent(NamedTuple):
+    history: History
+    session_key: bytes
+    size: int
 
 
 class BufferedStore:
@@ -53,18 +63,28 @@ class BufferedStore:
         # By link, the newest turn there; by link and reply key, the turn that made that reply.
         self._turns = LRUCache[bytes, Turn](TURNS_HELD)
         self._pieces = LRUCache[bytes, tuple[Checkpoint | Hidden, int]](PIECE_BYTES_HELD, lambda held: held[1])
+        # For histories that drift: by trail, the newest turns; by id, a turn's history and whether it was continued.
+        self._trails = LRUCache[bytes, dict[str, Turn]](TURNS_HELD, len)
+        self._histories = LRUCache[str, _Sent](HISTORY_BYTES_HELD, lambda sent: sent.size)
+        self._continued = LRUCache[str, bool](TURNS_HELD)
         metrics.store_up.set_function(lambda: self.trouble is None)
 
     async def find(self, history: History) -> Known:
-        turn = self._recent_turn(history)
+        turn, match = self._recent_turn(history), None
         # Another replica, or this one before a restart, may know more.
         if not (turn and made_last_reply(history, turn)):
             stored = await self._ask(self._readers, partial(self.archive.continued_turn, history, turn))
             turn = continued_turn(history, [turn, stored])
+        if not (turn and made_last_reply(history, turn)):
+            match = await self._drifted_from(history, turn)
+            turn = match.turn if match else turn
         if turn is None:
             return Known.after(history)
         checkpoint, hidden = await self._piece(turn.checkpoint, Checkpoint), await self._piece(turn.hidden, Hidden)
-        return Known.after(history, turn, checkpoint, hidden, await self._piece(turn.shadow_checkpoint, Checkpoint))
+        shadow = await self._piece(turn.shadow_checkpoint, Checkpoint)
+        if match:
+            return Known.drifted(match, checkpoint, hidden, shadow)
+        return Known.after(history, turn, checkpoint, hidden, shadow)
 
     def attach(self, record: Record, piece: Checkpoint | Hidden | None) -> bytes | None:
         """Have it saved with the record. Returns its id."""
@@ -79,6 +99,7 @@ class BufferedStore:
     async def save(self, record: Record) -> None:
         record = record.copy()
         self._remember(record.turn)
+        self._remember_for_drift(record)
         if self.trouble:
             self._backlog.add(record)
             await self.probe(PATIENCE_WHEN_DOWN)
@@ -96,6 +117,11 @@ class BufferedStore:
             del self._turns[key]
             for piece in (turn.checkpoint, turn.shadow_checkpoint, turn.hidden):
                 self._pieces.pop(piece or b"", None)
+        for id in [id for id, sent in self._histories.items() if sent.session_key in session_keys]:
+            del self._histories[id]
+        for trail, alike in list(self._trails.items()):
+            if any(turn.session_key in session_keys for turn in alike.values()):
+                del self._trails[trail]
 
     async def summaries(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         return await self._ask(self._readers, partial(self.archive.summaries, keys)) or {}
@@ -192,6 +218,38 @@ class BufferedStore:
                 newest = self._turns[link]
                 return self._turns.get(link + (history.reply_key(newest.depth) or b""), newest)
         return None
+
+    def _remember_for_drift(self, record: Record) -> None:
+        turn, history = record.turn, record.history
+        if turn.drift:
+            self._continued[turn.drift.previous] = True
+        if turn.trail:
+            alike = self._trails.get(turn.trail, {}) | {turn.id: turn}
+            self._trails[turn.trail] = dict(list(alike.items())[-LOOK_ALIKES:])
+            # The messages keep the whole request in memory. A copy of the history leaves behind what was parsed.
+            size = sum(map(len, history.raws)) + MESSAGE_BYTES * len(history) + sum(map(len, record.pieces.values()))
+            if size <= HISTORY_BYTES_HELD:
+                self._histories[turn.id] = _Sent(history.with_gaps([]), turn.session_key, size)
+
+    async def _drifted_from(self, history: History, exact: Turn | None) -> Match | None:
+        for trail in unexplained(history, exact):
+            candidates = await self._candidates(history.tenant, trail)
+            if candidates and (match := await asyncio.to_thread(best_match, history, trail.at, candidates)):
+                return match
+        return None
+
+    async def _candidates(self, tenant: str, trail: Trail) -> list[Candidate]:
+        found = {id: (turn, False) for id, turn in self._trails.get(trail.key, {}).items()}
+        if not (found and trail.unique):
+            stored = await self._ask(self._readers, partial(self.archive.turns_at, trail.key, LOOK_ALIKES))
+            found |= {turn.id: (turn, continued) for turn, continued in stored or []}
+        candidates = []
+        for turn, continued in found.values():
+            held = self._histories.get(turn.id)
+            sent = held.history if held else await self._ask(self._readers, partial(self.archive.history, tenant, turn))
+            if sent:
+                candidates.append(Candidate(turn, sent, continued or turn.id in self._continued))
+        return candidates
 
     async def _piece(self, id: bytes | None, kind: type[Piece]) -> Piece | None:
         if id is None:

@@ -10,10 +10,12 @@ from sqlalchemy import Connection, Table, case, delete, exists, select, update
 
 from proxy.messages.codec import Json, encode
 from proxy.messages.history import History
+from proxy.planner.gaps import gaps
 from proxy.planner.record import Turn
+from proxy.store import histories
 from proxy.store.database import Database, chunks
 from proxy.store.records import Record, storable, turn_in, turn_row
-from proxy.store.schema import compactions, erasures, holdings, pieces, secrets, sessions, summaries, turns
+from proxy.store.schema import compactions, erasures, holdings, layouts, pieces, secrets, sessions, summaries, turns
 
 LOOKUP_LINKS = 50  # asked for in one query, newest first
 WRITE_PIECES = 200  # held in memory at once
@@ -54,6 +56,18 @@ class Archive:
                 found = connection.execute(query).mappings().first() or found
         return turn_in(found)
 
+    def turns_at(self, trail: bytes, most: int) -> list[tuple[Turn, bool]]:
+        """The newest turns with this trail, each with whether a drifted turn has continued it."""
+        query = TURNS.add_columns(exists().where(layouts.c.base == turns.c.id).label("continued"))
+        query = query.where(turns.c.trail == trail).order_by(turns.c.at.desc()).limit(most)
+        with self.database.reading() as connection:
+            return [(turn_in(row), row["continued"]) for row in connection.execute(query).mappings()]
+
+    def history(self, tenant: str, turn: Turn) -> History | None:
+        """As the client sent it. None if it has been erased."""
+        with self.database.reading() as connection:
+            return histories.as_sent(connection, tenant, turn)
+
     def piece(self, id: bytes) -> bytes | None:
         with self.database.reading() as connection:
             body = connection.scalar(select(pieces.c.body).where(pieces.c.id == id))
@@ -66,13 +80,15 @@ class Archive:
         with self.database.writing() as connection:
             if not self._enter_session(connection, record):
                 return
-            missing = _missing_pieces(connection, record)
+            layout = histories.new_layout(connection, record)
+            missing = _missing_pieces(connection, record, layout)
             while batch := [(id, parent, compress(body)) for id, parent, body in islice(missing, WRITE_PIECES)]:
                 new = [{"id": id, "parent": parent, "body": body} for id, parent, body in batch]
                 held = [{"session_key": key, "piece": id, "size": len(body)} for id, _, body in batch]
                 self._add(connection, pieces, new)
                 self._add(connection, holdings, held)
             connection.execute(self._upsert_turn, [turn_row(turn) for turn in (*record.earlier, record.turn)])
+            self._add(connection, layouts, [layout.row(record.turn.id)] if layout else [])
             self._add(connection, compactions, [asdict(each) | {"session_key": key} for each in record.compactions])
 
     def _add(self, connection: Connection, table: Table, rows: Sequence[Json]) -> None:
@@ -131,24 +147,34 @@ class Archive:
             )
 
 
-def _missing_pieces(connection: Connection, record: Record) -> Iterator[tuple[bytes, bytes | None, bytes]]:
+def _missing_pieces(
+    connection: Connection, record: Record, layout: histories.Layout | None
+) -> Iterator[tuple[bytes, bytes | None, bytes]]:
     """The id, parent and body of each. Asking the store every time lets it catch up after an outage, on any replica."""
 
     def held(ids: Sequence[bytes]) -> set[bytes]:
         query = select(holdings.c.piece).where(holdings.c.session_key == record.turn.session_key)
-        return set(connection.scalars(query.where(holdings.c.piece.in_(ids))))
+        return {id for some in chunks(ids) for id in connection.scalars(query.where(holdings.c.piece.in_(some)))}
 
-    history, links = record.history, record.history.links
-    start = 0
-    for some in chunks(links[::-1], LOOKUP_LINKS):
-        if found := held(some):  # a session that holds a message holds all those before it
-            start = max(at for at, link in enumerate(links) if link in found) + 1
-            break
-    for at in range(start, len(links)):
-        body = encode(history[at].json) if history.traits[at].marked else bytes(history.raws[at])
-        yield links[at], links[at - 1] if at else None, body
+    if layout:
+        history = record.history.with_gaps(gaps(record.turn))
+        places = {id: at for at, id in layout.messages.items()}
+        for id in sorted(places.keys() - held(list(places))):
+            yield id, None, _body(history, places[id])
+    else:
+        history, links, start = record.history, record.history.links, 0
+        for some in chunks(links[::-1], LOOKUP_LINKS):
+            if found := held(some):  # a session that holds a message of a chain holds all those before it
+                start = max(at for at, link in enumerate(links) if link in found) + 1
+                break
+        for at in range(start, len(links)):
+            yield links[at], links[at - 1] if at else None, _body(history, at)
     found = held(list(record.pieces))
     yield from ((id, None, body) for id, body in record.pieces.items() if id not in found)
+
+
+def _body(history: History, at: int) -> bytes:
+    return encode(history[at].json) if history.traits[at].marked else bytes(history.raws[at])
 
 
 def _title_and_model(record: Record) -> dict[str, str]:

@@ -21,7 +21,7 @@ class Backlog:
         return len(self._records)
 
     def add(self, record: Record) -> None:
-        for link in reversed(record.history.links):
+        for link in [] if record.turn.drift else reversed(record.history.links):
             if missed := self._records.pop(record.turn.session_key + link, None):
                 record = record.after(missed)
         if _size(record) <= MAX_BYTES:
@@ -47,7 +47,8 @@ class Backlog:
 
 
 def _key(record: Record) -> bytes:
-    return record.turn.session_key + record.turn.link
+    """A turn that has drifted has messages that no later one brings, so it keeps a record of its own."""
+    return record.turn.id.encode() if record.turn.drift else record.turn.session_key + record.turn.link
 
 
 def _size(record: Record) -> int:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, delete, exists, select
 
-from proxy.store import files
+from proxy.store import files, histories
 from proxy.store.database import Database, StoreError, chunks
 from proxy.store.schema import compactions, erasures, holdings, pieces, sessions, summaries, turns
 
@@ -40,25 +40,32 @@ def trim(database: Database, files_dir: Path | None, key: bytes, before: float) 
     with database.writing() as connection:
         if (_lock(connection, key) or 0) < before:
             return  # nothing would be left of it
-        if not connection.execute(delete(turns).where(turns.c.session_key == key, turns.c.at < before)).rowcount:
+        ours = turns.c.session_key == key
+        old = ours & (turns.c.at < before)
+        if not (going := set(connection.scalars(select(turns.c.id).where(old)))):
             return
+        histories.rebase(connection, key, going)
+        connection.execute(delete(turns).where(old))
         connection.execute(delete(compactions).where(compactions.c.session_key == key, compactions.c.at < before))
         connection.execute(delete(summaries).where(summaries.c.session_key == key, summaries.c.claimed_until < before))
-        held = select(pieces.c.id, pieces.c.parent).join(holdings).where(holdings.c.session_key == key)
-        unneeded, links = {row.id: row.parent for row in connection.execute(held)}, []
-        for link, *named in connection.execute(
-            select(turns.c.link, *PIECES_OF_A_TURN).where(turns.c.session_key == key)
-        ):
+        unneeded, links = histories.parents(connection, key), []
+        laid_out = histories.layouts_of(connection, key)
+        staying = connection.execute(select(turns.c.id, turns.c.link, *PIECES_OF_A_TURN).where(ours)).all()
+        for turn_id, link, *named in staying:
             for id in named:
                 unneeded.pop(id, None)
-            while link in unneeded:
-                links.append(link)
-                link = unneeded.pop(link)
+            for id in laid_out[turn_id].messages.values() if turn_id in laid_out else [link]:
+                while id in unneeded:
+                    links.append(id)
+                    id = unneeded.pop(id)
         for some in chunks(list(unneeded)):
             connection.execute(delete(holdings).where(holdings.c.session_key == key, holdings.c.piece.in_(some)))
         _drop_unheld(connection, list(unneeded))
         if files_dir:
-            files.keep_only(files.folder(files_dir, key), links)
+            # A file is named by a link that a drifted history no longer has, while its checkpoints still name the file.
+            checkpoints = {row.checkpoint for row in staying if row.checkpoint and row.id in laid_out}
+            naming = histories.bodies(connection, list(checkpoints)).values()
+            files.keep_only(files.folder(files_dir, key), links, naming)
 
 
 def _lock(connection: Connection, key: bytes) -> float | None:

@@ -17,6 +17,7 @@ RESERVE_BYTES = 256_000_000
 RESERVE_SHARE = 0.05  # of a small disk
 FOLDER = re.compile(r"compact-([0-9a-f]{32})")  # the agent may name folders of its own by a hash
 FILE = re.compile(r".+-([0-9a-f]{8})\.(?:txt|md)")  # it names the start of a link
+NAMED = re.compile(rb"-([0-9a-f]{8})\.(?:txt|md)")
 
 
 def folder(files_dir: Path, session_key: bytes) -> Path:
@@ -53,9 +54,9 @@ def remove(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
-def keep_only(folder: Path, links: Collection[bytes]) -> None:
-    """Remove the files that were written for other messages than these."""
-    kept = {link.hex()[:8] for link in links}
+def keep_only(folder: Path, links: Collection[bytes], checkpoints: Collection[bytes]) -> None:
+    """Remove the files that were written for other messages than these, unless one of the checkpoints names them."""
+    kept = {link.hex()[:8] for link in links} | {name.decode() for body in checkpoints for name in NAMED.findall(body)}
     for path in _listed(folder):
         if (match := FILE.fullmatch(path.name)) and match[1] not in kept:
             remove(path)

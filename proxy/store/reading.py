@@ -1,18 +1,20 @@
 """The store as people read it: sessions, their branches and their totals."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-import msgspec
-import zstandard
 from sqlalchemy import ColumnElement, RowMapping, Select, and_, func, or_, select, true, tuple_
 
 from proxy.messages.history import History
+from proxy.planner.gaps import gaps, length
 from proxy.planner.record import Turn
+from proxy.store import histories
 from proxy.store.archive import TURNS
-from proxy.store.database import Database, StoreError, chunks
+from proxy.store.database import Database, StoreError
 from proxy.store.records import turn_in
-from proxy.store.schema import PRICE_CLASSES, compactions, holdings, pieces, sessions, turns
+from proxy.store.schema import PRICE_CLASSES, compactions, sessions, turns
+
+T = TypeVar("T")
 
 SUMMED = ["hidden_rounds", "summary_calls", "cost", "direct_cost"]
 SUMMED += [f"{usage}_{kind}" for usage in ("usage", "summary_usage") for kind in PRICE_CLASSES]
@@ -95,39 +97,46 @@ class Reader:
 
     def branches(self, key: bytes, all_turns: list[Turn]) -> list[Branch]:
         """The main line first: the branch with the most turns, not counting side requests; then the newest."""
-        parents, at_link = self._parents(key), _by_link(all_turns)
+        parents, at_link = self._lines(key, all_turns), _by_link(all_turns)
         found: list[Branch] = []
         passed: set[bytes] = set()
-        for tip in sorted(all_turns, key=lambda t: (t.depth, not t.side, t.reply is not None, t.at), reverse=True):
+        for tip in sorted(all_turns, key=lambda t: (length(t), not t.side, t.reply is not None, t.at), reverse=True):
             if tip.link not in passed:
-                path = _path(parents, tip.link)
+                path = histories.path(parents, tip.link)
                 found.append(Branch(tip, [turn for link in path for turn in at_link.get(link, [])]))
                 # A side request extends the conversation without ending it, so it hides no other tip.
                 passed.update(path[-1:] if tip.side else path)
         return sorted(found, key=_standing, reverse=True)
 
     def leading_to(self, key: bytes, tip: Turn) -> set[bytes]:
-        """The links of a turn's history."""
-        return set(_path(self._parents(key), tip.link))
+        """The links of a turn's history, and of those that it drifted from."""
+        return set(histories.path(self._lines(key, self.turns(key)), tip.link))
 
-    def history(self, session: RowMapping, turn: Turn, *, with_reply: bool) -> History:
-        ids = _path(self._parents(session["key"]), turn.link) + ([turn.reply] if with_reply and turn.reply else [])
-        return History(session["tenant"], [msgspec.Raw(body) for body in self.pieces(ids)])
+    def transcript(self, session: RowMapping, turn: Turn) -> History:
+        """The turn's history with its reply, and with the messages that the client had dropped by then."""
+        with self.database.reading() as connection:
+            ids = histories.message_ids(connection, turn)
+            return _whole(histories.read(connection, session["tenant"], ids + [turn.reply] * bool(turn.reply)))
+
+    def as_sent(self, session: RowMapping, turn: Turn) -> History:
+        """The history that the turn's view was made of."""
+        with self.database.reading() as connection:
+            return _whole(histories.as_sent(connection, session["tenant"], turn)).with_gaps(gaps(turn))
 
     def pieces(self, ids: list[bytes]) -> list[bytes]:
-        query, decompress = select(pieces.c.id, pieces.c.body), zstandard.ZstdDecompressor().decompress
-        found = {
-            r["id"]: decompress(r["body"])
-            for some in chunks(ids)
-            for r in self._rows(query.where(pieces.c.id.in_(some)))
-        }
-        if len(found) < len(set(ids)):
-            raise StoreError("the session was erased while it was being read")
-        return [found[id] for id in ids]
+        with self.database.reading() as connection:
+            found = histories.bodies(connection, ids)
+        return [_whole(found.get(id)) for id in ids]
 
-    def _parents(self, key: bytes) -> dict[bytes, bytes]:
-        query = select(pieces.c.id, pieces.c.parent).join(holdings).where(holdings.c.session_key == key)
-        return {row["id"]: row["parent"] for row in self._rows(query)}
+    def _lines(self, key: bytes, all_turns: list[Turn]) -> dict[bytes, bytes | None]:
+        """What leads to each link: the message before it, or the turn that it drifted from."""
+        with self.database.reading() as connection:
+            parents = histories.parents(connection, key)
+        links = {turn.id: turn.link for turn in all_turns}
+        for turn in all_turns:
+            if turn.drift and turn.drift.previous in links and links[turn.drift.previous] != turn.link:
+                parents.setdefault(turn.link, links[turn.drift.previous])
+        return parents
 
     def _rows(self, query: Select[*tuple[Any, ...]]) -> list[RowMapping]:
         with self.database.reading() as connection:
@@ -145,8 +154,7 @@ def _standing(branch: Branch) -> tuple[bool, int, float]:
     return not branch.tip.side, len({turn.link for turn in branch.turns if not turn.side}), branch.tip.at
 
 
-def _path(parents: dict[bytes, bytes], link: bytes) -> list[bytes]:
-    path = [link]
-    while parent := parents.get(path[-1]):
-        path.append(parent)
-    return path[::-1]
+def _whole(found: T | None) -> T:
+    if found is None:
+        raise StoreError("the session was erased while it was being read")
+    return found

@@ -11,11 +11,12 @@ import msgspec
 from proxy.messages.codec import digest
 from proxy.messages.history import History
 from proxy.messages.usage import Usage
-from proxy.planner.record import Cached, Compaction, Decision, Learned, Prepared, Turn
+from proxy.planner.record import Cached, Compaction, Decision, Drift, Learned, Prepared, Turn
 from proxy.store.schema import PRICE_CLASSES
 
 NAME_CHARS = 200
-AS_JSON = {"decision": Decision, "prepared": Prepared, "learned": Learned, "cached": Cached}  # fields of a turn
+# Fields of a turn.
+AS_JSON = {"decision": Decision, "prepared": Prepared, "learned": Learned, "cached": Cached, "drift": Drift}
 
 
 def storable(text: str, chars: int = NAME_CHARS) -> str:

@@ -54,11 +54,11 @@ pieces = Table(
     "pieces",
     metadata,
     Column("id", LargeBinary, primary_key=True),
-    Column("parent", LargeBinary),  # for a message, the one before it
+    Column("parent", LargeBinary),  # for a message in a chain, the one before it
     Column("body", LargeBinary, nullable=False),  # JSON, compressed with zstd
 )
 
-# A piece lives while a session holds it. To hold a message is to hold all before it.
+# A piece lives while a session holds it. To hold a piece is to hold its parent.
 holdings = Table(
     "holdings",
     metadata,
@@ -110,7 +110,19 @@ turns = Table(
     Column("cost_usd", Double),
     Column("direct_cost_usd", Double),
     Column("pings", Integer, nullable=False, server_default="0"),
+    Column("trail", LargeBinary),
+    Column("drift", LargeBinary),  # JSON
     Index("ix_turns_session", "session_key", "at"),
+    Index("ix_turns_trail", "trail", "at"),
+)
+
+# Which pieces make up the history of a turn that has drifted. Any other turn's are the chain that ends in its link.
+layouts = Table(
+    "layouts",
+    metadata,
+    Column("turn_id", Text, ForeignKey("turns.id", ondelete="CASCADE"), primary_key=True),
+    Column("base", Text, index=True),  # a turn of the same session, whose history has the other messages
+    Column("messages", LargeBinary, nullable=False),  # JSON: ids of pieces, by the number of the message
 )
 
 compactions = Table(

@@ -1,7 +1,7 @@
-"""Turns keep what they decided and learned, and their cost in dollars."""
+"""Turns keep what they decided and learned, their cost in dollars, and how their history drifted."""
 
 from alembic import op
-from sqlalchemy import Column, Double, Integer, LargeBinary, Text
+from sqlalchemy import Column, Double, ForeignKey, Integer, LargeBinary, Text
 
 revision = "0002"
 down_revision = "0001"
@@ -14,3 +14,12 @@ def upgrade() -> None:
     op.add_column("turns", Column("cost_usd", Double))
     op.add_column("turns", Column("direct_cost_usd", Double))
     op.add_column("turns", Column("pings", Integer, nullable=False, server_default="0"))
+    for name in ("trail", "drift"):
+        op.add_column("turns", Column(name, LargeBinary))
+    op.create_index("ix_turns_trail", "turns", ["trail", "at"])
+    op.create_table(
+        "layouts",
+        Column("turn_id", Text, ForeignKey("turns.id", ondelete="CASCADE"), primary_key=True),
+        Column("base", Text, index=True),
+        Column("messages", LargeBinary, nullable=False),
+    )
