@@ -53,6 +53,15 @@ class Cached(msgspec.Struct, frozen=True):
     renewed_at: float  # later than the turn, if it has been kept warm
 
 
+class Drift(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How a turn's history stands to an earlier turn's, in a conversation that has done more than grow."""
+
+    previous: str  # that turn's id
+    gaps: list[tuple[int, int]] = []  # the messages that the client has dropped, by the numbers that they had
+    changed: list[int] = []  # those that it sent otherwise in that turn
+    counters: list[int] = []  # which of the opening's numbers were not the same then
+
+
 class Turn(msgspec.Struct, kw_only=True):
     id: str = ""
     session: str = ""
@@ -68,6 +77,8 @@ class Turn(msgspec.Struct, kw_only=True):
     reply: bytes | None = None
     hidden: bytes | None = None
     reply_key: bytes | None = None
+    trail: bytes | None = None  # finds it by its reply, once the history has drifted
+    drift: Drift | None = None
     hidden_rounds: int = 0
     status: int | None = None  # None until it ends
     request_id: str | None = None

@@ -14,6 +14,7 @@ from proxy.messages.errors import CREDENTIAL_REFUSED
 from proxy.messages.history import reply_key
 from proxy.planner.record import Compaction
 from proxy.planner.rehearsal import ShadowPlanner
+from proxy.planner.replies import trail
 from proxy.planner.turn import Planner
 from proxy.relay.faults import log_fault
 from proxy.relay.services import Services
@@ -32,6 +33,7 @@ class Recorder:
         self.turn = turn = planner.record
         turn.id, turn.session = f"turn_{secrets.token_hex(8)}", session
         turn.session_key, turn.side = session_key(incoming.tenant, session), incoming.is_side(request.history)
+        turn.drift = planner.facts.known.drift
         self._record = Record(incoming.tenant, incoming.session[1], turn, request.history)
         turn.preamble = self._add_piece(request.preamble_json)  # no other field: some hold credentials
         # Nothing is stored for a credential that upstream has not accepted. An earlier turn shows that it has,
@@ -64,6 +66,7 @@ class Recorder:
     def replied(self, content: list[Json]) -> None:
         self.turn.reply = self._add_piece(encode({"role": "assistant", "content": content}))
         self.turn.reply_key = reply_key(content)
+        self.turn.trail = trail(self._record.history, len(self._record.history), content)
         self.turn.hidden = self._store.attach(self._record, self._planner.hidden)
 
     async def summarised(self) -> None:
@@ -95,7 +98,7 @@ class Recorder:
         await self._save()
         if (folder := self._planner.facts.folder) and self._record.compactions:
             try:
-                await asyncio.to_thread(write_files, Path(folder), self._record.history)
+                await asyncio.to_thread(write_files, Path(folder), self._planner.view.history)
             except OSError as error:
                 log.error("The archive's files could not be written: %s", error)
 
