@@ -5,12 +5,12 @@ from dataclasses import replace
 import msgspec
 
 from proxy.compaction.checkpoint import Checkpoint, Summary
-from proxy.compaction.view import View
 from proxy.messages.errors import ErrorReply
 from proxy.messages.tokens import BYTES_PER_TOKEN
 from proxy.messages.usage import Usage
 from proxy.planner.cost import supposed
 from proxy.planner.facts import Facts
+from proxy.planner.gaps import view_of
 from proxy.planner.known import Known
 from proxy.planner.record import Prepared
 from proxy.planner.steps import FindSummary, Reply, Send, Step, Steps, Summarise
@@ -48,7 +48,7 @@ class ShadowPlanner(Planner):
             checkpoint=known.turn.shadow_checkpoint,
             view_tokens=known.turn.shadow_tokens or known.turn.view_tokens,
         )
-        view = View.of(known.view.history, known.shadow) if known.shadow else known.view
+        view = view_of(known.view.history, known.shadow) if known.shadow else known.view
         self._would = Planner(replace(facts, known=Known(previous, view)))
 
     def steps(self) -> Steps[Reply | ErrorReply]:

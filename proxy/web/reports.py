@@ -14,6 +14,7 @@ from proxy.messages.blocks import THINKING
 from proxy.messages.codec import Json, decode, digest
 from proxy.messages.errors import ApiError
 from proxy.messages.history import BadRef, History, ref
+from proxy.planner.gaps import length, view_of
 from proxy.planner.record import Turn
 from proxy.store.reading import Reader
 from proxy.store.records import usage_in
@@ -62,7 +63,7 @@ class SessionReport:
                     side=branch.tip.side,
                     turns=len(branch.turns),
                     own_turns=sorted(unlisted.pop(turn.id) for turn in branch.turns if turn.id in unlisted),
-                    messages=branch.tip.depth + bool(branch.tip.reply),
+                    messages=length(branch.tip) + bool(branch.tip.reply),
                     updated_at=branch.tip.at,
                 )
             )
@@ -76,7 +77,7 @@ class SessionReport:
                 **msgspec.structs.asdict(turn)
                 | {"checkpoint": turn.checkpoint and turn.checkpoint.hex(), "stages": _stages(turn.stages)},
                 turn=number,
-                messages=turn.depth,
+                messages=length(turn),
                 savings=_savings(turn.cost, turn.direct_cost),
             )
             for number, turn in numbered[start:]
@@ -91,7 +92,7 @@ class SessionReport:
     def history(self, branch: str | None = None) -> tuple[Turn, History]:
         """A branch's last turn, and its history with the reply."""
         turn = self._turn(branch)
-        return turn, self.reader.history(self.row, turn, with_reply=True)
+        return turn, self.reader.transcript(self.row, turn)
 
     def transcript(self, branch: str | None = None, start: int = 0) -> Json:
         """As `shapes.Transcript`, with the messages left as bytes."""
@@ -111,7 +112,7 @@ class SessionReport:
         turn = self._turn(which)
         stored = (shadow and turn.shadow_checkpoint) or turn.checkpoint
         checkpoint = load(self.reader.pieces([stored])[0], Checkpoint) if stored else None
-        view = View.of(self.reader.history(self.row, turn, with_reply=False), checkpoint)
+        view = view_of(self.reader.as_sent(self.row, turn), checkpoint)
         if turn.hidden:
             view = view.extended(load(self.reader.pieces([turn.hidden])[0], Hidden).rounds)
         preamble = self._preamble(turn)
