@@ -8,7 +8,7 @@ from proxy.compaction.draft import Limits
 from proxy.compaction.view import View, mark_last
 from proxy.messages import rounds
 from proxy.messages.blocks import THINKING, text_block, unmarked
-from proxy.messages.codec import Json, digest, encode
+from proxy.messages.codec import Json, encode
 from proxy.messages.history import History, ref
 from proxy.messages.markers import EPHEMERAL, SECONDS
 from proxy.messages.message import Message
@@ -55,10 +55,6 @@ class SummaryCall:
         return covered(self.view)
 
     @property
-    def key(self) -> bytes:
-        return summary_key(self.view.history, self.depth, self.limits)
-
-    @property
     def max_tokens(self) -> int:
         """With room to spare: a summary that is cut off is thrown away."""
         return 2 * self.tokens
@@ -97,11 +93,6 @@ class SummaryCall:
             "system": [*attribution, text_block(GUARD)] if attribution else GUARD,
             "messages": [{"role": "user", "content": text}],
         }
-
-
-def summary_key(history: History, depth: int, limits: Limits) -> bytes:
-    kind = b"terse summary" if limits.trigger == "reactive" else b"summary"
-    return digest(history.links[depth - 1], kind, limits.focus.encode())
 
 
 def covered(view: View) -> int:

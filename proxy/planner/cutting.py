@@ -68,7 +68,7 @@ class Cutter:
         """One that was already paid for comes first. The wait is bounded, since clients give up on a silent turn."""
         job, prepared = self._job(call, cold=self._bill.cache_expired), self._record.prepared
         deadline = self._clock() + self._summary_wait
-        keys = [prepared.key, call.key] if prepared and call.limits.trigger in ("auto", "idle") else [call.key]
+        keys = [prepared.key, job.key] if prepared and call.limits.trigger in ("auto", "idle") else [job.key]
         summary: Summary | None = yield FindSummary(keys, self._summary_wait)
         if not (summary or job.paused) and self._clock() < deadline:
             summary = yield Summarise(job, deadline - self._clock())

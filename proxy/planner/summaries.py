@@ -14,6 +14,7 @@ from proxy.planner.facts import Shared
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Prepared
 from proxy.planner.steps import Ask, Compute, Steps
+from proxy.planner.summary_key import summary_key
 
 INSTRUCTION_TOKENS = 400
 NEVER_SENT = 1.5  # a view this many times the budget has not gone upstream, so no cache holds it
@@ -24,13 +25,14 @@ class SummaryJob:
 
     def __init__(self, call: SummaryCall, outgoing: Outgoing, shared: Shared, bill: Bill, *, cold: bool) -> None:
         self.call, self.bill, self.cold, self.policy = call, bill, cold, call.limits.policy
+        self.key = summary_key(call.view.history, call.depth, call.limits)
         self._outgoing, self._shared = outgoing, shared
         self._model = self.policy.summary_model or outgoing.request.options.model
         self._breaker = outgoing.request.tenant, self._model
 
     @property
     def prepared(self) -> Prepared:
-        return Prepared(self.call.key, self.call.depth, self.call.tokens)
+        return Prepared(self.key, self.call.depth, self.call.tokens)
 
     @property
     def paused(self) -> bool:

@@ -50,7 +50,7 @@ class Summariser:
         self._made = LRUCache[bytes, tuple[Summary, bytes]](256)  # likewise
 
     def start(self, order: Order) -> None:
-        key = order.job.call.key
+        key = order.job.key
         if key not in self._made and key not in self._under_way:
             task = asyncio.create_task(self._obtain(order))
             task.add_done_callback(lambda _: self._under_way.pop(key))
@@ -58,7 +58,7 @@ class Summariser:
 
     async def summarise(self, order: Order, timeout: float) -> Summary | None:
         self.start(order)
-        return await self.find([order.job.call.key], timeout)
+        return await self.find([order.job.key], timeout)
 
     async def find(self, keys: Sequence[bytes], timeout: float) -> Summary | None:
         """The first of these summaries that has been made, or is being made here and ends in time."""
@@ -85,7 +85,7 @@ class Summariser:
         return next((load(stored[key], Summary) for key in keys if key in stored), None)
 
     async def _obtain(self, order: Order) -> None:
-        key, timeout = order.job.call.key, order.job.policy.summary_timeout
+        key, timeout = order.job.key, order.job.policy.summary_timeout
         try:
             async with asyncio.timeout(timeout):
                 while not (summary := await self._stored([key])):
@@ -106,7 +106,7 @@ class Summariser:
                 await asyncio.sleep(CLAIM_SECONDS / 3)
                 await self._store.claim_summary(key, order.session_key, CLAIM_SECONDS, renewing=True)
 
-        key, summary, renewing = order.job.call.key, None, asyncio.create_task(renew())
+        key, summary, renewing = order.job.key, None, asyncio.create_task(renew())
         try:
             summary = await drive(order.job.steps(), partial(self._ask, order))
             return summary

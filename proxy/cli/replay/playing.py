@@ -100,8 +100,8 @@ class Player:
 
     def _summarise(self, job: SummaryJob) -> Summary:
         tokens = min(job.call.tokens, self._filler_tokens)
-        self._summaries[job.call.key] = drive(job.steps(), partial(self._write_filler, tokens))
-        return self._summaries[job.call.key]
+        self._summaries[job.key] = drive(job.steps(), partial(self._write_filler, tokens))
+        return self._summaries[job.key]
 
     def _write_filler(self, tokens: int, step: Step) -> Json:
         assert isinstance(step, Ask)
