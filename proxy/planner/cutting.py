@@ -19,6 +19,7 @@ from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Compaction, Turn
 from proxy.planner.steps import Compact, FindSummary, Steps, Summarise
 from proxy.planner.summaries import SummaryJob, is_paused
+from proxy.planner.summary_key import summary_key
 
 
 class Cutter:
@@ -88,9 +89,10 @@ class Cutter:
 
     def _summary(self, call: SummaryCall) -> Steps[Summary | None]:
         """One that was already paid for comes first. The wait is bounded, since clients give up on a silent turn."""
-        deadline, keys = self._clock() + self._summary_wait, [call.key]
+        deadline, forms = self._clock() + self._summary_wait, [call.limits]
         if not call.limits.focus:  # a client that gave up on this request may be sending it again, to be cut otherwise
-            keys += [replace(call, limits=replace(call.limits, trigger=other)).key for other in ("auto", "reactive")]
+            forms += [replace(call.limits, trigger=other) for other in ("auto", "reactive")]
+        keys = [summary_key(call.view.history, call.depth, limits) for limits in forms]
         if self._record.prepared and call.limits.trigger in ("auto", "idle"):
             keys.append(self._record.prepared.key)
         summary: Summary | None = yield FindSummary(list(dict.fromkeys(keys)), self._summary_wait)

@@ -12,6 +12,7 @@ from proxy.messages.tokens import BYTES_PER_TOKEN
 from proxy.messages.usage import Usage
 from proxy.planner.cost import supposed
 from proxy.planner.facts import Facts
+from proxy.planner.gaps import view_of
 from proxy.planner.record import Prepared
 from proxy.planner.steps import FindSummary, Reply, Send, Steps, Summarise
 from proxy.planner.summaries import UNCACHED_SHARE, WRITTEN_SHARE, SummaryJob
@@ -43,7 +44,7 @@ class ShadowPlanner(Planner):
         super().__init__(replace(facts, wishes=replace(facts.wishes, off=True)))
         known = facts.known
         self.shadow_checkpoint: Checkpoint | None = known.shadow
-        view = View.of(known.view.history, known.shadow) if known.shadow else known.view
+        view = view_of(known.view.history, known.shadow) if known.shadow else known.view
         previous = known.turn
         if previous and self.policy.add_cache_markers:  # its usage is that of a prompt with no markers
             previous = msgspec.structs.replace(previous, usage=Usage())

@@ -15,6 +15,7 @@ from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Prepared
 from proxy.planner.retrying import retry_after
 from proxy.planner.steps import Ask, Compute, Steps
+from proxy.planner.summary_key import summary_key
 
 INSTRUCTION_TOKENS = 500
 NEVER_SENT = 1.5  # a view this many times the budget has not gone upstream, so no cache holds it
@@ -34,7 +35,8 @@ class SummaryJob:
         self.call, self.bill, self.warm, self._policy = call, bill, warm, call.limits.policy
         self._outgoing, self._shared, self._breaker = outgoing, shared, _breaker(outgoing)
         self.timeout = self._policy.summary_timeout * (BACKGROUND_TIMES if background else 1)
-        self.prepared = Prepared(call.key, call.depth, call.tokens, shared.clock() + self.timeout)
+        self.key = summary_key(call.view.history, call.depth, call.limits)
+        self.prepared = Prepared(self.key, call.depth, call.tokens, shared.clock() + self.timeout)
         self._not_before = 0.0  # as upstream asked
 
     def steps(self) -> Steps[Summary]:
@@ -51,7 +53,7 @@ class SummaryJob:
                     raise
 
     def failed(self, error: ApiError) -> None:
-        self._shared.failed_summaries[self.call.key] = True
+        self._shared.failed_summaries[self.key] = True
         if error.status in CREDENTIAL_REFUSED:  # a tenant can have many, and a bad one must not pause the others
             return
         failures = self._shared.summary_failures.get(self._breaker, (0, 0))[0] + 1

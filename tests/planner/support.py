@@ -108,9 +108,9 @@ class Summaries:
 
     def start(self, job, headers):
         self._time_out()
-        if job.call.key not in self._made and job.call.key not in self.under_way:
+        if job.key not in self._made and job.key not in self.under_way:
             work = self._make(job, headers | {"x-compact-purpose": "summary"})
-            self.under_way[job.call.key] = job, work, self._sim.clock() + job.policy.summary_timeout
+            self.under_way[job.key] = job, work, self._sim.clock() + job.timeout
             next(work, None)
 
     def find(self, keys, timeout):
@@ -134,8 +134,8 @@ class Summaries:
                         if self._held:
                             yield
         except StopIteration as end:
-            self._made[job.call.key] = end.value
-            del self.under_way[job.call.key]
+            self._made[job.key] = end.value
+            del self.under_way[job.key]
         except ApiError as error:
             self._fail(job, error)
 
@@ -145,7 +145,7 @@ class Summaries:
                 self._fail(job, ApiError(504, "none came in time"))
 
     def _fail(self, job, error):
-        del self.under_way[job.call.key]
+        del self.under_way[job.key]
         self.failures += 1
         job.failed(error)
 
@@ -244,7 +244,7 @@ class Relay:
                 return self.summaries.find(keys, timeout)
             case Summarise(job, timeout):
                 self.summaries.start(job, call.headers)
-                return self.summaries.find([job.call.key], timeout)
+                return self.summaries.find([job.key], timeout)
         raise AssertionError(f"no way to carry out {step}")
 
     def _record(self, planner, status, reply=None):
