@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from proxy.cli.terminal import count, inert, verdict
+from proxy.cli.terminal import LIST_PRICES, count, dollars, inert, verdict
 from proxy.web import shapes
 
 PIPE_WIDTH = 200  # so that no figure is cut short in a file
@@ -53,5 +53,9 @@ def print_totals(out: Console, totals: shapes.Totals) -> None:
         f"{tokens.cache_write + tokens.cache_write_1h:,} cache write, {tokens.output:,} output",
     )
     fact(out, "Input cost", f"{savings.cost:,.0f} with the proxy, {savings.direct_cost:,.0f} without, in plain tokens")
-    result = verdict(savings.cost, savings.direct_cost, shadow=bool(totals.shadow_turns))
+    if savings.saved_usd is not None:
+        fact(out, "", f"{dollars(savings.cost_usd)} with the proxy, {dollars(savings.direct_cost_usd)} without")
+    result = verdict(savings.cost, savings.direct_cost, savings.saved_usd, shadow=bool(totals.shadow_turns))
     fact(out, "Estimate", f"{result} on input, net of summaries and hidden rounds")
+    if savings.saved_usd is not None:
+        fact(out, "", LIST_PRICES)

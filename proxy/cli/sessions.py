@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from proxy.cli.options import STORE, AsJson, with_settings
-from proxy.cli.terminal import count, one_line, print_json, program, verdict
+from proxy.cli.terminal import LIST_PRICES, count, one_line, print_json, program, verdict
 from proxy.settings import Settings
 
 TITLE_CHARS = 76
@@ -37,12 +37,15 @@ def sessions(
         when = f"{each.created_at.astimezone():%Y-%m-%d %H:%M}"
         say(out, (one_line(each.id), "bold cyan"), (f"  {when}  {one_line(each.model)}", "dim"))
         say(out, f"  {title[:TITLE_CHARS]}{'…' * (len(title) > TITLE_CHARS)}")
-        result = verdict(each.savings.cost, each.savings.direct_cost, shadow=bool(each.shadow_turns))
+        savings = each.savings
+        result = verdict(savings.cost, savings.direct_cost, savings.saved_usd, shadow=bool(each.shadow_turns))
         figures = (
             f"  {count(each.turns, 'turn')}, {count(each.compactions, 'compaction')}, "
             f"peak {each.peak_history_tokens:,} → {each.peak_view_tokens:,} tokens, {result}\n"
         )
         say(out, (figures, "dim"))
+    if any(each.savings.saved_usd is not None for each in page.data):
+        say(out, (LIST_PRICES, "dim"))
     if page.has_more:
         say(out, "There are more. Raise --limit to list them.")
     elif not page.data:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from proxy.cli.options import STORE, AsJson, with_settings
-from proxy.cli.terminal import count, inert, one_line, print_json
+from proxy.cli.terminal import count, inert, one_line, print_json, why_cut
 from proxy.messages.blocks import THINKING
 from proxy.messages.codec import Json
 from proxy.messages.history import ref
@@ -81,13 +81,16 @@ def _print_figures(out: "Console", report: "SessionReport") -> None:
     if others := [branch for branch in session.branches if not branch.main]:
         fact(out, "Branches", ", ".join(f"{each.id} ({count(each.messages, 'message')})" for each in others))
     if compactions := report.compactions().data:
-        numbers = {turn.id: str(turn.turn) for turn in report.turns().data}
-        rows = table(">turn", "trigger", ">before", ">after", "stages")
+        turns = {turn.id: turn for turn in report.turns().data}
+        # A turn records only its last decision, which is that of its last compaction.
+        last = {each.turn_id: each for each in compactions}
+        rows = table(">turn", "trigger", ">before", ">after", "stages", "reason")
         for each in compactions:
-            sizes = f"{each.pre_tokens:,}", f"{each.post_tokens:,}"
-            rows.add_row(
-                numbers.get(each.turn_id), "shadow " * each.shadow + each.trigger, *sizes, ", ".join(each.stages)
-            )
+            turn, sizes = turns.get(each.turn_id), (f"{each.pre_tokens:,}", f"{each.post_tokens:,}")
+            decision = turn.decision if turn and last[turn.id] is each else None
+            reason = why_cut(decision) if decision and decision.cuts else ""
+            trigger = "shadow " * each.shadow + each.trigger
+            rows.add_row(str(turn.turn) if turn else "", trigger, *sizes, ", ".join(each.stages), reason)
         say(out)
         out.print(rows)
 

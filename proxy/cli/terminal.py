@@ -4,11 +4,18 @@ import re
 import shlex
 import shutil
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from proxy.compaction.policy import IMPLIED_BUDGET
 from proxy.messages.codec import encode
 from proxy.settings import Settings, load
+
+if TYPE_CHECKING:
+    from proxy.web.shapes import Decision
+
+LIST_PRICES = "Dollars are at list prices. On a subscription you save quota, not dollars."
 
 # Control characters but for tab and newline, and those that reorder the text around them.
 ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -47,11 +54,36 @@ def saving(cost: float, direct_cost: float) -> str:
     return f"{round(100 * (1 - cost / direct_cost)) if direct_cost else 0}%"
 
 
-def verdict(cost: float, direct_cost: float, *, shadow: bool = False) -> str:
+def known_sum(amounts: Iterable[float | None]) -> float | None:
+    """None if any of them is unknown."""
+    total = 0.0
+    for amount in amounts:
+        if amount is None:
+            return None
+        total += amount
+    return total
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    return f"{'-' * (round(amount, 2) < 0)}${abs(amount):,.2f}"
+
+
+def verdict(cost: float, direct_cost: float, saved_usd: float | None = None, *, shadow: bool = False) -> str:
     """A saving or a loss, as every sentence words it."""
     share = saving(cost, direct_cost)
-    words = f"cost about {share[1:]} more" if share.startswith("-") else f"saved about {share}"
+    loss = share.startswith("-")
+    words = f"cost about {share[1:]} more" if loss else f"saved about {share}"
+    if saved_usd is not None:  # over models of different prices, its sign can differ from the share's
+        words += f" ({dollars(-saved_usd if loss else saved_usd)})"
     return f"would have {words}" if shadow else words
+
+
+def why_cut(decision: "Decision") -> str:
+    """The reason, with the numbers that it went by."""
+    sizes = f"size {decision.size:,}, limit {decision.limit:,}, target {decision.target:,}"
+    return f"{decision.reason}: {sizes}, rent {decision.rent:,}, price {decision.price:,}"
 
 
 def budget(settings: Settings) -> str:

@@ -8,6 +8,8 @@ import codecs
 import gzip
 import re
 import zlib
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,13 +17,16 @@ from typing import Any, TypeVar
 import msgspec
 
 from proxy.cli.conversations.claude_code import BOOKKEEPING, Line, log_records
+from proxy.cli.conversations.finding import name_of
 from proxy.cli.conversations.records import Conversation, RecordedMessage, Recording
 from proxy.cli.conversations.sendable import conversation_of
 
 T = TypeVar("T")
 
+FORMS = '"messages", a message on each line, or a Claude Code log'
+
 # A harness that cuts text short can leave half of a surrogate pair, which is not valid JSON text.
-ESCAPES = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+ESCAPES = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 
 
 class Unreadable(Exception):
@@ -33,18 +38,23 @@ class Empty(Unreadable):
     """Nothing is wrong with the file, but there is nothing to replay. Claude Code leaves many of these."""
 
 
-def read(path: Path) -> list[Conversation]:
-    """The file's conversation, followed by its subagents' if it is a log that holds any."""
-    name = Path(path.name.removesuffix(".gz")).stem
+class Foreign(Unreadable):
+    """It is JSON, but of some other kind."""
+
+
+def read(path: Path, note: Callable[[str], None] = lambda _: None) -> list[Conversation]:
+    """The file's conversation, followed by its subagents' if it is a log that holds any. `note` hears of torn lines."""
+    name = name_of(path)
     try:
         data = path.read_bytes()
         if data.startswith(b"\x1f\x8b"):
             data = gzip.decompress(data)
-        # Incremental, because a log that is still being written can end within a character.
-        text = codecs.getincrementaldecoder("utf-8-sig")().decode(data)
-        if not text.strip():
+        data = data.removeprefix(codecs.BOM_UTF8)
+        if not data.strip():
             raise Empty(path, "the file is empty")
-        records = _records(ESCAPES.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], text))
+        values, torn = _values(ESCAPES.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data))
+        if (records := _records(values)) is None:
+            raise Foreign(path, f"not a conversation: expected {FORMS}")
         found = [conversation for record in records if (conversation := conversation_of(name, record))]
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise Unreadable(path, f"damaged gzip data ({error})") from error
@@ -56,44 +66,44 @@ def read(path: Path) -> list[Conversation]:
         raise Unreadable(path, "nested too deeply") from error
     except (ValueError, msgspec.DecodeError) as error:
         raise Unreadable(path, str(error)) from error
+    for number in torn:
+        note(f"{path}: skipped line {number}, which is not whole JSON")
     if not found:
         raise Empty(path, "no conversation in it")
     return [replace(each, name=f"{name} (subagent {at})") if at else each for at, each in enumerate(found)]
 
 
-def _records(text: str) -> list[Recording]:
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+def _values(data: bytes) -> tuple[dict[int, Any], list[int]]:
+    """The JSON values by line number, and the numbers of the torn lines."""
     try:
-        whole = msgspec.json.decode(text)
-    except msgspec.DecodeError as error:
-        values = _values(lines, f"not JSON or JSON Lines ({error})")
-    else:
-        if isinstance(whole, list):
-            whole = {"messages": whole}
-        if isinstance(whole, dict) and "messages" in whole:
+        return {1: msgspec.json.decode(data)}, []
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        fault = error
+    lines = {number: line for number, line in enumerate(data.split(b"\n"), 1) if line.strip()}
+    values = {}
+    for number, line in lines.items():
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            values[number] = msgspec.json.decode(line)
+    # A log that is still being written ends in the middle of a line.
+    torn = [number for number in list(lines)[:-1] if number not in values]
+    if sum(isinstance(value, dict) for value in values.values()) <= len(torn):
+        data.decode()  # where the encoding is the cause, this names it
+        raise ValueError(f"not JSON or JSON Lines ({fault})")
+    return values, torn
+
+
+def _records(values: dict[int, Any]) -> list[Recording] | None:
+    match list(values.values()):
+        case [{"messages": _} as whole]:
             return [_convert(whole, Recording, "not a Messages conversation")]
-        values = [(lines[0][0], whole)]
-    objects = [value for _, value in values if isinstance(value, dict)]
+        case [list(messages)] if not messages or any(isinstance(each, dict) and "role" in each for each in messages):
+            return [_convert({"messages": messages}, Recording, "not a Messages conversation")]
+    objects = [value for value in values.values() if isinstance(value, dict)]
     if any("parentUuid" in value for value in objects):
-        return log_records([_convert(value, Line, f"line {number}") for number, value in values])
+        return log_records([_convert(value, Line, f"line {number}") for number, value in values.items()])
     if any("role" in value for value in objects):
-        return [Recording([_convert(value, RecordedMessage, f"line {number}") for number, value in values])]
-    if any(value.get("type") in BOOKKEEPING for value in objects):
-        return []
-    raise ValueError('not a conversation: expected "messages", a message on each line, or a Claude Code log')
-
-
-def _values(lines: list[tuple[int, str]], otherwise: str) -> list[tuple[int, Any]]:
-    values: list[tuple[int, Any]] = []
-    for number, line in lines:
-        try:
-            values.append((number, msgspec.json.decode(line)))
-        except msgspec.DecodeError as error:
-            if not values:
-                raise ValueError(otherwise) from error
-            if number != lines[-1][0]:  # The last line may be cut off.
-                raise ValueError(f"line {number}: {error}") from error
-    return values
+        return [Recording([_convert(value, RecordedMessage, f"line {number}") for number, value in values.items()])]
+    return [] if any(value.get("type") in BOOKKEEPING for value in objects) else None
 
 
 def _convert(value: object, form: type[T], place: str) -> T:

@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from datetime import datetime
+from typing import Any, NamedTuple
 
 import msgspec
 
 from proxy.cli.conversations.records import LogRecording, RecordedMessage, Recording
 from proxy.cli.conversations.sendable import clean_blocks
 from proxy.messages.codec import Json
+from proxy.messages.usage import Usage, prompt_size
 
 # Lines of a Claude Code log that are no part of its tree.
 BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation", "last-prompt", "permission-mode", "ai-title")
@@ -18,6 +20,7 @@ class Logged(msgspec.Struct):
     content: str | list[Json] = []
     id: str | None = None
     model: str | None = None
+    usage: Any = None
 
 
 class Line(msgspec.Struct, rename="camel"):
@@ -46,12 +49,21 @@ class Line(msgspec.Struct, rename="camel"):
         return self.timestamp.timestamp() if self.timestamp else None
 
 
+class Step(NamedTuple):
+    message: RecordedMessage
+    time: float | None
+    size: int | None = None  # Of the prompt that a reply answers.
+
+
 def log_records(log: list[Line]) -> list[Recording]:
     lines: dict[str, Line] = {}
     parents: dict[str, str | None] = {}
     threads: dict[str, str] = {}  # The main line is "", and a subagent's is named after its first line.
     ends: dict[str, str | None] = {"": None}
     latest = None
+    # A subagent's own log is all one line of work, which a missing line must not split.
+    if all(line.is_sidechain for line in log if line.said):
+        log = [msgspec.structs.replace(line, is_sidechain=False) for line in log]
     for line in log:
         # A resumed session logs some lines again.
         if not line.uuid or line.uuid in lines:
@@ -84,10 +96,13 @@ def _log_record(branch: list[Line], thread: list[Line]) -> Recording:
     # Parallel calls fork the tree, so a reply's blocks and their results are gathered from beyond the branch.
     replies: dict[str | None, list[Json]] = defaultdict(list)
     results: dict[str, tuple[Json, float | None]] = {}
+    usages: dict[str | None, Any] = {}
     models: Counter[str | None] = Counter()
     for line in thread:
         if not (said := line.said):
             continue
+        if line.type == "assistant" and said.usage:
+            usages[said.id or line.uuid] = said.usage
         for block in clean_blocks(said.content):
             if line.type == "assistant":
                 replies[said.id or line.uuid].append(block)
@@ -95,21 +110,27 @@ def _log_record(branch: list[Line], thread: list[Line]) -> Recording:
             elif block["type"] == "tool_result":
                 results.setdefault(block["tool_use_id"], (block, line.time))
 
-    timed: list[tuple[RecordedMessage, float | None]] = []
+    steps: list[Step] = []
     for line in branch:
         if not (said := line.said):
             continue
         if line.type != "assistant":
             typed = [block for block in clean_blocks(said.content) if block["type"] != "tool_result"]
-            timed.append((RecordedMessage("user", typed), line.time))
+            steps.append(Step(RecordedMessage("user", typed), line.time))
         elif reply := replies.pop(said.id or line.uuid, None):
-            timed.append((RecordedMessage("assistant", reply), line.time))
+            size = prompt_size({"usage": usages.get(said.id or line.uuid), "content": reply})
+            steps.append(Step(RecordedMessage("assistant", reply), line.time, size))
             for block in reply:
                 if block["type"] == "tool_use" and block["id"] in results:
                     result, time = results.pop(block["id"])
-                    timed.append((RecordedMessage("user", [result]), time))
-    if next((message.role for message, _ in timed if message.content), None) == "assistant":
+                    steps.append(Step(RecordedMessage("user", [result]), time))
+    if next((step.message.role for step in steps if step.message.content), None) == "assistant":
         # Or the replies before the next prompt would be lost.
-        timed.insert(0, (RecordedMessage("user", LOST_OPENING), None))
-    model = max(models, key=models.__getitem__, default=None)
-    return LogRecording([message for message, _ in timed], model, times=[time for _, time in timed])
+        steps.insert(0, Step(RecordedMessage("user", LOST_OPENING), None))
+    return LogRecording(
+        [step.message for step in steps],
+        max(models, key=models.__getitem__, default=None),
+        times=[step.time for step in steps],
+        usage=[step.size for step in steps],
+        billed=sum(map(Usage.read, usages.values()), Usage()),
+    )

@@ -1,11 +1,14 @@
 """A conversation as it was recorded, and as it is replayed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
 
 from proxy.messages.codec import Json
+from proxy.messages.usage import Usage
+
+Cache = Literal["5m", "1h", "off"]
 
 
 class RecordedMessage(msgspec.Struct, omit_defaults=True):
@@ -21,10 +24,13 @@ class Recording(msgspec.Struct):
     system: str | list[Json] | None = None
     tools: list[Json] | None = None
     times: list[float | None] | None = None
+    usage: list[int | None] | Json | None = None  # As a list: for each reply, the size of its prompt.
+    cache_control: Json | None = None
+    session: Any = None  # An export's totals.
 
 
 class LogRecording(Recording):
-    pass
+    billed: Usage | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,8 @@ class Conversation:
     messages: list[Json]
     times: list[float] | None  # Of each message, in seconds from the first.
     logged: bool  # A log has every reply that came. A request's last message is yet to get one.
+    sizes: dict[int, int] = field(default_factory=dict)  # Of the prompts that upstream counted, by length of history.
+    cache: Cache | None = None  # None where the file does not show it.
 
     @property
     def opening(self) -> str:

@@ -5,6 +5,7 @@ from itertools import accumulate
 
 import msgspec
 
+from proxy.cli.conversations.caching import cache_shown
 from proxy.cli.conversations.records import Conversation, LogRecording, RecordedMessage, Recording
 from proxy.messages.blocks import as_blocks, unmarked
 from proxy.messages.codec import Json
@@ -21,6 +22,10 @@ NEEDS = {
 def conversation_of(name: str, record: Recording) -> Conversation | None:
     if record.times is not None and len(record.times) != len(record.messages):
         raise ValueError(f"{len(record.times)} times for {len(record.messages)} messages")
+    usage = record.usage if isinstance(record.usage, list) else None
+    if usage and len(usage) != len(record.messages):
+        raise ValueError(f"{len(usage)} sizes in usage for {len(record.messages)} messages")
+    sizes: dict[int, int] = {}
     messages: list[Json] = []
     times: list[float | None] = []
     for at, content in _sendable(record.messages):
@@ -29,13 +34,16 @@ def conversation_of(name: str, record: Recording) -> Conversation | None:
             messages[-1]["content"] += content
             times[-1] = times[-1] if time is None else time
         else:
+            if usage and message.role == "assistant" and (size := usage[at] or 0) > 0:
+                sizes[len(messages)] = size
             messages.append(msgspec.to_builtins(message) | {"content": content})
             times.append(time)
     if not messages:
         return None
     tools = [unmarked(tool) for tool in record.tools] if record.tools else _tools_used(messages)
     model, system = record.model or "unknown", clean_blocks(record.system or [])
-    return Conversation(name, model, system, tools, messages, _elapsed(times), isinstance(record, LogRecording))
+    logged = isinstance(record, LogRecording)
+    return Conversation(name, model, system, tools, messages, _elapsed(times), logged, sizes, cache_shown(record))
 
 
 def _sendable(messages: list[RecordedMessage]) -> Iterator[tuple[int, list[Json]]]:

@@ -2,7 +2,7 @@
 
 from proxy.cli.demo.agent import Played, Turn
 from proxy.cli.display import console, fact, say
-from proxy.cli.terminal import verdict
+from proxy.cli.terminal import LIST_PRICES, verdict
 
 BAR = 14
 STEP = 20
@@ -30,8 +30,10 @@ def print_demo(played: Played, budget: int, window: int, show_command: str, page
         )
     say(out)
     fact(out, "Peak size", f"{session.peak_view_tokens:,} tokens, for a history of {session.peak_history_tokens:,}")
-    result = verdict(session.savings.cost, session.savings.direct_cost)
+    result = verdict(session.savings.cost, session.savings.direct_cost, session.savings.saved_usd)
     fact(out, "Estimate", f"{result} on input, net of summaries and recalls")
+    if session.savings.saved_usd is not None:
+        fact(out, "", LIST_PRICES)
     fact(out, "Transcript", show_command)
     fact(out, "The page", page)
 

@@ -1,24 +1,31 @@
 """A conversation's requests, through the planner or not, and the simulator's bill for them."""
 
-from dataclasses import dataclass, field
+import math
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field
 from functools import partial
 
 from proxy.cli.replay.client import SupposedClient
+from proxy.cli.replay.figures import Figures
+from proxy.cli.replay.sight import Sight
+from proxy.cli.terminal import known_sum
 from proxy.compaction.checkpoint import Summary
+from proxy.compaction.view import View
 from proxy.messages.blocks import text_block
 from proxy.messages.codec import Json
 from proxy.messages.request import Request
 from proxy.messages.usage import Usage
 from proxy.planner.cost import Prices
-from proxy.planner.facts import Facts, Shared
+from proxy.planner.facts import Facts, Shared, Wishes
 from proxy.planner.known import Known
 from proxy.planner.record import Turn
 from proxy.planner.rehearsal import filler
 from proxy.planner.steps import Ask, Compact, FindSummary, Reply, Send, Step, Summarise, drive
 from proxy.planner.summaries import SummaryJob
 from proxy.planner.turn import Planner
+from proxy.planner.warming import Warming
 from proxy.settings import Settings
-from proxy.simulator.cache import Layout, PromptCache
+from proxy.simulator import cache
 from proxy.simulator.prompt import read_prompt
 
 
@@ -26,70 +33,98 @@ class StageFailed(Exception):
     """A live turn goes on without the stage, but an estimate would be wrong."""
 
 
-@dataclass
-class Figures:
-    peak_tokens: int = 0
-    cost: float = 0  # in tokens of plain input
-    compactions: int = 0
-    summaries: int = 0
+class _NextTurn(Exception):
+    """The pause ended before a ping was due."""
 
 
 @dataclass
 class _Upstream:
     """The simulator's cache without its rules: the API took these turns, however oddly they were logged."""
 
+    scale: float = 1  # upstream's tokens for each of the simulator's
     now: float = 0
-    cache: PromptCache = field(default_factory=PromptCache)
+    prompts: cache.PromptCache = field(default_factory=cache.PromptCache)
 
     def usage(self, body: bytes) -> Json:
-        return self.cache.charge(Layout(read_prompt(body, self.now)), self.now).as_json()
+        counted = self.prompts.charge(cache.Layout(read_prompt(body, self.now)), self.now)
+        return cache.Usage(*(round(tokens * self.scale) for tokens in astuple(counted))).as_json()
 
 
 def direct(client: SupposedClient, settings: Settings) -> Figures:
-    upstream, figures, prices = (
-        _Upstream(),
-        Figures(),
-        Prices(model := client.conversation.model, settings.policy(model)),
-    )
+    upstream, prices = _Upstream(client.calibration.scale), Prices(client.model, settings.policy(client.model))
+    usages = []
     for upstream.now, body in client.requests():
-        usage = Usage.read(upstream.usage(body))
-        figures.cost += prices.tokens(usage)
-        figures.peak_tokens = max(figures.peak_tokens, usage.prompt)
-    return figures
+        usages.append(Usage.read(upstream.usage(body)))
+    return Figures(
+        peak_tokens=max(usage.prompt for usage in usages),
+        cost=sum(map(prices.tokens, usages)),
+        cost_usd=known_sum(map(prices.usd, usages)),
+    )
 
 
 def proxied(client: SupposedClient, settings: Settings) -> Figures:
-    player = Player(settings, client.assumptions.filler_tokens)
-    turns = [player.turn(now, body) for now, body in client.requests()]
+    player = Player(settings, client.assumptions.filler_tokens, scale=client.calibration.scale, wishes=client.wishes)
+    sight, turns = Sight(client.conversation), []
+    for now, body in client.requests():
+        turns.append(player.turn(now, body))
+        sight.judge(player.view)
+    player.wait(math.inf)  # the proxy cannot know that the last turn was the last
     return Figures(
         peak_tokens=max(turn.view_tokens for turn in turns),
         cost=sum(turn.cost for turn in turns),
+        cost_usd=known_sum(turn.cost_usd for turn in turns),
         compactions=sum(bool(turn.stages) for turn in turns),
         summaries=sum(turn.summary_calls for turn in turns),
+        pings=sum(turn.pings for turn in turns),
+        repeated=sight.repeated,
+        missed=sight.missed,
+        decisions=[turn.decision for turn in turns],
     )
 
 
 class Player:
     """Carries out the planner's steps for one unbranched conversation, which needs no store."""
 
-    def __init__(self, settings: Settings, filler_tokens: int) -> None:
-        self._upstream, self._pinned, self._filler_tokens = _Upstream(), settings.pinned(), filler_tokens
-        self._shared = Shared(settings.policy, lambda: self._upstream.now)
+    view: View  # of the latest turn
+
+    def __init__(
+        self, settings: Settings, filler_tokens: int, *, scale: float = 1, wishes: Wishes | None = None
+    ) -> None:
+        self._upstream, self._pinned, self._filler_tokens = _Upstream(scale), settings.pinned(), filler_tokens
+        self._shared, self._wishes = Shared(settings.policy, lambda: self._upstream.now), wishes or Wishes()
         self._summaries: dict[bytes, Summary] = {}
-        self._last: Planner | None = None
+        self._last: Turn | None = None
+        self._warming: Warming | None = None
 
     def turn(self, now: float, body: bytes) -> Turn:
+        """The pings that follow a turn are added to its record later, by `wait`."""
+        self.wait(now)
         self._upstream.now, request, last = now, Request("replay", body), self._last
-        known = (
-            Known.after(request.history, last.record, last.view.checkpoint) if last else Known.after(request.history)
-        )
-        self._last = planner = Planner(Facts(request, known, self._shared))
+        known = Known.after(request.history, last, self.view.checkpoint if last else None)
+        planner = Planner(Facts(request, known, self._shared, self._wishes))
         ending = drive(planner.steps(), self._carry_out)
+        self._last, self.view = planner.record, planner.view
         if planner.cutter.faults:
             raise StageFailed(type(planner.cutter.faults[0]).__name__)
-        if isinstance(ending, Reply) and ending.prepare:
-            self._summarise(ending.prepare)
+        if isinstance(ending, Reply):
+            self._warming = ending.warming
+            if ending.prepare:
+                self._summarise(ending.prepare)
         return planner.record
+
+    def wait(self, until: float) -> None:
+        """Sends the pings that are due before the next turn."""
+        warming, self._warming = self._warming, None
+        if warming:
+            with suppress(_NextTurn):
+                drive(warming.steps(), partial(self._ping, until))
+
+    def _ping(self, until: float, step: Step) -> Json:
+        assert isinstance(step, Ask)
+        if self._upstream.now + step.pause >= until:
+            raise _NextTurn
+        self._upstream.now += step.pause
+        return {"content": [], "usage": self._upstream.usage(step.body)}
 
     def _carry_out(self, step: Step) -> object:
         match step:
@@ -110,4 +145,5 @@ class Player:
     def _write_filler(self, tokens: int, step: Step) -> Json:
         assert isinstance(step, Ask)
         usage = self._upstream.usage(step.body) | {"output_tokens": tokens}
-        return {"content": [text_block(filler(tokens))], "stop_reason": "end_turn", "usage": usage}
+        summary = text_block(filler(math.ceil(tokens / self._upstream.scale)))
+        return {"content": [summary], "stop_reason": "end_turn", "usage": usage}

@@ -3,37 +3,28 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
 
+from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
 from proxy.cli.display import console, say, table
-from proxy.cli.replay.client import SYSTEM_TOKENS, Assumptions
-from proxy.cli.replay.playing import Figures
-from proxy.cli.terminal import budget, one_line, print_json, saving
+from proxy.cli.replay.client import Assumptions
+from proxy.cli.replay.figures import Figures
+from proxy.cli.replay.remarks import advice, assumed, title
+from proxy.cli.replay.rows import Row, total_of
+from proxy.cli.terminal import LIST_PRICES, count, dollars, one_line, print_json, saving, why_cut
 from proxy.messages.codec import Json
 from proxy.settings import Settings
+from proxy.web import shapes
 
 UUID = re.compile(r"([0-9a-f]{8})(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 OPENING_CHARS = 60
-CACHES = {
-    "5m": "The client caches for 5 minutes. The cache expires where logged times say so; with none, it stays warm.",
-    "1h": "The client caches for an hour. The cache expires where logged times say so; with none, it stays warm.",
-    "warm": "The client caches, and the cache never expires.",
-    "off": "The client does not cache.",
-}
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    opening: str
-    model: str
-    turns: int
-    direct: Figures
-    proxied: list[Figures]  # for each variant of the settings
+OUT_OF_SIGHT = (
+    "Out of sight: of the lines and names that a logged reply repeats from earlier, "
+    "the share that the view no longer showed."
+)
 
 
 @contextmanager
@@ -51,10 +42,10 @@ def progress() -> Iterator[Callable[[str, int], Callable[[], None]]]:
         yield start
 
 
-def print_table(rows: Sequence[Row], variants: Sequence[Settings], assumptions: Assumptions) -> None:
-    out, total = console(), _total(rows, len(variants))
+def print_table(rows: Sequence[Row], variants: Sequence[Settings], assumptions: Assumptions, *, cuts: bool) -> None:
+    out, total = console(), total_of(rows, len(variants))
     for at, settings in enumerate(variants):
-        say(out, (_title(settings), "bold"))
+        say(out, (title(settings), "bold"))
         lines = _table("conversation")
         for row in rows:
             lines.add_row(_label(row), *_cells(row, at))
@@ -62,40 +53,75 @@ def print_table(rows: Sequence[Row], variants: Sequence[Settings], assumptions: 
             lines.add_row("all", *_cells(total, at), style="bold")
         out.print(lines, "")
         if not total.proxied[at].compactions:
-            say(out, "Nothing was compacted: no conversation reached the budget. Try a lower --budget-tokens.\n")
+            why = "no conversation reached the budget" if settings.policy("").states_budget else "no cut was due"
+            say(out, f"Nothing was compacted: {why}.\n")
+        elif cuts:
+            _print_cuts(out, rows, at)
+        _print_dollars(out, rows, at)
     if len(variants) > 1 and len(rows) > 1:
         say(out, ("Compared", "bold"))
         lines = _table("settings")
         for at, settings in enumerate(variants):
-            lines.add_row(_title(settings), *_cells(total, at))
+            lines.add_row(title(settings), *_cells(total, at))
         out.print(lines, "")
+    for line in advice(total, variants):
+        say(out, (f"{line}\n", "bold"))
+    say(out, OUT_OF_SIGHT)
+    if any(row.direct.cost_usd is not None for row in rows):
+        say(out, LIST_PRICES)
     say(out, "Savings are an estimate, from a simulated API. It assumes:")
-    for line in _assumed(rows, variants[0], assumptions):
+    for line in assumed(rows, variants[0], assumptions):
         say(out, (f"- {line}", "dim"))
 
 
 def print_as_json(rows: Sequence[Row], variants: Sequence[Settings], assumptions: Assumptions) -> None:
+    total = total_of(rows, len(variants))
     results = [
         {
             "preset": settings.preset,
             "budget_tokens": None if settings.policy("").budget_chars else settings.policy("").budget_tokens,
-            "total": _figures(_total(rows, len(variants)), at),
-            "conversations": [{"name": row.name, "model": row.model, **_figures(row, at)} for row in rows],
+            "total": _figures(total, at),
+            "conversations": [_conversation(row, at) for row in rows],
         }
         for at, settings in enumerate(variants)
     ]
-    print_json({"estimate": True, "assumptions": _assumed(rows, variants[0], assumptions), "results": results})
+    remarks = {"assumptions": assumed(rows, variants[0], assumptions), "advice": advice(total, variants)}
+    print_json({"estimate": True, **remarks, "results": results})
+
+
+def _print_cuts(out: Console, rows: Sequence[Row], at: int) -> None:
+    lines = table("conversation", ">turn", "why it was cut")
+    for row in rows:
+        for number, decision in enumerate(row.proxied[at].decisions, 1):
+            if decision and decision.cuts:
+                lines.add_row(_name(row), str(number), why_cut(shapes.Decision.model_validate(decision)))
+    out.print(lines, "")
+
+
+def _print_dollars(out: Console, rows: Sequence[Row], at: int) -> None:
+    """Of the conversations that have a price, since one model that has none should not hide the rest."""
+    priced = [row for row in rows if _saved_usd(row.direct, row.proxied[at]) is not None]
+    if priced:
+        without, with_proxy = (
+            Figures.together(parts).cost_usd for parts in ([r.direct for r in priced], [r.proxied[at] for r in priced])
+        )
+        unpriced = len(rows) - len(priced)
+        rest = f" That leaves out {count(unpriced, 'conversation')} whose price is unknown." if unpriced else ""
+        say(out, f"Input costs {dollars(with_proxy)} with the proxy, and {dollars(without)} without.{rest}\n")
 
 
 def _table(subject: str) -> Table:
-    return table(
-        subject, ">turns", ">peak\nwithout", ">peak\nwith", ">compactions", ">cost\nwithout", ">cost\nwith", ">saved"
-    )
+    sizes = ">turns", ">peak\nwithout", ">peak\nwith", ">cuts"
+    return table(subject, *sizes, ">out of\nsight", ">dollars\nsaved", ">saved")
+
+
+def _name(row: Row) -> str:
+    return UUID.sub(r"\1", one_line(row.name))
 
 
 def _label(row: Row) -> Text:
     """Its name, over its first words. Each is cut short rather than wrapped."""
-    label = Text(UUID.sub(r"\1", one_line(row.name)), no_wrap=True, overflow="ellipsis")
+    label = Text(_name(row), no_wrap=True, overflow="ellipsis")
     if opening := one_line(row.opening):
         label.append(f"\n{opening[:OPENING_CHARS]}{'…' * (len(opening) > OPENING_CHARS)}", "dim")
     return label
@@ -103,8 +129,12 @@ def _label(row: Row) -> Text:
 
 def _cells(row: Row, at: int) -> list[str]:
     ours, direct = row.proxied[at], row.direct
-    peaks, costs = map(_short, (direct.peak_tokens, ours.peak_tokens)), map(_short, (direct.cost, ours.cost))
-    return [f"{row.turns:,}", *peaks, f"{ours.compactions:,}", *costs, saving(ours.cost, direct.cost)]
+    sizes = f"{row.turns:,}", _short(direct.peak_tokens), _short(ours.peak_tokens), f"{ours.compactions:,}"
+    return [*sizes, f"{ours.out_of_sight:.1%}", dollars(_saved_usd(direct, ours)), saving(ours.cost, direct.cost)]
+
+
+def _saved_usd(direct: Figures, ours: Figures) -> float | None:
+    return None if direct.cost_usd is None or ours.cost_usd is None else direct.cost_usd - ours.cost_usd
 
 
 def _short(tokens: float) -> str:
@@ -113,52 +143,29 @@ def _short(tokens: float) -> str:
     )
 
 
+def _conversation(row: Row, at: int) -> Json:
+    decisions = [
+        {"turn": number, **shapes.Decision.model_validate(decision).model_dump()}
+        for number, decision in enumerate(row.proxied[at].decisions, 1)
+        if decision
+    ]
+    return {"name": row.name, "model": row.model, "cache": row.cache, **_figures(row, at), "decisions": decisions}
+
+
 def _figures(row: Row, at: int) -> Json:
     ours, direct = row.proxied[at], row.direct
+    usd = {"cost_usd": ours.cost_usd, "direct_cost_usd": direct.cost_usd, "saved_usd": _saved_usd(direct, ours)}
     return {
         "turns": row.turns,
-        **asdict(ours),
+        "peak_tokens": ours.peak_tokens,
         "cost": round(ours.cost),
+        "compactions": ours.compactions,
+        "summaries": ours.summaries,
+        "pings": ours.pings,
         "direct_peak_tokens": direct.peak_tokens,
         "direct_cost": round(direct.cost),
         "saved": round(direct.cost) - round(ours.cost),
         "ratio": round(ours.cost / direct.cost, 3) if direct.cost else None,
+        **{name: None if amount is None else round(amount, 6) for name, amount in usd.items()},
+        "out_of_sight": round(ours.out_of_sight, 4),
     }
-
-
-def _total(rows: Sequence[Row], variants: int) -> Row:
-    def together(parts: Sequence[Figures]) -> Figures:
-        return Figures(
-            peak_tokens=max((part.peak_tokens for part in parts), default=0),
-            cost=sum(part.cost for part in parts),
-            compactions=sum(part.compactions for part in parts),
-            summaries=sum(part.summaries for part in parts),
-        )
-
-    proxied = [together([row.proxied[at] for row in rows]) for at in range(variants)]
-    return Row("all", "", "", sum(row.turns for row in rows), together([row.direct for row in rows]), proxied)
-
-
-def _title(settings: Settings) -> str:
-    return f"{settings.preset}, {budget(settings)}"
-
-
-def _assumed(rows: Sequence[Row], settings: Settings, assumptions: Assumptions) -> list[str]:
-    policies = [settings.policy(row.model) for row in rows] or [settings.policy("")]
-
-    def price(name: str) -> str:
-        return " or ".join(f"{each:g}" for each in sorted({getattr(policy, name) for policy in policies}))
-
-    write = price("cache_write_1h_price" if assumptions.cache == "1h" else "cache_write_price")
-    system = f"as recorded, or {SYSTEM_TOKENS:,} tokens where the file has none"
-    if assumptions.system_tokens is not None:
-        system = f"padded to {assumptions.system_tokens:,} tokens"
-    return [
-        f"Cost is in tokens of plain input: a cache read is {price('cache_read_price')}, and a write {write}.",
-        CACHES[assumptions.cache],
-        f"The system prompt is {system}.",
-        f"A summary is filler of up to {assumptions.filler_tokens:,} tokens. "
-        f"Its call is charged, with output at {price('output_price')}.",
-        "The replies are the logged ones, and are not charged. No model recalls, or reads a file again.",
-        "Without the proxy, nothing is compacted and no window is ever full.",
-    ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from proxy.cli.run.child import BASE_URL
-from proxy.cli.terminal import Failure, count, show_command, verdict
+from proxy.cli.terminal import LIST_PRICES, Failure, count, known_sum, show_command, verdict
 from proxy.settings import Settings
 
 if TYPE_CHECKING:
@@ -65,9 +65,12 @@ def _savings(settings: Settings, sessions: set[str], since: float) -> list[str]:
     history = max(turn.history_tokens for turn in turns)
     view = max(turn.shadow_tokens or turn.view_tokens for turn in turns)
     costs = sum(turn.savings.cost for turn in turns), sum(turn.savings.direct_cost for turn in turns)
+    saved_usd = known_sum(turn.savings.saved_usd for turn in turns)
+    result = verdict(*costs, saved_usd, shadow=settings.shadow)
+    note = "" if saved_usd is None else f". {LIST_PRICES}"
     database = " --database-url …" * bool(settings.database_url)  # it may hold a password
     return [
         f"{count(len(turns), 'turn')}, {count(made, 'compaction')}, peak {history:,} → {view:,} tokens; "
-        f"{'in shadow mode, ' * settings.shadow}the proxy {verdict(*costs, shadow=settings.shadow)} on input",
+        f"{'in shadow mode, ' * settings.shadow}the proxy {result} on input{note}",
         f"to read it: {show_command(max(own, key=lambda id: len(own[id])), settings.data_dir)}{database}",
     ]

@@ -1,9 +1,10 @@
-// The four headline figures, of a session or of all.
+// The headline figures, of a session or of all.
 
 import { html, redraw } from "./dom.js";
-import { count, saving, short, whole } from "./format.js";
+import { count, dollars, saving, short, whole } from "./format.js";
 
 const HOW = "An estimate, in tokens of plain input: weighed by cache reads and writes, and net of summaries and hidden rounds.";
+const LIST_PRICES = "At list prices. On a subscription you save quota, not dollars.";
 
 export function showFigures(element, totals, compactions) {
   const { savings, shadow_turns, turns } = totals;
@@ -15,7 +16,15 @@ export function showFigures(element, totals, compactions) {
     figure("Largest view", short(totals.peak_view_tokens), `history ${short(totals.peak_history_tokens)}`),
     figure("Compactions", whole(compactions), count(totals.summary_calls, "summary call")),
     figure("Turns", whole(turns), count(totals.hidden_rounds, "hidden round")),
+    ...(savings.saved_usd === null ? [] : [inDollars(savings, shadow_turns)]),
   ]);
+}
+
+function inDollars({ saved_usd, cost_usd, direct_cost_usd }, shadow) {
+  const costs = `input cost ${dollars(direct_cost_usd)} → ${dollars(cost_usd)}. ${LIST_PRICES}`;
+  const element = figure(shadow ? "Dollars saved, if on" : "Dollars saved", dollars(saved_usd), costs);
+  element.classList.add("dollars");
+  return element;
 }
 
 function figure(name, value, note, tone, title) {

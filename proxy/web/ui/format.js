@@ -2,12 +2,14 @@
 
 const LIVE_SECONDS = 120;
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const money = new Intl.NumberFormat("en", { style: "currency", currency: "USD", signDisplay: "negative" });
 
 export const whole = (number) => Math.round(number).toLocaleString("en");
 export const short = (number) => compact.format(Math.round(number)).replace("K", "k");
 export const count = (number, noun, plural = `${noun}s`) => `${whole(number)} ${number === 1 ? noun : plural}`;
 export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 export const clock = (time) => new Date(time).toLocaleTimeString();
+export const dollars = (amount) => money.format(amount).replace("-", "−");
 
 const secondsSince = (time) => (Date.now() - new Date(time)) / 1000;
 export const isLive = (session) => secondsSince(session.updated_at) < LIVE_SECONDS;
