@@ -12,6 +12,7 @@ from proxy.cli.terminal import command_in, print_json, show_command
 from proxy.settings import Settings
 
 WINDOW_TOKENS = 12_000
+INPUT_USD = 2  # the simulated model has no list price
 # About a tenth of the defaults, so that a short task meets every stage.
 LIMITS = {"budget_tokens": 8_000, "spill_batch_chars": 30_000, "spill_result_chars": 3_000, "keep_results": 1}
 
@@ -42,7 +43,9 @@ def demo(
     with ExitStack() as stack:
         listener = stack.enter_context(listen(host, port)) if serve else None
         upstream = stack.enter_context(serving(sim))
-        own = Settings.model_validate({"upstream": upstream, "data_dir": settings.data_dir / DEMO, **LIMITS})
+        own = Settings.model_validate(
+            {"upstream": upstream, "data_dir": settings.data_dir / DEMO, "input_usd": INPUT_USD, **LIMITS}
+        )
         token = admin_token(own)
         with serving(open_app(own)) as url:
             played = agent.play(url, token, sim)
@@ -52,7 +55,7 @@ def demo(
         else:
             command = show_command(played.session.id, own.data_dir)
             to_page = f"{page}  (Ctrl-C ends it)" if page else command_in(settings.data_dir, "demo", "--serve")
-            chart.print_demo(played, LIMITS["budget_tokens"], WINDOW_TOKENS, command, to_page)
+            chart.print_demo(played, LIMITS["budget_tokens"], WINDOW_TOKENS, INPUT_USD, command, to_page)
         if listener:
             print(end="", flush=True)
             server(open_app(own), grace_seconds=1).run([listener])

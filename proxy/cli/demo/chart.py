@@ -2,13 +2,13 @@
 
 from proxy.cli.demo.agent import Played, Turn
 from proxy.cli.display import console, fact, say
-from proxy.cli.terminal import LIST_PRICES, verdict
+from proxy.cli.terminal import LIST_PRICES, dollars, verdict
 
 BAR = 14
 STEP = 20
 
 
-def print_demo(played: Played, budget: int, window: int, show_command: str, page: str) -> None:
+def print_demo(played: Played, budget: int, window: int, input_usd: float, show_command: str, page: str) -> None:
     out, session = console(), played.session
     say(out, ("A scripted agent fixes a rounding bug, through the proxy, against a simulated API.", "bold"))
     say(out, (f"Sizes are in tokens. The budget is {budget:,}, and the model's window is {window:,}.\n", "dim"))
@@ -32,8 +32,8 @@ def print_demo(played: Played, budget: int, window: int, show_command: str, page
     fact(out, "Peak size", f"{session.peak_view_tokens:,} tokens, for a history of {session.peak_history_tokens:,}")
     result = verdict(session.savings.cost, session.savings.direct_cost, session.savings.saved_usd)
     fact(out, "Estimate", f"{result} on input, net of summaries and recalls")
-    if session.savings.saved_usd is not None:
-        fact(out, "", LIST_PRICES)
+    fact(out, "Price", f"{dollars(input_usd)} for a million tokens of input, as the simulated model's list price")
+    say(out, (LIST_PRICES, "dim"))
     fact(out, "Transcript", show_command)
     fact(out, "The page", page)
 

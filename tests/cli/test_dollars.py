@@ -1,0 +1,53 @@
+"""Dollars and reasons, as the commands print them."""
+
+import pytest
+
+from proxy.cli.run.account import Traffic, account
+from proxy.cli.terminal import LIST_PRICES, verdict
+from tests.cli.support import cli, report
+
+
+@pytest.mark.parametrize(
+    ("cost", "saved_usd", "words"),
+    [
+        (60, 1234.5, "saved about 40% ($1,234.50)"),
+        (104, -0.25, "cost about 4% more ($0.25)"),
+        (100.1, -0.001, "saved about 0% ($0.00)"),
+        (90, -0.5, "saved about 10% (-$0.50)"),
+        (60, None, "saved about 40%"),
+    ],
+)
+def test_a_verdict_has_dollars_where_they_are_known(cost, saved_usd, words):
+    assert verdict(cost, 100, saved_usd) == words
+
+
+def printed(proxy, agent):
+    """By `sessions`, `stats`, `show` and `run`."""
+    store = "--data-dir", proxy.settings.data_dir
+    commands = ["sessions"], ["stats"], ["show", agent.session]
+    ending = account(proxy.settings, Traffic({agent.session}, 200), since=0)
+    return [*(cli(*command, *store).stdout for command in commands), "\n".join(ending)]
+
+
+def test_every_account_has_the_dollars_and_show_says_why_it_cut(start):
+    proxy = start(tenant_by="single", input_usd=1_000)
+    agent = proxy.agent()
+    agent.work_until_compacted(chars=6_000)
+    saved = report("stats", "--data-dir", proxy.settings.data_dir)["savings"]["saved_usd"]
+    outputs = printed(proxy, agent)
+
+    assert abs(saved) > 0.01
+    for output in outputs:
+        assert f"(${abs(saved):,.2f})" in output
+        assert LIST_PRICES in output
+    assert "over budget: size " in outputs[2]
+
+
+def test_an_unknown_price_gives_no_dollars(start):
+    proxy = start(tenant_by="single")
+    agent = proxy.agent(model="house-model")
+    agent.turn("Done.")
+
+    for output in printed(proxy, agent):
+        assert "saved about 0%" in output
+        assert "$" not in output and "dollars" not in output.lower()
