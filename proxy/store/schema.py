@@ -145,3 +145,23 @@ summaries = Table(
     Column("claimed_until", Double, nullable=False),
     Column("body", LargeBinary),
 )
+
+pins = Table(
+    "pins",
+    metadata,
+    _session(primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("text", Text, nullable=False),
+    Column("at", Double, nullable=False),
+)
+
+# A session's request to compact, until a turn has served it.
+compact_requests = Table(
+    "compact_requests",
+    metadata,
+    _session(primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("focus", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("checkpoint", LargeBinary),  # that a turn made for it, before that turn failed
+)

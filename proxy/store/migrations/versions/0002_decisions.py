@@ -1,7 +1,7 @@
 """Turns keep what they decided and learned, and their cost in dollars."""
 
 from alembic import op
-from sqlalchemy import Column, Double, Integer, LargeBinary, Text
+from sqlalchemy import Column, Double, ForeignKey, Integer, LargeBinary, Text
 
 revision = "0002"
 down_revision = "0001"
@@ -14,3 +14,22 @@ def upgrade() -> None:
     op.add_column("turns", Column("cost_usd", Double))
     op.add_column("turns", Column("direct_cost_usd", Double))
     op.add_column("turns", Column("pings", Integer, nullable=False, server_default="0"))
+    _add_steering()
+
+
+def _add_steering() -> None:
+    op.create_table(
+        "pins",
+        Column("session_key", LargeBinary, ForeignKey("sessions.key", ondelete="CASCADE"), primary_key=True),
+        Column("id", Text, primary_key=True),
+        Column("text", Text, nullable=False),
+        Column("at", Double, nullable=False),
+    )
+    op.create_table(
+        "compact_requests",
+        Column("session_key", LargeBinary, ForeignKey("sessions.key", ondelete="CASCADE"), primary_key=True),
+        Column("id", Text, nullable=False),
+        Column("focus", Text, nullable=False),
+        Column("at", Double, nullable=False),
+        Column("checkpoint", LargeBinary),
+    )
