@@ -110,6 +110,14 @@ class BufferedStore:
     async def settle_summary(self, key: bytes, body: bytes | None) -> None:
         await self._ask(self._writers, partial(self.archive.settle_summary, key, body))
 
+    async def read(self, work: Callable[[], T]) -> T | None:
+        """None if the store fails or takes too long."""
+        return await self._ask(self._readers, work)
+
+    async def write(self, work: Callable[[], None]) -> None:
+        """For a write that can be lost: it is not put in the backlog."""
+        await self._ask(self._writers, work)
+
     async def probe(self, patience: float = PATIENCE_TO_PROBE) -> None:
         """Write the backlog and bring `trouble` up to date, waiting no longer than a readiness check can."""
         done, _ = await asyncio.wait([self._start_probe()], timeout=patience)
