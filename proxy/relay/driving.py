@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import TYPE_CHECKING, TypeVar
 
 from proxy.compaction.pipeline import Outcome
 from proxy.planner.steps import Compact, Compute, FindSummary, Step, Steps
+from proxy.relay.steering import pinned_text
 from proxy.settings import BadSettings, Settings
+from proxy.store.steering import Pin
 
 if TYPE_CHECKING:
     from proxy.relay.services import Services
@@ -29,18 +31,22 @@ async def drive(steps: Steps[T], carry_out: Callable[[Step], Awaitable[object]])
         answer = await (asyncio.to_thread(step.work) if isinstance(step, Compute) else carry_out(step))
 
 
-async def carry_out(services: "Services", step: Step) -> object:
+async def carry_out(services: "Services", pins: Collection[Pin], step: Step) -> object:
     if isinstance(step, FindSummary):
         return await services.summariser.find(step.keys, step.timeout)
     assert isinstance(step, Compact)
     try:
         async with asyncio.timeout(STAGES_SECONDS):
-            return await asyncio.to_thread(lambda: step.run(_pinned(services.settings)))
+            return await asyncio.to_thread(lambda: step.run(_pinned(services.settings, pins)))
     except Exception as fault:
         return Outcome(step.view, [], None, [fault])
 
 
-def _pinned(settings: Settings) -> str:
+def _pinned(settings: Settings, pins: Collection[Pin]) -> str:
+    return f"{_standing_rules(settings)}\n\n{pinned_text(pins)}".strip()
+
+
+def _standing_rules(settings: Settings) -> str:
     try:
         return settings.pinned()
     except BadSettings as error:

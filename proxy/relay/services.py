@@ -10,6 +10,7 @@ from proxy.planner.facts import Shared
 from proxy.relay.buffered_store import BufferedStore
 from proxy.relay.metrics import Metrics
 from proxy.relay.own_calls import OwnCalls
+from proxy.relay.steering import Steerer
 from proxy.relay.summariser import Summariser
 from proxy.relay.upstream import Upstream
 from proxy.relay.warmer import Warmer
@@ -31,6 +32,7 @@ class Services:
         self.settings, self.database, self.upstream, self.metrics = settings, database, upstream, metrics
         self.clock, self.shared = clock, Shared(settings.policy, clock)
         self.store = BufferedStore(Archive(database), metrics)
+        self.steerer = Steerer(database, self.store)
         calls = OwnCalls(upstream, metrics)
         self.summariser, self.warmer = Summariser(calls, self.store), Warmer(calls)
         self.credentials = LRUCache[str, bool](10_000)  # the hashes of those that upstream has taken
@@ -61,5 +63,6 @@ class Services:
 
     def _forget(self, session_keys: set[bytes]) -> None:
         self.store.forget(session_keys)
+        self.steerer.forget(session_keys)
         self.summariser.forget(session_keys)
         self.warmer.stop(session_keys)

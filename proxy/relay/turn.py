@@ -22,6 +22,7 @@ from proxy.relay.upstream import readable
 from proxy.relay.wire import Client, Incoming
 from proxy.store import files
 from proxy.store.records import session_key
+from proxy.store.steering import Steering
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +43,9 @@ async def create_message(services: Services, incoming: Incoming, client: Client)
 async def count_tokens(services: Services, incoming: Incoming, client: Client) -> None:
     request, body = await _parse(incoming), incoming.body
     if not request.thread:
-        facts, _ = await _facts(services, incoming, request)
-        body = await drive(first_body(facts, shadow=services.settings.shadow), partial(carry_out, services))
+        facts, _, steering = await _facts(services, incoming, request)
+        steps = first_body(facts, shadow=services.settings.shadow)
+        body = await drive(steps, partial(carry_out, services, steering.pins))
     await pass_on(services, "POST", incoming.target, *incoming.sent_as(body), client)
 
 
@@ -53,17 +55,22 @@ async def _parse(incoming: Incoming) -> Request:
     return await asyncio.to_thread(Request, incoming.tenant, incoming.body)
 
 
-async def _facts(services: Services, incoming: Incoming, request: Request) -> tuple[Facts, str]:
-    """What the planner is told, and the turn's session."""
+async def _facts(services: Services, incoming: Incoming, request: Request) -> tuple[Facts, str, Steering]:
+    """What the planner is told, the turn's session, and what that session was told from outside its client."""
     known = await services.store.find(request.history)
     session, files_dir = incoming.session_or(known.session), services.settings.files_dir
-    folder = str(files.folder(files_dir, session_key(incoming.tenant, session))) if files_dir else None
-    return Facts(request, known, services.shared, incoming.wishes(request.history), folder), session
+    key = session_key(incoming.tenant, session)
+    folder = str(files.folder(files_dir, key)) if files_dir else None
+    facts = Facts(request, known, services.shared, incoming.wishes(request.history), folder)
+    steering = await services.steerer.read(key, facts)
+    return services.steerer.apply(steering.request, facts), session, steering
 
 
 class _Turn:
-    def __init__(self, services: Services, incoming: Incoming, client: Client, facts: Facts, session: str) -> None:
-        self.services, self.incoming = services, incoming
+    def __init__(
+        self, services: Services, incoming: Incoming, client: Client, facts: Facts, session: str, steering: Steering
+    ) -> None:
+        self.services, self.incoming, self.steering = services, incoming, steering
         self.planner = ShadowPlanner(facts) if services.settings.shadow else Planner(facts)
         self.recorder = Recorder(services, incoming, self.planner, session)
         self.splice = Splice(client, self.recorder.headers)
@@ -74,7 +81,7 @@ class _Turn:
         try:
             ending = await drive(self.planner.steps(), self._carry_out)
         except asyncio.CancelledError:
-            await self.recorder.end(CLIENT_LEFT)
+            await self._end(CLIENT_LEFT)
             raise
         except Exception as error:
             log_fault("A turn failed", error)
@@ -84,7 +91,7 @@ class _Turn:
             if ending.note:
                 await self.splice.close_with(ending.note)
             self.recorder.replied(self.splice.content)
-            await self.recorder.end(200)
+            await self._end(200)
             if ending.prepare:
                 self.services.summariser.start(Order(ending.prepare, self.incoming, self.recorder))
             if ending.warming:
@@ -93,8 +100,13 @@ class _Turn:
         else:
             status = 502 if ending.status == 200 else ending.status
             log.warning("Session %s: a turn failed with status %d", self.recorder.turn.session, status)
-            await self.recorder.end(status)
+            await self._end(status)
             await self.splice.refuse(ending)
+
+    async def _end(self, status: int) -> None:
+        await self.recorder.end(status)
+        if self.steering.request:
+            await self.services.steerer.settle(self.steering.request, self.recorder.turn)
 
     async def _carry_out(self, step: Step) -> object:
         match step:
@@ -102,7 +114,7 @@ class _Turn:
                 return await self._send(step)
             case Summarise(job, timeout):
                 return await self.services.summariser.summarise(Order(job, self.incoming, self.recorder), timeout)
-        return await carry_out(self.services, step)
+        return await carry_out(self.services, self.steering.pins, step)
 
     async def _send(self, step: Send) -> Json | Failed:
         await asyncio.sleep(step.pause)

@@ -16,7 +16,7 @@ from proxy.relay.services import Services
 from proxy.relay.upstream import Upstream, network
 from proxy.settings import Settings
 from proxy.store.database import Database
-from proxy.web import page, probes, refusals, sessions
+from proxy.web import page, probes, refusals, sessions, steering
 from proxy.web.access import Access
 from proxy.web.forwarding import Forwarding
 
@@ -56,6 +56,6 @@ def create_app(
         lifespan=lifespan,
     )
     app.state.services, app.state.access = services, access
-    for router in (sessions.router, page.router, probes.router):
+    for router in (sessions.router, steering.router, page.router, probes.router):
         app.include_router(router)
     return app

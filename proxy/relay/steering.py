@@ -1,0 +1,70 @@
+"""A session's pins and its request to compact, as a turn sees them. The store may fail, and the turn goes on."""
+
+import textwrap
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+
+from cachetools import LRUCache
+
+from proxy.planner.facts import Facts
+from proxy.planner.record import Turn
+from proxy.relay.buffered_store import BufferedStore
+from proxy.store import steering
+from proxy.store.database import Database
+from proxy.store.steering import CompactRequest, Pin, Steering
+
+SESSIONS_HELD = 1_000
+
+
+class Steerer:
+    def __init__(self, database: Database, store: BufferedStore) -> None:
+        self._database, self._store = database, store
+        self._pins = LRUCache[bytes, tuple[Pin, ...]](SESSIONS_HELD)  # as last read, for a cut during an outage
+        self._served = LRUCache[str, bool](SESSIONS_HELD)  # requests that the store may have failed to close
+
+    async def read(self, key: bytes, facts: Facts) -> Steering:
+        """What applies to this turn."""
+        # With no earlier reply there is nothing to cut. A request for a title is of this kind.
+        if not any(traits.role == "assistant" for traits in facts.request.history.traits[:-1]):
+            return Steering()
+        found = await self._store.read(partial(steering.read, self._database, key))
+        if found is None:
+            return Steering(self._pins.get(key, ()))
+        if found.pins:
+            self._pins[key] = found.pins
+        else:
+            self._pins.pop(key, None)
+        wishes = facts.wishes
+        waits = wishes.side or wishes.off or wishes.focus is not None or facts.request.repeats_earlier
+        return Steering(found.pins) if waits else found
+
+    def apply(self, request: CompactRequest | None, facts: Facts) -> Facts:
+        """With the request among the wishes, unless an earlier turn has made its summary."""
+        if request is None or request.id in self._served:
+            return facts
+        if (checkpoint := facts.known.view.checkpoint) and checkpoint.id == request.checkpoint:
+            return facts
+        return replace(facts, wishes=replace(facts.wishes, focus=request.focus))
+
+    async def settle(self, request: CompactRequest, turn: Turn) -> None:
+        """A request stays open until a turn is answered, since a client may go back to before a turn that failed."""
+        if turn.status == 200:
+            self._served[request.id] = True
+            change = partial(steering.close_request, self._database, turn.session_key, request.id)
+        elif turn.checkpoint and "summary" in turn.stages:
+            change = partial(steering.note_checkpoint, self._database, turn.session_key, request.id, turn.checkpoint)
+        else:
+            return
+        if not self._store.trouble:  # else a later turn finds the request, and closes it
+            await self._store.write(change)
+
+    def forget(self, session_keys: Collection[bytes]) -> None:
+        for key in session_keys:
+            self._pins.pop(key, None)
+
+
+def pinned_text(pins: Collection[Pin]) -> str:
+    """Quoted, so that no line of a pin can pass for a heading of the carry-over."""
+    quoted = [textwrap.indent(pin.text, "> ", lambda _: True) for pin in pins]
+    return "\n\n".join(["Notes that the user pinned:", *quoted]) if pins else ""

@@ -1,0 +1,103 @@
+"""The routes that steer a session from outside its client: pins, and a request to compact."""
+
+import asyncio
+from datetime import datetime
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Depends, Request
+from pydantic import ConfigDict, ValidationError
+from starlette.requests import ClientDisconnect
+
+from proxy.messages.errors import ApiError
+from proxy.store import steering
+from proxy.web import sessions
+from proxy.web.sessions import Id, Report
+from proxy.web.shapes import Shape
+
+BODY_BYTES = 64 << 10
+
+router = APIRouter(
+    route_class=sessions.router.route_class,
+    responses=sessions.router.responses,
+    dependencies=sessions.router.dependencies,
+)
+
+
+class NewPin(Shape):
+    model_config = ConfigDict(extra="forbid")
+    text: str
+
+
+class Focus(Shape):
+    model_config = ConfigDict(extra="forbid")
+    focus: str | None = None
+    """What the summary should attend to."""
+
+
+class Pin(Shape):
+    id: str
+    text: str
+    at: datetime
+
+
+class Pins(Shape):
+    data: list[Pin]
+
+
+Given = TypeVar("Given", bound=Shape)
+
+
+async def _body(request: Request, _: Report) -> bytes:
+    """FastAPI would read a body of any size, and before it knows who is asking."""
+    body, seconds = bytearray(), request.app.state.services.settings.body_timeout
+    try:
+        async with asyncio.timeout(seconds):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > BODY_BYTES:
+                    raise ApiError(413, f"the body is larger than {BODY_BYTES >> 10} KB")
+    except (TimeoutError, ClientDisconnect):
+        raise ApiError(408, f"the body did not arrive within {seconds:g} s") from None
+    return bytes(body)
+
+
+Body = Annotated[bytes, Depends(_body)]
+
+
+def _parsed(body: bytes, shape: type[Given]) -> Given:
+    try:
+        return shape.model_validate_json(body or b"{}")
+    except ValidationError as error:
+        causes = (f"{next(iter(each['loc']), 'the body')}: {each['msg']}" for each in error.errors())
+        raise ApiError(400, "; ".join(causes)) from None
+
+
+def _takes(shape: type[Shape], *, required: bool) -> dict[str, Any]:
+    content = {"application/json": {"schema": shape.model_json_schema()}}
+    return {"requestBody": {"required": required, "content": content}}
+
+
+@router.get("/sessions/{id}/pins")
+def list_pins(report: Report) -> Pins:
+    """Oldest first."""
+    return Pins(data=[Pin.model_validate(pin) for pin in steering.read(report.reader.database, report.key).pins])
+
+
+@router.post("/sessions/{id}/pins", openapi_extra=_takes(NewPin, required=True))
+def add_pin(request: Request, report: Report, body: Body) -> Pin:
+    """Put this text in every later carry-over of the session."""
+    text, now = _parsed(body, NewPin).text, request.app.state.services.clock()
+    return Pin.model_validate(steering.add_pin(report.reader.database, report.key, text, now))
+
+
+@router.delete("/sessions/{id}/pins/{pin}")
+def remove_pin(report: Report, pin: Id) -> Pin:
+    """Leave it out of later carry-overs."""
+    return Pin.model_validate(steering.remove_pin(report.reader.database, report.key, pin))
+
+
+@router.post("/sessions/{id}/compact", status_code=202, openapi_extra=_takes(Focus, required=False))
+def compact(request: Request, report: Report, body: Body) -> Focus:
+    """Have the session's next main turn summarised."""
+    focus, now = _parsed(body, Focus).focus or "", request.app.state.services.clock()
+    return Focus(focus=steering.request_compaction(report.reader.database, report.key, focus, now).focus or None)
