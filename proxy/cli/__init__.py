@@ -1,65 +1,18 @@
-"""The commands. Each imports its heavy parts when it runs, so that `--help` and the others start quickly."""
+"""The entry point. It imports nothing more until it knows the command."""
 
 import io
 import sys
-from importlib.metadata import version
-from typing import Annotated
-
-import typer
-
-from proxy.cli.check import check
-from proxy.cli.demo import demo
-from proxy.cli.options import MORE
-from proxy.cli.replay import replay
-from proxy.cli.run import run
-from proxy.cli.serve import serve
-from proxy.cli.sessions import sessions, stats
-from proxy.cli.show import show
-from proxy.cli.terminal import Failure, tell
-from proxy.settings import BadSettings
-
-app = typer.Typer(
-    add_completion=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    rich_markup_mode=None,  # Rich's columns cut long flags and defaults short
-    pretty_exceptions_enable=False,  # they print local variables, which can hold a key
-)
-app.command()(demo)
-app.command()(check)
-app.command(epilog=MORE, context_settings={"allow_interspersed_args": False})(run)  # the command's flags are its own
-app.command(epilog=MORE)(serve)
-app.command(epilog=MORE.replace("other", "other compaction"))(replay)
-for command in (sessions, show, stats):
-    app.command()(command)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"compact-proxy {version('compact-proxy')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _commands(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    """A context-compaction proxy for Anthropic's Messages API.
-
-    Example: compact-proxy demo
-    """
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has every character
-    try:
-        status = app(sys.argv[1:] or ["--help"], prog_name="compact-proxy", standalone_mode=False)
-    except typer.TyperException as error:
-        tell(f"{error.format_message()} (see --help)")
-        status = error.exit_code
-    except (Failure, BadSettings) as error:
-        tell(error)
-        status = 1
-    sys.exit(status)
+    # A status bar runs `status` after every reply, and Typer and the settings take longer to load than it may.
+    if sys.argv[1:2] == ["status"]:
+        from proxy.cli.status import print_status
+
+        print_status(sys.argv[2:])
+        sys.exit(0)
+    from proxy.cli.commands import run_command
+
+    sys.exit(run_command(sys.argv[1:]))

@@ -10,9 +10,13 @@ BASE_URL = "ANTHROPIC_BASE_URL"
 
 def with_inherited_upstream(settings: Settings) -> Settings:
     """The base URL that clients would use, unless an upstream is set."""
-    if "upstream" in settings.model_fields_set or not os.environ.get(BASE_URL):
+    return with_upstream(settings, os.environ.get(BASE_URL), BASE_URL)
+
+
+def with_upstream(settings: Settings, url: str | None, origin: str) -> Settings:
+    if "upstream" in settings.model_fields_set or not url:
         return settings
     try:
-        return amended(settings, upstream=os.environ[BASE_URL])
+        return amended(settings, upstream=url)
     except BadSettings as error:
-        raise Failure(f"{BASE_URL} cannot be the upstream: {error}") from None
+        raise Failure(f"{origin} cannot be the upstream: {error}") from None

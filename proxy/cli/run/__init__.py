@@ -5,26 +5,27 @@ whatever holds the usual port. The store is shared, so a later run goes on from 
 """
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from logging.handlers import RotatingFileHandler
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
 import typer
 
-from proxy.cli.inherited import with_inherited_upstream
+from proxy.cli.inherited import with_inherited_upstream, with_upstream
 from proxy.cli.logs import log_to
 from proxy.cli.options import EVERY_SETTING, flag_name, with_settings
 from proxy.cli.run.account import LOG_FILE, Traffic, account
 from proxy.cli.run.child import BASE_URL, LOOPBACK, run_child
+from proxy.cli.run.claude import equipped
+from proxy.cli.run.claude_settings import ClaudeSettings
 from proxy.cli.serve import listen, open_app, server, url_of
 from proxy.cli.terminal import Failure, tell
 from proxy.compaction.policy import Policy
-from proxy.settings import BadSettings, Settings, amended
+from proxy.settings import Settings, amended
 
 if TYPE_CHECKING:
     from starlette.types import Message, Receive, Scope, Send
@@ -42,25 +43,44 @@ def run(
 ) -> None:
     """Run a command behind the proxy, and say what that saved.
 
-    An ANTHROPIC_BASE_URL that is already set becomes the upstream, unless you set another.
+    An ANTHROPIC_BASE_URL that is already set becomes the upstream, unless you set another. Claude Code also
+    gets a status line, and the commands /proxy:pin, /proxy:pins, /proxy:unpin and /proxy:compact.
 
     Example: compact-proxy run -- claude
     """
+    claude = ClaudeSettings.of(command)
     # One tenant, or a login token that rotates would leave its checkpoints behind.
-    settings = amended(with_inherited_upstream(settings), tenant_by="single")
+    settings = amended(_chained(settings, claude), tenant_by="single")
     upstream = str(settings.upstream).rstrip("/")
     if "upstream" in settings.model_fields_set and _is_compact_proxy(upstream):
         _refuse_compaction_settings(settings, upstream)
         tell(f"using the proxy at {upstream}, with its own settings; {upstream}/ui shows what it saves")
-        raise typer.Exit(run_child(command, upstream))
+        with equipped(claude, upstream, None) if claude else nullcontext(command) as words:
+            raise typer.Exit(run_child(words, upstream))
 
     started = time.time()
-    with _private_proxy(settings) as (url, traffic):
-        status = run_child(command, url)
+    with (
+        _private_proxy(settings) as (url, traffic),
+        equipped(claude, url, settings) if claude else nullcontext(command) as words,
+    ):
+        status = run_child(words, url)
     with suppress(OSError):  # the terminal may be gone
         for line in account(settings, traffic, started):
             tell(line)
     raise typer.Exit(status)
+
+
+def _chained(settings: Settings, claude: ClaudeSettings | None) -> Settings:
+    """With the base URL that the command would have used as the upstream, unless one is set."""
+    source = claude.base_url_source if claude else None
+    if source is None or "upstream" in settings.model_fields_set:
+        return with_inherited_upstream(settings)
+    if not source.trusted:  # a project that was only just cloned must not choose where the key goes
+        raise Failure(
+            f"{source.name} sets {BASE_URL}, and Claude Code has not been told to trust this folder. "
+            "Start it here once by itself, or give --upstream"
+        )
+    return with_upstream(settings, source.base_url, f"{BASE_URL} in {source.name}")
 
 
 def _is_compact_proxy(url: str) -> bool:

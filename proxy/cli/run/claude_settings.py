@@ -1,0 +1,121 @@
+"""The settings that a Claude Code command would start with. Its files are only read."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from proxy.cli.inherited import BASE_URL
+from proxy.cli.terminal import Failure
+from proxy.messages.codec import Json
+from proxy.settings import read_text
+
+NAMES = ("claude", "claude.exe", "claude.cmd")
+# A permission rule whose path has one leading slash, and so starts at the folder of its settings file.
+ANCHORED_RULE = re.compile(r"^((?:Read|Edit|Write|MultiEdit|NotebookEdit|Glob|Grep)\()(?=/(?!/))")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    values: Json
+    trusted: bool = True
+
+    @property
+    def base_url(self) -> str | None:
+        env = self.values.get("env")
+        return str(env[BASE_URL]) if isinstance(env, dict) and BASE_URL in env else None
+
+
+@dataclass(frozen=True)
+class ClaudeSettings:
+    command: list[str]  # without its --settings
+    given: Json  # by that flag
+    sources: list[Source]  # the one that prevails comes first
+
+    @classmethod
+    def of(cls, command: list[str]) -> "ClaudeSettings | None":
+        """None for any other program."""
+        if Path(command[0]).name not in NAMES:
+            return None
+        flag, rest = _take("--settings", command)
+        given = {} if flag is None else _given(flag)
+        return cls(rest, given, [Source("Claude Code's --settings", given), *_files(rest)])
+
+    @property
+    def has_status_line(self) -> bool:
+        return any(source.values.get("statusLine") for source in self.sources)
+
+    @property
+    def base_url_source(self) -> Source | None:
+        """Where a base URL is set that Claude Code would put before the environment's."""
+        return next((source for source in self.sources if source.base_url is not None), None)
+
+
+def _take(flag: str, command: list[str]) -> tuple[str | None, list[str]]:
+    """The flag's value, and the command without it. Of several, Claude Code takes only the last."""
+    value, rest, words = None, [], iter(command)
+    for word in words:
+        if word == "--":
+            rest += [word, *words]
+        elif word.startswith(f"{flag}="):
+            value = word.partition("=")[2]
+        elif word != flag:
+            rest.append(word)
+        elif (value := next(words, None)) is None:
+            raise Failure(f"Claude Code's {flag} needs a value")
+    return value, rest
+
+
+def _given(flag: str) -> Json:
+    inline = flag.lstrip().startswith("{")
+    name = "Claude Code's --settings" if inline else f"Claude Code's --settings {flag}"
+    try:
+        values = json.loads(flag if inline else read_text(Path(flag), "Claude Code's --settings").strip() or "{}")
+    except ValueError as error:
+        raise Failure(f"{name} is not valid JSON: {error}") from None
+    if not isinstance(values, dict) or not isinstance(values.get("env", {}), dict):
+        raise Failure(f"{name} must be a JSON object, and so must its env")
+    if not inline and "permissions" in values:
+        values["permissions"] = _anchored(values["permissions"], Path(flag).resolve().parent)
+    return values
+
+
+def _anchored(rules: Any, folder: Path) -> Any:
+    """The rules will be read from a copy elsewhere, and must still name the same paths."""
+    if isinstance(rules, dict):
+        return {kind: _anchored(each, folder) for kind, each in rules.items()}
+    if isinstance(rules, list):
+        return [_anchored(each, folder) for each in rules]
+    start = "/" + re.sub(r"[][*?]", r"\\\g<0>", folder.as_posix().rstrip("/"))  # a rule's path is a pattern
+    return ANCHORED_RULE.sub(lambda rule: rule[1] + start, rules) if isinstance(rules, str) else rules
+
+
+def _files(command: list[str]) -> list[Source]:
+    moved = os.environ.get("CLAUDE_CONFIG_DIR")
+    own, here = Path(moved or Path.home() / ".claude") / "settings.json", Path.cwd()
+    paths = {"local": here / ".claude/settings.local.json", "project": here / ".claude/settings.json", "user": own}
+    chosen, _ = _take("--setting-sources", command)
+    # Claude Code asks before it trusts a project, except in print mode.
+    trusted = bool({"-p", "--print"} & set(command)) or _is_trusted(here, Path(moved or Path.home()) / ".claude.json")
+    return [
+        Source(str(path), _read(path), trusted or path == own)
+        for kind, path in paths.items()
+        if chosen is None or kind in map(str.strip, chosen.split(","))
+    ]
+
+
+def _is_trusted(folder: Path, state_file: Path) -> bool:
+    projects = _read(state_file).get("projects", {})
+    return any(projects.get(each.as_posix(), {}).get("hasTrustDialogAccepted") for each in (folder, *folder.parents))
+
+
+def _read(path: Path) -> Json:
+    """Claude Code itself reports a file that it cannot read, and goes on without it."""
+    with suppress(OSError, ValueError):
+        if isinstance(values := json.loads(path.read_bytes()), dict):
+            return values
+    return {}

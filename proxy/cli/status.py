@@ -1,0 +1,154 @@
+"""`compact-proxy status`: one line for a status bar.
+
+It must be quick, so it imports only the standard library, and reads the store with plain SQL. It never writes to the
+store or upgrades it, so the turns that it reads may lack the newer columns.
+"""
+
+import argparse
+import http.client
+import json
+import os
+import sqlite3
+import sys
+import tomllib
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+Row = dict[str, Any]
+
+WAIT_SECONDS = 0.2  # for a lock, and for the proxy
+STORE_FILE = "compact-proxy.db"
+STORE_DOWN = b"\ncompact_proxy_store_up 0"
+FALLBACKS = {"no-tools": "falling back: no recall tools", "history": "falling back: sending the whole history"}
+TURNS = """
+    SELECT * FROM turns WHERE status IS NOT NULL AND session_key = (
+        SELECT key FROM sessions WHERE {} ORDER BY updated_at DESC LIMIT 1
+    ) ORDER BY at
+"""
+
+
+def print_status(arguments: list[str]) -> None:
+    """Whatever goes wrong becomes the line, since a status bar shows nothing of a command that fails."""
+    try:
+        parts = _parts(arguments)
+    except Exception as error:
+        parts = [f"⚠ no status: {error}"]
+    line = "".join(each if each.isprintable() else " " for each in " · ".join(parts))
+    print(f"compact-proxy: {line}")
+
+
+def _parts(arguments: list[str]) -> list[str]:
+    data_dir, url = _store(arguments)
+    session = _session_id()
+    try:
+        turns = _postgres_turns(url, session) if url else _sqlite_turns(data_dir / STORE_FILE, session)
+    except Exception as error:
+        # PostgreSQL's errors can quote the URL, with its password.
+        return [f"⚠ the store is failing: {type(error).__name__ if url else error}"]
+    return describe(turns) + ["⚠ the store is failing, so these figures are behind"] * _proxy_cannot_store()
+
+
+def describe(turns: list[Row]) -> list[str]:
+    """Of one session, from its turns, oldest first."""
+    answered = [turn for turn in turns if turn["status"] == 200 and not turn["side"]]
+    if not answered:
+        return ["no turns yet"]
+    # A request of one message may be for a title. Until there is a longer one, the largest is the conversation.
+    longer = [turn for turn in answered if turn["depth"] > 1]
+    last = longer[-1] if longer else max(answered, key=lambda turn: turn["history_tokens"])
+    view, history = _tokens(last["shadow_tokens"] or last["view_tokens"]), _tokens(last["history_tokens"])
+    parts = [f"view {'would be ' * (last['shadow_tokens'] is not None)}{view} of {history}"]
+    billed = [turn for turn in turns if turn["cost"] or turn["direct_cost"]]
+    if real := [turn for turn in billed if turn["shadow_tokens"] is None]:
+        parts.append(_saving(real))
+    if shadow := [turn for turn in billed if turn["shadow_tokens"] is not None]:
+        parts.append(f"shadow: would have {_saving(shadow)}")
+    if fallback := last.get("fallback"):
+        parts.append(f"⚠ {FALLBACKS.get(fallback, 'falling back')}")
+    return parts
+
+
+def _saving(turns: list[Row]) -> str:
+    """In dollars, or as a share where a price is unknown."""
+    if all(turn.get("cost_usd") is not None and turn.get("direct_cost_usd") is not None for turn in turns):
+        saved = round(sum(turn["direct_cost_usd"] - turn["cost_usd"] for turn in turns), 2)
+        amount = f"${abs(saved):,.2f}"
+    else:
+        cost, direct_cost = (sum(turn[name] for turn in turns) for name in ("cost", "direct_cost"))
+        saved = round(1 - cost / direct_cost, 2) if direct_cost else 0
+        amount = f"{abs(saved):.0%}"
+    return f"cost {amount} more" if saved < 0 else f"saved {amount}"
+
+
+def _tokens(number: int) -> str:
+    return f"{number / 1000:,.0f}k" if number >= 1000 else str(number)
+
+
+def _store(arguments: list[str]) -> tuple[Path, str | None]:
+    """The data folder and the database's URL, found as `proxy.settings` finds them."""
+    parser = argparse.ArgumentParser(
+        "compact-proxy status",
+        description="Print one line for a status bar, on the session_id in standard input's JSON or else the latest.",
+        epilog="Example: compact-proxy status",
+        exit_on_error=False,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--config", metavar="FILE", help="A TOML file of settings.")
+    parser.add_argument("--data-dir", metavar="DIR", help="Where the SQLite store is kept.")
+    parser.add_argument("--database-url", metavar="URL", help="A postgresql:// URL, in place of SQLite.")
+    flags, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        raise ValueError(f"there is no option {unknown[0].partition('=')[0]} (see --help)")
+    given = {name: flag or os.environ.get(f"COMPACT_PROXY_{name.upper()}") for name, flag in vars(flags).items()}
+    in_file = tomllib.loads(Path(config).read_text("utf-8-sig")) if (config := given["config"]) else {}
+    folder, url = (given[name] or in_file.get(name) for name in ("data_dir", "database_url"))
+    default = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share") / "compact-proxy"
+    return Path(folder or default).expanduser().absolute(), url
+
+
+def _session_id() -> str | None:
+    if sys.stdin.isatty() or not (given := sys.stdin.buffer.read().strip()):
+        return None
+    try:
+        return str(json.loads(given)["session_id"])
+    except (ValueError, LookupError, TypeError):
+        raise ValueError("the input must be JSON with a session_id") from None
+
+
+def _sqlite_turns(file: Path, session: str | None) -> list[Row]:
+    if not file.exists():
+        return []
+    # With `ro`, SQLite would leave its log's files behind.
+    with closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True, timeout=WAIT_SECONDS)) as connection:
+        return _turns(connection, "?", session)
+
+
+def _postgres_turns(url: str, session: str | None) -> list[Row]:
+    import psycopg
+
+    without_driver = f"postgresql://{url.partition('://')[2]}"
+    with psycopg.connect(without_driver, connect_timeout=2, autocommit=True) as connection:
+        connection.execute("SET statement_timeout = '2s'")
+        return _turns(connection, "%s", session)
+
+
+def _turns(connection: Any, placeholder: str, session: str | None) -> list[Row]:
+    which, values = ("parent IS NULL", []) if session is None else (f"id = {placeholder}", [session])
+    cursor = connection.execute(TURNS.format(which), values)
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor]
+
+
+def _proxy_cannot_store() -> bool:
+    """A store that is locked or full still reads, so only the proxy knows. It is asked if it is on this machine."""
+    try:
+        base = urlsplit(os.environ.get("ANTHROPIC_BASE_URL", ""))
+        if base.scheme != "http" or base.hostname not in ("127.0.0.1", "localhost", "::1"):
+            return False
+        with closing(http.client.HTTPConnection(base.netloc, timeout=WAIT_SECONDS)) as proxy:
+            proxy.request("GET", "/metrics")
+            return STORE_DOWN in proxy.getresponse().read()
+    except (OSError, ValueError, http.client.HTTPException):
+        return False
