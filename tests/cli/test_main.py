@@ -5,7 +5,7 @@ from importlib.metadata import version
 import pytest
 from typer.testing import CliRunner
 
-from proxy.cli import app
+from proxy.cli.commands import app
 from proxy.cli.terminal import verdict
 from tests.cli.support import cli, error
 
@@ -67,6 +67,6 @@ def test_a_usage_error_takes_one_line(arguments, named):
 
 
 def test_nothing_heavy_loads_before_a_command_runs():
-    code = "import sys, proxy.cli; print(*sys.modules)"
+    code = "import sys, proxy.cli.commands; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"rich", "fastapi", "sqlalchemy", "httpx", "proxy.simulator"} & set(loaded)
