@@ -24,8 +24,10 @@ RECURS = 3  # a person seldom says the same thing this often while tools run
 STEADY_REPLIES = 8  # so many replies that nearly all end in a command are an agent's
 EXPANSION_CHARS = 150  # a skill's or a slash command's text is longer than this
 ASIDE_CHARS = 40  # the arguments of a command that only changes a setting are shorter
+MOST_TAGS = 50  # each may be searched to the end of the text for its closing tag
 
-OPENING_TAG = re.compile(r"\s*<([A-Za-z][\w-]{0,60})(?:\s[^<>]{0,300})?>")
+ANY_TAG = re.compile(r"<([A-Za-z][\w-]{0,60})(?:\s[^<>]{0,300})?>")
+OPENING_TAG = re.compile(rf"\s*{ANY_TAG.pattern}")
 PERSONS_TAG = re.compile(r"(?:.*[-_])?(?:task|feedback|answer|query|request|prompt|question|args)|user[-_]\w+", re.I)
 NOTE = re.compile(
     r"\s*(Tool loaded\.|\[(Request interrupted|[Ii]mage)[^\]\n]{0,300}\]|Caveat: The messages below.*)\s*"
@@ -140,9 +142,23 @@ def tags_of(text: str) -> list[str]:
 
 
 def is_notice(text: str) -> bool:
-    """Nothing but a harness's tags. Those have compound names; people write <task> or <document>."""
+    """Nothing but a harness's tags."""
     tags = tags_of(text)
-    return bool(tags) and all(("-" in tag or "_" in tag) and not PERSONS_TAG.fullmatch(tag) for tag in tags)
+    return bool(tags) and all(map(_is_harness_tag, tags))
+
+
+def without_notices(text: str) -> str:
+    """What is left of a text when the harness's tags, and all that they hold, are taken out."""
+    for tag in reversed(list(ANY_TAG.finditer(text))[-MOST_TAGS:]):
+        closing = f"</{tag[1]}>"
+        if _is_harness_tag(tag[1]) and (close := text.find(closing, tag.end())) >= 0:
+            text = f"{text[: tag.start()]} {text[close + len(closing) :]}"
+    return text
+
+
+def _is_harness_tag(name: str) -> bool:
+    """Those have compound names; people write <task> or <document>."""
+    return ("-" in name or "_" in name) and not PERSONS_TAG.fullmatch(name)
 
 
 def shape_of(text: str) -> str:

@@ -4,12 +4,10 @@ import re
 
 from proxy.messages.codec import canonical, digest
 from proxy.messages.history import History
-from proxy.messages.speech import NOTICE
+from proxy.messages.speech import without_notices
 
 CLOCK = re.compile(r"\b(?:\d{4}-\d\d-\d\d[T ]?)?\d{1,2}(?::\d+)+(?:\.\d+)?(?: ?[AaPp][Mm]\b)?|\b\d{4}-\d\d-\d\d\b")
 NUMBER = re.compile(r"\d+")
-TAG = re.compile(r"<[\w-]{1,40}>")
-MOST_TAGS = 50  # each may be searched to the end of the text for its closing tag
 
 
 def typed(history: History, at: int) -> str:
@@ -18,7 +16,7 @@ def typed(history: History, at: int) -> str:
         return ""
     message = history[at]
     attached = [digest(canonical(block)).hex() for block in message.blocks if block["type"] in ("image", "document")]
-    return " ".join(word for text in [*attached, *map(_without_notes, message.typed_texts)] for word in text.split())
+    return " ".join(word for text in [*attached, *map(without_notices, message.typed_texts)] for word in text.split())
 
 
 def timeless(text: str) -> str:
@@ -31,10 +29,3 @@ def changed_numbers(old: str, new: str) -> list[int] | None:
     if NUMBER.split(old) != NUMBER.split(new):
         return None
     return [n for n, (a, b) in enumerate(zip(NUMBER.findall(old), NUMBER.findall(new), strict=True)) if a != b]
-
-
-def _without_notes(text: str) -> str:
-    for tag in reversed(list(TAG.finditer(text))[-MOST_TAGS:]):
-        if note := NOTICE.match(text, tag.start()):
-            text = f"{text[: note.start()]} {text[note.end() :]}"
-    return text
