@@ -50,6 +50,10 @@ class Settings(Policy):
     """The defaults for compaction."""
     admin_token: SecretStr | None = None
     """The token that reads every tenant's sessions. Unset, one is made and kept in the data folder."""
+    read_token: SecretStr | None = None
+    """A token that reads every tenant's sessions, and changes nothing."""
+    archive: bool = True
+    """Keep conversations in the store. Without it no text of theirs reaches the disk."""
     files_dir: UserPath | None = None
     """Also write archived results and transcripts here, for an agent that shares the folder."""
     shadow: bool = False
@@ -86,7 +90,7 @@ class Settings(Policy):
             raise ValueError("leave out /v1, which each request brings")
         return url
 
-    @field_validator("admin_token")
+    @field_validator("admin_token", "read_token")
     @classmethod
     def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
         text = token and token.get_secret_value().strip()

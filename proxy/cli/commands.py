@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from proxy.cli.backup import backup
 from proxy.cli.check import check
 from proxy.cli.demo import demo
 from proxy.cli.options import MORE
@@ -29,7 +30,7 @@ app.command()(check)
 app.command(epilog=MORE, context_settings={"allow_interspersed_args": False})(run)  # the command's flags are its own
 app.command(epilog=MORE)(serve)
 app.command(epilog=MORE.replace("other", "other compaction"))(replay)
-for command in (sessions, show, stats, pin, pins, unpin, compact):
+for command in (sessions, show, stats, pin, pins, unpin, compact, backup):
     app.command()(command)
 app.command(HOOK, hidden=True)(claude_hook)
 

@@ -3,7 +3,6 @@
 import base64
 import re
 import struct
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ from proxy.messages.blocks import is_binary, text_of
 from proxy.messages.codec import Json, canonical
 
 KINDS = ("image", "document", "search_result", "web_search_result")
-UNKNOWN_SIDE = sys.maxsize  # an image that we cannot measure may be wide
+UNKNOWN_SIDE = 1 << 32  # an image that we cannot measure may be wide
 PAGE_CHARS = 3_000
 PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
 PNG, JPEG = b"\x89PNG", b"\xff\xd8"

@@ -24,6 +24,8 @@ TRANSIENT = (408, 429, 500, 502, 503, 504, 529)
 # What reading a reply raises when it is not a message.
 NOT_A_MESSAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, LookupError, TypeError, AttributeError)
 
+MESSAGE = re.compile(r'"[Mm]essage"\s*:\s*("(?:[^"\\]++|\\.)*+")')
+REASON_CHARS = 500
 TOO_LONG = re.compile(
     r"prompt[ _](is )?too[ _]long|too many tokens|input is too long"
     r"|exceeds? (the available )?context (size|limit)|context ?window ?exceed|maximum context length"
@@ -81,6 +83,17 @@ class ErrorReply:
     @classmethod
     def of(cls, error: ApiError) -> "ErrorReply":
         return cls(error.status, [(b"content-type", b"application/json")], encode(error.body()))
+
+    @property
+    def reason(self) -> str:
+        """Its message, wherever the error's shape has it, or else the start of its body."""
+        text = self.body.decode(errors="replace")
+        if not (found := MESSAGE.search(text)):
+            return " ".join(text[:REASON_CHARS].split())
+        try:
+            return msgspec.json.decode(found[1], type=str)[:REASON_CHARS]
+        except msgspec.DecodeError:
+            return found[1][:REASON_CHARS]
 
     @property
     def transient(self) -> bool:

@@ -19,6 +19,7 @@ MAX_MODEL_CHARS = 2_048  # the name is kept in memory, as a key
 MAX_VALUES = 2_000_000  # a parsed value takes far more memory than its JSON
 PREAMBLE = ("system", "tools")
 CLIENT_TOOL_TYPES = ("custom", "bash_", "text_editor_", "computer_", "memory_", "browser_toolset_", "wait_")
+SESSION_SUFFIX = re.compile(r"_session_[0-9a-f-]{36}$")  # as earlier versions of Claude Code write it
 JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 # Skips plain text and whole surrogate pairs, then matches half of a pair.
 LONE_SURROGATE = re.compile(rb"(?is)(?:[^\\]++|\\ud[89ab]..\\ud[c-f]|\\(?!ud[89a-f]).)*+\\ud")
@@ -43,6 +44,12 @@ class Options(msgspec.Struct):
     resumption: Any = None
     fallback_credit_token: Any = None
     mcp_servers: Any = None
+    metadata: Any = None
+
+
+class _ClaudeCodeUser(msgspec.Struct):
+    account_uuid: str | None = None  # empty with an API key
+    device_id: str | None = None
 
 
 class Preamble(msgspec.Struct, frozen=True):
@@ -84,6 +91,18 @@ class Request:
     @property
     def system(self) -> list[Json]:
         return as_blocks(decode(self.preamble_json).get("system"))
+
+    @property
+    def user(self) -> str | None:
+        """Claude Code writes its session into the user id too, and that is left out."""
+        metadata = self.options.metadata
+        if not (isinstance(metadata, dict) and isinstance(named := metadata.get("user_id"), str)):
+            return None
+        try:
+            ids = msgspec.json.decode(named, type=_ClaudeCodeUser)
+        except (msgspec.DecodeError, RecursionError):
+            return SESSION_SUFFIX.sub("", named) or None
+        return ids.account_uuid or ids.device_id or named
 
     @property
     def thread(self) -> str | None:

@@ -69,12 +69,20 @@ class Drift(msgspec.Struct, frozen=True, omit_defaults=True):
     counters: list[int] = []  # which of the opening's numbers were not the same then
 
 
+class Refusal(msgspec.Struct, frozen=True):
+    """One of a turn's requests that got an error. The turn may have gone on all the same."""
+
+    status: int
+    reason: str  # in upstream's words
+
+
 class Turn(msgspec.Struct, kw_only=True):
     id: str = ""
     session: str = ""
     session_key: bytes = b""
     at: float
     model: str
+    user: str | None = None  # as the request's metadata names them
     link: bytes  # of the history's last message
     depth: int
     side: bool = False  # a request that the client makes beside its conversation
@@ -87,6 +95,8 @@ class Turn(msgspec.Struct, kw_only=True):
     trail: bytes | None = None  # finds it by its reply, once the history has drifted
     drift: Drift | None = None
     hidden_rounds: int = 0
+    own_calls: tuple[str, ...] = ()  # the names of the proxy's tools that the model called
+    refusals: tuple[Refusal, ...] = ()
     status: int | None = None  # None until it ends
     request_id: str | None = None
     decision: Decision | None = None  # None where the turn could make no edits
@@ -114,6 +124,7 @@ class Turn(msgspec.Struct, kw_only=True):
     def following(cls, previous: "Turn | None", request: Request, now: float, *, side: bool) -> "Turn":
         history = request.history
         turn = cls(at=now, model=request.options.model, link=history.links[-1], depth=len(history), side=side)
+        turn.user = request.user
         if previous:
             turn.scale, turn.prepared, turn.cached = previous.scale, previous.prepared, previous.cached
         return turn

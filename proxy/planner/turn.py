@@ -19,7 +19,7 @@ from proxy.planner.hidden import STOPPED, Round, answers
 from proxy.planner.lessons import Lessons
 from proxy.planner.limits import limits_for
 from proxy.planner.outgoing import Outgoing
-from proxy.planner.record import Turn
+from proxy.planner.record import Refusal, Turn
 from proxy.planner.recovery import Recovery
 from proxy.planner.retrying import retry_after
 from proxy.planner.steps import Compute, Failed, Reply, Send, Steps
@@ -93,7 +93,9 @@ class Planner:
     def _call(self, pause: float = 0) -> Steps[Json | Failed]:
         self._show(view := self.view)
         answer: Json | Failed = yield Send(self.outgoing.body(view), view, self.outgoing.own_tool_names(view), pause)
-        if not isinstance(answer, Failed):
+        if isinstance(answer, Failed):
+            self.record.refusals += (Refusal(answer.error.status, answer.error.reason),)
+        else:
             self.bill.answered(view, answer)
         return answer
 
@@ -105,6 +107,7 @@ class Planner:
             self.hidden = round.unanswered(self.view, note)
             return Reply(note)
         self.record.hidden_rounds += 1
+        self.record.own_calls += tuple(call["name"] for call in round.own_calls)
         draft, last = Draft(self.view, self._limits()), self.record.hidden_rounds == cap
         results = yield Compute(partial(answers, round.own_calls, draft, may_compact=self._edits, last=last))
         if round.calls_client:

@@ -11,12 +11,13 @@ import msgspec
 from proxy.messages.codec import digest
 from proxy.messages.history import History
 from proxy.messages.usage import Usage
-from proxy.planner.record import Cached, Compaction, Decision, Drift, Learned, Prepared, Turn
+from proxy.planner.record import Cached, Compaction, Decision, Drift, Learned, Prepared, Refusal, Turn
 from proxy.store.schema import PRICE_CLASSES
 
 NAME_CHARS = 200
 # Fields of a turn.
 AS_JSON = {"decision": Decision, "prepared": Prepared, "learned": Learned, "cached": Cached, "drift": Drift}
+AS_JSON_LIST = {"own_calls": tuple[str, ...], "refusals": tuple[Refusal, ...]}  # null where empty
 
 
 def storable(text: str, chars: int = NAME_CHARS) -> str:
@@ -32,7 +33,8 @@ def turn_row(turn: Turn) -> dict[str, Any]:
     row = msgspec.structs.asdict(turn)
     del row["session"]
     row |= {"model": storable(turn.model), "request_id": turn.request_id and storable(turn.request_id)}
-    row |= {name: row[name] and msgspec.json.encode(row[name]) for name in AS_JSON}
+    row["user"] = turn.user and storable(turn.user)
+    row |= {name: msgspec.json.encode(row[name]) if row[name] else None for name in AS_JSON | AS_JSON_LIST}
     for name in ("usage", "summary_usage"):
         usage = row.pop(name)
         row |= {f"{name}_{kind}": getattr(usage, kind) for kind in PRICE_CLASSES}
@@ -42,6 +44,7 @@ def turn_row(turn: Turn) -> dict[str, Any]:
 def turn_in(row: Mapping[Any, Any]) -> Turn:
     values: dict[str, Any] = {name: usage_in(row, name) for name in ("usage", "summary_usage")}
     values |= {name: row[name] and msgspec.json.decode(row[name], type=kind) for name, kind in AS_JSON.items()}
+    values |= {name: msgspec.json.decode(row[name] or b"[]", type=kind) for name, kind in AS_JSON_LIST.items()}
     return Turn(**{name: values[name] if name in values else row[name] for name in Turn.__struct_fields__})
 
 

@@ -111,7 +111,10 @@ turns = Table(
     Column("direct_cost_usd", Double),
     Column("pings", Integer, nullable=False, server_default="0"),
     Column("trail", LargeBinary),
-    Column("drift", LargeBinary),  # JSON
+    Column("drift", LargeBinary),  # this and the next two are JSON
+    Column("own_calls", LargeBinary),
+    Column("refusals", LargeBinary),
+    Column("user", Text),
     Index("ix_turns_session", "session_key", "at"),
     Index("ix_turns_trail", "trail", "at"),
 )

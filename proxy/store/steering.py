@@ -4,7 +4,7 @@ import re
 import secrets
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, delete, insert, literal, null, select, union_all, update
+from sqlalchemy import Connection, LargeBinary, bindparam, delete, insert, literal, null, select, union_all, update
 
 from proxy.messages.errors import ApiError
 from proxy.store.database import Database
@@ -36,7 +36,7 @@ class Steering:
 
 
 # Every turn asks, so both tables are read in one query.
-_asked, _key = compact_requests.c, bindparam("key")
+_asked, _key = compact_requests.c, bindparam("key", type_=LargeBinary)
 _STEERING = union_all(
     select(literal(False), _asked.id, _asked.focus, _asked.at, _asked.checkpoint).where(_asked.session_key == _key),
     select(literal(True), pins.c.id, pins.c.text, pins.c.at, null()).where(pins.c.session_key == _key),

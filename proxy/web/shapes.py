@@ -112,6 +112,13 @@ class Decision(Shape):
     """What a cut would cost now."""
 
 
+class Refusal(Shape):
+    status: int
+    """200 where the error came inside a stream."""
+    reason: str
+    """In upstream's words."""
+
+
 class Turn(Shape):
     id: str
     turn: int
@@ -133,7 +140,11 @@ class Turn(Shape):
     view_tokens: int
     shadow_tokens: int | None
     """In shadow mode, what the view would have been."""
+    refusals: list[Refusal]
+    """Its requests that got an error. The turn may have gone on all the same."""
     hidden_rounds: int
+    own_calls: list[str]
+    """The names of the proxy's tools that the model called in those rounds."""
     summary_calls: int
     pings: int
     """The calls that kept its cache warm."""

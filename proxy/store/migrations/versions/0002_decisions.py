@@ -8,9 +8,10 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
-    for name in ("decision", "prepared", "learned", "cached"):
+    for name in ("decision", "prepared", "learned", "cached", "own_calls", "refusals"):
         op.add_column("turns", Column(name, LargeBinary))
-    op.add_column("turns", Column("fallback", Text))
+    for name in ("fallback", "user"):
+        op.add_column("turns", Column(name, Text))
     op.add_column("turns", Column("cost_usd", Double))
     op.add_column("turns", Column("direct_cost_usd", Double))
     op.add_column("turns", Column("pings", Integer, nullable=False, server_default="0"))
