@@ -1,16 +1,22 @@
-"""Whose request it is, and what they may read. A credential is hashed here and goes no further."""
+"""Whose request it is, and what they may do. A credential is hashed here and goes no further."""
 
 import hmac
 import os
 import secrets
 from pathlib import Path
+from typing import Annotated, Literal
 
+from fastapi import Depends, Query, Request
 from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.messages.errors import ApiError
 from proxy.relay.services import Services
 from proxy.relay.wire import SESSION_ID
 from proxy.settings import BadSettings, Settings, read_text
+
+Role = Literal["admin", "reader", "tenant"]
 
 
 def admin_token(settings: Settings) -> str:
@@ -45,6 +51,17 @@ class Access:
     def __init__(self, services: Services) -> None:
         self._services, self._settings = services, services.settings
         self._admin = admin_token(services.settings).encode()
+        read_token = services.settings.read_token
+        self._reader = read_token.get_secret_value().encode() if read_token else None
+        if self._reader == self._admin:
+            raise BadSettings("setting read_token: it must differ from the admin token")
+
+    def role(self, headers: Headers) -> Role:
+        """The read token comes first, so a request that holds it changes nothing, whatever else it holds."""
+        credentials = _credentials(headers)
+        if self._reader and any(hmac.compare_digest(each, self._reader) for each in credentials):
+            return "reader"
+        return "admin" if any(hmac.compare_digest(each, self._admin) for each in credentials) else "tenant"
 
     def named_tenant(self, headers: Headers) -> str | None:
         """The tenant under `tenant_by` header or single. None when tenants are told apart by credential."""
@@ -63,17 +80,44 @@ class Access:
         return f"key_{hashed.hex()[:32]}"
 
     def readable_tenant(self, headers: Headers) -> str | None:
-        """The tenant whose data these headers may read; None for the admin, who may read all."""
-        credentials = _credentials(headers)
-        if any(hmac.compare_digest(credential, self._admin) for credential in credentials):
+        """The tenant whose data these headers may read; None for the admin and read tokens, which read all."""
+        if self.role(headers) != "tenant":
             return None
         if self._settings.tenant_by != "credential":
             raise ApiError(401, "only the admin token reads here; send it as x-api-key or as a bearer token")
-        if not credentials:
+        if not _credentials(headers):
             raise ApiError(
                 401, "send the key that made the session, or the admin token, as x-api-key or as a bearer token"
             )
         return self.credential(headers)
+
+
+class ReadTokenGuard:
+    """Stands before every route, so that no new one can forget it. A turn is a change too: it is stored."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app, self._access = app, access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        changes = scope["type"] == "http" and scope["method"] not in ("GET", "HEAD")
+        if changes and self._access.role(Headers(scope=scope)) == "reader":
+            error = ApiError(403, "the read token only reads; use your own key, or the admin token")
+            await JSONResponse(error.body(), error.status)(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
+
+
+def chosen_tenant(
+    request: Request, tenant: Annotated[str | None, Query(max_length=500, pattern=r"^[^\x00]*$")] = None
+) -> str | None:
+    """A token that reads every tenant may narrow its reading to one."""
+    allowed: str | None = request.app.state.access.readable_tenant(request.headers)
+    if allowed is not None and tenant not in (None, allowed):
+        raise ApiError(404, f"there is no tenant {tenant!r}")
+    return allowed or tenant
+
+
+Tenant = Annotated[str | None, Depends(chosen_tenant)]
 
 
 def _credentials(headers: Headers) -> list[bytes]:

@@ -1,0 +1,89 @@
+"""`compact-proxy stats`."""
+
+import time
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from proxy.cli.options import STORE, AsJson, with_settings
+from proxy.cli.terminal import LIST_PRICES, count, dollars, one_line, print_json, program, saving
+from proxy.settings import Settings
+
+if TYPE_CHECKING:
+    from proxy.web.shapes import Savings
+    from proxy.web.totals import Group, Stats
+
+
+@with_settings(STORE)
+def stats(
+    settings: Settings,
+    by: Annotated[
+        Literal["user", "day", "model", "tenant"] | None, typer.Option(help="A row for each. Days are in UTC.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="A date or time in UTC, or a span such as 12h or 7d.")
+    ] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's sessions.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print totals over all sessions.
+
+    Example: compact-proxy stats --by day --since 7d
+    """
+    from proxy.cli.display import console, say
+    from proxy.cli.reading import opened, place
+    from proxy.store.totals import Period
+    from proxy.web import totals
+
+    with opened(settings) as reader:
+        period = Period(reader.database, tenant and one_line(tenant), totals.start(since, time.time()))
+        found = totals.stats(period, by)
+    if as_json:
+        print_json(found.model_dump(mode="json", exclude_unset=True))
+    elif isinstance(found, totals.Stats) and found.sessions:
+        _print_whole(found)
+    elif isinstance(found, totals.Groups) and found.data:
+        _print_groups(found.data, str(by))
+    elif since or tenant:
+        say(console(), f"No turn in {place(settings)} matches.")
+    else:
+        say(console(), f"No session in {place(settings)} yet. To make one: {program()} run -- claude")
+
+
+def _print_whole(totals: "Stats") -> None:
+    from proxy.cli.display import console, fact, print_totals
+
+    out, made = console(), totals.compactions
+    fact(out, "Sessions", f"{totals.sessions:,}")
+    print_totals(out, totals)
+    if totals.unpriced_turns:
+        fact(out, "No price", f"for {count(totals.unpriced_turns, 'turn')}; --by model has the dollars of the rest")
+    triggers = ", ".join(f"{number:,} {trigger}" for trigger, number in sorted(made.by_trigger.items()))
+    fact(out, "Compactions", f"{made.total:,}: {triggers}" if made.total else "0")
+    if (before := made.pre_tokens) and (ratio := made.ratio):
+        fact(out, "  before", f"median {before.median:,.0f} tokens, from {before.min:,.0f} to {before.max:,.0f}")
+        fact(out, "  after", f"median {ratio.median:.0%} of that, from {ratio.min:.0%} to {ratio.max:.0%}")
+
+
+def _print_groups(groups: list["Group"], by: str) -> None:
+    """Shadow turns get a table of their own."""
+    from proxy.cli.display import console, say, table
+
+    out = console()
+    real = table(by, ">turns", ">input cost", ">without", ">saved", ">share")
+    shadow = table(by, ">shadow turns", ">would cost", ">without", ">would save", ">share")
+    for group in groups:
+        name = one_line(getattr(group, by) or "(not named)")
+        if turns := group.turns - group.shadow_turns:
+            real.add_row(name, f"{turns:,}", *_cells(group.savings))
+        if group.shadow_savings:
+            shadow.add_row(name, f"{group.shadow_turns:,}", *_cells(group.shadow_savings))
+    for each in (real, shadow):
+        if each.rows:
+            out.print(each, "")
+    say(out, (f"Estimates, net of summaries and hidden rounds. {LIST_PRICES}", "dim"))
+
+
+def _cells(savings: "Savings") -> list[str]:
+    amounts = savings.cost_usd, savings.direct_cost_usd, savings.saved_usd
+    return [*map(dollars, amounts), saving(savings.cost, savings.direct_cost)]

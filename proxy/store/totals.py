@@ -1,0 +1,71 @@
+"""Sums over turns. The costs of shadow turns are only supposed, so they are summed apart from the real ones."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, Label, RowMapping, func, select
+
+from proxy.store.database import Database
+from proxy.store.schema import PRICE_CLASSES, compactions, sessions, turns
+
+By = Literal["user", "day", "model", "tenant"]
+
+DAY = 86_400
+GROUPS: dict[By, ColumnElement[Any]] = {
+    "user": turns.c.user,
+    "day": turns.c.at // DAY,
+    "model": turns.c.model,
+    "tenant": sessions.c.tenant,
+}
+COSTS = ["cost", "direct_cost", "cost_usd", "direct_cost_usd"]
+SUMMED = ["hidden_rounds", "summary_calls"]
+SUMMED += [f"{usage}_{kind}" for usage in ("usage", "summary_usage") for kind in PRICE_CLASSES]
+
+
+def _costs(kind: str, among: ColumnElement[bool]) -> list[Label[Any]]:
+    unpriced = func.count(turns.c.id).filter(among, turns.c.cost_usd.is_(None), turns.c.cost > 0)
+    sums = [func.coalesce(func.sum(turns.c[name]).filter(among), 0).label(f"{kind}_{name}") for name in COSTS]
+    return [*sums, unpriced.label(f"{kind}_unpriced")]
+
+
+TOTALS = [
+    func.count(turns.c.id).label("turns"),
+    func.count(turns.c.status).label("ended_turns"),
+    func.count(turns.c.shadow_tokens).label("shadow_turns"),
+    func.coalesce(func.max(turns.c.history_tokens), 0).label("peak_history_tokens"),
+    func.coalesce(func.max(func.coalesce(turns.c.shadow_tokens, turns.c.view_tokens)), 0).label("peak_view_tokens"),
+    *(func.coalesce(func.sum(turns.c[name]), 0).label(name) for name in SUMMED),
+    *_costs("real", turns.c.shadow_tokens.is_(None)),
+    *_costs("shadow", turns.c.shadow_tokens.is_not(None)),
+]
+
+
+class Period:
+    """The turns from a time on, of one tenant, or of all if `tenant` is None."""
+
+    def __init__(self, database: Database, tenant: str | None, since: float = 0) -> None:
+        self._database, self._since = database, since
+        self._visible = [] if tenant is None else [sessions.c.tenant == tenant]
+        count = func.count(sessions.c.key.distinct()).label("sessions")
+        self._sums = select(count, *TOTALS).select_from(sessions.join(turns)).where(*self._visible, turns.c.at >= since)
+
+    def totals(self) -> RowMapping:
+        with self._database.reading() as connection:
+            return connection.execute(self._sums).mappings().one()
+
+    def totals_by(self, by: By) -> list[dict[str, Any]]:
+        """Days are in UTC, oldest first. Other groups come by their number of turns."""
+        group = GROUPS[by].label("name")
+        order = [group] if by == "day" else [func.count(turns.c.id).desc(), group.nulls_last()]
+        with self._database.reading() as connection:
+            rows = connection.execute(self._sums.add_columns(group).group_by(group).order_by(*order)).mappings()
+            return [{**row, by: _date(row["name"]) if by == "day" else row["name"]} for row in rows]
+
+    def compactions(self) -> list[RowMapping]:
+        query = select(compactions).join(sessions).where(*self._visible, compactions.c.at >= self._since)
+        with self._database.reading() as connection:
+            return list(connection.execute(query).mappings())
+
+
+def _date(day: float) -> str:
+    return datetime.fromtimestamp(day * DAY, UTC).date().isoformat()

@@ -1,0 +1,97 @@
+"""`GET /stats`: totals over many sessions, whole or in groups. The `stats` command prints the same."""
+
+import re
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from fastapi import APIRouter, Request
+
+from proxy.messages.errors import ApiError
+from proxy.store.totals import DAY, By, Period
+from proxy.web import sessions, shapes
+from proxy.web.access import Tenant
+from proxy.web.savings import totals
+
+UNITS = {"m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
+SPAN = re.compile(rf"([0-9]{{1,9}})([{''.join(UNITS)}])")
+
+router = APIRouter(
+    route_class=sessions.router.route_class,
+    responses=sessions.router.responses,
+    dependencies=sessions.router.dependencies,
+)
+
+
+class Spread(shapes.Shape):
+    min: float
+    median: float
+    max: float
+
+
+class CompactionStats(shapes.Shape):
+    total: int
+    by_trigger: dict[str, int]
+    ratio: Spread | None
+    """Size after, over size before."""
+    pre_tokens: Spread | None
+
+
+class Stats(shapes.Totals):
+    sessions: int
+    compactions: CompactionStats
+
+
+class Group(shapes.Totals):
+    """It has the one of the first four fields that `by` names. Rows get added up, so `savings` is always real."""
+
+    user: str | None = None
+    """Null for requests that name nobody."""
+    day: str | None = None
+    model: str | None = None
+    tenant: str | None = None
+    sessions: int
+    """Those with a turn in this group."""
+
+
+class Groups(shapes.Shape):
+    data: list[Group]
+
+
+@router.get("/stats", response_model_exclude_unset=True)
+def get_stats(request: Request, tenant: Tenant, by: By | None = None, since: sessions.Name = None) -> Stats | Groups:
+    """Totals over the sessions that you can read. `since` is a date, a time, or a span such as `12h` or `7d`."""
+    services = request.app.state.services
+    return stats(Period(services.database, tenant, start(since, services.clock())), by)
+
+
+def stats(period: Period, by: By | None) -> Stats | Groups:
+    if by:
+        return Groups(data=[Group(**totals(row, real_only=True)) for row in period.totals_by(by)])
+    rows = period.compactions()
+    compactions = CompactionStats(
+        total=len(rows),
+        by_trigger=Counter(row["trigger"] for row in rows),
+        ratio=_spread([round(row["post_tokens"] / max(row["pre_tokens"], 1), 3) for row in rows]),
+        pre_tokens=_spread([row["pre_tokens"] for row in rows]),
+    )
+    return Stats(**totals(period.totals()), compactions=compactions)
+
+
+def start(since: str | None, now: float) -> float:
+    """A time with no zone is in UTC, as the days of `by=day` are."""
+    if since is None:
+        return 0
+    if span := SPAN.fullmatch(since):
+        return now - int(span[1]) * UNITS[span[2]]
+    try:
+        moment = datetime.fromisoformat(since)
+    except ValueError:
+        forms = "a date such as 2026-03-01, a time such as 2026-03-01T09:00Z, or a span such as 30m, 12h, 7d or 2w"
+        raise ApiError(400, f"since: {since!r:.60} is not {forms}") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _spread(values: Sequence[float]) -> Spread | None:
+    return Spread(min=min(values), median=statistics.median(values), max=max(values)) if values else None
