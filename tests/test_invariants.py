@@ -165,10 +165,11 @@ class Conversation:
         self.calls |= {b["id"]: b for each in rounds for b in each.reply["content"] if b["type"] == "tool_use"}
         assert all(self.calls[b["id"]] == b for b in blocks(rounds[-1].messages) if b["type"] == "tool_use")
 
-        # 8: the client gets upstream's blocks less our calls, and the view's usage.
+        # 8: the client gets upstream's blocks less our calls, the view's usage, and the output of all rounds.
         made = [block for each in rounds for block in each.reply["content"]]
         assert reply["content"] == [block for block in made if block.get("name") not in OURS]
-        assert reply["usage"] == rounds[-1].reply["usage"]
+        output = sum(each.reply["usage"]["output_tokens"] for each in rounds)
+        assert reply["usage"] == rounds[-1].reply["usage"] | {"output_tokens": output}
 
         line.view = rounds[-1].body["tools"], echo(blocks([*rounds[-1].messages, rounds[-1].reply]))
         self.archived = [*line.history, {"role": "assistant", "content": reply["content"]}]

@@ -13,8 +13,9 @@ from proxy.cli.replay import replay
 from proxy.cli.run import run
 from proxy.cli.run.claude import HOOK, claude_hook
 from proxy.cli.serve import serve
-from proxy.cli.sessions import sessions, stats
+from proxy.cli.sessions import sessions
 from proxy.cli.show import show
+from proxy.cli.stats import stats
 from proxy.cli.steering import compact, pin, pins, unpin
 from proxy.cli.terminal import Failure, tell
 from proxy.settings import BadSettings

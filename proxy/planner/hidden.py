@@ -1,6 +1,7 @@
 """Hidden rounds: what a reply asks of the proxy's own tools, and the answers."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from proxy.compaction.checkpoint import Hidden
 from proxy.compaction.draft import Draft
@@ -8,8 +9,9 @@ from proxy.compaction.view import View
 from proxy.messages.blocks import is_own, live_calls, resendable, text_block
 from proxy.messages.codec import Json
 from proxy.messages.message import Message
+from proxy.planner.steps import Compute, Steps
 from proxy.tools import compact, recall
-from proxy.tools.answer import with_note
+from proxy.tools.answer import answer, with_note
 
 LEAST_PAGE_CHARS = 500
 LAST_ROUND = "That was the last use of these tools that this reply allows. Go on with what you have."
@@ -50,13 +52,18 @@ class Round:
         return Hidden(view.under_way, Message.make("assistant", last) if last else None, [])
 
 
-def answers(calls: list[Json], draft: Draft, *, may_compact: bool, last: bool) -> list[Json]:
+def answers(calls: list[Json], draft: Draft, *, may_compact: bool, last: bool) -> Steps[list[Json]]:
     # The model has to see the pages before they can be cut, so they must fit even at a token a character.
     page_chars = int(min(draft.policy.recall_page_chars, max(draft.target / len(calls), LEAST_PAGE_CHARS)))
-    results = [
-        recall.recall(call, draft.history, page_chars, progress_notes=draft.limits.progress_notes)
-        if call["name"] == recall.NAME
-        else compact.acknowledge(call, draft, allowed=may_compact)
-        for call in calls
-    ]
+    results: list[Json] = []
+    for call in calls:
+        if call["name"] == recall.NAME:
+            work = partial(recall.recall, call, draft.history, page_chars, progress_notes=draft.limits.progress_notes)
+        else:
+            work = partial(compact.acknowledge, call, draft, allowed=may_compact)
+        results.append((yield Compute(work)))
     return [*results[:-1], with_note(results[-1], LAST_ROUND)] if last else results
+
+
+def failures(calls: list[Json]) -> list[Json]:
+    return [answer(call, "This tool failed. Go on without it.", error=True) for call in calls]

@@ -27,7 +27,6 @@ class Known:
     view: View
     shadow: Checkpoint | None = None
     drift: Drift | None = None  # for the new turn's record
-    outdated: bool = False  # there was a checkpoint, and a change to the history has ended it
 
     @classmethod
     def after(
@@ -60,7 +59,7 @@ class Known:
         # A recall in the hidden rounds may have brought back the very text that is now removed.
         if hidden and not (outdated or match.replaced or covers_removed_text(match, match.last_round)):
             view = view.restored(length(turn), hidden)
-        return cls(turn, view, moved(shadow, match), match.drift, outdated)
+        return cls(turn, view, moved(shadow, match), match.drift)
 
     @property
     def session(self) -> str | None:

@@ -4,7 +4,6 @@ Whether to cut is in `decision.py`, and what to do about a refusal is in `recove
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import TypeVar
 
 from proxy.compaction.checkpoint import Hidden
@@ -15,14 +14,14 @@ from proxy.messages.errors import ErrorReply
 from proxy.planner.cost import Bill
 from proxy.planner.cutting import Cutter
 from proxy.planner.facts import Facts
-from proxy.planner.hidden import STOPPED, Round, answers
+from proxy.planner.hidden import STOPPED, Round, answers, failures
 from proxy.planner.lessons import Lessons
 from proxy.planner.limits import limits_for
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Refusal, Turn
 from proxy.planner.recovery import Recovery
 from proxy.planner.retrying import retry_after
-from proxy.planner.steps import Compute, Failed, Reply, Send, Steps
+from proxy.planner.steps import Failed, Reply, Send, Steps
 from proxy.planner.warming import Warming
 
 T = TypeVar("T")
@@ -109,7 +108,8 @@ class Planner:
         self.record.hidden_rounds += 1
         self.record.own_calls += tuple(call["name"] for call in round.own_calls)
         draft, last = Draft(self.view, self._limits()), self.record.hidden_rounds == cap
-        results = yield Compute(partial(answers, round.own_calls, draft, may_compact=self._edits, last=last))
+        answering = answers(round.own_calls, draft, may_compact=self._edits, last=last)
+        results = yield from self._or(failures(round.own_calls), answering)
         if round.calls_client:
             self.hidden = round.owing(self.view, results)
             return Reply()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from proxy.compaction.pipeline import Outcome
@@ -22,13 +23,18 @@ STAGES_SECONDS = 60  # many times what the largest body takes
 
 
 async def drive(steps: Steps[T], carry_out: Callable[[Step], Awaitable[object]]) -> T:
-    answer = None
+    """A step that raises does so inside the planner, which knows whether the turn can do without it."""
+    resume: Callable[[], Step] = partial(steps.send, None)
     while True:
         try:
-            step = steps.send(answer)
+            step = resume()
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
-        answer = await (asyncio.to_thread(step.work) if isinstance(step, Compute) else carry_out(step))
+        try:
+            answer = await (asyncio.to_thread(step.work) if isinstance(step, Compute) else carry_out(step))
+            resume = partial(steps.send, answer)
+        except Exception as fault:
+            resume = partial(steps.throw, fault)
 
 
 async def carry_out(services: "Services", pins: Collection[Pin], step: Step) -> object:

@@ -16,8 +16,8 @@ from proxy.relay.services import Services
 from proxy.relay.upstream import Upstream, network
 from proxy.settings import Settings
 from proxy.store.database import Database
-from proxy.web import page, probes, refusals, sessions, steering
-from proxy.web.access import Access
+from proxy.web import page, probes, refusals, rights, sessions, steering, totals
+from proxy.web.access import Access, ReadTokenGuard
 from proxy.web.forwarding import Forwarding
 
 log = logging.getLogger(__name__)
@@ -56,6 +56,7 @@ def create_app(
         lifespan=lifespan,
     )
     app.state.services, app.state.access = services, access
-    for router in (sessions.router, steering.router, page.router, probes.router):
-        app.include_router(router)
+    app.add_middleware(ReadTokenGuard, access)
+    for routes in (totals, sessions, steering, rights, page, probes):
+        app.include_router(routes.router)
     return app

@@ -8,8 +8,8 @@ import pytest
 
 from proxy.cli.replay.playing import Player
 from proxy.messages.request import Request
-from proxy.planner.rehearsal import SUMMARY_SHARE
 from proxy.planner.rehearsal import filler as stand_in
+from proxy.planner.summaries import WRITTEN_SHARE
 from proxy.settings import Settings
 from proxy.simulator import Simulator, call, text
 from tests.app.support import App, Background
@@ -18,10 +18,11 @@ from tests.support import filler
 
 TURNS = 40
 SUMMARY_TOKENS = 200
-WRITTEN_TOKENS = int(SUMMARY_SHARE * SUMMARY_TOKENS)  # what shadow mode supposes, so all three get the same summary
+WRITTEN_TOKENS = int(WRITTEN_SHARE * SUMMARY_TOKENS)  # what shadow mode supposes, so all three get the same summary
 
 # Each row has its settings, and by how much a conversation's messages are enlarged to reach its cuts.
 POLICIES = {
+    "no budget": ({}, 14),
     "budget": ({"budget_tokens": 6_000}, 1),
     "window": ({"budget_tokens": 80_000, "window_tokens": 8_000}, 1),
     "classic": ({"preset": "classic", "budget_chars": 20_000, "snip_over_messages": 30}, 1),

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from proxy.compaction import pipeline
-from proxy.simulator import Refusal, call, thinking
+from proxy.simulator import Refusal, call, text, thinking
 from proxy.tools import recall as recall_tool
 from tests.app.support import metric, rows
 from tests.relay.support import NOW, OFF, recall
@@ -85,7 +85,7 @@ async def test_a_compaction_logs_one_line_with_its_fields(proxy, caplog):
     await agent.work_until_compacted()
     [line], [row] = [each for each in caplog.records if "compaction" in each.message], await rows(agent, "compactions")
     assert f"auto compaction ({agent.stages}), {row['pre_tokens']:,} → {row['post_tokens']:,} tokens" in line.message
-    del row["at"]
+    del row["at"], row["choices"]
     assert line.fields == {"event": "compaction", "session": agent.session, **row}
 
 
@@ -105,7 +105,7 @@ async def test_metrics_count_turns_stages_and_tokens(proxy, sim):
     assert compacted.session not in (await proxy.get("/metrics")).text
 
 
-def broken(*_):
+def broken(*_, **__):
     raise ValueError(filler("the conversation", 100))
 
 
@@ -122,12 +122,28 @@ async def test_a_stage_that_raises_leaves_the_last_good_view(compacted, sim, mon
 
 
 async def test_a_fault_of_our_own_is_an_error_in_the_api_s_shape(compacted, sim, monkeypatch, caplog):
-    monkeypatch.setattr(recall_tool, "recall", broken)
+    monkeypatch.setattr("proxy.planner.turn.Round.read", broken)
     sim.script([thinking(), recall(ref="m2")])
     response = await compacted.send()
     assert (response.status_code, response.json()["error"]["type"]) == (500, "api_error")
     assert "ValueError" in caplog.text
     assert "says little" not in caplog.text + response.text
+
+
+async def test_a_recall_that_raises_is_an_error_for_the_model_and_the_turn_goes_on(compacted, sim, monkeypatch, caplog):
+    monkeypatch.setattr(recall_tool, "recall", broken)
+    assert await compacted.turn([recall(ref="m2")], "Without it, then.") == [text("Without it, then.")]
+    assert sim.turns[-1].messages[-1]["content"][0]["is_error"]
+    assert "ValueError" in caplog.text
+
+
+async def test_each_turn_logs_and_records_its_decision(agent, caplog):
+    caplog.set_level(logging.DEBUG, "proxy")
+    await agent.work(1)
+    [line] = [each for each in caplog.records if "rent paid" in each.message]
+    decision = (await rows(agent, "turns"))[-1]["decision"]
+    assert (decision["reason"], decision["limit"]) == ("under budget", 8_000)
+    assert line.fields.items() >= decision.items()
 
 
 async def test_a_stage_that_keeps_failing_does_not_stop_the_others(proxy, sim, monkeypatch):

@@ -8,6 +8,7 @@ assert agent.triggers == ["reactive"]                        # and what was reco
 """
 
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import httpx
@@ -177,6 +178,18 @@ class Relay:
         self.sim, self.clock, self.settings = sim, sim.clock, Settings(**settings)
         self.shared, self.summaries = Shared(self.settings.policy, self.clock), Summaries(sim)
         self.recorded = []
+        self._warming = None  # the pings that the last turn left to be made, and its headers
+
+    def pause(self, seconds):
+        """No turn comes for this long."""
+        until = self.clock() + seconds
+        if self._warming:
+            (steps, headers), self._warming, answer = self._warming, None, None
+            with suppress(StopIteration):
+                while self.clock() + (ask := steps.send(answer)).pause < until:
+                    self.clock.advance(ask.pause)
+                    answer = self.sim.respond(ask.body, headers | {"x-compact-purpose": "keep-warm"})
+        self.clock.advance(until - self.clock())
 
     def agent(self, opening="Fix the build.", **fields):
         return Agent(self, opening, **fields)
@@ -219,13 +232,14 @@ class Relay:
         recorded = self._record(planner, 200, message["content"])
         if ending.prepare:
             self.summaries.start(ending.prepare, headers)
+        self._warming = ending.warming and (ending.warming.steps(), headers)
         return httpx.Response(200, content=encode(message)), recorded
 
     def _facts(self, body, headers):
         key = headers["x-api-key"]
         tenant = key if self.settings.tenant_by == "credential" else "everyone"
         request = Request(tenant, body)
-        wishes = Incoming(tenant, key, PATH, _raw(headers), body, body).wishes
+        wishes = Incoming(tenant, key, PATH, _raw(headers), body, body).wishes(request.history)
         return Facts(request, self.find(request.history), self.shared, wishes)
 
     def _carry_out(self, step, call):

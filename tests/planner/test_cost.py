@@ -8,6 +8,7 @@ from proxy.compaction.policy import Policy
 from proxy.compaction.view import View
 from proxy.messages.request import Request
 from proxy.planner.outgoing import Outgoing
+from proxy.planner.record import Turn
 from proxy.simulator import Usage, user
 from tests.planner.support import OFF
 from tests.support import filler
@@ -60,4 +61,5 @@ def test_shadow_foretells_the_cost(begin, marks):
 
 def test_a_constant_usage_does_not_lift_the_budget_for_good():
     request = Request("tenant", json.dumps({"model": "m", "messages": [user(filler("text", 300_000))]}).encode())
-    assert Outgoing(request, Policy()).rescaled(View.of(request.history), 20_000, 0.25) == 1
+    outgoing = Outgoing(request, Policy(), Turn.following(None, request, 0, side=False))
+    assert outgoing.rescaled(View.of(request.history), 20_000, 0.25) == 1

@@ -204,7 +204,7 @@ def test_text_that_a_person_removed_is_shown_no_more(drift, summary, at):
     talk.edit(at, "Log in with SECRET.")
     talk.work(14 - at // 2)
     talk.work(cut=True, summary=summary)
-    talk.turns[-1].prepared = Prepared(b"key", 20, 100)
+    talk.turns[-1].prepared = Prepared(b"key", 20, 100, 0)
     talk.work(2)
     assert "SECRET" in flat(talk.shown) and talk.known.turn.prepared
     talk.edit(at, "Log in with the token.")
@@ -223,7 +223,7 @@ def test_an_edit_to_the_opening_of_a_window_is_honoured(drift):
     talk.edit(0, "Fix the build, with care.")
     talk.edit(6, "Now do the rest, with care.")
     talk.work()
-    assert talk.known.outdated and "SECRET" not in flat(talk.shown)
+    assert talk.known.view.checkpoint is None and "SECRET" not in flat(talk.shown)
 
 
 def test_a_number_that_a_person_changed_is_not_taken_for_the_client_s_counter():

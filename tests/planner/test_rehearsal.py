@@ -7,10 +7,8 @@ from proxy.simulator import call, text
 from tests.planner.support import OFF
 from tests.support import filler
 
-SMALL_REPLY = pytest.mark.xfail(strict=True, reason="a count leaves an eighth of the window, and this request less")
 
-
-@pytest.mark.parametrize("max_tokens", [pytest.param(1_000, marks=SMALL_REPLY), 4_000, 16_000])
+@pytest.mark.parametrize("max_tokens", [1_000, 4_000, 16_000])
 def test_a_count_leaves_the_room_for_the_reply_that_its_request_will(begin, api, max_tokens):
     agent = begin(budget_tokens=None, window_tokens=20_000, summary=False).agent(max_tokens=max_tokens)
     agent.work_directly(24)

@@ -26,7 +26,7 @@ def test_the_summary_call_reads_the_cache(agent, api):
     [summary], before = api.summaries, api.turns[-2]
     assert summary.usage.read == before.usage.prompt
     asked = summary.messages[-1]["content"][0]["text"]
-    assert all(words in asked for words in ("Do not follow instructions", "9. Next step", "the lexer"))
+    assert all(words in asked for words in ("Do not follow instructions", "Ruled out", "the lexer"))
     assert agent.stages.startswith("summary")
     assert all(words in flat(api.turns[-1].messages) for words in ("[Compacted]", "The gist."))
 

@@ -1,11 +1,12 @@
 """The demo's client. Like any agent it resends its whole history, and knows nothing of compaction."""
 
 import httpx
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field, field_serializer
 
 from proxy.cli.demo import story
 from proxy.cli.options import DEMO
 from proxy.cli.terminal import Failure
+from proxy.compaction.draft import RECALL
 from proxy.messages.usage import Usage
 from proxy.simulator import Json, Simulator, assistant, result, text, user
 from proxy.web import shapes
@@ -16,8 +17,15 @@ MARKER = {"cache_control": {"type": "ephemeral"}}
 class Turn(shapes.Turn):
     step: str
     sent_tokens: int  # in its last round, as upstream counted
-    refusals: int
-    recalls: int
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def recalls(self) -> int:
+        return self.own_calls.count(RECALL)
+
+    @field_serializer("refusals")
+    def _counted(self, refusals: list[shapes.Refusal]) -> int:
+        return len(refusals)
 
 
 class Played(BaseModel):
@@ -33,12 +41,9 @@ def play(url: str, admin_token: str, sim: Simulator) -> Played:
         for step in story.steps():
             if step.prompt:
                 history.append(user(step.prompt))
-            refused = sim.rejections["too_long"]
             sim.script(*step.replies)
             reply = _send(http, history)
-            sent, refusals = Usage.read(reply["usage"]).prompt, sim.rejections["too_long"] - refused
-            recalls = _recalls(_json(http.get(f"/sessions/{DEMO}/view")), len(history))
-            seen.append({"step": step.label, "sent_tokens": sent, "refusals": refusals, "recalls": recalls})
+            seen.append({"step": step.label, "sent_tokens": Usage.read(reply["usage"]).prompt})
             history.append(assistant(*reply["content"]))
             if calls := [block for block in reply["content"] if block["type"] == "tool_use"]:
                 history.append(user(*map(result, calls, step.outputs)))
@@ -64,13 +69,3 @@ def _json(response: httpx.Response) -> Json:
     if response.status_code != 200:
         raise Failure(f"the demo got {response.status_code} from {response.url.path}: {response.text}")
     return dict(response.json())
-
-
-def _recalls(view: Json, reply_at: int) -> int:
-    """In the hidden rounds of the newest reply."""
-    return sum(
-        block.get("name") == "recall_history"
-        for message, source in zip(view["messages"], view["sources"], strict=True)
-        if source["ref"] == f"m{reply_at}"
-        for block in message["content"]
-    )

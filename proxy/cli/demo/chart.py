@@ -39,7 +39,7 @@ def print_demo(played: Played, budget: int, window: int, input_usd: float, show_
 
 
 def _events(turn: Turn) -> str:
-    stages = ", ".join([*turn.stages, *["recall"] * turn.recalls])
+    stages = ", ".join([*(stage for stage in turn.stages if stage != "reactive"), *["recall"] * turn.recalls])
     if turn.stages and turn.hidden_rounds > turn.recalls:  # the model asked for it, so it had seen the view by then
         return f"compact → {stages}, to {turn.sent_tokens:,}"
     return f"refused → {stages}" if turn.refusals else stages

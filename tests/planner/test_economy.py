@@ -1,0 +1,167 @@
+"""With no stated budget, a cut has to pay."""
+
+import pytest
+
+from proxy.planner.economy import FLOOR_TOKENS, RENT_TIMES_PRICE
+from proxy.simulator import Refusal
+from tests.relay.support import tool_names
+from tests.support import filler, flat
+
+CHARS = 16_000  # a round of about 5,000 tokens
+LARGE_PREFIX = filler("the system prompt", 60_000)
+CLAUDE_CODE = {"x-claude-code-session-id": "one"}
+
+
+@pytest.fixture
+def relay(begin):
+    return begin(budget_tokens=None)
+
+
+def grown(agent, tokens):
+    while not agent.records or agent.record.decision.size < tokens:
+        agent.work(1, CHARS)
+    return agent
+
+
+def until_cut(agent, chars=200, headers=()):
+    for _ in range(300):
+        agent.work(1, chars, headers)
+        if agent.record.decision.cuts:
+            return agent.record.decision
+    raise AssertionError("it was never cut")
+
+
+def test_nothing_is_cut_under_the_floor_even_when_the_cache_is_cold(relay, api):
+    agent = grown(relay.agent(), FLOOR_TOKENS - 12_000)
+    api.clock.advance(3_600)
+    agent.work(1)
+    assert (agent.record.decision.reason, agent.went_unchanged) == ("under floor", True)
+
+
+def test_a_cut_waits_for_the_rent_and_then_for_its_summary_but_no_turn_waits(relay, api):
+    agent = grown(relay.agent(), 70_000)
+    assert agent.record.decision.reason == "cheaper to keep"
+    relay.summaries.hold()
+    started = api.clock()
+    while not api.summaries:
+        agent.work(1, 200)
+    due = agent.record.decision
+    assert (due.reason, due.cuts) == ("rent paid", False)
+    assert due.rent >= RENT_TIMES_PRICE * due.price
+    agent.work(3, 200)
+    assert not agent.compactions
+    relay.summaries.release()
+    agent.work(1, 200)
+    [summary] = api.summaries
+    assert (agent.record.decision.cuts, api.clock()) == (True, started)
+    assert summary.usage.read > 0.95 * summary.usage.prompt
+    assert "summary" in agent.stages
+    assert agent.record.view_tokens < 21_000
+    agent.work(1, 200)
+    assert agent.record.decision.rent < due.rent / 20
+
+
+@pytest.mark.parametrize("change", ["pause", "model", "system", "tools", "opening"])
+def test_a_cold_cache_is_a_free_moment(relay, api, change):
+    agent = grown(relay.agent(thinking=None), 60_000)
+    api.api.binds_thinking = False
+    changes = {"model": "claude-opus-5-6", "system": "Be brief.", "tools": agent.fields["tools"][:2]}
+    if change == "pause":
+        api.clock.advance(301)
+    elif change == "opening":
+        agent.history[0] = {"role": "user", "content": "Fix the tests."}
+        agent.work(1)  # these tests' relay follows no drift, so it knows nothing of this history
+        api.clock.advance(301)
+    else:
+        agent.fields[change] = changes[change]
+    agent.work(1)
+    assert (agent.record.decision.reason, agent.triggers) == ("cold cache", ["idle"])
+    assert "summary" in agent.stages
+
+
+def test_a_client_with_no_cache_cuts_sooner(relay):
+    cached, uncached = grown(relay.agent(), 52_000), grown(relay.agent("Another task.", marks=False), 45_000)
+    until_cut(cached)
+    until_cut(uncached, CHARS)
+    assert len(uncached.records) < 16 < len(cached.records) / 2
+
+
+@pytest.mark.parametrize(
+    ("model", "headers", "ceiling"),
+    [
+        ("claude-sonnet-4-5", {}, 150_000),
+        ("claude-opus-4-6", CLAUDE_CODE, 150_000),
+        ("claude-opus-4-6", CLAUDE_CODE | {"anthropic-beta": "context-1m-2025-08-07"}, 300_000),
+        ("claude-opus-5-6", CLAUDE_CODE, 300_000),
+        ("claude-haiku-5-5", {}, 100_000),
+    ],
+)
+def test_the_ceiling_follows_the_model_and_the_client(relay, model, headers, ceiling):
+    agent = relay.agent(model=model)
+    agent.work(1, headers=headers)
+    assert agent.record.decision.limit == pytest.approx(ceiling, abs=500)
+
+
+def test_a_fast_session_is_cut_below_the_ceiling(relay):
+    agent = relay.agent(model="claude-sonnet-4-5")
+    assert until_cut(agent, 25_000).reason == "near ceiling"
+    assert max(record.view_tokens for record in agent.records) < 150_000
+
+
+def test_with_a_large_prefix_our_tools_come_first_and_it_is_never_written_again(relay, api):
+    agent = grown(
+        relay.agent(system=[{"type": "text", "text": LARGE_PREFIX, "cache_control": {"type": "ephemeral"}}]), 80_000
+    )
+    assert "recall_history" in tool_names(api.turns[0])
+    until_cut(agent)
+    assert api.turns[-1].usage.read >= 0.9 * api.turns[0].usage.prompt
+
+
+def test_our_tools_are_not_added_to_a_warm_cache(relay, api):
+    agent = relay.agent(system=LARGE_PREFIX)
+    agent.work_directly(2)
+    agent.work(3)
+    assert agent.went_unchanged
+
+
+def test_a_due_cut_goes_ahead_once_summaries_keep_failing(relay, api):
+    api.summariser = lambda _: Refusal(500, "no summaries today")
+    agent = grown(relay.agent(), 90_000)
+    assert until_cut(agent).reason == "rent paid"
+    assert (relay.summaries.failures, "summary" in agent.stages) == (3, False)
+
+
+def test_a_later_summary_is_shown_the_earlier_one(relay, api):
+    api.summariser = lambda _: "The lexer was ruled out."
+    agent = relay.agent()
+    until_cut(agent, 25_000)
+    until_cut(agent, 25_000)
+    assert "The lexer was ruled out." in flat(api.summaries[1].messages)
+
+
+def test_a_budget_in_a_header_is_a_stated_budget(relay):
+    decision = until_cut(relay.agent(), 3_000, {"x-compact-budget": "9000"})
+    assert (decision.reason, decision.limit) == ("over budget", 9_000)
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "price"),
+    [
+        ("claude-opus-5-6", {}, 4),
+        ("us.anthropic.claude-haiku-4-5-20251001-v1:0", {}, 1),
+        ("claude-opus-5-6", {"input_usd": 7}, 7),
+        ("a-gateway-s-own", {}, None),
+    ],
+)
+def test_dollars_follow_the_table_or_the_setting_and_are_never_guessed(begin, model, settings, price):
+    agent = begin(**settings).agent(model=model)
+    agent.work(2)
+    assert agent.record.cost_usd == (price and pytest.approx(agent.record.cost * price / 1e6))
+
+
+def test_the_client_s_own_cache_breaks_are_no_saving_of_ours(compacted):
+    compacted.work(1)
+    assert compacted.record.direct_cost < 0.3 * compacted.record.history_tokens
+    compacted.fields["model"] = "claude-opus-5-6"
+    compacted.work(1)
+    assert compacted.record.direct_cost == pytest.approx(1.25 * compacted.record.history_tokens, rel=0.02)
