@@ -1,16 +1,18 @@
 """The store as people read it: sessions, their branches and their totals."""
 
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, RowMapping, Select, and_, func, or_, select, true, tuple_
 
+from proxy.messages.codec import decode
 from proxy.messages.history import History
-from proxy.planner.gaps import gaps, length
+from proxy.planner.gaps import gaps
 from proxy.planner.record import Turn
 from proxy.store import histories
 from proxy.store.archive import TURNS
+from proxy.store.branches import Branch, branches, drifts, joined
 from proxy.store.database import Database, StoreError
+from proxy.store.parts import Part, parts_of
 from proxy.store.records import turn_in
 from proxy.store.schema import PRICE_CLASSES, compactions, sessions, turns
 
@@ -27,12 +29,6 @@ TOTALS = [
     func.coalesce(func.max(func.coalesce(turns.c.shadow_tokens, turns.c.view_tokens)), 0).label("peak_view_tokens"),
     *(func.coalesce(func.sum(turns.c[name]), 0).label(name) for name in SUMMED),
 ]
-
-
-@dataclass(frozen=True)
-class Branch:
-    tip: Turn
-    turns: list[Turn]
 
 
 class Reader:
@@ -97,32 +93,36 @@ class Reader:
         return [turn_in(row) for row in self._rows(query)]
 
     def branches(self, key: bytes, all_turns: list[Turn]) -> list[Branch]:
-        """The main line first: the branch with the most turns, not counting side requests; then the newest."""
-        parents, at_link = self._lines(key, all_turns), _by_link(all_turns)
-        found: list[Branch] = []
-        passed: set[bytes] = set()
-        for tip in sorted(all_turns, key=lambda t: (length(t), not t.side, t.reply is not None, t.at), reverse=True):
-            if tip.link not in passed:
-                path = histories.path(parents, tip.link)
-                found.append(Branch(tip, [turn for link in path for turn in at_link.get(link, [])]))
-                # A side request extends the conversation without ending it, so it hides no other tip.
-                passed.update(path[-1:] if tip.side else path)
-        return sorted(found, key=_standing, reverse=True)
+        """The main line first."""
+        return branches(joined(self._parents(key), drifts(all_turns)), all_turns)
+
+    def parts(self, key: bytes, all_turns: list[Turn] | None = None) -> list[Part]:
+        """Oldest first. It reads no message."""
+        tools: dict[bytes, set[str]] = {}
+
+        def tool_names(turn: Turn) -> set[str]:
+            if turn.preamble not in tools:
+                preamble = decode(self.stored_pieces([turn.preamble]).get(turn.preamble, b"{}"))
+                tools[turn.preamble] = {str(tool.get("name")) for tool in preamble.get("tools") or []}
+            return tools[turn.preamble]
+
+        all_turns = self.turns(key) if all_turns is None else all_turns
+        return parts_of(self._parents(key), all_turns, tool_names)
 
     def leading_to(self, key: bytes, tip: Turn) -> set[bytes]:
         """The links of a turn's history, and of those that it drifted from."""
-        return set(histories.path(self._lines(key, self.turns(key)), tip.link))
+        return set(histories.path(joined(self._parents(key), drifts(self.turns(key))), tip.link))
 
-    def transcript(self, session: RowMapping, turn: Turn) -> History:
+    def transcript(self, tenant: str, turn: Turn) -> History:
         """The turn's history with its reply, and with the messages that the client had dropped by then."""
         with self.database.reading() as connection:
             ids = histories.message_ids(connection, turn)
-            return _whole(histories.read(connection, session["tenant"], ids + [turn.reply] * bool(turn.reply)))
+            return _whole(histories.read(connection, tenant, ids + [turn.reply] * bool(turn.reply)))
 
-    def as_sent(self, session: RowMapping, turn: Turn) -> History:
+    def as_sent(self, tenant: str, turn: Turn) -> History:
         """The history that the turn's view was made of."""
         with self.database.reading() as connection:
-            return _whole(histories.as_sent(connection, session["tenant"], turn)).with_gaps(gaps(turn))
+            return _whole(histories.as_sent(connection, tenant, turn)).with_gaps(gaps(turn))
 
     def pieces(self, ids: list[bytes]) -> list[bytes]:
         found = self.stored_pieces(ids)
@@ -133,30 +133,13 @@ class Reader:
         with self.database.reading() as connection:
             return histories.bodies(connection, ids)
 
-    def _lines(self, key: bytes, all_turns: list[Turn]) -> dict[bytes, bytes | None]:
-        """What leads to each link: the message before it, or the turn that it drifted from."""
+    def _parents(self, key: bytes) -> histories.Parents:
         with self.database.reading() as connection:
-            parents = histories.parents(connection, key)
-        links = {turn.id: turn.link for turn in all_turns}
-        for turn in all_turns:
-            if turn.drift and turn.drift.previous in links and links[turn.drift.previous] != turn.link:
-                parents.setdefault(turn.link, links[turn.drift.previous])
-        return parents
+            return histories.parents(connection, key)
 
     def _rows(self, query: Select[*tuple[Any, ...]]) -> list[RowMapping]:
         with self.database.reading() as connection:
             return list(connection.execute(query).mappings())
-
-
-def _by_link(all_turns: list[Turn]) -> dict[bytes, list[Turn]]:
-    at_link: dict[bytes, list[Turn]] = {}
-    for turn in all_turns:
-        at_link.setdefault(turn.link, []).append(turn)
-    return at_link
-
-
-def _standing(branch: Branch) -> tuple[bool, int, float]:
-    return not branch.tip.side, len({turn.link for turn in branch.turns if not turn.side}), branch.tip.at
 
 
 def _whole(found: T | None) -> T:

@@ -102,7 +102,7 @@ class SessionReport:
     def history(self, branch: str | None = None) -> tuple[Turn, History]:
         """A branch's last turn, and its history with the reply."""
         turn = self._turn(branch)
-        return turn, self.reader.transcript(self.row, turn)
+        return turn, self.reader.transcript(self.row["tenant"], turn)
 
     def transcript(self, branch: str | None = None, start: int = 0) -> Json:
         """As `shapes.Transcript`, with the messages left as bytes."""
@@ -122,7 +122,7 @@ class SessionReport:
         turn = self._turn(which)
         stored = (shadow and turn.shadow_checkpoint) or turn.checkpoint
         checkpoint = load(self.reader.pieces([stored])[0], Checkpoint) if stored else None
-        view = view_of(self.reader.as_sent(self.row, turn), checkpoint)
+        view = view_of(self.reader.as_sent(self.row["tenant"], turn), checkpoint)
         if turn.hidden:
             view = view.extended(load(self.reader.pieces([turn.hidden])[0], Hidden).rounds)
         preamble = self._preamble(turn)
