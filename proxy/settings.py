@@ -1,6 +1,7 @@
 """Every setting, once. Each is a flag, a COMPACT_PROXY_<NAME> variable and a key in a TOML file, in that order."""
 
 import os
+import re
 import tomllib
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -10,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     AnyHttpUrl,
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -23,8 +25,20 @@ from proxy.compaction.policy import PRESETS, Policy
 from proxy.messages.models import model_named
 
 PREFIX = "COMPACT_PROXY_"
+FREE_TEXT = ("pinned_text",)
+# These keep what they are given. Numbers, lists, tokens and the upstream lose the white space around them.
+LITERAL_TEXT = ("host", "data_dir", "database_url", "files_dir", "pinned_file", "tenant_header", "summary_model")
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
-UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+def _not_empty(given: Any) -> Any:
+    """As from an unset shell variable. An empty path would be the working folder, and an empty host every address."""
+    if given == "":
+        raise ValueError("it is empty")
+    return given
+
+
+UserPath = Annotated[Path, BeforeValidator(_not_empty), AfterValidator(lambda path: path.expanduser().absolute())]
 
 
 class BadSettings(Exception):
@@ -32,11 +46,11 @@ class BadSettings(Exception):
 
 
 def _default_data_dir() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "compact-proxy"
+    return Path(_path_variable("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "compact-proxy"
 
 
 class Settings(Policy):
-    host: str = "127.0.0.1"
+    host: Annotated[str, BeforeValidator(_not_empty)] = "127.0.0.1"
     """The address to listen on."""
     port: Annotated[int, Field(ge=0, le=65535)] = 8484
     """The port to listen on. 0 takes a free one."""
@@ -53,7 +67,7 @@ class Settings(Policy):
     read_token: SecretStr | None = None
     """A token that reads every tenant's sessions, and changes nothing."""
     archive: bool = True
-    """Keep conversations in the store. Without it no text of theirs reaches the disk."""
+    """Keep conversations in the store. With --no-archive only figures are kept, and no text reaches the disk."""
     files_dir: UserPath | None = None
     """Also write archived results and transcripts here, for an agent that shares the folder."""
     shadow: bool = False
@@ -67,9 +81,9 @@ class Settings(Policy):
     tenant_header: str = "x-compact-tenant"
     """The header that names the tenant. Only a gateway that you trust may set it."""
     retention_days: NonNegativeFloat = 30
-    """Erase sessions that have been idle this long. 0 keeps them."""
+    """Erase sessions that have been idle this long. 0 keeps them. The store remembers it."""
     retention_mb: NonNegativeFloat = 2_000
-    """Erase the sessions idle longest while the store holds more than this. 0 sets no limit."""
+    """Erase idle sessions while the store holds more than this. 0 sets no limit. The store remembers it."""
     upstream_timeout: PositiveFloat = 600
     """Seconds that upstream may stay silent."""
     body_timeout: PositiveFloat = 60
@@ -97,6 +111,21 @@ class Settings(Policy):
         if token is not None and not (text and text.isascii() and text.isprintable()):
             raise ValueError("it must be printable ASCII, and not empty")
         return SecretStr(text) if text else None
+
+    @field_validator("tenant_header")
+    @classmethod
+    def _is_header_name(cls, name: str) -> str:
+        if not HEADER_NAME.fullmatch(name):
+            raise ValueError("it must be the name of an HTTP header")
+        return name
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.read_token and self.read_token == self.admin_token:
+            raise BadSettings("setting read_token: it is the same as admin_token, so its holder could erase everything")
+        if self.files_dir and not self.archive:
+            raise BadSettings("setting files_dir: it writes conversations to the disk, which --no-archive forbids")
+        return self
 
     @model_validator(mode="after")
     def _pinned_file_reads(self) -> Self:
@@ -127,12 +156,14 @@ class Settings(Policy):
 
 def load(config: Path | None = None, **flags: Any) -> Settings:
     """A flag that is None, or a variable that is empty, is not set."""
-    config = config or (Path(named) if (named := os.environ.get(f"{PREFIX}CONFIG")) else None)
+    config = config or (Path(named) if (named := _path_variable(f"{PREFIX}CONFIG")) else None)
     values = _read_toml(config) if config else {}
     values |= {name: value for name in Settings.model_fields if (value := os.environ.get(PREFIX + name.upper()))}
     values |= {name: value for name, value in flags.items() if value is not None}
     # Only near misses are refused: Kubernetes sets other variables with this prefix for a Service of our name.
     for variable in os.environ:
+        if variable.startswith(f"\ufeff{PREFIX}"):
+            raise BadSettings(f"the variable {variable[1:]} starts with a byte order mark; save its file without one")
         name = variable.removeprefix(PREFIX).lower()
         if variable.startswith(PREFIX) and (meant := _nearest(name)) and meant != name:
             raise BadSettings(f"there is no variable {variable}; did you mean {PREFIX}{meant.upper()}?")
@@ -145,10 +176,33 @@ def amended(settings: Settings, **changes: Any) -> Settings:
 
 
 def _checked(values: dict[str, Any]) -> Settings:
+    for name, value in values.items():
+        if name not in FREE_TEXT and (slip := _slip(value, trimmed=name not in LITERAL_TEXT)):
+            raise BadSettings(f"setting {name}: {slip}")
     try:
         return Settings(**values)
     except ValidationError as error:
         raise BadSettings("; ".join(map(_describe, error.errors()))) from None
+
+
+def _path_variable(name: str) -> str | None:
+    if slip := _slip(value := os.environ.get(name)):
+        raise BadSettings(f"the variable {name}: {slip}")
+    return value
+
+
+def _slip(value: object, *, trimmed: bool = False) -> str | None:
+    """What a file of variables has left in a value. A shell would have taken it out, and Docker does not."""
+    if not isinstance(value, str):
+        return None
+    text = value.strip() if trimmed else value
+    if "\r" in text:
+        return "it holds a carriage return; save the file that sets it with Unix line ends"
+    if re.fullmatch(r"""\s*(["']).*\1\s*""", text, re.DOTALL):
+        return "its value is in quotes; leave them out, since a file of variables passes them on"
+    if text != text.strip():
+        return "its value starts or ends with white space"
+    return None
 
 
 def read_text(path: Path, what: str) -> str:
@@ -181,4 +235,6 @@ def _describe(error: Any) -> str:
         why = "there is no such setting" + (f"; did you mean {meant}?" if meant and meant != error["loc"][-1] else "")
     elif error["type"] in ("url_parsing", "url_scheme"):
         why = "it must be a URL that starts with http:// or https://"
+    elif slip := _slip(error["input"]):
+        why = slip
     return f"setting {'.'.join(map(str, error['loc']))}: {why}"

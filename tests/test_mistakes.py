@@ -20,6 +20,10 @@ def free_port():
         ({"upstream": "http://127.0.0.1:9/v1/"}, "setting upstream: leave out /v1"),
         ({"upstream": "127.0.0.1:9"}, "starts with http://"),
         ({"budget-tokens": 5}, "did you mean budget_tokens?"),
+        *(({name: ""}, f"setting {name}: it is empty") for name in ("data_dir", "files_dir", "pinned_file", "host")),
+        ({"tenant_header": "x-team:"}, "the name of an HTTP header"),
+        ({"admin_token": "one-secret", "read_token": "one-secret\n"}, "setting read_token: it is the same as admin"),
+        ({"archive": False, "files_dir": "files"}, "which --no-archive forbids"),
     ],
 )
 def test_a_wrong_setting(given, said):
@@ -35,6 +39,48 @@ def test_a_misspelt_variable_is_refused_and_one_from_kubernetes_is_not(monkeypat
     assert load().host == "127.0.0.1"
     monkeypatch.setenv(f"COMPACT_PROXY_{typed}", "9")
     with pytest.raises(BadSettings, match=f"did you mean COMPACT_PROXY_{meant}"):
+        load()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("COMPACT_PROXY_DATA_DIR", "data"),
+        ("COMPACT_PROXY_FILES_DIR", "files"),
+        ("COMPACT_PROXY_TENANT_HEADER", "x-team"),
+        ("COMPACT_PROXY_TENANT_BY", "header"),
+        ("COMPACT_PROXY_SUMMARY_MODEL", "claude-haiku-5"),
+        ("COMPACT_PROXY_DATABASE_URL", "postgresql://user:secret@127.0.0.1/name"),
+        ("COMPACT_PROXY_CONFIG", "secret.toml"),
+        ("XDG_DATA_HOME", "data"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("spoiled", "cause"), [("{}\r", "carriage return"), ('"{}"', "quotes"), ("'{}'", "quotes"), ("{} ", "white space")]
+)
+def test_what_a_file_of_variables_leaves_in_a_value(monkeypatch, name, value, spoiled, cause):
+    monkeypatch.setenv(name, spoiled.format(value))
+    with pytest.raises(BadSettings, match=cause) as refused:
+        load()
+    assert name.removeprefix("COMPACT_PROXY_").lower() in str(refused.value).lower()
+    assert "secret" not in str(refused.value)
+
+
+def test_a_line_end_that_does_no_harm_is_let_pass_and_a_token_in_quotes_is_not(monkeypatch):
+    given = {"PORT": "9\r", "ADMIN_TOKEN": "secret\r\n", "PINNED_TEXT": '"Never push."\r\n"Ask first."'}
+    for name, value in given.items():
+        monkeypatch.setenv(f"COMPACT_PROXY_{name}", value)
+    settings = load()
+    assert (settings.port, settings.admin_token.get_secret_value()) == (9, "secret")
+    assert settings.pinned_text == given["PINNED_TEXT"]
+    monkeypatch.setenv("COMPACT_PROXY_ADMIN_TOKEN", '"secret"\r')
+    with pytest.raises(BadSettings, match="admin_token: its value is in quotes"):
+        load()
+
+
+def test_a_byte_order_mark_does_not_hide_the_first_variable(monkeypatch):
+    monkeypatch.setenv("\ufeffCOMPACT_PROXY_ARCHIVE", "false")
+    with pytest.raises(BadSettings, match="COMPACT_PROXY_ARCHIVE starts with a byte order mark"):
         load()
 
 

@@ -15,7 +15,10 @@ EVERY_SETTING = [name for name in Settings.model_fields if name != "models"]
 STORE = ("data_dir", "database_url")
 DEMO = "demo"  # names the demo's session, and its folder under the data folder
 # The other flags work too, but are left out of --help.
-COMMON = ("host", "port", "upstream", "data_dir", "database_url", "preset", "shadow", "budget_tokens", "window_tokens")
+COMMON = (
+    *("host", "port", "upstream", "data_dir", "database_url", "archive", "read_token"),
+    *("preset", "shadow", "budget_tokens", "window_tokens", "keep_warm"),
+)
 MORE = "The other settings in docs/settings.md are flags too: keep_results is --keep-results."
 
 Command = Callable[..., None]
@@ -53,9 +56,10 @@ def _flag(name: str) -> Any:
     field = Settings.model_fields[name]
     default = field.get_default(call_default_factory=True)
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+    unit = "MINUTES" if name == "keep_warm" else name.rpartition("_")[2].upper()
     option = typer.Option(
-        help=f"{field.description}  [default: {default}]" if default else field.description,
-        metavar=None if field.annotation is bool else "|".join(choices) or name.rpartition("_")[2].upper(),
+        help=f"{field.description}  [default: {default}]" if default and default is not True else field.description,
+        metavar=None if field.annotation is bool else "|".join(choices) or unit,
         show_default=False,
         hidden=name not in COMMON,
     )

@@ -31,8 +31,9 @@ def serve(settings: Settings) -> None:
     app, url = open_app(settings), url_of(listener)
     token = "the admin token" if settings.admin_token else f"the token in {settings.token_file}"
     by_model = ", unless set by model" if settings.models else ""
+    modes = ", in shadow mode" * settings.shadow + ", with no archive" * (not settings.archive)
     for line in (
-        f"compact-proxy is in front of {settings.upstream}{', in shadow mode' * settings.shadow}",
+        f"compact-proxy is in front of {settings.upstream}{modes}",
         f"  Compaction   the {settings.preset} preset, {budget(settings)}{by_model}",
         f'  Python       Anthropic(base_url="{url}")',
         f"  Any client   export ANTHROPIC_BASE_URL={url}",

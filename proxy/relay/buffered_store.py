@@ -173,7 +173,7 @@ class BufferedStore:
         self._answers = True
         return answer
 
-    def _write(self, record: Record) -> asyncio.Future[None]:
+    def _write(self, record: Record) -> asyncio.Future[bool]:
         return asyncio.get_running_loop().run_in_executor(self._writers, self.archive.record, record)
 
     def _start_probe(self) -> asyncio.Task[None]:

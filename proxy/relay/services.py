@@ -31,7 +31,7 @@ class Services:
     ) -> None:
         self.settings, self.database, self.upstream, self.metrics = settings, database, upstream, metrics
         self.clock, self.shared = clock, Shared(settings.policy, clock)
-        self.store = BufferedStore(Archive(database), metrics)
+        self.store = BufferedStore(Archive(database, keeps_text=settings.archive), metrics)
         self.steerer = Steerer(database, self.store)
         calls = OwnCalls(upstream, metrics)
         self.summariser, self.warmer = Summariser(calls, self.store), Warmer(calls)

@@ -14,7 +14,7 @@ from proxy.planner.gaps import gaps
 from proxy.planner.record import Turn
 from proxy.store import histories
 from proxy.store.database import Database, chunks
-from proxy.store.records import Record, storable, turn_in, turn_row
+from proxy.store.records import Record, storable, turn_in, turn_row, without_text
 from proxy.store.schema import compactions, erasures, holdings, layouts, pieces, secrets, sessions, summaries, turns
 
 LOOKUP_LINKS = 50  # asked for in one query, newest first
@@ -26,8 +26,9 @@ TURNS = select(turns, sessions.c.id.label("session")).join(sessions)
 
 
 class Archive:
-    def __init__(self, database: Database) -> None:
-        self.database = database
+    def __init__(self, database: Database, *, keeps_text: bool = True) -> None:
+        """Without `keeps_text`, only figures, ids and hashes are stored."""
+        self.database, self.keeps_text = database, keeps_text
         insert = database.insert(turns)
         changed = {column.name: insert.excluded[column.name] for column in turns.c if column.name != "id"}
         # A write that was held up may land after a later one, and must not reopen a turn that has ended.
@@ -73,23 +74,30 @@ class Archive:
             body = connection.scalar(select(pieces.c.body).where(pieces.c.id == id))
         return zstandard.decompress(body) if body else None
 
-    def record(self, record: Record) -> None:
-        """Writes the turn, its messages and its compactions in one transaction."""
-        key, compress = record.turn.session_key, zstandard.ZstdCompressor(level=1).compress
+    def record(self, record: Record) -> bool:
+        """Writes the turn, its messages and its compactions in one transaction. False if it has been erased."""
+        key, ended = record.turn.session_key, [*record.earlier, record.turn]
         self.database.require_room()
         with self.database.writing() as connection:
             if not self._enter_session(connection, record):
-                return
-            layout = histories.new_layout(connection, record)
-            missing = _missing_pieces(connection, record, layout)
-            while batch := [(id, parent, compress(body)) for id, parent, body in islice(missing, WRITE_PIECES)]:
-                new = [{"id": id, "parent": parent, "body": body} for id, parent, body in batch]
-                held = [{"session_key": key, "piece": id, "size": len(body)} for id, _, body in batch]
-                self._add(connection, pieces, new)
-                self._add(connection, holdings, held)
-            connection.execute(self._upsert_turn, [turn_row(turn) for turn in (*record.earlier, record.turn)])
+                return False
+            layout = self._add_pieces(connection, record) if self.keeps_text else None
+            rows = [turn_row(turn if self.keeps_text else without_text(turn)) for turn in ended]
+            connection.execute(self._upsert_turn, rows)
             self._add(connection, layouts, [layout.row(record.turn.id)] if layout else [])
             self._add(connection, compactions, [asdict(each) | {"session_key": key} for each in record.compactions])
+        return True
+
+    def _add_pieces(self, connection: Connection, record: Record) -> histories.Layout | None:
+        key, compress = record.turn.session_key, zstandard.ZstdCompressor(level=1).compress
+        layout = histories.new_layout(connection, record)
+        missing = _missing_pieces(connection, record, layout)
+        while batch := [(id, parent, compress(body)) for id, parent, body in islice(missing, WRITE_PIECES)]:
+            new = [{"id": id, "parent": parent, "body": body} for id, parent, body in batch]
+            held = [{"session_key": key, "piece": id, "size": len(body)} for id, _, body in batch]
+            self._add(connection, pieces, new)
+            self._add(connection, holdings, held)
+        return layout
 
     def _add(self, connection: Connection, table: Table, rows: Sequence[Json]) -> None:
         """Inserts the rows that are not there yet."""
@@ -105,14 +113,20 @@ class Archive:
             # The first conversation to get past one message names the session. A request for a title may come first.
             if 1 < turn.depth <= TITLE_MESSAGES and not turn.side:
                 named = exists().where(turns.c.session_key == key, turns.c.depth > 1)
-                connection.execute(change.where(~named).values(_title_and_model(record)))
+                connection.execute(change.where(~named).values(self._title_and_model(record)))
             return True
         if connection.scalar(select(exists().where(erasures.c.session_key == key, erasures.c.at >= turn.at))):
             return False
         session = {"key": key, "tenant": record.tenant, "id": turn.session, "parent": record.parent_session}
         times = {"created_at": min(each.at for each in (*record.earlier, turn)), "updated_at": turn.at}
-        self._add(connection, sessions, [session | times | _title_and_model(record)])
+        self._add(connection, sessions, [session | times | self._title_and_model(record)])
         return True
+
+    def _title_and_model(self, record: Record) -> dict[str, str]:
+        """The typed prompt is the last text of the opening message; a harness puts its own before it."""
+        text = next(reversed(record.history[0].typed_texts), "") if self.keeps_text else ""
+        title = " ".join(storable(text, 4 * TITLE_CHARS).split())[:TITLE_CHARS]
+        return {"title": title, "model": storable(record.turn.model)}
 
     def summaries(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         query = select(summaries.c.key, summaries.c.body).where(summaries.c.body.is_not(None))
@@ -133,7 +147,7 @@ class Archive:
 
     def settle_summary(self, key: bytes, body: bytes | None) -> None:
         """With no body, the claim is given up. A session erased meanwhile took the claim with it, and gets nothing."""
-        change = update(summaries).values(body=body) if body else delete(summaries)
+        change = update(summaries).values(body=body) if body and self.keeps_text else delete(summaries)
         with self.database.writing() as connection:
             connection.execute(change.where(summaries.c.key == key, summaries.c.body.is_(None)))
 
@@ -175,10 +189,3 @@ def _missing_pieces(
 
 def _body(history: History, at: int) -> bytes:
     return encode(history[at].json) if history.traits[at].marked else bytes(history.raws[at])
-
-
-def _title_and_model(record: Record) -> dict[str, str]:
-    """The typed prompt is the last text of the opening message; a harness puts its own before it."""
-    text = next(reversed(record.history[0].typed_texts), "")
-    title = " ".join(storable(text, 4 * TITLE_CHARS).split())[:TITLE_CHARS]
-    return {"title": title, "model": storable(record.turn.model)}

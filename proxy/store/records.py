@@ -29,6 +29,12 @@ def session_key(tenant: str, session: str) -> bytes:
     return digest(tenant.encode(), session.encode())
 
 
+def without_text(turn: Turn) -> Turn:
+    """A turn that is not archived is known by having no preamble. Upstream's refusals can quote the conversation."""
+    refusals = tuple(Refusal(refusal.status, "") for refusal in turn.refusals)
+    return msgspec.structs.replace(turn, preamble=b"", refusals=refusals)
+
+
 def turn_row(turn: Turn) -> dict[str, Any]:
     row = msgspec.structs.asdict(turn)
     del row["session"]
