@@ -32,6 +32,8 @@ TOO_LONG = re.compile(
     r"|exceeded model token limit|prompt exceeds max length|more than max tokens allowed",
     re.IGNORECASE,
 )
+# Bedrock throttles with "Too many tokens, please wait", which gateways pass on under any status.
+THROTTLED = re.compile(r"rate_limit_error|too many tokens[\w ]{0,20}, please wait", re.IGNORECASE)
 NAMED_LIMITS = [
     re.compile(pattern)
     for pattern in (
@@ -72,17 +74,23 @@ class ApiError(Exception):
 class ErrorReply:
     """An error in place of a reply: upstream's as it came, or ours if upstream gave none.
 
-    Inside a stream its status is 200, and its body an event.
+    Inside a stream its status is 200, and its body an event's JSON.
     """
 
     status: int
     headers: list[tuple[bytes, bytes]]
     body: bytes
     is_event: bool = False
+    wire: bytes | None = None  # what upstream sent, where `body` is the same error in the API's own terms
 
     @classmethod
     def of(cls, error: ApiError) -> "ErrorReply":
         return cls(error.status, [(b"content-type", b"application/json")], encode(error.body()))
+
+    @property
+    def sent(self) -> bytes:
+        """What the client is to get."""
+        return self.body if self.wire is None else self.wire
 
     @property
     def reason(self) -> str:
@@ -115,8 +123,7 @@ class Overflow:
 def overflow(status: int, body: bytes) -> Overflow | None:
     """`status` is 200 for an error inside a stream."""
     text = body.decode(errors="replace").replace("\\u003e", ">")  # gateways written in Go escape it
-    throttled = status == 200 and "rate_limit_error" in text
-    if status not in (200, 400, 413) or throttled:
+    if status not in (200, 400, 413) or THROTTLED.search(text):
         return None
     if cause := next((cause for cause, pattern in CAUSES.items() if pattern.search(text)), None):
         return _over_cap(cause, text)

@@ -1,21 +1,33 @@
-"""Server-sent events: splitting a stream into them, and building the message that they spell."""
+"""A stream's events: splitting it into them, writing them, and building the message that they spell."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import msgspec
 
 from proxy.messages.codec import Json
+from proxy.messages.errors import ApiError, ErrorReply
 from proxy.messages.surrogates import decode_with_halves, encode_with_halves, without_halves
 
 BOUNDARY = re.compile(rb"\r?\n\r?\n")
 
 
+def json_object(raw: bytes) -> Json:
+    """Empty if it is none."""
+    try:
+        data = decode_with_halves(raw)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return {}
+    return data if isinstance(data, dict) else {}
+
+
 @dataclass(slots=True)
 class Event:
-    raw: bytes
+    raw: bytes  # in its stream's framing
     data: Json  # empty for a comment, or anything else that is not a JSON object
 
     @classmethod
@@ -24,19 +36,31 @@ class Event:
 
     @classmethod
     def parse(cls, raw: bytes) -> Event:
-        try:
-            data = decode_with_halves(b"\n".join(line[5:] for line in raw.splitlines() if line.startswith(b"data:")))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            data = None
-        return cls(raw, data if isinstance(data, dict) else {})
+        return cls(raw, json_object(b"\n".join(line[5:] for line in raw.splitlines() if line.startswith(b"data:"))))
 
     @property
     def kind(self) -> str:
         return str(self.data.get("type") or ("error" if "error" in self.data else ""))
 
 
+class Splits(Protocol):
+    @property
+    def pending(self) -> bytes: ...
+
+    def feed(self, chunk: bytes) -> list[Event]: ...
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How a stream's events are written: as server-sent events, or in the frames of `frames.py`."""
+
+    splitter: Callable[[], Splits]
+    event: Callable[[Json], bytes]
+    error: Callable[[ErrorReply], bytes]  # for one that came with a status, after the stream had begun
+
+
 class Splitter:
-    """Boundaries are found in bytes, since a chunk can end inside a character."""
+    """For server-sent events. Boundaries are found in bytes, since a chunk can end inside a character."""
 
     def __init__(self) -> None:
         self._pending = bytearray()
@@ -54,6 +78,16 @@ class Splitter:
             start = end
         del self._pending[:start]
         return events
+
+
+def _error_event(error: ErrorReply) -> bytes:
+    data = json_object(error.sent.replace(b"\n", b" ").replace(b"\r", b" "))
+    if "error" not in data:
+        data = ApiError(502, f"upstream broke off with a {error.status}").body()
+    return Event.of(data | {"type": "error"}).raw
+
+
+SERVER_SENT = Framing(Splitter, lambda data: Event.of(data).raw, _error_event)
 
 
 @dataclass

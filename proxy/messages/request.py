@@ -63,7 +63,8 @@ class Preamble(msgspec.Struct, frozen=True):
 
 
 class Request:
-    def __init__(self, tenant: str, body: bytes) -> None:
+    def __init__(self, tenant: str, body: bytes, model: str | None = None) -> None:
+        """`model` is for a route that names it outside the body."""
         self.tenant, self.body = tenant, body
         if _has_too_many_values(body):
             raise ApiError(413, f"the body holds more than {MAX_VALUES:,} JSON values")
@@ -72,11 +73,12 @@ class Request:
             if not isinstance(raws := self.fields.pop("messages", None), list):
                 raise msgspec.ValidationError("there is no such list")
             rest = {key: value for key, value in self.fields.items() if key not in PREAMBLE}
-            self.options = msgspec.convert(decode(encode(rest)), Options)
+            self.options = msgspec.convert(decode(encode(rest)) | ({"model": model} if model else {}), Options)
             self.preamble_json = encode({key: self.fields[key] for key in PREAMBLE if key in self.fields})
             self.preamble = _preamble(self.preamble_json)
         except msgspec.ValidationError as error:
-            raise ApiError(400, f"the body must be an object with `model` and a `messages` list: {error}") from None
+            needed = "a `messages` list" if model else "`model` and a `messages` list"
+            raise ApiError(400, f"the body must be an object with {needed}: {error}") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             cause = "a string holds half of a surrogate pair" if LONE_SURROGATE.match(body) else error
             raise ApiError(400, f"the body is not valid JSON: {cause}") from None

@@ -22,11 +22,13 @@ class OwnCalls:
 
     async def ask(self, step: Ask, incoming: Incoming, purpose: str) -> Json | ErrorReply:
         await asyncio.sleep(step.pause)
-        theirs = readable(end_to_end(incoming.headers, [*FRAMING, b"idempotency-key"]))
+        theirs = readable(end_to_end(incoming.headers, [*FRAMING, b"idempotency-key", b"accept"]))
         headers = [pair for pair in theirs if not pair[0].startswith(NAME_THE_CLIENT)]
         headers += [(b"user-agent", USER_AGENT), (b"x-compact-purpose", purpose.encode())]
+        headers.append((b"accept", b"application/json"))  # the client may have asked for a stream
+        target, sent = incoming.route.own_call(step.body)
         try:
-            async with self._upstream.call("POST", incoming.target, headers, step.body) as response:
+            async with self._upstream.call("POST", target, headers, sent) as response:
                 body = await response.aread()
             if response.status_code != 200:
                 return ErrorReply(response.status_code, end_to_end(response.headers.raw), body)

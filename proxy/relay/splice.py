@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import suppress
-from itertools import count
 
 import httpx
 
@@ -13,8 +12,10 @@ from proxy.messages.blocks import is_own, text_block
 from proxy.messages.citations import Mend, mended
 from proxy.messages.codec import Json, encode
 from proxy.messages.errors import NOT_A_MESSAGE, ApiError, ErrorReply
-from proxy.messages.events import Assembler, Event, Splitter
+from proxy.messages.events import SERVER_SENT, Assembler, Event, Framing
 from proxy.messages.replies import joined, read_reply
+from proxy.messages.surrogates import encode_with_halves
+from proxy.relay.routes import Route
 from proxy.relay.upstream import FRAMING, Headers, end_to_end
 from proxy.relay.wire import Client
 
@@ -25,18 +26,20 @@ BESIDE_DELTA = ("context_management", "input_transformations")  # SDKs read thes
 
 
 class Splice:
-    def __init__(self, client: Client, our_headers: Callable[[], Headers]) -> None:
-        self.client, self._our_headers = client, our_headers
+    def __init__(self, client: Client, route: Route, our_headers: Callable[[], Headers]) -> None:
+        self.client, self._route, self._our_headers = client, route, our_headers
         self.content: list[Json] = []  # what the client gets
         self.midway = False  # the client has been sent part of a round that did not end
         self._headers: Headers = []
         self._streaming = False
+        self._framing = SERVER_SENT
         self._rounds = 0
         self._message: Json = {}  # the rounds so far as one, but for the content
         self._opening: Json = {}  # the message as the client's stream began it
         self._beside_delta = set(BESIDE_DELTA)
         self._altered = False
         self._ending = b""  # the last round's own end: its whole body, or its final events
+        self._after_delta = b""  # those events, but for `message_delta`
 
     async def take(self, response: httpx.Response, own: Collection[str], mend: Mend) -> Json | ErrorReply:
         """Read a round, and return it as upstream made it. `mend` gives each citation as the client needs it.
@@ -45,11 +48,11 @@ class Splice:
         """
         self._headers = end_to_end(response.headers.raw, {*FRAMING, b"date", b"server"})
         kind = response.headers.get("content-type", "")
-        streamed = "event-stream" in kind
-        if response.status_code != 200 or (self.client.started and not streamed):
+        framing = self._route.framing(kind)
+        if response.status_code != 200 or (self.client.started and not framing):
             return ErrorReply(response.status_code, self._headers, await response.aread())
         try:
-            reply = await (self._stream(response, own, mend) if streamed else self._whole(response))
+            reply = await (self._stream(response, framing, own, mend) if framing else self._whole(response))
             if isinstance(reply, ErrorReply):
                 return reply
             visible = [mended(block, mend) for block in reply["content"] if not is_own(block, own)]
@@ -64,33 +67,25 @@ class Splice:
     async def close_with(self, note: str) -> None:
         """End the turn with words of our own."""
         if self._streaming:
-            await self._send(_block_events(len(self.content), text_block(""), {"type": "text_delta", "text": note}))
+            delta = {"type": "text_delta", "text": note}
+            await self._send(_block_events(self._framing, len(self.content), text_block(""), delta))
         self.content.append(text_block(note))
         self._message, self._altered = self._message | {"stop_reason": "end_turn"}, True
 
     async def finish(self) -> None:
         ending = self._ending
         if self._altered and self._streaming:
-            others = [event.raw for event in Splitter().feed(ending) if event.kind != "message_delta"]
-            ending = self._message_delta().raw + b"".join(others)
+            ending = self._framing.event(self._message_delta()) + self._after_delta
         elif self._altered:
             ending = encode(self._message | {"content": self.content})
         await self._end(200, self._headers, ending)
 
     async def refuse(self, refusal: ErrorReply) -> None:
         """Once a stream has begun, an error can only be an event."""
-        body = refusal.body
-        if self.client.started and not refusal.is_event:
-            event = Event.parse(b"data:" + body.replace(b"\n", b" ").replace(b"\r", b" "))
-            error = (
-                event.data
-                if "error" in event.data
-                else ApiError(502, f"upstream broke off with a {refusal.status}").body()
-            )
-            body = Event.of(error | {"type": "error"}).raw
+        body = self._framing.error(refusal) if self.client.started and not refusal.is_event else refusal.sent
         await self._end(refusal.status, refusal.headers, body)
 
-    def _message_delta(self) -> Event:
+    def _message_delta(self) -> Json:
         """All that the rounds have said of the message since the client's stream began."""
         news = {
             key: value
@@ -100,7 +95,7 @@ class Splice:
         beside = {key: news.pop(key) for key in sorted(self._beside_delta & news.keys())}
         # The client's count started from the first round's, and a field that is left out would keep that value.
         usage = dict.fromkeys(PROMPT_FIELDS, 0) | (self._message.get("usage") or {})
-        return Event.of({"type": "message_delta", "delta": news, "usage": usage} | beside)
+        return {"type": "message_delta", "delta": news, "usage": usage} | beside
 
     async def _whole(self, response: httpx.Response) -> Json | ErrorReply:
         self._ending = await response.aread()
@@ -108,18 +103,21 @@ class Splice:
         # Some gateways send their errors with a 200.
         return ErrorReply(200, self._headers, self._ending) if "error" in reply and "content" not in reply else reply
 
-    async def _stream(self, response: httpx.Response, own: Collection[str], mend: Mend) -> Json | ErrorReply:
-        self._streaming, self._ending = True, b""
-        splitter, assembler = Splitter(), Assembler()
-        blocks = _Renumbering(len(self.content), own, mend, continues=self._rounds > 0)
+    async def _stream(
+        self, response: httpx.Response, framing: Framing, own: Collection[str], mend: Mend
+    ) -> Json | ErrorReply:
+        self._streaming, self._framing, self._ending, self._after_delta = True, framing, b"", b""
+        splitter, assembler = framing.splitter(), Assembler()
+        blocks = _Renumbering(framing, len(self.content), own, mend, continues=self._rounds > 0)
         async for chunk in (chunks := response.aiter_bytes()):
             passing: list[bytes] = []
             for event in splitter.feed(chunk):
                 if event.kind == "error" and not assembler.whole:
                     await self._send(b"".join(passing))
-                    return ErrorReply(200, self._headers, event.raw, is_event=True)
+                    return ErrorReply(200, self._headers, encode_with_halves(event.data), is_event=True, wire=event.raw)
                 if assembler.whole or event.kind in ("message_delta", "message_stop"):
                     self._ending += event.raw
+                    self._after_delta += b"" if event.kind == "message_delta" else event.raw
                 else:
                     passing.append(blocks.pass_on(event))
                 assembler.feed(event)
@@ -127,7 +125,8 @@ class Splice:
                     self.midway, self._opening = True, self._opening or event.data["message"]
             await self._send(b"".join(passing))
             if assembler.whole:
-                self._ending += splitter.pending + await _rest(chunks)
+                rest = splitter.pending + await _rest(chunks)
+                self._ending, self._after_delta = self._ending + rest, self._after_delta + rest
                 self._beside_delta |= assembler.beside_delta
                 return assembler.message
         raise ApiError(502, "upstream's stream ended before its message did")
@@ -144,13 +143,13 @@ class Splice:
         await self.client.write(body, last=True)
 
 
-def _block_events(index: int, block: Json, *deltas: Json) -> bytes:
+def _block_events(framing: Framing, index: int, block: Json, *deltas: Json) -> bytes:
     events: list[Json] = [
         {"type": "content_block_start", "content_block": block},
         *({"type": "content_block_delta", "delta": delta} for delta in deltas),
         {"type": "content_block_stop"},
     ]
-    return b"".join(Event.of(event | {"index": index}).raw for event in events)
+    return b"".join(framing.event(event | {"index": index}) for event in events)
 
 
 async def _rest(chunks: AsyncIterator[bytes]) -> bytes:
@@ -164,7 +163,8 @@ async def _rest(chunks: AsyncIterator[bytes]) -> bytes:
 class _Renumbering:
     """SDKs look blocks up by index, so the client's indexes have no gap and never start again."""
 
-    def __init__(self, first: int, own: Collection[str], mend: Mend, *, continues: bool) -> None:
+    def __init__(self, framing: Framing, first: int, own: Collection[str], mend: Mend, *, continues: bool) -> None:
+        self._framing = framing
         self._next, self._own, self._mend, self._continues = first, own, mend, continues
         self._indexes: dict[int, int | None] = {}
 
@@ -175,8 +175,8 @@ class _Renumbering:
             blocks = [mended(block, self._mend) for block in message.get("content") or []]
             self._next += len(blocks)
             if self._continues:
-                return b"".join(map(_block_events, count(first), blocks))
-            return _with(event, message=message | {"content": blocks}) if blocks else event.raw
+                return b"".join(_block_events(self._framing, *each) for each in enumerate(blocks, first))
+            return self._with(event, message=message | {"content": blocks}) if blocks else event.raw
         if not event.kind.startswith("content_block_"):
             return event.raw
         theirs = event.data["index"]
@@ -188,18 +188,17 @@ class _Renumbering:
             return b""
         self._next -= bool(event.data.get("incomplete"))
         if event.kind == "content_block_start":
-            return _with(event, index=ours, content_block=mended(event.data["content_block"], self._mend))
+            return self._with(event, index=ours, content_block=mended(event.data["content_block"], self._mend))
         if isinstance(citation := (event.data.get("delta") or {}).get("citation"), dict):
             citation = self._mend(citation)
             return (
                 b""
                 if citation is None
-                else _with(event, index=ours, delta=event.data["delta"] | {"citation": citation})
+                else self._with(event, index=ours, delta=event.data["delta"] | {"citation": citation})
             )
-        return event.raw if ours == theirs else _with(event, index=ours)
+        return event.raw if ours == theirs else self._with(event, index=ours)
 
-
-def _with(event: Event, **fields: object) -> bytes:
-    """Its own bytes, if it has these values already."""
-    data = event.data | fields
-    return event.raw if data == event.data else Event.of(data).raw
+    def _with(self, event: Event, **fields: object) -> bytes:
+        """Its own bytes, if it has these values already."""
+        data = event.data | fields
+        return event.raw if data == event.data else self._framing.event(data)

@@ -15,6 +15,7 @@ from proxy.relay.driving import carry_out, drive
 from proxy.relay.log_lines import log_fault
 from proxy.relay.passing import pass_on
 from proxy.relay.recorder import Recorder
+from proxy.relay.rotation import Rotation
 from proxy.relay.services import Services
 from proxy.relay.splice import Splice
 from proxy.relay.summariser import Order
@@ -30,29 +31,30 @@ INLINE_BYTES = 512_000  # a larger body is read in a thread, so that live stream
 CLIENT_LEFT = 499
 
 
-async def create_message(services: Services, incoming: Incoming, client: Client) -> None:
+async def create_message(services: Services, incoming: Incoming, client: Client, rotation: Rotation) -> None:
     request = await _parse(incoming)
-    if request.thread == "create":
+    if request and request.thread == "create":
         raise ApiError(400, "threads hide the history, so send all of it each time", "thread_unsupported_request")
-    if request.thread:
-        await pass_on(services, "POST", incoming.target, incoming.headers, incoming.wire, client)
+    if not request or request.thread:
+        await pass_on(services, "POST", incoming.route.target, incoming.headers, incoming.wire, client)
     else:
-        await _Turn(services, incoming, client, *await _facts(services, incoming, request)).run()
+        await _Turn(services, incoming, client, *await _facts(services, incoming, request)).run(rotation)
 
 
 async def count_tokens(services: Services, incoming: Incoming, client: Client) -> None:
     request, body = await _parse(incoming), incoming.body
-    if not request.thread:
+    if request and not request.thread:
         facts, _, steering = await _facts(services, incoming, request)
         steps = first_body(facts, shadow=services.settings.shadow)
-        body = await drive(steps, partial(carry_out, services, steering.pins))
-    await pass_on(services, "POST", incoming.target, *incoming.sent_as(body), client)
+        view = await drive(steps, partial(carry_out, services, steering.pins))
+        body = body if view is request.body else incoming.route.wrap(view)
+    await pass_on(services, "POST", incoming.route.target, *incoming.sent_as(body), client)
 
 
-async def _parse(incoming: Incoming) -> Request:
+async def _parse(incoming: Incoming) -> Request | None:
     if len(incoming.body) <= INLINE_BYTES:
-        return Request(incoming.tenant, incoming.body)
-    return await asyncio.to_thread(Request, incoming.tenant, incoming.body)
+        return incoming.route.read(incoming.tenant, incoming.body)
+    return await asyncio.to_thread(incoming.route.read, incoming.tenant, incoming.body)
 
 
 async def _facts(services: Services, incoming: Incoming, request: Request) -> tuple[Facts, str, Steering]:
@@ -73,9 +75,9 @@ class _Turn:
         self.services, self.incoming, self.steering = services, incoming, steering
         self.planner = ShadowPlanner(facts) if services.settings.shadow else Planner(facts)
         self.recorder = Recorder(services, incoming, self.planner, session)
-        self.splice = Splice(client, self.recorder.headers)
+        self.splice = Splice(client, incoming.route, self.recorder.headers)
 
-    async def run(self) -> None:
+    async def run(self, rotation: Rotation) -> None:
         if (previous := self.planner.facts.known.turn) and not self.planner.record.side:
             self.services.warmer.continued(previous.session_key, previous.id)
         try:
@@ -85,12 +87,14 @@ class _Turn:
             raise
         except Exception as error:
             log_fault("A turn failed", error)
-            ending = ErrorReply.of(ApiError(500, f"this turn failed with {type(error).__name__}; the log says where"))
+            fault = ApiError(500, f"this turn failed with {type(error).__name__}; the log says where")
+            ending = self.incoming.route.refusal(fault)
         # It is recorded before the reply ends: a client that has all of it may send the next turn to any replica.
         if isinstance(ending, Reply):
             if ending.note:
                 await self.splice.close_with(ending.note)
             self.recorder.replied(self.splice.content)
+            rotation.answered(self.incoming, self.planner.facts, self.recorder.turn)
             await self._end(200)
             if ending.prepare:
                 self.services.summariser.start(Order(ending.prepare, self.incoming, self.recorder))
@@ -119,11 +123,13 @@ class _Turn:
     async def _send(self, step: Send) -> Json | Failed:
         await asyncio.sleep(step.pause)
         await self.recorder.sending()
-        headers, body = self.incoming.sent_as(step.body)
+        route, (headers, body) = self.incoming.route, self.incoming.sent_as(step.body)
         try:
-            async with self.services.upstream.call("POST", self.incoming.target, readable(headers), body) as response:
+            async with self.services.upstream.call("POST", route.target, readable(headers), body) as response:
                 await self.recorder.responded(response)
                 reply = await self.splice.take(response, step.own_tools, step.view.for_client)
         except ApiError as error:
-            reply = ErrorReply.of(error)
-        return Failed(reply, self.splice.midway) if isinstance(reply, ErrorReply) else reply
+            reply = route.refusal(error)
+        if isinstance(reply, ErrorReply):
+            return Failed(route.understood(reply, len(step.body)), self.splice.midway)
+        return reply

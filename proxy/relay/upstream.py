@@ -47,7 +47,7 @@ class Upstream:
     """It uses a bare transport, since an httpx client would keep one tenant's cookies for the next."""
 
     def __init__(self, base_url: str, timeout: float, transport: httpx.AsyncBaseTransport) -> None:
-        self.base_url, self._transport = base_url.rstrip("/"), transport
+        self.base_url, self._transport, self._seconds = base_url.rstrip("/"), transport, timeout
         self._timeout = httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS))
 
     @asynccontextmanager
@@ -56,11 +56,31 @@ class Upstream:
     ) -> AsyncIterator[httpx.Response]:
         """Leaving the block closes the call. A failure while its body is read becomes an ApiError too."""
         extensions = {"timeout": self._timeout.as_dict()}
-        request = httpx.Request(method, self.base_url + target, headers=headers, content=body, extensions=extensions)
+        # The transport's timer starts once the body is sent, which is never if upstream does not read it.
+        deadline, answered = asyncio.timeout(self._seconds), False
+
+        async def timed(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+            """Upstream has the full time for each piece, and is not charged for the wait for the client."""
+
+            def allow(seconds: float | None) -> None:
+                if not (answered or deadline.expired()):
+                    deadline.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
+
+            allow(None)
+            async for chunk in chunks:
+                allow(self._seconds)
+                yield chunk
+                allow(None)
+            allow(self._seconds)
+
+        content = body if isinstance(body, bytes) else timed(body)
+        request = httpx.Request(method, self.base_url + target, headers=headers, content=content, extensions=extensions)
         try:
-            # The transport's timer starts once the body is sent, which is never if upstream does not read it.
-            async with asyncio.timeout(self._timeout.read if isinstance(body, bytes) else None):
-                response = await self._transport.handle_async_request(request)
+            try:
+                async with deadline:
+                    response = await self._transport.handle_async_request(request)
+            finally:
+                answered = True
             try:
                 yield response
             finally:

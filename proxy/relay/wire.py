@@ -9,9 +9,11 @@ from typing import Protocol
 from propcache import cached_property
 
 from proxy.messages import rounds
+from proxy.messages.codec import encode
 from proxy.messages.errors import ApiError
 from proxy.messages.history import History
 from proxy.planner.facts import Wishes
+from proxy.relay.routes import Route
 from proxy.relay.upstream import FRAMING, Headers
 
 SESSION_ID = re.compile(r"(?!\.+$)[ -.0-~]{1,200}")  # printable ASCII that can be one segment of a path
@@ -31,7 +33,7 @@ class Client(Protocol):
 class Incoming:
     tenant: str
     credential: str  # its keyed hash, which by default is the tenant too
-    target: str  # path and query
+    route: Route
     headers: Headers
     body: bytes  # decoded
     wire: bytes  # as it came
@@ -56,11 +58,13 @@ class Incoming:
             raise ApiError(400, "the x-compact header takes `off` or `now`")
         if budget and not BUDGET.fullmatch(budget):
             raise ApiError(400, "the x-compact-budget header takes a number of tokens, such as 60000")
+        betas = [value for name, value in self.headers if name == b"anthropic-beta"]
+        betas.append(encode(self.route.header_fields.get("anthropic_beta")))
         return Wishes(
             off=mode == "off",
             focus=self.header("x-compact-focus") if mode == "now" else None,
             budget=int(budget) if budget else None,
-            long_context=any(b"context-1m" in value for name, value in self.headers if name == b"anthropic-beta"),
+            long_context=any(b"context-1m" in each for each in betas),
             claude_code=bool(self.header("x-claude-code-session-id")),
             side=self._is_side(history),
         )

@@ -3,7 +3,7 @@
 import asyncio
 import io
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 
 import zstandard
@@ -13,6 +13,7 @@ from proxy.messages.errors import ApiError
 
 MAX_BYTES = 128 << 20
 STEP = 1 << 20
+LEAST_PROGRESS = 64 << 10
 ZSTD_WINDOW = 8 << 20  # the most that HTTP allows; the decoder holds this much
 
 
@@ -38,6 +39,22 @@ async def read_body(request: Request, timeout: float) -> tuple[bytes, bytes]:
         raise ApiError(408, f"the body did not arrive within {timeout:g} s") from None
     wire = received.getvalue()
     return wire if encoding == "identity" else await asyncio.to_thread(_decode, encoding, wire), wire
+
+
+async def stream_body(request: Request, timeout: float) -> AsyncIterator[bytes]:
+    """A body that is passed on can be of any size, so `timeout` is for each 64 KB, and counts only our waiting."""
+    chunks, clock = request.stream(), asyncio.get_running_loop().time
+    seconds, owed = timeout, LEAST_PROGRESS
+    while True:
+        try:
+            async with asyncio.timeout_at(deadline := clock() + seconds):
+                chunk = await anext(chunks, None)
+        except TimeoutError:
+            raise ApiError(408, f"the body stalled: under {LEAST_PROGRESS >> 10} KB came in {timeout:g} s") from None
+        if chunk is None:
+            return
+        seconds, owed = (deadline - clock(), owed - len(chunk)) if len(chunk) < owed else (timeout, LEAST_PROGRESS)
+        yield chunk
 
 
 def _decode(encoding: str, wire: bytes) -> bytes:

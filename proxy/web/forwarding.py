@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Coroutine
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
@@ -10,17 +10,26 @@ from starlette.types import Receive, Scope, Send
 
 from proxy.messages.errors import ApiError
 from proxy.relay.passing import pass_on
+from proxy.relay.rotation import Rotation
+from proxy.relay.routes import route_of
 from proxy.relay.services import Services
 from proxy.relay.turn import count_tokens, create_message
 from proxy.relay.upstream import Headers
-from proxy.relay.wire import Client, Incoming
+from proxy.relay.wire import Incoming
 from proxy.web.access import Access
-from proxy.web.bodies import read_body
+from proxy.web.bodies import read_body, stream_body
 
-COMPACTED: dict[str, Callable[[Services, Incoming, Client], Coroutine[Any, Any, None]]] = {
-    "/v1/messages": create_message,
-    "/v1/messages/count_tokens": count_tokens,
-}
+# Anthropic's paths, the same with no /v1, Vertex's others, and Bedrock's.
+PATHS = [
+    *("/v1/{rest:path}", "/api/{rest:path}"),
+    *("/messages", "/messages/count_tokens"),
+    *("/v1beta1/{rest:path}", "/projects/{rest:path}"),
+    *("/model/{rest:path}", "/inference-profiles{rest:path}"),
+]
+SIGNED = (
+    "a request signed with AWS SigV4 cannot pass through a proxy, since the signature covers the host and the body. "
+    "Use a Bedrock API key: set AWS_BEARER_TOKEN_BEDROCK"
+)
 
 
 class _Client:
@@ -40,28 +49,35 @@ class _Client:
 class Forwarding:
     def __init__(self, services: Services, access: Access) -> None:
         self.services, self.access = services, access
+        self._rotation = Rotation(services.settings.tenant_by)
         self._private_headers = {services.settings.tenant_header.lower().encode()}
         self._via = b"via", f"1.1 compact-proxy-{secrets.token_hex(4)}".encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, client, body_read = Request(scope, receive), _Client(send), asyncio.Event()
+        broken: ClientDisconnect | ApiError | None = None  # why a body that is passed on did not end
         if ".." in scope["path"].split("/"):
             raise ApiError(400, "a path may not hold `..`")
         if scope["path"].startswith("/v1/v1/"):
             raise ApiError(400, "the client's base URL ends in /v1; leave that out")
         if self._via in scope["headers"]:
             raise ApiError(400, "setting upstream leads back to this proxy")
+        if request.headers.get("authorization", "").startswith("AWS4-"):
+            raise ApiError(400, SIGNED)
         target = (scope["raw_path"] + b"?" * bool(scope["query_string"]) + scope["query_string"]).decode("latin-1")
+        route, timeout = route_of(target), self.services.settings.body_timeout
         headers = [pair for pair in scope["headers"] if pair[0] not in self._private_headers]
         # An upstream on our own port may be this proxy under another name. If so, this header comes back to us.
         if self.services.settings.upstream.port == self.services.settings.port:
             headers.append(self._via)
 
         async def streamed() -> AsyncIterator[bytes]:
+            nonlocal broken
             try:
-                async for chunk in request.stream():
+                async for chunk in stream_body(request, timeout):
                     yield chunk
-            except ClientDisconnect:
+            except (ClientDisconnect, ApiError) as error:
+                broken = error
                 body_read.set()
                 # Wait to be cancelled. An exception here would be reported as upstream's failure.
                 await asyncio.Future()
@@ -69,22 +85,28 @@ class Forwarding:
 
         async def disconnected() -> None:
             await body_read.wait()
-            while (await receive())["type"] != "http.disconnect":
+            while not broken and (await receive())["type"] != "http.disconnect":
                 pass
 
         try:
-            if request.method == "POST" and (handle := COMPACTED.get(scope["path"])):
+            if request.method == "POST" and route.asks:
                 credential = self.access.credential(request.headers)
                 tenant = self.access.named_tenant(request.headers) or credential
-                body, wire = await read_body(request, self.services.settings.body_timeout)
+                body, wire = await read_body(request, timeout)
                 body_read.set()
-                work = handle(self.services, Incoming(tenant, credential, target, headers, body, wire), client)
+                incoming = Incoming(tenant, credential, route, headers, body, wire)
+                if route.asks == "count":
+                    work = count_tokens(self.services, incoming, client)
+                else:
+                    work = create_message(self.services, incoming, client, self._rotation)
             elif "content-length" in request.headers or "transfer-encoding" in request.headers:
-                work = pass_on(self.services, request.method, target, headers, streamed(), client)
+                work = pass_on(self.services, request.method, route.target, headers, streamed(), client)
             else:
                 body_read.set()
-                work = pass_on(self.services, request.method, target, headers, b"", client)
+                work = pass_on(self.services, request.method, route.target, headers, b"", client)
             await _run_until(disconnected(), work, client)
+            if broken:
+                raise broken
         except ClientDisconnect:
             pass
         except ApiError:

@@ -1,6 +1,7 @@
-"""Limits on a request's headers, which are read before any route is."""
+"""Limits that no route can set: on a request's headers, and on a client that stops reading its reply."""
 
 import asyncio
+from typing import Self
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
@@ -12,18 +13,36 @@ HEADER_SECONDS = 30.0
 
 
 class LimitedHttp(HttpToolsProtocol):
-    """Uvicorn by itself waits for headers for ever, and takes any amount of them."""
+    """Uvicorn by itself waits for ever, for headers or for a client to read, and takes any amount of headers."""
 
+    stall_seconds = 60.0
+    _stall: asyncio.TimerHandle | None = None
     _deadline: asyncio.TimerHandle | None = None
     _header_bytes: int | None = 0  # None once the headers are complete
 
+    @classmethod
+    def waiting(cls, stall_seconds: float) -> type[Self]:
+        """Uvicorn takes a class, and passes it nothing of ours."""
+        return type(cls.__name__, (cls,), {"stall_seconds": stall_seconds})
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        # So that we hear of any bytes that cannot be sent. Even a few keep a closed connection open.
+        transport.set_write_buffer_limits(0)
         self._start_waiting()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_waiting()
+        self._stop_watching()
         super().connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._watch(None)
+
+    def resume_writing(self) -> None:
+        self._stop_watching()
+        super().resume_writing()
 
     def data_received(self, data: bytes) -> None:
         if self.cycle and self.cycle.response_complete:  # the next request, or the rest of a body that was refused
@@ -42,6 +61,17 @@ class LimitedHttp(HttpToolsProtocol):
         self._header_bytes = None
         self._stop_waiting()
         super().on_headers_complete()
+
+    def _watch(self, unsent_before: int | None) -> None:
+        """A client may read as slowly as it likes. One that reads nothing is dropped, which ends its call upstream."""
+        if (unsent := self.transport.get_write_buffer_size()) == unsent_before:
+            self.transport.abort()
+        else:
+            self._stall = self.loop.call_later(self.stall_seconds, self._watch, unsent)
+
+    def _stop_watching(self) -> None:
+        if self._stall:
+            self._stall.cancel()
 
     def _start_waiting(self) -> None:
         if self._deadline is None:

@@ -1,4 +1,4 @@
-"""Turns the proxy's own errors into responses in the API's shape."""
+"""Turns the proxy's own errors into responses in the shape of the request's route."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
 from proxy.messages.errors import ApiError
+from proxy.relay.routes import route_of
 from proxy.store.database import StoreError
 
 
@@ -22,7 +23,10 @@ async def refuse(request: Request, error: ApiError | HTTPException | RequestVali
     elif isinstance(error, StoreError):
         error = ApiError(503, "the store is not answering; the proxy's log says why")
         await request.app.state.services.store.probe()
-    return JSONResponse(error.body(), error.status, headers)
+    reply = route_of(request.scope["raw_path"].decode("latin-1")).refusal(error)
+    response = Response(reply.body, reply.status, headers)
+    response.raw_headers += reply.headers
+    return response
 
 
 HANDLERS: dict[Any, Callable[..., Any]] = dict.fromkeys(

@@ -81,7 +81,7 @@ def cut_past_a_pdf(proxy):
     agent.turn("Send it.")
     agent.history.append(user(file("document", b"%PDF") | {"title": "First"}, "Read it."))
     agent.turn("Read.")
-    agent.say("Go on.")
+    agent.say("Now mend the lexer.")
     agent.work_until_compacted()
     agent.turn("Next?")
     agent.history.append(user(document("Second"), "And this."))
