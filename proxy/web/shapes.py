@@ -26,6 +26,8 @@ class Savings(Shape):
     """In tokens of plain input, weighed by price class, and net of summaries and hidden rounds."""
 
     estimate: Literal[True] = True
+    shadow: bool = False
+    """Whether this is what shadow turns would have saved."""
     cost: float
     """With the proxy; for a shadow turn, as it would have been."""
     direct_cost: float
@@ -51,6 +53,11 @@ class Totals(Shape):
     """All that was billed, hidden rounds and summaries included."""
     summary_tokens: Tokens
     savings: Savings
+    """Of the real turns. Only where none of those cost anything is it the same as `shadow_savings`."""
+    shadow_savings: Savings | None = None
+    """What the shadow turns would have saved. It is never added to what the others did save."""
+    unpriced_turns: int = 0
+    """Turns whose price is unknown. A sum that holds one has no dollars."""
 
 
 class Session(Totals):
