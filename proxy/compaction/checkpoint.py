@@ -60,6 +60,11 @@ class Checkpoint(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     cut_tokens: int = 0  # what the cuts up to here removed, in upstream's tokens
     choices: list[Choice] = []  # of the carry-over, if this compaction made one
 
+    @classmethod
+    def uncut(cls, link: bytes, tools: list[Json], summary: Summary | None = None) -> Checkpoint:
+        """It shows the whole history as it is."""
+        return cls(link, 0, [], tools, summary, None, 0, [])
+
     @cached_property
     def body(self) -> bytes:
         return dump(self)

@@ -73,7 +73,7 @@ def _match(sent: History, reply: int, candidate: Candidate) -> Match | None:
     # A number that changes turn after turn is the client's, and no person's.
     counting = bool(counters and turn.drift and set(counters) <= set(turn.drift.counters))
     edits = _edits(earlier, history, [at for at in changed if not (counting and at in opening(history))])
-    drift = Drift(turn.id, new_gaps, changed, counters)
+    drift = Drift(turn.id, new_gaps, changed, counters, alignment.new_opening)
     match = Match(turn, earlier, history, drift, edits, alignment.new_opening)
     return match if _same_conversation(match, changed) else None
 

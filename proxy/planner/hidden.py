@@ -8,10 +8,13 @@ from proxy.compaction.draft import Draft
 from proxy.compaction.view import View
 from proxy.messages.blocks import is_own, live_calls, resendable, text_block
 from proxy.messages.codec import Json
+from proxy.messages.history import History
 from proxy.messages.message import Message
-from proxy.planner.steps import Compute, Steps
+from proxy.planner.facts import Facts
+from proxy.planner.steps import Compute, ReadEarlier, Steps
 from proxy.tools import compact, recall
 from proxy.tools.answer import answer, with_note
+from proxy.tools.past import Past
 
 LEAST_PAGE_CHARS = 500
 LAST_ROUND = "That was the last use of these tools that this reply allows. Go on with what you have."
@@ -52,13 +55,19 @@ class Round:
         return Hidden(view.under_way, Message.make("assistant", last) if last else None, [])
 
 
-def answers(calls: list[Json], draft: Draft, *, may_compact: bool, last: bool) -> Steps[list[Json]]:
+def earlier_parts(facts: Facts) -> Steps[dict[int, History]]:
+    turn, key = facts.known.turn, facts.session_key
+    return (yield ReadEarlier(facts.request.tenant, key, turn.id if turn else None)) if key else {}
+
+
+def answers(calls: list[Json], facts: Facts, draft: Draft, *, may_compact: bool, last: bool) -> Steps[list[Json]]:
     # The model has to see the pages before they can be cut, so they must fit even at a token a character.
     page_chars = int(min(draft.policy.recall_page_chars, max(draft.target / len(calls), LEAST_PAGE_CHARS)))
-    results: list[Json] = []
+    earlier = (yield from earlier_parts(facts)) if any(call["name"] == recall.NAME for call in calls) else {}
+    past, results = Past(draft.history, earlier, draft.limits.progress_notes), []
     for call in calls:
         if call["name"] == recall.NAME:
-            work = partial(recall.recall, call, draft.history, page_chars, progress_notes=draft.limits.progress_notes)
+            work = partial(recall.recall, call, past, page_chars)
         else:
             work = partial(compact.acknowledge, call, draft, allowed=may_compact)
         results.append((yield Compute(work)))

@@ -55,6 +55,8 @@ class Known:
             turn = msgspec.structs.replace(turn, prepared=None)
         lasting = moved(checkpoint, match)
         outdated = checkpoint is not None and lasting is None
+        if checkpoint and outdated and checkpoint.tools:  # without them, the whole prefix would be written again
+            lasting = Checkpoint.uncut(match.history.links[-1], checkpoint.tools)
         view = view_of(match.history, lasting)
         # A recall in the hidden rounds may have brought back the very text that is now removed.
         if hidden and not (outdated or match.replaced or covers_removed_text(match, match.last_round)):

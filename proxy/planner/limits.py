@@ -7,6 +7,7 @@ from proxy.compaction.draft import Limits
 from proxy.compaction.policy import Policy
 from proxy.compaction.view import View
 from proxy.messages import rounds
+from proxy.messages.history import History
 from proxy.messages.models import LONG_WINDOW, STANDARD_WINDOW, model_named
 from proxy.planner.facts import Facts
 from proxy.planner.lessons import Lessons
@@ -21,7 +22,7 @@ SUMMARY_FROM_TOKENS = 40_000  # under a stated budget, a cut that removes this m
 CHEAP_REWRITE_TOKENS = 10_000
 
 
-def limits_for(facts: Facts, policy: Policy, record: Turn, lessons: Lessons) -> Limits:
+def limits_for(facts: Facts, policy: Policy, record: Turn, lessons: Lessons, *, has_past: bool = False) -> Limits:
     request, scale, room = facts.request, record.scale, None
     prefix = request.preamble.tokens * scale
     if window := min(filter(None, (record.window, policy.window_tokens)), default=None):
@@ -30,7 +31,7 @@ def limits_for(facts: Facts, policy: Policy, record: Turn, lessons: Lessons) -> 
         room = max((window - reply) * WINDOW_MARGIN - prefix, 0) or None  # where the prefix is too long, no cut helps
     opening = list(takewhile(lambda traits: traits.role != "assistant", request.history.traits))
     # Our tools come first in the prompt, so to add them later would have a large prefix written again.
-    early = policy.own_tools == "auto" and len(opening) == len(request.history) and prefix >= CHEAP_REWRITE_TOKENS
+    early = policy.own_tools == "auto" and is_opening(request.history) and (has_past or prefix >= CHEAP_REWRITE_TOKENS)
     limits = Limits(
         policy,
         scale=scale,
@@ -48,6 +49,10 @@ def limits_for(facts: Facts, policy: Policy, record: Turn, lessons: Lessons) -> 
     ceiling = _ceiling(facts, window)
     budget = max(ceiling - prefix - scale * sum(traits.tokens for traits in opening), ceiling / 4)
     return replace(limits, budget=budget, depth=DEPTH_TOKENS, summary_from=0)
+
+
+def is_opening(history: History) -> bool:
+    return all(traits.role != "assistant" for traits in history.traits)
 
 
 def without_cut(limits: Limits, view: View, prefix_tokens: int) -> Limits:

@@ -67,6 +67,7 @@ class Drift(msgspec.Struct, frozen=True, omit_defaults=True):
     gaps: list[tuple[int, int]] = []  # the messages that the client has dropped, by the numbers that they had
     changed: list[int] = []  # those that it sent otherwise in that turn
     counters: list[int] = []  # which of the opening's numbers were not the same then
+    replaced: bool = False  # the client has put a text of its own, such as a summary, in place of the start
 
 
 class Refusal(msgspec.Struct, frozen=True):

@@ -90,7 +90,7 @@ class Recovery:
         history, checkpoint = refused.history, refused.checkpoint
         if not (checkpoint and _shortens(refused)):
             return View.of(history)
-        whole = View.of(history, Checkpoint(b"", 0, [], [], checkpoint.summary, None, 0, []))
+        whole = View.of(history, Checkpoint.uncut(checkpoint.link, [], checkpoint.summary))
         thinking = pipeline.DROP_THINKING if self._facts.known.view.tools else ()  # it is bound to the tools
         outcome: pipeline.Outcome = yield Compact(whole, self._limits(), (*thinking, *pipeline.SPILL, *pipeline.ALL))
         return outcome.view if outcome.stages else View.of(history)

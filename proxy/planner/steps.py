@@ -62,6 +62,15 @@ class FindSummary:
 
 
 @dataclass(frozen=True)
+class ReadEarlier:
+    """Answer with what the session held before the client replaced its history: each part's messages, by its number."""
+
+    tenant: str
+    session_key: bytes
+    continued: str | None  # the id of the turn that this one continues, whose own part is not wanted
+
+
+@dataclass(frozen=True)
 class Summarise:
     """Carry out the job's own steps, and answer with its summary, or with None if there is none in time."""
 
@@ -86,7 +95,7 @@ class Reply:
     warming: Warming | None = None
 
 
-Step = Send | Compact | Compute | FindSummary | Summarise | Ask
+Step = Send | Compact | Compute | FindSummary | ReadEarlier | Summarise | Ask
 Steps = Generator[Step, Any, T]
 
 

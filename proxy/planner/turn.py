@@ -14,15 +14,16 @@ from proxy.messages.errors import ErrorReply
 from proxy.planner.cost import Bill
 from proxy.planner.cutting import Cutter
 from proxy.planner.facts import Facts
-from proxy.planner.hidden import STOPPED, Round, answers, failures
+from proxy.planner.hidden import STOPPED, Round, answers, earlier_parts, failures
 from proxy.planner.lessons import Lessons
-from proxy.planner.limits import limits_for
+from proxy.planner.limits import is_opening, limits_for
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Refusal, Turn
 from proxy.planner.recovery import Recovery
 from proxy.planner.retrying import retry_after
 from proxy.planner.steps import Failed, Reply, Send, Steps
 from proxy.planner.warming import Warming
+from proxy.tools import offered
 
 T = TypeVar("T")
 
@@ -45,9 +46,12 @@ class Planner:
         self.bill = Bill(facts, record, self.outgoing)
         self.cutter = Cutter(facts, record, self.outgoing, self.bill)
         self._may_cut = not (wishes.off or request.repeats_earlier)
+        self._has_past = False  # the client has replaced its history, and the model may want to recall the old one
 
     def steps(self) -> Steps[Reply | ErrorReply]:
         ending = None
+        if self._edits and is_opening(self.facts.request.history) and offered(self.facts.request, self.policy):
+            self._has_past = bool((yield from self._or({}, earlier_parts(self.facts))))
         while ending is None:
             if self._edits:
                 self.view = yield from self._or(self.view, self.cutter.cut_if_due(self.view, self._limits()))
@@ -108,7 +112,7 @@ class Planner:
         self.record.hidden_rounds += 1
         self.record.own_calls += tuple(call["name"] for call in round.own_calls)
         draft, last = Draft(self.view, self._limits()), self.record.hidden_rounds == cap
-        answering = answers(round.own_calls, draft, may_compact=self._edits, last=last)
+        answering = answers(round.own_calls, self.facts, draft, may_compact=self._edits, last=last)
         results = yield from self._or(failures(round.own_calls), answering)
         if round.calls_client:
             self.hidden = round.owing(self.view, results)
@@ -122,7 +126,7 @@ class Planner:
         self.bill.sends(view)
 
     def _limits(self) -> Limits:
-        return limits_for(self.facts, self.policy, self.record, self._lessons)
+        return limits_for(self.facts, self.policy, self.record, self._lessons, has_past=self._has_past)
 
     def _or(self, otherwise: T, steps: Steps[T]) -> Steps[T]:
         """A fault in a part that the turn can do without must not fail the turn."""

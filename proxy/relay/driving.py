@@ -4,12 +4,15 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, TypeVar
 
 from proxy.compaction.pipeline import Outcome
-from proxy.planner.steps import Compact, Compute, FindSummary, Step, Steps
+from proxy.messages.history import History
+from proxy.planner.steps import Compact, Compute, FindSummary, ReadEarlier, Step, Steps
 from proxy.relay.steering import pinned_text
 from proxy.settings import BadSettings, Settings
+from proxy.store.reading import Reader
 from proxy.store.steering import Pin
 
 if TYPE_CHECKING:
@@ -40,12 +43,20 @@ async def drive(steps: Steps[T], carry_out: Callable[[Step], Awaitable[object]])
 async def carry_out(services: "Services", pins: Collection[Pin], step: Step) -> object:
     if isinstance(step, FindSummary):
         return await services.summariser.find(step.keys, step.timeout)
+    if isinstance(step, ReadEarlier):
+        return await services.store.read(partial(_earlier, Reader(services.database, step.tenant), step)) or {}
     assert isinstance(step, Compact)
     try:
         async with asyncio.timeout(STAGES_SECONDS):
             return await asyncio.to_thread(lambda: step.run(_pinned(services.settings, pins)))
     except Exception as fault:
         return Outcome(step.view, [], None, [fault])
+
+
+def _earlier(reader: Reader, step: ReadEarlier) -> dict[int, History]:
+    parts = takewhile(lambda part: step.continued not in part.turn_ids, reader.parts(step.session_key))
+    # One that never got past its opening has nothing to recall, and may be this very request, sent before.
+    return {part.number: reader.transcript(step.tenant, part.tip) for part in parts if part.tip.depth > 1}
 
 
 def _pinned(settings: Settings, pins: Collection[Pin]) -> str:

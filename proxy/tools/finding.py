@@ -6,18 +6,25 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from math import log
 
 AROUND = 2  # lines on each side
 LINE_CHARS = 300
-MOST_WORDS = 12
+MOST_WORDS = 24
 MOST_HITS = 500
 NEARBY_WEIGHT = 0.5  # of a word that is only in the lines around
+SAME_MESSAGE_WEIGHT = 0.7  # of each further hit in one message
 # Accents, and the vowel marks of Hebrew and Arabic. The marks of other scripts make a different letter.
 MARKS = re.compile("[\u0300-\u036f\u05b0-\u05bd\u0640\u064b-\u065f]")
 PLAIN = {"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "œ": "oe", "æ": "ae", "\u2019": "'"}
 UNCOMPOSED = re.compile(f"[{''.join(PLAIN)}]")
 PUNCTUATION = "\"'`,;:?!.«»“”"
+# Alternatives are written as for grep or a search engine. Two bars together are code.
+TERM = re.compile(
+    r"""["“](?P<phrase>[^"“”\n]+)["”](?![^\s|\\])|(?P<bar>\\?\|(?!\|)|\bOR\b)|(?P<word>(?:\|\||(?!\\?\|)\S)+)"""
+)
+GROUP = re.compile(r"\(([^()|]*\|[^()]*)\)")
 
 
 @dataclass
@@ -43,24 +50,39 @@ class Hit:
 
 
 def find(texts: list[tuple[str, str]], query: str) -> tuple[list[Hit], bool]:
-    """The hits in these refs and texts, and whether they have all the words. Only if none has, those that have some.
+    """The hits in these refs and texts, and whether they have all the words of the query, or of one of its
+    alternatives. Only if none has, those that have some.
 
     Rare words count for more, and so do whole words and the very phrase. Among equals the newest come first.
     """
-    words = list(dict.fromkeys(word.strip(PUNCTUATION) or word for word in fold(query).split()))[:MOST_WORDS]
+    wanted = alternatives(query)
+    words = list(dict.fromkeys(word for some in wanted for word in some))
     hits = [hit for where, text in reversed(texts) for hit in _hits(where, text, words)]
     counts = Counter(word for hit in hits for word in hit.words)
     weights = {word: log(2 + len(hits) / count) for word, count in counts.items()}
     whole = {word: re.compile(rf"(?<!\w){re.escape(word)}(?!\w)") for word in words}
-    phrase = " ".join(words)
+    phrases = [" ".join(some) for some in wanted]
 
     def score(hit: Hit) -> float:
         own = sum(weights[word] * (1.25 if whole[word].search(hit.folded) else 1) for word in hit.words)
         around = NEARBY_WEIGHT * sum(weights[word] for word in hit.nearby if word not in hit.words)
-        return (own + around) * (2 if phrase in hit.folded else 1)
+        return (own + around) * (2 if any(phrase in hit.folded for phrase in phrases) else 1)
 
-    complete = [hit for hit in hits if len(hit.nearby) == len(words)]
-    return _apart(sorted(complete or hits, key=score, reverse=True)), bool(complete)
+    complete = [hit for hit in hits if any(set(some) <= set(hit.nearby) for some in wanted)]
+    return _apart(_spread([(score(hit), hit) for hit in complete or hits])), bool(complete)
+
+
+def alternatives(query: str) -> list[list[str]]:
+    """The words of each, folded. A phrase in quotes is one word."""
+    found: list[list[str]] = [[]]
+    query = query.strip()
+    for term in islice(TERM.finditer(grouped[1] if (grouped := GROUP.fullmatch(query)) else query), MOST_WORDS):
+        if term["bar"]:
+            found.append([])
+        else:
+            word = fold(term["phrase"] or term["word"].strip(PUNCTUATION) or term["word"])
+            found[-1] += [word] * bool(word.strip() and word not in found[-1])
+    return [words for words in found if words] or [[query]]
 
 
 def fold(text: str) -> str:
@@ -79,6 +101,16 @@ def _hits(where: str, text: str, words: list[str]) -> Iterator[Hit]:
         if own := [word for word in present if word in line]:
             around = "\n".join(folded[max(0, number - AROUND) : number + AROUND + 1])
             yield Hit(where, lines, number, own, [word for word in present if word in around], line)
+
+
+def _spread(scored: list[tuple[float, Hit]]) -> list[Hit]:
+    """Best first, but so that one long result does not fill the first page."""
+    seen, ranked = Counter[str](), []
+    for score, hit in sorted(scored, key=lambda pair: -pair[0]):
+        message = hit.where.partition(".")[0]
+        ranked.append((score * SAME_MESSAGE_WEIGHT ** seen[message], hit))
+        seen[message] += 1
+    return [hit for _, hit in sorted(ranked, key=lambda pair: -pair[0])]
 
 
 def _apart(ranked: list[Hit]) -> list[Hit]:

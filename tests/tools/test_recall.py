@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from proxy.messages.history import BadRef
 from proxy.simulator import assistant, call, result, text, thinking, user
+from proxy.tools.past import Past
 from proxy.tools.recall import recall
 from tests.support import filler, history_of
 
@@ -18,7 +19,9 @@ def history_with(output, **fields):
 
 
 def ask(history, page_chars=1000, **arguments):
-    return recall(call("recall_history", arguments), history, page_chars)
+    return recall(
+        call("recall_history", arguments), history if isinstance(history, Past) else Past(history), page_chars
+    )
 
 
 def words(answer):
@@ -121,7 +124,7 @@ def test_a_file_that_was_read_twice_is_found_once_at_its_latest_ref():
 
 @pytest.mark.parametrize("arguments", [{"query": "private"}, {"ref": "m1.0"}, {"ref": "m1"}])
 def test_progress_notes_are_recalled_as_text(arguments):
-    answer = recall(call("recall_history", arguments), history_with("ok"), 1000, progress_notes=True)
+    answer = recall(call("recall_history", arguments), Past(history_with("ok"), progress_notes=True), 1000)
     assert words(answer).count("private") == 1
     assert [block["type"] for block in answer["content"] if isinstance(block, dict)] in ([], ["text"])
     assert "No line" not in words(answer)
@@ -192,6 +195,66 @@ def test_any_text_is_a_ref_to_what_it_spells_or_a_bad_ref(given):
 @given(st.dictionaries(st.sampled_from(["ref", "query", "offset", "other"]), VALUES) | VALUES)
 def test_any_input_gets_a_result_with_text(given):
     asked = call("recall_history") | {"input": given}
-    answer = recall(asked, history_with("ok 12"), 1000)
+    answer = recall(asked, Past(history_with("ok 12")), 1000)
     assert answer["tool_use_id"] == asked["id"]
     assert words(answer).strip()
+
+
+def results_of(*outputs):
+    messages = [user("Fix it.")]
+    for output in outputs:
+        messages += [assistant(run := call("bash")), user(result(run, output))]
+    return history_of(*messages)
+
+
+def refs_found(history, query, **more):
+    return re.findall(r"^(\S+) \(offset", words(ask(history, 20_000, query=query, **more)), re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ('"connection refused"', {"m2.0"}),
+        ("“Connection Refused”", {"m2.0"}),
+        ("connection refused", {"m2.0", "m4.0"}),
+        ("FAIL|panic", {"m6.0", "m8.0"}),
+        ("(FAIL|panic)", {"m6.0", "m8.0"}),
+        (r"FAIL\|panic", {"m6.0", "m8.0"}),
+        ("FAIL OR panic", {"m6.0", "m8.0"}),
+        ('"connection refused"|panic nil', {"m2.0", "m8.0"}),
+        ("a || b", {"m10.0"}),
+        ("|", {"m10.0"}),
+    ],
+)
+def test_a_query_can_have_phrases_and_alternatives(query, found):
+    outputs = "connection refused", "it refused the connection", "--- FAIL: TestX", "panic: nil map", "if a || b"
+    assert set(refs_found(results_of(*outputs), query)) == found
+
+
+def test_the_first_page_spreads_over_messages():
+    long = "\n".join(f"error {n}\n.\n.\n.\n.\n." for n in range(50))
+    found = refs_found(results_of("errors: one", long, "errors: two", "errors: three"), "error")
+    assert set(found[:6]) == {"m2.0", "m4.0", "m6.0", "m8.0"}
+
+
+@pytest.mark.parametrize("span", ["m3-m6", "m3–m6", "m3-6", "m3..m6", "m3 - m6"])
+def test_a_range_gives_its_messages_in_order(span):
+    history = results_of("one", "two", "three", "four")
+    page = words(ask(history, ref=span))
+    assert page.startswith("[m3–m6: 4 messages;")
+    assert re.findall(r"^\[(m\d+\.0):", page, re.MULTILINE) == ["m3.0", "m4.0", "m5.0", "m6.0"]
+    assert refs_found(history, "one|two|four", ref=span) == ["m4.0"]
+
+
+def test_a_range_ends_with_the_history_and_cannot_run_backwards():
+    history = results_of("one")
+    assert words(ask(history, ref="m1-m999999999")).startswith("[m1–m2:")
+    assert ask(history, ref="m2-m1")["is_error"]
+
+
+def test_an_earlier_part_is_searched_and_read_by_refs_of_its_own():
+    past = Past(results_of("the word is now pear"), {1: results_of("nothing", "the word is quince")})
+    assert refs_found(past, "word") == ["m2.0", "p1:m4.0"]
+    assert words(ask(past, ref="p1:m4.0")).endswith("the word is quince")
+    assert words(ask(past, ref="p1:m3-m4")).startswith("[p1:m3–m4:")
+    assert ask(past, ref="p7:m0")["is_error"]
