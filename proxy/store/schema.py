@@ -6,13 +6,16 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
+    ForeignKeyConstraint,
     Index,
     Integer,
     LargeBinary,
     MetaData,
     Table,
     Text,
+    false,
 )
+from sqlalchemy.dialects.postgresql import ARRAY
 
 from proxy.messages.usage import Usage
 
@@ -64,7 +67,7 @@ holdings = Table(
     metadata,
     _session(primary_key=True),
     Column("piece", LargeBinary, ForeignKey("pieces.id"), primary_key=True, index=True),
-    Column("size", Integer, nullable=False),  # of the piece as stored, so that retention need not read the pieces
+    Column("size", Integer, nullable=False),  # of the piece and its passages, so that retention need not read them
     sqlite_with_rowid=False,
 )
 
@@ -115,6 +118,8 @@ turns = Table(
     Column("own_calls", LargeBinary),
     Column("refusals", LargeBinary),
     Column("user", Text),
+    Column("indexed", Boolean, nullable=False, server_default=false()),  # for search; each write of the turn resets it
+    Index("ix_turns_indexed", "indexed", "at"),
     Index("ix_turns_session", "session_key", "at"),
     Index("ix_turns_trail", "trail", "at"),
 )
@@ -179,4 +184,21 @@ compact_requests = Table(
     Column("focus", Text, nullable=False),
     Column("at", Double, nullable=False),
     Column("checkpoint", LargeBinary),  # that a turn made for it, before that turn failed
+)
+
+# A message at its place in a session, for search. On SQLite, triggers keep the FTS5 table `passage_words` in step with
+# this one, and count deleted rows in `erased_passages`. The migration makes those.
+passages = Table(
+    "passages",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("session_key", LargeBinary, nullable=False),
+    Column("piece", LargeBinary, nullable=False),
+    Column("place", Integer, nullable=False),  # the number in its ref
+    Column("turn_id", Text, nullable=False),  # the first that had it, which may have been trimmed since
+    Column("at", Double, nullable=False),
+    Column("words", ARRAY(Integer).with_variant(Text, "sqlite"), nullable=False),  # their hashes
+    ForeignKeyConstraint(["session_key", "piece"], ["holdings.session_key", "holdings.piece"], ondelete="CASCADE"),
+    Index("ix_passages_place", "session_key", "piece", "place", unique=True),
+    Index("ix_passages_words", "words", postgresql_using="gin").ddl_if(dialect="postgresql"),
 )

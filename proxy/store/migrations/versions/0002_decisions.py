@@ -1,7 +1,20 @@
-"""Turns keep what they decided and learned, their cost in dollars, and how their history drifted."""
+"""Turns keep what they decided and learned, their cost in dollars, and how their history drifted. Pins and search."""
 
 from alembic import op
-from sqlalchemy import Column, Double, ForeignKey, Integer, LargeBinary, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Integer,
+    LargeBinary,
+    Text,
+    false,
+    text,
+)
+from sqlalchemy.dialects.postgresql import ARRAY
 
 from proxy.messages.models import model_named
 
@@ -10,16 +23,19 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
-    for name in ("decision", "prepared", "learned", "cached", "own_calls", "refusals"):
+    for name in ("decision", "prepared", "learned", "cached"):
         op.add_column("turns", Column(name, LargeBinary))
-    for name in ("fallback", "user"):
-        op.add_column("turns", Column(name, Text))
+    op.add_column("turns", Column("fallback", Text))
     op.add_column("turns", Column("cost_usd", Double))
     op.add_column("turns", Column("direct_cost_usd", Double))
     op.add_column("turns", Column("pings", Integer, nullable=False, server_default="0"))
     _price_turns()
     _add_drift()
+    for name in ("own_calls", "refusals"):
+        op.add_column("turns", Column(name, LargeBinary))
+    op.add_column("turns", Column("user", Text))
     _add_steering()
+    _add_search()
 
 
 def _price_turns() -> None:
@@ -68,3 +84,40 @@ def _add_steering() -> None:
         Column("at", Double, nullable=False),
         Column("checkpoint", LargeBinary),
     )
+
+
+def _add_search() -> None:
+    op.add_column("turns", Column("indexed", Boolean, nullable=False, server_default=false()))
+    op.create_index("ix_turns_indexed", "turns", ["indexed", "at"])
+    op.create_table(
+        "passages",
+        Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+        Column("session_key", LargeBinary, nullable=False),
+        Column("piece", LargeBinary, nullable=False),
+        Column("place", Integer, nullable=False),
+        Column("turn_id", Text, nullable=False),
+        Column("at", Double, nullable=False),
+        Column("words", ARRAY(Integer).with_variant(Text, "sqlite"), nullable=False),
+        ForeignKeyConstraint(["session_key", "piece"], ["holdings.session_key", "holdings.piece"], ondelete="CASCADE"),
+    )
+    op.create_index("ix_passages_place", "passages", ["session_key", "piece", "place"], unique=True)
+    if op.get_bind().dialect.name == "postgresql":
+        op.create_index("ix_passages_words", "passages", ["words"], postgresql_using="gin")
+        return
+    op.execute("""
+        CREATE VIRTUAL TABLE passage_words
+        USING fts5(words, content=passages, content_rowid=id, tokenize=ascii, detail=none, columnsize=0)
+    """)
+    op.execute("CREATE TABLE erased_passages (count INTEGER NOT NULL)")
+    op.execute("INSERT INTO erased_passages VALUES (0)")
+    op.execute("""
+        CREATE TRIGGER passage_added AFTER INSERT ON passages BEGIN
+            INSERT INTO passage_words (rowid, words) VALUES (new.id, new.words);
+        END
+    """)
+    op.execute("""
+        CREATE TRIGGER passage_erased AFTER DELETE ON passages BEGIN
+            INSERT INTO passage_words (passage_words, rowid, words) VALUES ('delete', old.id, old.words);
+            UPDATE erased_passages SET count = count + 1;
+        END
+    """)

@@ -1,0 +1,79 @@
+"""The words of a message or a query, as the index has them. A change here leaves stored messages indexed as before."""
+
+import re
+import unicodedata
+
+import msgspec
+from xxhash import xxh32_intdigest
+
+from proxy.messages.blocks import as_blocks, text_of
+from proxy.messages.codec import decode
+from proxy.tools.finding import fold
+
+HASH_MASK = 2**20 - 1
+
+# Colours and other terminal codes, soft hyphens and zero-width spaces.
+UNSEEN = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]+[0-~])|[\xad\u200b]")
+# No space marks where a word ends in these: Thai and Lao, Tibetan, Burmese, Khmer, Japanese, Chinese, and emoji.
+# Korean has spaces, but joins its particles to the word.
+UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u0f00-\u0fff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30fa\u30fc-\u312f\u3400-\u9fff"
+    "\U00020000-\U0003ffff\u2600-\u27bf\U0001f300-\U0001faff\uac00-\ud7a3]+"
+)
+# `\w` leaves out the vowel signs of Indic scripts. The range ends before the selectors that follow emoji.
+SIGNS = "".join(sign for sign in map(chr, range(0x300, 0xFE00)) if unicodedata.category(sign) in ("Mn", "Mc"))
+LETTER, PUNCTUATION = rf"[\w{SIGNS}]", rf"[^\w\s{SIGNS}]"
+WORD = re.compile(f"{LETTER}+")
+JOINED = re.compile(f"(?<!{LETTER})({LETTER}++){PUNCTUATION}++(?=({LETTER}+))")
+PART = re.compile(f"{UNSPACED.pattern}|(?:(?!{UNSPACED.pattern}){LETTER})+")
+HUMP = re.compile("(?<=[a-z]{2})(?=[A-Z][A-Za-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
+
+
+def texts(message: bytes) -> list[str]:
+    """What a reader sees in each block of a stored message."""
+    try:
+        return [UNSEEN.sub("", text_of(block)) for block in as_blocks(decode(message).get("content"))]
+    except (msgspec.DecodeError, KeyError, TypeError, AttributeError, RecursionError):
+        return []  # one block of an unknown shape must not stop the indexing of all that comes after it
+
+
+def text_hashes(text: str) -> set[int]:
+    """A name in camel case counts whole, and by its parts."""
+    distinct = set(text.split())
+    parted = [each for whole in distinct if not whole.islower() and (each := HUMP.sub("-", whole)) != whole]
+    return _hashes(" ".join([*distinct, *parted]))
+
+
+def tenant_hash(tenant: str) -> int:
+    """Each message has its tenant's among its words, so that a search does not wade through other tenants' hits."""
+    return _hash(f"tenant {tenant}")
+
+
+class Query:
+    """Plain words, all of which a message must have. Punctuation within one, as in `utils/date.ts`, keeps its order."""
+
+    def __init__(self, typed: str) -> None:
+        typed = UNSEEN.sub("", typed)
+        self.hashes = _hashes(typed)
+        parts = (PART.findall(each) for each in _folded(typed).split())
+        sources = dict.fromkeys(r"(?:[^\w\s]|_)*".join(map(re.escape, each)) for each in parts if each)
+        self.patterns = [re.compile(source) for source in sources]
+
+
+def _folded(text: str) -> str:
+    return fold(text).replace("_", "-")
+
+
+def _hashes(text: str) -> set[int]:
+    """Of each word, and of each two that punctuation joins. In unspaced scripts, of each character and each two."""
+    folded, found = _folded(text), set[str]()
+    if not folded.isascii():
+        for run in UNSPACED.findall(folded):
+            found.update(run, map(str.__add__, run, run[1:]))
+        folded = UNSPACED.sub(" ", folded)
+    found.update(WORD.findall(folded), map("".join, JOINED.findall(folded)))
+    return set(map(_hash, found))
+
+
+def _hash(word: str) -> int:
+    return xxh32_intdigest(word.encode()) & HASH_MASK

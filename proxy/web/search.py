@@ -1,0 +1,85 @@
+"""`GET /search`. The `search` command prints the same."""
+
+import time
+from contextlib import suppress
+from datetime import datetime
+from itertools import islice
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+
+from proxy.messages.errors import ApiError
+from proxy.store.database import Database, StoreError
+from proxy.store.search import index
+from proxy.store.search.finding import find
+from proxy.web import sessions
+from proxy.web.access import Tenant
+from proxy.web.shapes import Shape
+
+QUERY_CHARS = 500
+MOST_HITS, MOST_SKIPPED = 100, 1_000
+CATCH_UP_SECONDS = 2
+
+router = APIRouter(
+    route_class=sessions.router.route_class,
+    responses=sessions.router.responses,
+    dependencies=sessions.router.dependencies,
+)
+
+
+class Hit(Shape):
+    session: str
+    tenant: str
+    title: str
+    part: int | None
+    """Null for a request that is in none of the session's parts, such as for a title."""
+    branch: str
+    """The id of a turn. Give it as `branch` to read the ref."""
+    turn: int
+    """That turn's number."""
+    ref: str
+    role: str
+    at: datetime
+    snippet: str
+    marks: list[tuple[int, int]]
+    """Where each match starts and ends in the snippet, in code points."""
+
+
+class Hits(Shape):
+    data: list[Hit]
+    has_more: bool
+    pending_turns: int
+    """Turns that are not in the index yet, as after an upgrade."""
+
+
+@router.get("/search")
+def search(
+    request: Request,
+    tenant: Tenant,
+    q: str,
+    limit: Annotated[int, Query(ge=1, le=MOST_HITS)] = 20,
+    offset: Annotated[int, Query(ge=0, le=MOST_SKIPPED)] = 0,
+    session: sessions.Name = None,
+) -> Hits:
+    """The messages that have all the words of `q`, newest first."""
+    services, deadline = request.app.state.services, time.monotonic() + CATCH_UP_SECONDS
+    check(q)
+    with suppress(StoreError):  # a store that cannot be written can still be searched
+        for _ in index.catching_up(services.database) if services.settings.archive else ():
+            if time.monotonic() > deadline:
+                break
+    found = hits(services.database, tenant, q, limit, offset, session)
+    return found if services.settings.archive else found.model_copy(update={"pending_turns": 0})
+
+
+def check(typed: str) -> None:
+    if not typed.strip():
+        raise ApiError(400, "there are no words to search for")
+    if len(typed) > QUERY_CHARS:
+        raise ApiError(400, f"a search may have {QUERY_CHARS} characters at most")
+
+
+def hits(database: Database, tenant: str | None, typed: str, limit: int, offset: int, session: str | None) -> Hits:
+    found = list(islice(find(database, tenant, typed, session), offset, offset + limit + 1))
+    data = [Hit.model_validate(hit) for hit in found[:limit]]
+    return Hits(data=data, has_more=len(found) > limit, pending_turns=index.pending_turns(database, tenant))

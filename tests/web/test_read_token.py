@@ -1,0 +1,63 @@
+import re
+
+import pytest
+
+from proxy.settings import BadSettings
+from tests.support import ADMIN, KEY, stored
+
+READ = "test-read"
+
+
+@pytest.fixture
+def proxy(start):
+    return start(read_token=READ)
+
+
+def test_it_reads_all_that_the_admin_reads(proxy):
+    mine, theirs = proxy.agent(), proxy.agent("Paint the shed.", key="other-key")
+    mine.turn("Done.")
+    theirs.turn("Painted.")
+    paths = ["/sessions", "/stats", *(f"/sessions/{theirs.session}/{end}" for end in ("transcript", "turns", "pins"))]
+    for path in paths:
+        assert proxy.read(path, READ) == proxy.read(path, ADMIN)
+    assert len(proxy.read("/sessions", READ)["data"]) == 2
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [{"x-api-key": READ}, {"authorization": f"Bearer {READ}"}, {"api-key": READ, "x-api-key": KEY}],
+    ids=["key", "bearer", "beside-the-owner's-key"],
+)
+def test_every_route_that_changes_something_refuses_it(proxy, headers):
+    agent = proxy.agent()
+    agent.turn("Done.")
+    proxy.restart()  # so that all is written
+    before, routes = stored(proxy), proxy.read("/openapi.json")["paths"]
+    changing = [(method, path) for path, methods in routes.items() for method in methods if method != "get"]
+    assert ("delete", "/tenants/{id}") in changing and ("post", "/sessions/{id}/compact") in changing
+    for method, path in changing:
+        response = proxy.http.request(method, re.sub("{.*?}", agent.session, path), headers=headers, json={"text": "x"})
+        assert (response.status_code, response.json()["error"]["type"]) == (403, "permission_error")
+    assert stored(proxy) == before
+
+
+@pytest.mark.parametrize("tenant_by", ["credential", "single"])
+def test_a_turn_sent_with_it_reaches_neither_upstream_nor_the_store(start, sim, tenant_by):
+    proxy = start(read_token=READ, tenant_by=tenant_by)
+    assert proxy.agent(key=READ).send().status_code == 403
+    assert not sim.requests and proxy.read("/sessions", READ)["data"] == []
+
+
+def test_a_credential_can_ask_what_it_may_do(proxy):
+    proxy.agent().turn("Done.")
+    [session] = proxy.read("/sessions")["data"]
+    assert proxy.read("/access", READ) == {"role": "reader", "tenant": None, "can_change": False}
+    assert proxy.read("/access", ADMIN) == {"role": "admin", "tenant": None, "can_change": True}
+    assert proxy.read("/access", KEY) == {"role": "tenant", "tenant": session["tenant"], "can_change": True}
+    assert proxy.http.get("/access").status_code == 401
+
+
+def test_it_may_not_be_the_admin_token_in_the_data_folder(start):
+    token = start(admin_token=None).settings.token_file.read_text()
+    with pytest.raises(BadSettings, match="read_token: it must differ"):
+        start(admin_token=None, read_token=token)
