@@ -18,7 +18,7 @@ from proxy.settings import Settings
 from proxy.store.database import Database
 from proxy.web import page, probes, refusals, rights, sessions, steering, totals
 from proxy.web.access import Access, ReadTokenGuard
-from proxy.web.forwarding import Forwarding
+from proxy.web.forwarding import PATHS, Forwarding
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def create_app(
         version=version("compact-proxy"),
         docs_url=None,  # these two pages load scripts from other sites
         redoc_url=None,
-        routes=[Route("/v1/{rest:path}", forwarding), Route("/api/{rest:path}", forwarding)],
+        routes=[Route(path, forwarding) for path in PATHS],
         exception_handlers=refusals.HANDLERS,
         lifespan=lifespan,
     )
