@@ -12,6 +12,7 @@ from proxy.cli.options import MORE
 from proxy.cli.replay import replay
 from proxy.cli.run import run
 from proxy.cli.run.claude import HOOK, claude_hook
+from proxy.cli.search import search
 from proxy.cli.serve import serve
 from proxy.cli.sessions import sessions
 from proxy.cli.show import show
@@ -31,7 +32,7 @@ app.command()(check)
 app.command(epilog=MORE, context_settings={"allow_interspersed_args": False})(run)  # the command's flags are its own
 app.command(epilog=MORE)(serve)
 app.command(epilog=MORE.replace("other", "other compaction"))(replay)
-for command in (sessions, show, stats, pin, pins, unpin, compact, backup):
+for command in (sessions, show, search, stats, pin, pins, unpin, compact, backup):
     app.command()(command)
 app.command(HOOK, hidden=True)(claude_hook)
 

@@ -11,12 +11,13 @@ import httpx
 from fastapi import FastAPI
 from starlette.routing import Route
 
+from proxy.relay.indexer import keep_indexed
 from proxy.relay.metrics import Metrics
 from proxy.relay.services import Services
 from proxy.relay.upstream import Upstream, network
 from proxy.settings import Settings
 from proxy.store.database import Database
-from proxy.web import page, probes, refusals, rights, sessions, steering, totals
+from proxy.web import page, probes, refusals, rights, search, sessions, steering, totals
 from proxy.web.access import Access, ReadTokenGuard
 from proxy.web.forwarding import PATHS, Forwarding
 
@@ -41,8 +42,10 @@ def create_app(
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         retention = asyncio.create_task(services.retain())
+        indexing = asyncio.create_task(keep_indexed(services))
         yield
         retention.cancel()
+        indexing.cancel()
         await services.close()
 
     forwarding = Forwarding(services, access)
@@ -57,6 +60,6 @@ def create_app(
     )
     app.state.services, app.state.access = services, access
     app.add_middleware(ReadTokenGuard, access)
-    for routes in (totals, sessions, steering, rights, page, probes):
+    for routes in (totals, search, sessions, steering, rights, page, probes):
         app.include_router(routes.router)
     return app
