@@ -1,27 +1,28 @@
 """`compact-proxy run`: a command with a proxy of its own, for as long as it runs.
 
-The proxy is a thread of this process, on a free port. So runs never depend on each other, and no key goes to
-whatever holds the usual port. The store is shared, so a later run goes on from this one's checkpoints.
+The proxy is a thread of this process, on a free port; a command that is set up for several upstreams gets one for
+each. So runs never depend on each other, and no key goes to whatever holds the usual port. The store is shared, so a
+later run goes on from this one's checkpoints.
 """
 
 import logging
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from logging.handlers import RotatingFileHandler
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
 import typer
 
-from proxy.cli.inherited import with_inherited_upstream, with_upstream
 from proxy.cli.logs import log_to
 from proxy.cli.options import EVERY_SETTING, flag_name, with_settings
-from proxy.cli.run.account import LOG_FILE, Traffic, account
-from proxy.cli.run.child import BASE_URL, LOOPBACK, run_child
+from proxy.cli.run.account import LOG_FILE, TURN_PATH, Traffic, account
+from proxy.cli.run.child import LOOPBACK, past_http_proxies, run_child
 from proxy.cli.run.claude import equipped
 from proxy.cli.run.claude_settings import ClaudeSettings
+from proxy.cli.run.routes import Route, Variables, routes
 from proxy.cli.serve import listen, open_app, server, url_of
 from proxy.cli.terminal import Failure, tell
 from proxy.compaction.policy import Policy
@@ -43,44 +44,45 @@ def run(
 ) -> None:
     """Run a command behind the proxy, and say what that saved.
 
-    An ANTHROPIC_BASE_URL that is already set becomes the upstream, unless you set another. Claude Code also
-    gets a status line, and the commands /proxy:pin, /proxy:pins, /proxy:unpin and /proxy:compact.
+    The base URL or cloud that the command is set up for becomes the upstream, unless you set another. Claude Code
+    also gets a status line, and the commands /proxy:pin, /proxy:pins, /proxy:unpin and /proxy:compact.
 
     Example: compact-proxy run -- claude
     """
     claude = ClaudeSettings.of(command)
     # One tenant, or a login token that rotates would leave its checkpoints behind.
-    settings = amended(_chained(settings, claude), tenant_by="single")
-    upstream = str(settings.upstream).rstrip("/")
-    if "upstream" in settings.model_fields_set and _is_compact_proxy(upstream):
-        _refuse_compaction_settings(settings, upstream)
-        tell(f"using the proxy at {upstream}, with its own settings; {upstream}/ui shows what it saves")
-        with equipped(claude, upstream, None) if claude else nullcontext(command) as words:
-            raise typer.Exit(run_child(words, upstream))
-
-    started = time.time()
-    with (
-        _private_proxy(settings) as (url, traffic),
-        equipped(claude, url, settings) if claude else nullcontext(command) as words,
-    ):
-        status = run_child(words, url)
-    with suppress(OSError):  # the terminal may be gone
-        for line in account(settings, traffic, started):
-            tell(line)
+    settings = amended(settings, tenant_by="single")
+    found, traffic, started = routes(settings, claude, tell), Traffic(), time.time()
+    urls, own = _sorted_out(found)
+    with ExitStack() as stack:
+        if own:
+            _log_to_file(settings)
+        for upstream, its_settings in own.items():
+            urls[upstream] = stack.enter_context(_private_proxy(its_settings, traffic))
+        changes = {name: value for route in found for name, value in route.pointed_at(urls[route.upstream]).items()}
+        if any(urlsplit(url).hostname == LOOPBACK for url in urls.values()):
+            changes |= past_http_proxies(Variables(claude.sources if claude else []).values)
+        if claude:
+            command = stack.enter_context(equipped(claude, changes, settings if own else None))
+        status = run_child(command, changes)
+    if own:
+        with suppress(OSError):  # the terminal may be gone
+            for line in account(settings, traffic, started, [route.variable for route in found]):
+                tell(line)
     raise typer.Exit(status)
 
 
-def _chained(settings: Settings, claude: ClaudeSettings | None) -> Settings:
-    """With the base URL that the command would have used as the upstream, unless one is set."""
-    source = claude.base_url_source if claude else None
-    if source is None or "upstream" in settings.model_fields_set:
-        return with_inherited_upstream(settings)
-    if not source.trusted:  # a project that was only just cloned must not choose where the key goes
-        raise Failure(
-            f"{source.name} sets {BASE_URL}, and Claude Code has not been told to trust this folder. "
-            "Start it here once by itself, or give --upstream"
-        )
-    return with_upstream(settings, source.base_url, f"{BASE_URL} in {source.name}")
+def _sorted_out(found: list[Route]) -> tuple[dict[str, str], dict[str, Settings]]:
+    """By upstream: the URLs of those that are compact-proxies already, and the settings of those that need one."""
+    urls, own = {}, {}
+    for upstream, route in {route.upstream: route for route in found}.items():
+        if route.may_be_proxy and _is_compact_proxy(upstream):
+            _refuse_compaction_settings(route.settings, upstream)
+            tell(f"using the proxy at {upstream}, with its own settings; {upstream}/ui shows what it saves")
+            urls[upstream] = upstream
+        else:
+            own[upstream] = route.settings
+    return urls, own
 
 
 def _is_compact_proxy(url: str) -> bool:
@@ -106,18 +108,17 @@ def _refuse_compaction_settings(settings: Settings, upstream: str) -> None:
 
 
 @contextmanager
-def _private_proxy(settings: Settings) -> Iterator[tuple[str, Traffic]]:
-    app, traffic = open_app(settings), Traffic()
+def _private_proxy(settings: Settings, traffic: Traffic) -> Iterator[str]:
+    app = open_app(settings)
 
     async def noting_turns(scope: "Scope", receive: "Receive", send: "Send") -> None:
         async def note(message: "Message") -> None:
-            if scope.get("path") == "/v1/messages":
+            if TURN_PATH.search(scope.get("path", "")):
                 traffic.note(message)
             await send(message)
 
         await app(scope, receive, note)
 
-    _log_to_file(settings)
     listener = listen(LOOPBACK, 0)
     if listener.getsockname()[1] == settings.upstream.port:  # that of a proxy that has ended: we would call ourselves
         with listener:
@@ -127,7 +128,7 @@ def _private_proxy(settings: Settings) -> Iterator[tuple[str, Traffic]]:
     url = url_of(listener)
     thread.start()
     try:
-        yield url, traffic
+        yield url
     finally:
         running.should_exit = True
         thread.join()

@@ -1,11 +1,11 @@
 """What a run says when its command has ended."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from proxy.cli.run.child import BASE_URL
 from proxy.cli.terminal import LIST_PRICES, Failure, count, known_sum, show_command, verdict
 from proxy.settings import Settings
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from starlette.types import Message
 
 LOG_FILE = "run.log"
+TURN_PATH = re.compile(r"^(/v1)?/messages$|(?<!/count-tokens):(rawPredict|streamRawPredict)$|^/model/.*/invoke[a-z-]*$")
 
 
 @dataclass
@@ -34,14 +35,15 @@ class Traffic:
         if self.status in (None, 200):
             return None
         cause = ""
-        with suppress(ValueError, LookupError, TypeError):
-            cause = ": " + str(json.loads(self.body)["error"]["message"]).removeprefix("compact-proxy: ")[:300]
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            error = json.loads(self.body)  # Bedrock's has its message at the top
+            cause = ": " + str(error.get("error", error)["message"]).removeprefix("compact-proxy: ")[:300]
         return f"the last request failed with status {self.status}{cause}"
 
 
-def account(settings: Settings, traffic: Traffic, since: float) -> list[str]:
+def account(settings: Settings, traffic: Traffic, since: float, variables: list[str]) -> list[str]:
     if traffic.status is None:
-        return [f"no conversation came through; the command has to take its base URL from {BASE_URL}"]
+        return [f"no conversation came through; the command has to take its base URL from {' or '.join(variables)}"]
     lines, failure = _savings(settings, traffic.sessions, since), traffic.failure()
     if failure or not lines:
         lines += [failure or "no turn was recorded", f"the proxy's log is {settings.data_dir / LOG_FILE}"]

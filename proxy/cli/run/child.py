@@ -4,9 +4,8 @@ import os
 import signal
 import subprocess
 import time
-import urllib.request
+from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 import typer
 
@@ -19,8 +18,9 @@ PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 TYPED = ("SIGINT", "SIGQUIT")
 
 
-def run_child(command: list[str], url: str) -> int:
-    """Its exit status, as a shell would give it."""
+def run_child(command: list[str], changes: Mapping[str, str | None]) -> int:
+    """Its exit status, as a shell would give it. A variable that is None in `changes` is removed."""
+    environment = {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
@@ -34,7 +34,7 @@ def run_child(command: list[str], url: str) -> int:
         if number.name in PASSED_ON and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, pass_on)
     try:
-        child = subprocess.Popen(command, env=_environment(url), close_fds=False)
+        child = subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:
         tell(f"cannot run {command[0]}: {error.strerror}")
         raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
@@ -55,9 +55,12 @@ def _in_foreground() -> bool:
         return False
 
 
-def _environment(url: str) -> dict[str, str]:
-    """An HTTP proxy could not reach our loopback, and would see the key in the clear."""
-    changes, proxies = {BASE_URL: url}, urllib.request.getproxies_environment()
-    if urlsplit(url).hostname == LOOPBACK and proxies.keys() & {"http", "https", "all"} and proxies.get("no") != "*":
-        changes |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, (proxies.get("no"), LOOPBACK))))
-    return os.environ | changes
+def past_http_proxies(variables: Mapping[str, str]) -> dict[str, str]:
+    """The changes that keep an HTTP proxy out: it could not reach our loopback, and would see the key in the clear."""
+
+    def named(kind: str) -> str | None:
+        return variables.get(f"{kind}_proxy") or variables.get(f"{kind.upper()}_PROXY")
+
+    if not any(map(named, ("http", "https", "all"))) or named("no") == "*":
+        return {}
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, (named("no"), LOOPBACK))))

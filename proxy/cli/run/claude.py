@@ -3,12 +3,11 @@
 import json
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from proxy.cli.inherited import BASE_URL
 from proxy.cli.options import STORE, with_settings
 from proxy.cli.run.claude_settings import ClaudeSettings
 from proxy.cli.steering import steer
@@ -29,13 +28,18 @@ WITHOUT_HOOK = "Tell the user only that this command of compact-proxy did nothin
 
 
 @contextmanager
-def equipped(claude: ClaudeSettings, url: str, settings: Settings | None) -> Iterator[list[str]]:
-    """The command to run. `settings` is None where the proxy is not this run's own, and its store is out of reach."""
+def equipped(
+    claude: ClaudeSettings, changes: Mapping[str, str | None], settings: Settings | None
+) -> Iterator[list[str]]:
+    """The command to run, so that its settings do not undo the `changes` to its variables.
+
+    `settings` is None where the proxy is not this run's own, and its store is out of reach.
+    """
     # In files, since settings can hold keys and a command line is public.
     with TemporaryDirectory(prefix="compact-proxy-") as name:
         folder, values, flags = Path(name), dict(claude.given), []
-        if claude.base_url_source:
-            values["env"] = values.get("env", {}) | {BASE_URL: url}
+        if overridden := {name: value or "" for name, value in changes.items() if claude.overrides(name)}:
+            values["env"] = values.get("env", {}) | overridden
         if settings:
             config = _write_config(folder / "store.toml", settings)
             flags.append(f"--plugin-dir={_write_plugin(folder / PLUGIN, _shell_command(HOOK, config))}")

@@ -3,17 +3,19 @@
 import json
 import os
 import re
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from proxy.cli.inherited import BASE_URL
 from proxy.cli.terminal import Failure
 from proxy.messages.codec import Json
 from proxy.settings import read_text
 
 NAMES = ("claude", "claude.exe", "claude.cmd")
+MANAGED_FOLDERS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}
+MANAGED = Path(MANAGED_FOLDERS.get(sys.platform, "/etc/claude-code"), "managed-settings.json")
 # A permission rule whose path has one leading slash, and so starts at the folder of its settings file.
 ANCHORED_RULE = re.compile(r"^((?:Read|Edit|Write|MultiEdit|NotebookEdit|Glob|Grep)\()(?=/(?!/))")
 
@@ -23,11 +25,12 @@ class Source:
     name: str
     values: Json
     trusted: bool = True
+    managed: bool = False  # an administrator's, which beats even --settings
 
     @property
-    def base_url(self) -> str | None:
+    def env(self) -> dict[str, str]:
         env = self.values.get("env")
-        return str(env[BASE_URL]) if isinstance(env, dict) and BASE_URL in env else None
+        return {name: str(value) for name, value in env.items() if value is not None} if isinstance(env, dict) else {}
 
 
 @dataclass(frozen=True)
@@ -43,16 +46,16 @@ class ClaudeSettings:
             return None
         flag, rest = _take("--settings", command)
         given = {} if flag is None else _given(flag)
-        return cls(rest, given, [Source("Claude Code's --settings", given), *_files(rest)])
+        managed = Source(str(MANAGED), _read(MANAGED), managed=True)
+        return cls(rest, given, [managed, Source("Claude Code's --settings", given), *_files(rest)])
 
     @property
     def has_status_line(self) -> bool:
         return any(source.values.get("statusLine") for source in self.sources)
 
-    @property
-    def base_url_source(self) -> Source | None:
-        """Where a base URL is set that Claude Code would put before the environment's."""
-        return next((source for source in self.sources if source.base_url is not None), None)
+    def overrides(self, variable: str) -> bool:
+        """Whether a settings file sets it, and so beats the environment."""
+        return any(variable in source.env for source in self.sources)
 
 
 def _take(flag: str, command: list[str]) -> tuple[str | None, list[str]]:

@@ -1,0 +1,118 @@
+"""Where a command would have sent its requests, and which variable turns each of those ways to the proxy."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from proxy.cli.inherited import BASE_URL, with_upstream
+from proxy.cli.run.claude_settings import ClaudeSettings, Source
+from proxy.cli.run.clouds import CLOUDS, Cloud
+from proxy.cli.terminal import Failure
+from proxy.settings import Settings
+
+ON = ("1", "true", "yes", "on")
+NAME = re.compile(r"[\w-]+", re.ASCII)  # anything more could change the host that gets the key
+
+
+@dataclass(frozen=True)
+class Route:
+    variable: str
+    settings: Settings  # with this route's upstream
+    may_be_proxy: bool  # the user gave the URL, so a compact-proxy may be there already
+    path: str = ""
+    displaces: tuple[str, ...] = ()
+
+    @property
+    def upstream(self) -> str:
+        return str(self.settings.upstream).rstrip("/")
+
+    def pointed_at(self, url: str) -> dict[str, str | None]:
+        """The changes to the command's variables. None removes one."""
+        return {self.variable: url + self.path, **dict.fromkeys(self.displaces)}
+
+
+class Variables:
+    """As the command will see them: Claude Code puts the `env` of its settings before the environment."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources = {name: source for source in reversed(sources) for name in source.env}
+        self.values = dict(os.environ) | {name: source.env[name] for name, source in self._sources.items()}
+
+    def is_on(self, name: str) -> bool:
+        return self.values.get(name, "").strip().lower() in ON
+
+    def first_set(self, *names: str) -> str | None:
+        return next((name for name in names if self.values.get(name)), None)
+
+    def origin(self, name: str) -> str:
+        return f"{name} in {self._sources[name].name}" if name in self._sources else name
+
+    def is_managed(self, name: str) -> bool:
+        return name in self._sources and self._sources[name].managed
+
+    def trusted(self, name: str) -> str:
+        """A project that was only just cloned must not choose where the key goes."""
+        if (source := self._sources.get(name)) and not source.trusted:
+            raise Failure(
+                f"{source.name} sets {name}, and Claude Code has not been told to trust this folder. "
+                "Start it here once by itself, or give --upstream"
+            )
+        return self.values.get(name, "")
+
+
+class _GoesDirect(Exception):
+    """Why a cloud's requests would fail behind the proxy. They work without it, so they are left alone."""
+
+
+def routes(settings: Settings, claude: ClaudeSettings | None, note: Callable[[str], None]) -> list[Route]:
+    """Claude Code takes the clouds that it is switched to. Another program may take any that it is set up for."""
+    variables, found = Variables(claude.sources if claude else []), []
+    for cloud in CLOUDS:
+        switched = variables.is_on(cloud.switch)
+        if switched or (not claude and variables.first_set(cloud.base_url, cloud.sign)):
+            try:
+                found.append(_through(cloud, settings, variables))
+            except _GoesDirect as why:
+                note(f"requests to {cloud.name} will go past the proxy: {why}")
+    if not (claude and found):
+        given = _is_given(settings)
+        url = None if given else variables.trusted(BASE_URL)
+        found.append(Route(BASE_URL, with_upstream(settings, url, variables.origin(BASE_URL)), given or bool(url)))
+    for route in found:
+        if variables.is_managed(route.variable):
+            note(f"Claude Code will go past the proxy: nothing overrides {variables.origin(route.variable)}")
+    return found
+
+
+def _through(cloud: Cloud, settings: Settings, variables: Variables) -> Route:
+    if _is_given(settings):
+        return Route(cloud.base_url, settings, True, cloud.path, cloud.displaces)
+    if cloud.keys and not variables.first_set(*cloud.keys) and not variables.is_on(cloud.skips_auth):
+        raise _GoesDirect(f"they are signed with SigV4, which no proxy can pass on. Set {cloud.keys[0]} to an API key")
+    if own := variables.trusted(cloud.base_url).rstrip("/"):
+        url, path = own.removesuffix(cloud.path), cloud.path if own.endswith(cloud.path) else ""
+    else:
+        url, path = _address(cloud, variables), cloud.path
+    chained = with_upstream(settings, url, variables.origin(cloud.base_url))
+    return Route(cloud.base_url, chained, bool(own), path, cloud.displaces)
+
+
+def _address(cloud: Cloud, variables: Variables) -> str:
+    parts: list[str] = []
+    for names in cloud.parts:
+        name = variables.first_set(*names)
+        part = variables.trusted(name) if name else "" if parts else cloud.default
+        if not part:
+            raise _GoesDirect(f"their address is not known. Set {names[0]}, or give --upstream")
+        if name and not NAME.fullmatch(part):
+            raise _GoesDirect(f"{variables.origin(name)} is {part!r:.60}, which cannot be part of an address")
+        parts.append(part)
+    for name, region in variables.values.items():
+        if name.startswith(cloud.model_regions) and region not in ("", parts[0]):
+            raise _GoesDirect(f"{variables.origin(name)} names a second region, and the proxy serves one. Unset it")
+    return cloud.special.get(parts[0]) or cloud.address.format(*parts)
+
+
+def _is_given(settings: Settings) -> bool:
+    return "upstream" in settings.model_fields_set
