@@ -6,19 +6,27 @@ store or upgrades it, so the turns that it reads may lack the newer columns.
 
 import argparse
 import http.client
+import io
 import json
 import os
+import re
 import sqlite3
 import sys
+import threading
 import tomllib
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 Row = dict[str, Any]
 
-WAIT_SECONDS = 0.2  # for a lock, and for the proxy
+DEADLINE_SECONDS = 0.35  # for all of it; starting Python takes some of the rest of half a second
+WAIT_SECONDS = 0.1  # for a lock, and for the proxy
+BASE_URL = re.compile(r"ANTHROPIC_\w*BASE_URL")  # each cloud has its own
 STORE_FILE = "compact-proxy.db"
 STORE_DOWN = b"\ncompact_proxy_store_up 0"
 FALLBACKS = {"no-tools": "falling back: no recall tools", "history": "falling back: sending the whole history"}
@@ -32,22 +40,39 @@ TURNS = """
 def print_status(arguments: list[str]) -> None:
     """Whatever goes wrong becomes the line, since a status bar shows nothing of a command that fails."""
     try:
-        parts = _parts(arguments)
+        parts = _in_time(partial(_parts, *_store(arguments)))
     except Exception as error:
         parts = [f"⚠ no status: {error}"]
     line = "".join(each if each.isprintable() else " " for each in " · ".join(parts))
     print(f"compact-proxy: {line}")
 
 
-def _parts(arguments: list[str]) -> list[str]:
-    data_dir, url = _store(arguments)
+def _in_time(work: Callable[[], list[str]]) -> list[str]:
+    """In a thread that can be left behind, since an open pipe or a silent database could hold it for ever."""
+    outcome = Future[list[str]]()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    try:
+        return outcome.result(DEADLINE_SECONDS)
+    except TimeoutError:
+        raise TimeoutError("the store or the input took too long") from None
+
+
+def _parts(data_dir: Path, url: str | None) -> list[str]:
     session = _session_id()
     try:
         turns = _postgres_turns(url, session) if url else _sqlite_turns(data_dir / STORE_FILE, session)
     except Exception as error:
         # PostgreSQL's errors can quote the URL, with its password.
         return [f"⚠ the store is failing: {type(error).__name__ if url else error}"]
-    return describe(turns) + ["⚠ the store is failing, so these figures are behind"] * _proxy_cannot_store()
+    bases = {value for name, value in os.environ.items() if BASE_URL.fullmatch(name)}
+    return describe(turns) + ["⚠ the store is failing, so these figures are behind"] * any(map(_cannot_store, bases))
 
 
 def describe(turns: list[Row]) -> list[str]:
@@ -58,8 +83,10 @@ def describe(turns: list[Row]) -> list[str]:
     # A request of one message may be for a title. Until there is a longer one, the largest is the conversation.
     longer = [turn for turn in answered if turn["depth"] > 1]
     last = longer[-1] if longer else max(answered, key=lambda turn: turn["history_tokens"])
-    view, history = _tokens(last["shadow_tokens"] or last["view_tokens"]), _tokens(last["history_tokens"])
-    parts = [f"view {'would be ' * (last['shadow_tokens'] is not None)}{view} of {history}"]
+    view, history = last["shadow_tokens"] or last["view_tokens"], last["history_tokens"]
+    # Until a cut, our own tools can make the view a little larger than the history.
+    of_history = f" of {_tokens(history)}" if view < history else ", uncut"
+    parts = [f"view {'would be ' * (last['shadow_tokens'] is not None)}{_tokens(view)}{of_history}"]
     billed = [turn for turn in turns if turn["cost"] or turn["direct_cost"]]
     if real := [turn for turn in billed if turn["shadow_tokens"] is None]:
         parts.append(_saving(real))
@@ -109,8 +136,12 @@ def _store(arguments: list[str]) -> tuple[Path, str | None]:
 
 
 def _session_id() -> str | None:
-    if sys.stdin.isatty() or not (given := sys.stdin.buffer.read().strip()):
+    if sys.stdin.isatty():
         return None
+    # Unbuffered, since Python cannot exit while a thread holds the lock of `sys.stdin`.
+    with io.FileIO(sys.stdin.fileno(), closefd=False) as stdin:
+        if not (given := stdin.read().strip()):
+            return None
     try:
         return str(json.loads(given)["session_id"])
     except (ValueError, LookupError, TypeError):
@@ -141,10 +172,10 @@ def _turns(connection: Any, placeholder: str, session: str | None) -> list[Row]:
     return [dict(zip(names, row, strict=True)) for row in cursor]
 
 
-def _proxy_cannot_store() -> bool:
+def _cannot_store(base_url: str) -> bool:
     """A store that is locked or full still reads, so only the proxy knows. It is asked if it is on this machine."""
     try:
-        base = urlsplit(os.environ.get("ANTHROPIC_BASE_URL", ""))
+        base = urlsplit(base_url)
         if base.scheme != "http" or base.hostname not in ("127.0.0.1", "localhost", "::1"):
             return False
         with closing(http.client.HTTPConnection(base.netloc, timeout=WAIT_SECONDS)) as proxy:

@@ -1,0 +1,61 @@
+"""`pin`, `pins`, `unpin` and `compact`, beside a proxy that is running."""
+
+import re
+
+import pytest
+
+from proxy.cli.commands import run_command
+from tests.cli.support import HOSTILE, is_inert
+from tests.store.conftest import cluster, postgres, proxy, sqlite, start_on_store, store  # noqa: F401
+from tests.support import flat
+
+
+@pytest.fixture
+def command(store, capsys, monkeypatch):  # noqa: F811
+    monkeypatch.delenv("CLAUDE_CODE_SESSION_ID", raising=False)
+    for name, value in store.settings.items():
+        monkeypatch.setenv(f"COMPACT_PROXY_{name.upper()}", str(value or ""))
+
+    def command(*words, status=0):
+        assert run_command(list(words)) == status
+        return "".join(capsys.readouterr())
+
+    return command
+
+
+@pytest.fixture
+def named(proxy):  # noqa: F811
+    def named(session, rounds=1):
+        agent = proxy.agent(f"The work of {session}.")
+        agent.work_directly(rounds - 1)
+        agent.work(1, headers={"x-compact-session": session})
+        return agent
+
+    return named
+
+
+def test_the_next_turn_has_the_pins_and_the_focus(command, named, sim):
+    agent = named("shop", rounds=7)
+    command("pin", "Staging", "is on 5544.")
+    id = re.search(r"Pinned as (\w+)", command("pin", HOSTILE))[1]
+    assert is_inert(listed := command("pins")) and f"\n{id}  " in listed
+    assert is_inert(command("unpin", id))
+    command("compact", "time", "zones")
+
+    agent.work(1)
+
+    assert "time zones" in flat(sim.summaries[0].body)
+    assert "Staging is on 5544." in flat(sim.turns[-1].body) and "loud" not in flat(sim.turns[-1].body)
+
+
+def test_the_session_is_the_named_one_or_claude_codes_or_the_last_active(command, named, monkeypatch):
+    assert "there is no session" in command("pins", status=1)
+    for session in "shop", "blog", "wiki":
+        named(session)
+
+    assert command("pins") == "There are no pins in session wiki.\n"
+    monkeypatch.setenv("CLAUDE_CODE_SESSION_ID", "blog")
+    assert "session blog" in command("pins")
+    assert "session shop" in command("pins", "--session", "sh")
+    assert "no session 'mail'" in command("pin", "x", "--session", "mail", status=1)
+    assert "no pin 'abc'" in command("unpin", "abc", status=1)
