@@ -157,7 +157,7 @@ def test_an_interrupted_reply_and_an_error_notice_are_left_out(load):
         (b'{"messages": [{"role": "tool", "content": "x"}]}', r"messages\[0\].role"),
         (jsonl([{"messages": MESSAGES, "times": [1]}]), "1 times for 4 messages"),
         (jsonl([user({"type": "text"})]), 'a text block has no "text"'),
-        (jsonl(LOG[:2]) + b"{oops\n" + jsonl(LOG[2:]), "line 3"),
+        (jsonl(LOG[:2]) + b'{"uuid": 3}\n' + jsonl(LOG[2:]), "line 3"),
         (b"[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -57,9 +57,14 @@ def test_it_foretells_what_the_proxy_does_and_is_billed(start, sim, tmp_path):
     assert foretold["cost"] == pytest.approx(sim.bill.cost(output=0), rel=0.01)
 
 
-def test_a_short_conversation_costs_the_same(recorded):
+def test_a_short_conversation_costs_only_the_proxys_tools_more(recorded):
+    small = total(recorded(3), "--system-tokens", 2_000)  # under a small prefix they wait for the first cut
+    assert (small["compactions"], small["saved"], small["ratio"]) == (0, 0, 1)
+
     figures = total(recorded(3))
-    assert (figures["compactions"], figures["saved"], figures["ratio"]) == (0, 0, 1)
+    tools = figures["peak_tokens"] - figures["direct_peak_tokens"]
+    assert 0 < tools < 600
+    assert figures["saved"] == pytest.approx(-tools * (1.25 + 3 * 0.1), abs=2)  # one write and three reads
     assert 15_000 < figures["peak_tokens"] < 18_000  # with the supposed system prompt
 
 
@@ -97,7 +102,7 @@ def test_presets_and_budgets_are_compared(recorded):
     assert [each["budget_tokens"] for each in budgets] == [5_000, 15_000]
     assert budgets[0]["total"]["peak_tokens"] < budgets[1]["total"]["peak_tokens"]
     assert budgets[0]["total"]["cost"] == pytest.approx(sum(c["cost"] for c in budgets[0]["conversations"]), abs=1)
-    assert "classic, 50,000 characters" in presets.partition("Compared")[2]
+    assert "classic, a budget of 50,000 characters" in presets.partition("Compared")[2]
 
 
 def test_a_wrong_file_is_named_and_the_others_are_still_replayed(recorded, tmp_path):
@@ -145,4 +150,5 @@ def test_a_row_gives_the_start_of_an_id_and_of_the_opening_in_80_columns(tmp_pat
 
     assert name.split()[:2] == ["3f2a1b4c", "1"]
     assert words.startswith("Fix the build, and")
-    assert "no conversation reached the budget" in remark
+    assert remark == "Nothing was compacted: no cut was due."
+    assert "no conversation reached the budget" in cli("replay", path, *SMALL).stdout

@@ -129,6 +129,23 @@ def test_sizes_after_the_clients_own_compaction_are_not_those_of_the_history(sav
     assert one(saved(lines))["direct_peak_tokens"] == pytest.approx(40_000, rel=0.005)
 
 
+def test_what_the_client_saved_by_compacting_is_not_credited_to_the_proxy(saved):
+    before, after = log(8, growth=5_000, chars=12_000), log(6, first=33_000, growth=5_000, chars=12_000)
+    alone = [one(saved(lines)) for lines in (before, after)]
+    renamed = json.dumps(after).replace("call_", "later_call_").replace("reply_", "later_reply_")
+    later = [each | {"uuid": f"b{at}", "parentUuid": f"b{at - 1}"} for at, each in enumerate(json.loads(renamed))]
+    boundary = {"type": "system", "uuid": "b-1", "parentUuid": None, "logicalParentUuid": before[-1]["uuid"]}
+    path = saved([*before, boundary, later[0] | {"isCompactSummary": True}, *later[1:]])
+
+    figures = one(path)
+
+    assert (figures["turns"], len(figures["decisions"]), figures["compactions"]) == (16, 16, 0)
+    assert figures["direct_peak_tokens"] == pytest.approx(70_000, rel=0.005)
+    for name in "cost", "direct_cost":
+        assert figures[name] == pytest.approx(sum(each[name] for each in alone), rel=0.001)
+    assert "The client compacts where its log says so (1 time)" in cli("replay", path).stdout
+
+
 def test_a_reply_logged_in_several_lines_has_one_size(saved):
     lines = log(1)
     again = lines[-1] | {"uuid": "again", "parentUuid": lines[-1]["uuid"]}

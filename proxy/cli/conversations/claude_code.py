@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from datetime import datetime
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -111,7 +112,10 @@ def _log_record(branch: list[Line], thread: list[Line]) -> Recording:
                 results.setdefault(block["tool_use_id"], (block, line.time))
 
     steps: list[Step] = []
+    summaries: dict[int, list[Step]] = {0: []}  # The client's own, by the number of steps before each.
     for line in branch:
+        if line.is_compact_summary and isinstance(line.message, Logged):
+            summaries[len(steps)] = [Step(RecordedMessage("user", line.message.content), line.time)]
         if not (said := line.said):
             continue
         if line.type != "assistant":
@@ -124,13 +128,19 @@ def _log_record(branch: list[Line], thread: list[Line]) -> Recording:
                 if block["type"] == "tool_use" and block["id"] in results:
                     result, time = results.pop(block["id"])
                     steps.append(Step(RecordedMessage("user", [result]), time))
+    whole = _recording(steps)
+    whole.model = max(models, key=models.__getitem__, default=None)
+    whole.billed = sum(map(Usage.read, usages.values()), Usage())
+    if any(summaries.values()):
+        spans = pairwise([*summaries, len(steps)])
+        whole.parts = [_recording(summaries[start] + steps[start:end]) for start, end in spans]
+    return whole
+
+
+def _recording(steps: list[Step]) -> LogRecording:
     if next((step.message.role for step in steps if step.message.content), None) == "assistant":
         # Or the replies before the next prompt would be lost.
-        steps.insert(0, Step(RecordedMessage("user", LOST_OPENING), None))
+        steps = [Step(RecordedMessage("user", LOST_OPENING), None), *steps]
     return LogRecording(
-        [step.message for step in steps],
-        max(models, key=models.__getitem__, default=None),
-        times=[step.time for step in steps],
-        usage=[step.size for step in steps],
-        billed=sum(map(Usage.read, usages.values()), Usage()),
+        [step.message for step in steps], times=[step.time for step in steps], usage=[step.size for step in steps]
     )

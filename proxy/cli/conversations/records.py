@@ -31,6 +31,7 @@ class Recording(msgspec.Struct):
 
 class LogRecording(Recording):
     billed: Usage | None = None
+    parts: list[Recording] = []
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Conversation:
     logged: bool  # A log has every reply that came. A request's last message is yet to get one.
     sizes: dict[int, int] = field(default_factory=dict)  # Of the prompts that upstream counted, by length of history.
     cache: Cache | None = None  # None where the file does not show it.
+    # Where the client compacted for itself: the histories that it really sent, each later one opening with a summary.
+    parts: list["Conversation"] = field(default_factory=list)
 
     @property
     def opening(self) -> str:

@@ -1,6 +1,7 @@
 """From what was recorded to what the API accepts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate
 
 import msgspec
@@ -43,7 +44,9 @@ def conversation_of(name: str, record: Recording) -> Conversation | None:
     tools = [unmarked(tool) for tool in record.tools] if record.tools else _tools_used(messages)
     model, system = record.model or "unknown", clean_blocks(record.system or [])
     logged = isinstance(record, LogRecording)
-    return Conversation(name, model, system, tools, messages, _elapsed(times), logged, sizes, cache_shown(record))
+    whole = Conversation(name, model, system, tools, messages, _elapsed(times), logged, sizes, cache_shown(record))
+    parts = (conversation_of(name, part) for part in (record.parts if isinstance(record, LogRecording) else []))
+    return replace(whole, parts=[replace(part, model=model, cache=whole.cache) for part in parts if part])
 
 
 def _sendable(messages: list[RecordedMessage]) -> Iterator[tuple[int, list[Json]]]:

@@ -1,5 +1,6 @@
 """`compact-proxy replay`: what the proxy would have done to recorded conversations."""
 
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Literal
@@ -62,9 +63,9 @@ def replay(
     from proxy.cli import conversations
     from proxy.cli.conversations import finding
     from proxy.cli.replay import report
-    from proxy.cli.replay.client import Assumptions, SupposedClient
+    from proxy.cli.replay.client import Assumptions
     from proxy.cli.replay.playing import StageFailed
-    from proxy.cli.replay.rows import plays, row_of
+    from proxy.cli.replay.rows import row_of
     from proxy.messages.errors import ApiError
     from proxy.simulator import Refusal
 
@@ -82,13 +83,13 @@ def replay(
         for number, path in enumerate(paths, 1):
             try:
                 for conversation in conversations.read(path, notes.append):
-                    client = SupposedClient(conversation, assumptions)
-                    name, turns = conversation.name, len(client.depths)
-                    if not turns:
+                    name = conversation.name
+                    if row := row_of(
+                        conversation, variants, assumptions, partial(start, f"{number}/{len(paths)} {name}")
+                    ):
+                        rows.append(row)
+                    else:
                         notes.append(f"skipped {name}: the model never answered")
-                        continue
-                    client.after_turn = start(f"{number}/{len(paths)} {name}", turns * plays(client, variants))
-                    rows.append(row_of(client, variants))
             except (conversations.Empty, conversations.Foreign) as why:
                 if path not in places:  # Claude Code keeps many such files beside its logs
                     passed_over += 1

@@ -34,4 +34,5 @@ class Figures:
             pings=sum(part.pings for part in parts),
             repeated=sum(part.repeated for part in parts),
             missed=sum(part.missed for part in parts),
+            decisions=[decision for part in parts for decision in part.decisions],
         )

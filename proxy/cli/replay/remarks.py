@@ -53,8 +53,14 @@ def assumed(rows: Sequence[Row], settings: Settings, assumptions: Assumptions) -
         f"A summary is filler of up to {assumptions.filler_tokens:,} tokens. "
         f"Its call is charged, with output at {price('output_price')}.",
         "The replies are the logged ones, and are not charged. No model recalls, or reads a file again.",
-        "Without the proxy, nothing is compacted and no window is ever full.",
+        _own_compactions(rows),
     ]
+
+
+def _own_compactions(rows: Sequence[Row]) -> str:
+    if logged := sum(row.own_compactions for row in rows):
+        return f"The client compacts where its log says so ({count(logged, 'time')}), with the proxy and without."
+    return "Without the proxy, nothing is compacted and no window is ever full."
 
 
 def _caches(rows: Sequence[Row], assumptions: Assumptions) -> list[str]:

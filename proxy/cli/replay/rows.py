@@ -1,14 +1,16 @@
 """A conversation's figures with no proxy, and under each of the settings that are tried."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from proxy.cli.replay.client import SupposedClient
+from proxy.cli.conversations.records import Conversation
+from proxy.cli.replay.client import Assumptions, SupposedClient
 from proxy.cli.replay.figures import Figures
 from proxy.cli.replay.playing import direct, proxied
 from proxy.settings import Settings, amended
 
 WARM_MINUTES = 30  # tried unasked, so that it can be advised
+Progress = Callable[[int], Callable[[], None]]  # is told the number of steps, and gives what to call after each
 
 
 @dataclass(frozen=True)
@@ -23,27 +25,37 @@ class Row:
     cache: str = ""
     shows_cache: bool = False
     has_sizes: bool = False
+    own_compactions: int = 0  # the client's
 
 
-def plays(client: SupposedClient, variants: Sequence[Settings]) -> int:
-    """How many times `row_of` goes through the conversation."""
-    return 1 + len(variants) + _tries_warming(client, variants)
-
-
-def row_of(client: SupposedClient, variants: Sequence[Settings]) -> Row:
-    conversation, played = client.conversation, [proxied(client, each) for each in variants]
-    tried = _tries_warming(client, variants)
+def row_of(
+    conversation: Conversation, variants: Sequence[Settings], assumptions: Assumptions, start: Progress
+) -> Row | None:
+    """None if the model never answered."""
+    # Played whole, a session that the client compacted would credit the proxy with what the client saved.
+    supposed = (SupposedClient(part, assumptions) for part in conversation.parts or [conversation])
+    if not (clients := [client for client in supposed if client.depths]):
+        return None
+    first, turns = clients[0], sum(len(client.depths) for client in clients)
+    tried = list(variants)
+    if tries_warming := _tries_warming(first, variants):
+        tried.append(amended(variants[0], keep_warm=WARM_MINUTES))
+    after_turn = start(turns * (1 + len(tried)))
+    for client in clients:
+        client.after_turn = after_turn
+    played = [Figures.together([proxied(client, settings) for client in clients]) for settings in tried]
     return Row(
-        turns=len(client.depths),
-        direct=direct(client, variants[0]),
-        proxied=played,
-        kept_warm=proxied(client, amended(variants[0], keep_warm=WARM_MINUTES)) if tried else played[0],
+        turns=turns,
+        direct=Figures.together([direct(client, variants[0]) for client in clients]),
+        proxied=played[: len(variants)],
+        kept_warm=played[-1 if tries_warming else 0],
         name=conversation.name,
         opening=conversation.opening,
-        model=client.model,
-        cache=client.cache,
+        model=first.model,
+        cache=first.cache,
         shows_cache=conversation.cache is not None,
         has_sizes=bool(conversation.sizes),
+        own_compactions=len(clients) - 1,
     )
 
 
