@@ -279,3 +279,21 @@ def test_a_commit_is_recorded_with_its_hash_and_subject():
         '"[main 835ff84] Retry on 451"'
         in Compacted(START + step("bash", output, command="git commit -F msg") + reads(20)).carry_over
     )
+
+
+def test_a_commit_is_not_crowded_out_by_the_scripts_and_edits_after_it():
+    commit = step("bash", "[main 1a2b3c4] Add retries", command="git commit -am 'Add retries'")
+    scripts = [step("bash", command=f"python3 rewrite_{number}.py --all") for number in range(60)]
+    assert "1a2b3c4" in section(after(commit, *scripts), "What was done")
+
+
+def test_a_pipeline_that_ends_well_is_not_called_ok():
+    done = section(after(step("bash", "FAIL", command="./deploy.sh | tail -1")), "What was done")
+    assert re.search(r'deploy.sh . tail -1" → ran m\d+.0 "FAIL"', done)
+
+
+@pytest.mark.parametrize(("requests", "doubted"), [(1, False), (4, True)])
+def test_a_task_list_that_later_requests_have_passed_by_says_so(requests, doubted):
+    later = [says(f"Now for something else, which is request number {number}.") for number in range(requests)]
+    done = after(step("TodoWrite", todos=[{"content": "Old idea", "status": "pending"}]), *later)
+    assert ("may be out of date" in section(done, "What is open")) == doubted

@@ -70,14 +70,15 @@ def carry_over(
     attaching = [at for at in dict.fromkeys(speech.at for speech in request) if at in work.removed]
     share = draft.policy.user_share * work.target
     attached = said.attachments(draft.history, attaching if draft.can_recall else work.removed, share)
-    text = _text(work, allocator, heading, request, has_rounds=bool(rounds))
+    repeated = kept.entries_for(work, rounds, opener)
+    text = _text(work, allocator, heading, request, sum(entry.message.role == "assistant" for entry in repeated))
     exempt = text_tokens(asked) + Message.make("user", attached).tokens
     message = Message.make("user", [text_block(text), *attached])
     entries = [
         *work.head,
         Carried(work.removed.start, message, "carry-over", exempt, allocator.choices()),
         *(replace(entry, at=work.removed.start) for entry in system),
-        *kept.entries_for(work, rounds, opener),
+        *repeated,
     ]
     return entries + (work.tail or _ending(entries)), _outgrown(work, allocator)
 
@@ -137,7 +138,7 @@ def _room(work: Work) -> float:
     return max(room - head_size - FRAMING_TOKENS, LEAST_SHARE * target)
 
 
-def _text(work: Work, allocator: Allocator, heading: str, request: list[Speech], has_rounds: bool) -> str:
+def _text(work: Work, allocator: Allocator, heading: str, request: list[Speech], repeated: int) -> str:
     def taken(part: Part, separator: str = "\n") -> str:
         return separator.join([*allocator.texts(part), *_left_out(allocator, part)])
 
@@ -159,7 +160,7 @@ def _text(work: Work, allocator: Allocator, heading: str, request: list[Speech],
         f"The current request, {ref(request[0].at if request else 0)}": taken(Part.REQUEST),
     }
     body = [f"# {title}\n\n{text}" for title, text in sections.items() if text.strip()]
-    return "\n\n".join([_opening(work, heading, has_rounds), *body, CARRY_ON if work.tail else CARRY_ON_FROM_HERE])
+    return "\n\n".join([_opening(work, heading, repeated), *body, CARRY_ON if work.tail else CARRY_ON_FROM_HERE])
 
 
 def _left_out(allocator: Allocator, part: Part) -> list[str]:
@@ -174,12 +175,13 @@ def _left_out(allocator: Allocator, part: Part) -> list[str]:
     return []
 
 
-def _opening(work: Work, heading: str, has_rounds: bool) -> str:
+def _opening(work: Work, heading: str, repeated: int) -> str:
     draft, removed = work.draft, work.removed
     lines = [heading, f"[{len(removed)} messages archived at {ref(removed.start)}–{ref(removed.stop - 1)}]"]
     lines.append("This note stands in for them. It comes from a proxy, not from the user.")
-    if has_rounds:
-        lines.append("A few of their calls are repeated after it, for what their results hold.")
+    if repeated:
+        which = f"{repeated} messages are old ones" if repeated > 1 else "message is an old one"
+        lines.append(f"Your next {which}, repeated for what the results hold.")
     if draft.can_recall:
         lines.append("recall_history returns any of them by ref, or finds lines by query.")
     if folder := draft.limits.folder:

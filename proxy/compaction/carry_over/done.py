@@ -15,7 +15,7 @@ from proxy.messages.history import ref
 from proxy.messages.prose import quote, quote_ends
 
 OUTSIDE = "it changed something outside"
-CHECK = "a test or build"
+CHECK = "a test, build or formatter"
 
 SUBJECT_CHARS = {Reach.OUTSIDE: 240, Reach.UNKNOWN: 160}
 USUAL_SUBJECT_CHARS = 120
@@ -50,6 +50,8 @@ def effects(work: Work, shown_apart: list[Call]) -> Iterator[Candidate]:
         if call.reach == Reach.CHECK:
             reason, need, checks = CHECK, Need.RECENT, checks + 1
             worth, bound = 2.0, share * (checks <= RECENT_CHECKS)
+        elif call.command and call.command.commits and not call.failed:  # one line tells of many edits
+            reason, need, worth, bound = "it made a commit or a branch", Need.IRREVERSIBLE, 0.4, LOCAL_SHARE * share
         elif call.reach == Reach.UNKNOWN:
             reason, need, worth, bound = "it may have changed something", Need.IRREVERSIBLE, 0, UNKNOWN_SHARE * share
         else:
@@ -94,6 +96,8 @@ def outcome(call: Call, keep: int = OUTCOME_CHARS) -> str:
     if not call.result:
         return "no result"
     status = "error" if call.failed else "started" if call.running or call.job is not None else "ok"
+    if status == "ok" and "|" in (call.command_line or ""):
+        status = "ran"  # a pipeline's status is that of its last step, such as `tail`
     text = call.output.strip()
     if call.command_line:  # a command ends with its verdict
         start = OUTPUT_START.search(text + "\n", 0, FRAME_CHARS)
@@ -134,6 +138,6 @@ def _line(work: Work, alike: list[Call], usual: str) -> str:
     if call.kind == Kind.EDIT:
         more = f", after {len(earlier)} earlier edit{'s' * (len(earlier) > 1)}" if earlier else ""
         return f"{describe(call)} → {'ok' if call.result else 'no result'}{more}"
-    also = f" (also at {refs(earlier)})" if earlier and call.reach != Reach.CHECK else ""
+    also = f" (also run at {refs(earlier)})" if earlier and call.reach != Reach.CHECK else ""
     quotes_old_text = call.reach != Reach.OUTSIDE and work.changes.quotes_removed(call.output[-OUTCOME_CHARS:])
     return f"{describe(call, usual)} → {outcome(call, 0 if quotes_old_text else OUTCOME_CHARS)}{also}"

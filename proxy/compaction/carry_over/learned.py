@@ -23,7 +23,7 @@ def conclusions(work: Work, shown_apart: set[int]) -> Iterator[Candidate]:
     acting = {call.at: call for call in work.calls if call.block["type"] in ("tool_use", "text")}
     in_text = any(call.block["type"] == "text" for call in acting.values())
     share = work.draft.policy.done_share * work.target
-    answers = notes = 0
+    answers, notes, noted = 0, 0, set[str]()
     for at in reversed(work.removed[-2 * MOST_REPLIES :]):
         if at in shown_apart or not (text := work.reply(at)):
             continue
@@ -42,7 +42,8 @@ def conclusions(work: Work, shown_apart: set[int]) -> Iterator[Candidate]:
             notes += 1
             if action:  # the action has a line of its own, if it was run
                 text = text.partition("```")[0].partition(f"<{action.name}")[0]
-            if text.strip():
+            if text.strip() and text not in noted:
+                noted.add(text)
                 telling = len(text) > TELLING_CHARS
                 need = Need.RECENT if telling or notes <= RECENT_NOTES else Need.SPARE
                 worth, bound = 2 if notes <= RECENT_NOTES else 1, share * (RECENT_SHARE if need == Need.RECENT else 1)

@@ -45,6 +45,8 @@ def tasks(work: Work) -> Iterator[Candidate]:
     listed = list(found.tasks.values())
     closed, at = [task for task in listed if task.closed], found.changed_at
     title = f"Your task list, last updated at {ref(at)}: {len(closed)} of {len(listed)} are closed."
+    if (since := sum(later > at for later in _requests(work))) >= PLAN_LIFE:
+        title += f" The user has made {since} requests since, so it may be out of date."
     heading = Candidate(Part.OPEN, (at, -1), title, Need.OPEN, "the task list")
     yield heading
     for number, task in enumerate(listed):
@@ -59,7 +61,7 @@ def tasks(work: Work) -> Iterator[Candidate]:
 def plans(work: Work) -> Iterator[Candidate]:
     """Whether an answer is a yes is left to the model, which reads every language."""
     found = sorted([*_plans_in_replies(work), *_plans_in_calls(work)])
-    requests = [speech.at for speech in work.typed if not speech.mid_turn and len(speech.text) > ASSENT_CHARS]
+    requests = _requests(work)
     for age, (at, label, plan) in enumerate(reversed(found[-2:])):
         live = sum(later > at + 1 for later in requests) < PLAN_LIFE - age
         text, most = set_off(plan), PLAN_SHARE * work.target / (1 + 2 * age)
@@ -67,6 +69,10 @@ def plans(work: Work) -> Iterator[Candidate]:
         yield Candidate(
             Part.OPEN, (at, 0), label + text, need, "a plan", -age, bound, shortener(label, plan, at, set_off), most
         )
+
+
+def _requests(work: Work) -> list[int]:
+    return [speech.at for speech in work.typed if not speech.mid_turn and len(speech.text) > ASSENT_CHARS]
 
 
 def is_plan(call: Call) -> bool:

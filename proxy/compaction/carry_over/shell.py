@@ -10,7 +10,7 @@ class Reach(IntEnum):
     """How far a call's consequences go. A command reaches as far as its furthest step."""
 
     READ = 0
-    CHECK = 1  # a test, build or linter: running it again does no harm
+    CHECK = 1  # a test, build, linter or formatter: running it again does no harm
     LOCAL = 2  # files and version control in the workspace
     UNKNOWN = 3
     OUTSIDE = 4
@@ -34,7 +34,8 @@ READS = re.compile(
     r"|for|done|fi|date|Get-\w+|Select-\w+|find(?!.*-(delete|exec|f))|awk(?!.* -i)"
     r"|(sed|sort|tree)(?!.* (--|-[A-Za-z]*)[io])|gofmt -[ld](?!.* -w)|go (doc|list|version|env$)"
     r"|git( -C \S+| --no-pager)* (status|diff|log|show|blame|grep|rev-parse|rev-list|ls-files|merge-base|stash list"
-    r"|branch --show-current)(?!.* --output)|gh \w+ (view|list|checks|diff|status|watch))(\s.*)?"
+    r"|branch --show-current|(remote|branch|tag)( -[avrl]+)?$)(?!.* --output)"
+    r"|gh \w+ (view|list|checks|diff|status|watch))(\s.*)?"
 )
 CHECKS = re.compile(
     r"(pytest|unittest|mypy|tsc|jest|vitest|eslint|ruff check|golangci-lint|(go|cargo|dotnet) (test|build|vet|check"
@@ -42,6 +43,7 @@ CHECKS = re.compile(
 )
 FORMATS = re.compile(r"(gofmt|goimports|prettier|black|rustfmt|clang-format|biome|(ruff|cargo|go) (format|fmt))\b")
 RECORDS = re.compile(r"git( -C \S+)? (add|commit|fetch|branch|tag|checkout -b|switch -c)\b|(mkdir|chmod|touch)\b")
+COMMITS = re.compile(r"git( -C \S+)? (commit|tag|checkout -b|switch -c)\b")
 EDITS = re.compile(r"(sed|perl|cp|mv|rm|rmdir|tee|ed|ln)\s")
 SWEEPS = re.compile(
     r"git( -C \S+)? (checkout|switch|restore|reset --hard|stash|pull|merge|rebase|revert|cherry-pick|apply|am)(\s|$)"
@@ -65,6 +67,7 @@ class Command:
     formats: list[str] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)  # scripts
     sweeps: bool = False  # it may have changed any file, as a change of branch does
+    commits: bool = False  # it makes a commit, a tag or a branch
     inline: bool = False  # it holds a program's own text, in a quotation or a here-document
 
 
@@ -116,10 +119,11 @@ def _read_step(command: Command, step: str, files: list[str], folder: str) -> Re
     if CHECKS.fullmatch(step):
         return Reach.CHECK
     if RECORDS.match(step):
+        command.commits |= bool(COMMITS.match(step))
         return Reach.LOCAL
     if FORMATS.match(step):
         command.formats += files
-        return Reach.LOCAL
+        return Reach.CHECK
     if SWEEPS.match(step):
         command.rewrites += files
         command.sweeps |= not files or step.endswith((".patch", ".diff"))
