@@ -1,7 +1,8 @@
 """A strict stand-in for the Messages API, for the demo, replays and tests.
 
 `Api` is the core, and does no I/O: it reads a `prompt`, applies the `rules` and `limits`, checks the `binding` of
-thinking, and bills through a `cache`. `Simulator` serves it over HTTP, with a plain function as the model.
+thinking, and bills through a `cache`. `Simulator` serves it over HTTP, with a plain function as the model, in
+Anthropic's form and in those of the `clouds`.
 
 Nothing here may import from the rest of the proxy: a check that shared its code would share its mistakes.
 """

@@ -64,12 +64,12 @@ class Api:
         self._previous = b""
 
     def count(self, raw: bytes, betas: str = "") -> int:
-        with self._counting_rejections():
+        with self.counting_rejections():
             return self._read(raw, betas).prompt.tokens
 
     def accept(self, raw: bytes, betas: str = "") -> Accepted:
         """Raises `Refusal` where the API would. `betas` is the `anthropic-beta` header."""
-        with self._counting_rejections():
+        with self.counting_rejections():
             accepted = self._read(raw, betas)
             rules.check_answerable(accepted.prompt)
             check_limits(raw, accepted.prompt, self.limits)
@@ -131,7 +131,7 @@ class Api:
         return Accepted(prompt, Layout(prompt))
 
     @contextmanager
-    def _counting_rejections(self) -> Iterator[None]:
+    def counting_rejections(self) -> Iterator[None]:
         try:
             yield
         except Refusal as refusal:

@@ -6,6 +6,7 @@ import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Iterable
 from secrets import token_hex
+from urllib.parse import unquote
 
 import msgspec
 from starlette.applications import Starlette
@@ -15,7 +16,6 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from proxy.simulator import events
 from proxy.simulator.api import Api
 from proxy.simulator.blocks import Json, as_blocks
 from proxy.simulator.cache import Usage
@@ -27,7 +27,7 @@ METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 
 
 class Simulator:
-    """An ASGI app, which needs no socket and no lifespan.
+    """An ASGI app, which needs no socket and no lifespan. It answers at Anthropic's, Vertex's and Bedrock's paths.
 
     `pace` is the seconds between a stream's events, and `record` keeps every request in `requests`. `rule` is one more
     rule of the API's, tried first on every request for a message. The other settings are those of its `api`.
@@ -70,7 +70,7 @@ class Simulator:
         return [
             request
             for request in self.requests
-            if request.path == "/v1/messages" and not request.is_summary and not request.is_ping
+            if request.form.asks == "message" and not request.is_summary and not request.is_ping
         ]
 
     @property
@@ -103,50 +103,55 @@ class Simulator:
         return self.api.cache_breaks
 
     async def _handle(self, http: Request) -> Response:
-        request = Received(
-            http.method, http.url.path, http.url.query, http.headers, await http.body(), f"req_{token_hex(12)}"
-        )
+        path = http.scope["raw_path"].decode("latin-1")
+        request = Received(http.method, path, http.url.query, http.headers, await http.body(), f"req_{token_hex(12)}")
         if self.record:
             self.requests.append(request)
         try:
             response = await self._route(request)
         except Refusal as refusal:
             request.error = refusal.message
-            response = _json(refusal.body(request.request_id), refusal.status)
-            response.headers.update(refusal.headers)
+            status, body, headers = request.form.error(refusal, request.request_id)
+            response = _json(body, status)
+            response.headers.update(headers)
         request.status = response.status_code
-        response.headers.setdefault("request-id", request.request_id)
+        response.headers.setdefault(request.form.request_id_header, request.request_id)
         return response
 
     async def _route(self, request: Received) -> Response:
         headers = request.headers
         if self.refused_keys & {headers.get("x-api-key"), headers.get("authorization", "").removeprefix("Bearer ")}:
             raise Refusal(401, "invalid x-api-key")
-        betas = headers.get("anthropic-beta", "")
-        match request.method, request.path:
-            case "POST", "/v1/messages":
-                return await self._message(request, betas)
-            case "POST", "/v1/messages/count_tokens":
-                return _json({"input_tokens": self.api.count(request.raw, betas)})
+        match request.method, request.form.asks or request.path:
+            case "POST", "message":
+                return await self._message(request)
+            case "POST", "count":
+                return _json(request.form.counted(self.api.count(*self._read(request))))
             case "GET", "/v1/models":
                 return _json(self._models())
             case "GET", path if path.startswith("/v1/models/"):
-                return _json(self._described(path.removeprefix("/v1/models/")))
+                return _json(self._described(unquote(path.removeprefix("/v1/models/"))))
             case _:
                 raise Refusal(404, "Not found")
 
-    async def _message(self, request: Received, betas: str) -> Response:
+    def _read(self, request: Received) -> tuple[bytes, str]:
+        """Its body in Anthropic's form, and its betas."""
+        with self.api.counting_rejections():
+            raw = request.form.as_messages(request.raw)
+        return raw, request.form.betas(request.headers.get("anthropic-beta", ""), raw)
+
+    async def _message(self, request: Received) -> Response:
         if self.rule and (refusal := self.rule(request)):
             self.rejections[refusal.kind] += 1
             raise refusal
-        accepted = self.api.accept(request.raw, betas)
+        accepted = self.api.accept(*self._read(request))
         reply = Reply([]) if accepted.only_warms else await self._reply(request)
         content = as_blocks(reply.content) if isinstance(reply.content, str) else as_blocks(*reply.content)
         answer = self.api.answer(accepted, content, reply.stop_reason, aside=request.is_summary)
         message = answer.message | reply.fields | {"usage": answer.message["usage"] | reply.usage}
         request.reply, request.usage = message, answer.usage
         if accepted.prompt.request.stream:
-            return StreamingResponse(self._stream(message), media_type="text/event-stream")
+            return StreamingResponse(self._paced(request.form.stream(message)), media_type=request.form.stream_type)
         return _json(message)
 
     async def _reply(self, request: Received) -> Reply:
@@ -161,8 +166,8 @@ class Simulator:
             return said
         return Reply([said] if isinstance(said, dict) else said)
 
-    async def _stream(self, message: Json) -> AsyncIterator[bytes]:
-        for event in events.stream(message):
+    async def _paced(self, events: list[bytes]) -> AsyncIterator[bytes]:
+        for event in events:
             yield event
             await asyncio.sleep(self.pace)
 

@@ -13,11 +13,11 @@ OPENING_USAGE = frozenset({"input_tokens", "cache_creation_input_tokens", "cache
 
 
 def stream(message: Json) -> Iterator[bytes]:
-    for event in _events(message):
+    for event in events(message):
         yield b"event: %b\ndata: %b\n\n" % (event["type"].encode(), msgspec.json.encode(event))
 
 
-def _events(message: Json) -> Iterator[Json]:
+def events(message: Json) -> Iterator[Json]:
     usage = message["usage"]
     opening = {key: value for key, value in message.items() if key in OPENING_KEYS}
     closing = {key: value for key, value in message.items() if key not in OPENING_KEYS}

@@ -8,6 +8,7 @@ from propcache import cached_property
 
 from proxy.simulator.blocks import Json, call, text, thinking
 from proxy.simulator.cache import Usage
+from proxy.simulator.clouds import Anthropic, form_of
 
 
 @dataclass
@@ -15,7 +16,7 @@ class Received:
     """A request as it arrived and, once it is answered, how that went."""
 
     method: str
-    path: str
+    path: str  # with its escapes
     query: str
     headers: Mapping[str, str]
     raw: bytes
@@ -24,6 +25,10 @@ class Received:
     error: str | None = None
     reply: Json | None = None
     usage: Usage | None = None
+
+    @cached_property
+    def form(self) -> Anthropic:
+        return form_of(self.path)
 
     @cached_property
     def body(self) -> Json:
