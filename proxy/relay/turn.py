@@ -63,7 +63,7 @@ async def _facts(services: Services, incoming: Incoming, request: Request) -> tu
     session, files_dir = incoming.session_or(known.session), services.settings.files_dir
     key = session_key(incoming.tenant, session)
     folder = str(files.folder(files_dir, key)) if files_dir else None
-    facts = Facts(request, known, services.shared, incoming.wishes(request.history), folder)
+    facts = Facts(request, known, services.shared, incoming.wishes(request.history), folder, key)
     steering = await services.steerer.read(key, facts)
     return services.steerer.apply(steering.request, facts), session, steering
 
