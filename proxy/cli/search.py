@@ -63,9 +63,8 @@ def _print_hits(found: "Hits", settings: Settings) -> None:
 
     out, labelled = console(), len({hit.tenant for hit in found.data}) > 1
     for hit in found.data:
-        part = f", part {hit.part}" if hit.part and hit.part > 1 else ""
         name, when = f"{hit.tenant}/" * labelled + hit.session, f"{hit.at.astimezone():%Y-%m-%d %H:%M}"
-        where = f"  {hit.ref} at turn {hit.turn}{part}"
+        where = f"  {hit.ref}, branch {hit.turn}" + (f", part {hit.part}" if (hit.part or 0) > 1 else "")
         say(out, (one_line(name), "bold cyan"), where, (f"  {when}  {one_line(hit.title)[:TITLE_CHARS]}", "dim"))
         say(out, "  ", *_marked(hit), "\n")
     if found.has_more:

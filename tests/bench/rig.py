@@ -97,6 +97,16 @@ class Rig:
             raise Broken(f"a reply was not intact: status {response.status}, ending in {stream[-300:]}")
         return Turn(ms, response.headers.get("x-compact-stages", ""))
 
+    async def search(self, proxy, words):
+        async with self.http.get(f"{proxy.url}/search", params={"q": words}, raise_for_status=True) as response:
+            return await response.json()
+
+    async def indexed_size(self, proxy):
+        """Of the data folder, with SQLite's log, once every turn is in the search index."""
+        while (await self.search(proxy, "project"))["pending_turns"]:
+            pass
+        return sum(file.stat().st_size for file in (self.folder / "data").iterdir())
+
     async def check_archive(self, proxy, conversation):
         """Turns go on when the store fails, and would then look quick and small."""
         async with self.http.get(f"{proxy.url}/sessions", raise_for_status=True) as response:

@@ -17,6 +17,7 @@ ADDED_MS = 15  # allowed whatever the bare pass-through adds
 READY_SECONDS = 2
 PEAK_TIMES_BODY = 6
 STREAMS = 500
+SEARCH_SESSIONS, SEARCH_MS, STORE_TIMES_TEXT = 1_000, 1_000, 2.5
 
 
 @dataclass
@@ -120,9 +121,40 @@ async def store(rig):
         conversation.advance()
         await rig.turn(proxy, conversation)
     await rig.check_archive(proxy, conversation)
-    stored = sum(file.stat().st_size for file in (rig.folder / "data").iterdir())  # with SQLite's log
+    stored = await rig.indexed_size(proxy)
     size = len(conversation.body())
-    yield Figure(f"Store after 500 turns, over the conversation's {size / MB:.1f} MB", stored / size, digits=2)
+    yield Figure(
+        f"Store after 500 turns, over the conversation's {size / MB:.1f} MB", stored / size, STORE_TIMES_TEXT, digits=2
+    )
 
 
-SECTIONS = {section.__name__: section for section in (turns, compaction, memory, streams, start, store)}
+async def search(rig):
+    """Each session arrives with most of its history, and has three turns."""
+    proxy, size = await rig.proxy(), 0
+    for number in range(SEARCH_SESSIONS):
+        conversation = Conversation(0.1, start=number * 7_919)
+        for _ in range(3):
+            conversation.advance()
+            await rig.turn(proxy, conversation)
+        size += len(conversation.body())
+    stored = await rig.indexed_size(proxy)
+    name = f"Store with its index, over {SEARCH_SESSIONS:,} sessions' {size / MB:.0f} MB"
+    yield Figure(name, stored / size, STORE_TIMES_TEXT, digits=2)
+    queries = {
+        "a word that most messages have": ("the", True),
+        "three common words": ("self return none", True),
+        "a path": ("src/module_7.py", True),
+        "one session's words": (f"review code project {conversation.turn.partition('_')[0]}", True),
+        "a word that none has": ("quince", False),
+    }
+    for kind, (words, is_there) in queries.items():
+        times = []
+        for _ in range(5):
+            started = time.perf_counter()
+            if bool((await rig.search(proxy, words))["data"]) != is_there:
+                raise Broken(f"the search for {words!r} gave the wrong answer")
+            times.append(1000 * (time.perf_counter() - started))
+        yield Figure(f"  slowest of 5 searches for {kind}, ms", max(times), SEARCH_MS)
+
+
+SECTIONS = {section.__name__: section for section in (turns, compaction, memory, streams, start, store, search)}

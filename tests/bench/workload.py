@@ -31,8 +31,8 @@ def reply(turn):
 class Conversation:
     """No two share a message. Messages are kept encoded, so that making a body takes no time to speak of."""
 
-    def __init__(self, megabytes=0, result_bytes=3_000):
-        self._number, self._rounds, self._read, self.result_bytes = next(_conversations), 0, 0, result_bytes
+    def __init__(self, megabytes=0, result_bytes=3_000, start=0):
+        self._number, self._rounds, self._read, self.result_bytes = next(_conversations), 0, start, result_bytes
         self._newest = user(f"Review the code of project {self._number}.")
         self._earlier = bytearray(encode(FIELDS)[:-1] + b',"messages":[')
         while len(self._earlier) < megabytes * MB:

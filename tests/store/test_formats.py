@@ -1,21 +1,53 @@
 import gzip
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import MetaData, create_engine
 
+from proxy.messages.models import model_named
 from proxy.store.schema import REVISION
+from tests.cli.support import report
 from tests.store.formats import FOLDER, SESSION
 from tests.store.support import extends, plain
-from tests.support import flat
+from tests.support import MODEL, flat
+
+REVISIONS = [f"{number:04}" for number in range(1, int(REVISION) + 1)]
 
 
-@pytest.mark.parametrize("revision", [f"{number:04}" for number in range(1, int(REVISION) + 1)])
-def test_a_stored_format_opens_whole_and_goes_on_with_the_same_view(sqlite, start, sim, revision):
-    database, conversation = (gzip.decompress((FOLDER / f"{revision}.{end}.gz").read_bytes()) for end in ("db", "json"))
-    history, fields, last = (json.loads(conversation)[name] for name in ("history", "fields", "last_request"))
-    sqlite.data_dir.mkdir()
-    sqlite.file.write_bytes(database)
-    proxy, path = start(retention_days=0), f"/sessions/{SESSION}"
+def unpacked(revision, ending):
+    return gzip.decompress((FOLDER / f"{revision}.{ending}.gz").read_bytes())
+
+
+def restore(store, revision):
+    """On PostgreSQL, the migrations up to that format make the tables, and the stored file gives their rows."""
+    store.data_dir.mkdir()
+    file = store.data_dir / "rows.db" if store.url else store.file
+    file.write_bytes(unpacked(revision, "db"))
+    if not store.url:
+        return
+    engine, found = create_engine(store.url.replace("postgresql:", "postgresql+psycopg:")), MetaData()
+    with engine.begin() as connection, closing(sqlite3.connect(file)) as source:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", "proxy.store:migrations")
+        command.upgrade(config, revision)
+        found.reflect(connection, only=lambda name, _: name != "alembic_version")
+        source.row_factory = sqlite3.Row
+        for table in found.sorted_tables:
+            if rows := source.execute(f"SELECT * FROM {table.name}").fetchall():
+                connection.execute(table.insert(), list(map(dict, rows)))
+    engine.dispose()
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+def test_a_stored_format_opens_whole_and_goes_on_with_the_same_view(store, start_on_store, sim, revision):
+    conversation = json.loads(unpacked(revision, "json"))
+    history, fields, last = (conversation[name] for name in ("history", "fields", "last_request"))
+    restore(store, revision)
+    proxy, path = start_on_store(retention_days=0), f"/sessions/{SESSION}"
 
     assert proxy.read(f"{path}/transcript")["messages"] == history[:-1]
     assert [row["trigger"] for row in proxy.read(f"{path}/compactions")["data"]] == ["auto", "manual"]
@@ -30,3 +62,23 @@ def test_a_stored_format_opens_whole_and_goes_on_with_the_same_view(sqlite, star
     assert extends(sent.messages, last["messages"]) and sent.body["tools"] == last["tools"]
     assert "recall_history" in flat(sent.messages[-2]) and len(sent.messages[-1]["content"]) == 2
     assert agent.session == SESSION and not agent.stages
+
+
+def test_the_first_format_is_searched_with_no_proxy_running(store):
+    restore(store, "0001")
+    at = ("--database-url", store.url) if store.url else ("--data-dir", store.data_dir)
+    found = [(hit["session"], hit["ref"]) for hit in report("search", "src/file_3.py", *at)["data"]]
+    assert found == [(SESSION, "m4.0"), (SESSION, "m3.1")]
+
+
+def test_the_first_formats_turns_get_dollars_where_the_price_is_known(store):
+    restore(store, "0001")
+    store.sql("UPDATE turns SET model = 'house-model' WHERE depth = 1")
+    store.sql("UPDATE turns SET model = 'claude-haiku-5-5', history_tokens = 150000 WHERE depth = 3")
+    store.sql("UPDATE turns SET cost = 1000000, direct_cost = 3000000")
+    with store.open():
+        unknown, long, *others = store.sql("SELECT cost_usd, direct_cost_usd FROM turns ORDER BY depth")
+    price = model_named(MODEL).input_usd
+    assert unknown == (None, None)
+    assert long == pytest.approx((0.1, 1.5))  # only the history is over the size at which its prices rise
+    assert others and all(each == pytest.approx((price, 3 * price)) for each in others)

@@ -65,7 +65,7 @@ def test_a_bad_group_or_time_is_refused_by_name(start, tmp_path):
     proxy = start()
     for name in ("by", "since"):
         response = proxy.get("/stats", **{name: "lately"})
-        assert response.status_code == 400 and response.json()["error"]["message"].startswith(f"{name}: ")
+        assert response.status_code == 400 and f"{name}: " in response.json()["error"]["message"]
     assert "7d" in error("stats", "--since", "lately", "--data-dir", tmp_path)
 
 

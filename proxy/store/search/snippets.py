@@ -10,6 +10,7 @@ from proxy.tools.finding import fold
 LINE_CHARS = 200
 LEAD_CHARS = 60  # before the match, in a line that is too long to show
 MOST_LINES = 3
+EXACT_CHARS = 1_000
 MOST_MATCHES = 200  # of one word in one block, that are weighed
 
 
@@ -94,4 +95,11 @@ def _marks(text: str, query: Query) -> list[tuple[int, int]]:
 
 def _unfolded(text: str, at: int) -> int:
     """Folding can change a text's length, so a place in the folded text is searched for in the original."""
-    return at if text.isascii() else bisect_right(range(len(text) + 1), at, key=lambda end: len(fold(text[:end]))) - 1
+    skipped = 0
+    while len(text) > EXACT_CHARS:  # halved first, since each step of the search folds all that comes before
+        half = len(text) // 2
+        if (size := len(fold(text[:half]))) <= at:
+            text, at, skipped = text[half:], at - size, skipped + half
+        else:
+            text = text[:half]
+    return skipped + bisect_right(range(len(text) + 1), at, key=lambda end: len(fold(text[:end]))) - 1

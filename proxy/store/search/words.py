@@ -26,6 +26,7 @@ LETTER, PUNCTUATION = rf"[\w{SIGNS}]", rf"[^\w\s{SIGNS}]"
 WORD = re.compile(f"{LETTER}+")
 JOINED = re.compile(f"(?<!{LETTER})({LETTER}++){PUNCTUATION}++(?=({LETTER}+))")
 PART = re.compile(f"{UNSPACED.pattern}|(?:(?!{UNSPACED.pattern}){LETTER})+")
+BETWEEN = f"(?:_|(?!{UNSPACED.pattern}){PUNCTUATION})*+"  # the parts of one word of a query
 HUMP = re.compile("(?<=[a-z]{2})(?=[A-Z][A-Za-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 
 
@@ -56,7 +57,7 @@ class Query:
         typed = UNSEEN.sub("", typed)
         self.hashes = _hashes(typed)
         parts = (PART.findall(each) for each in _folded(typed).split())
-        sources = dict.fromkeys(r"(?:[^\w\s]|_)*".join(map(re.escape, each)) for each in parts if each)
+        sources = dict.fromkeys(BETWEEN.join(map(re.escape, each)) for each in parts if each)
         self.patterns = [re.compile(source) for source in sources]
 
 
