@@ -1,20 +1,15 @@
 """`compact-proxy check`: try what the proxy assumes of the API, with the user's own key."""
 
-import os
 import sys
 from typing import Annotated
 
 import typer
 
-from proxy.cli.inherited import with_inherited_upstream
+from proxy.cli.check.destination import DEFAULT_MODEL, RouteName, destination
 from proxy.cli.options import AsJson, with_settings
-from proxy.cli.run.child import BASE_URL as BASE_URL
 from proxy.cli.terminal import Failure, tell
-from proxy.settings import BadSettings as BadSettings
 from proxy.settings import Settings
-from proxy.settings import amended as amended
 
-DEFAULT_MODEL = "claude-haiku-5-5"  # the cheapest that binds thinking to the prompt
 PRICES = ["cache_read_price", "cache_write_price", "cache_write_1h_price"]
 # Those that a failing line can name are among them, so that the check can be run again with its advice.
 SETTINGS = ["upstream", "upstream_timeout", "own_tools", "summary", "summary_model", "window_tokens", *PRICES]
@@ -23,23 +18,29 @@ SETTINGS = ["upstream", "upstream_timeout", "own_tools", "summary", "summary_mod
 @with_settings(SETTINGS)
 def check(
     settings: Settings,
-    model: Annotated[str, typer.Option(metavar="NAME", help="The model to try.")] = DEFAULT_MODEL,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"The model to try. Unset, {DEFAULT_MODEL}.")
+    ] = None,
+    route: Annotated[
+        RouteName | None, typer.Option(help="The route to try. Unset, the one that Claude Code is switched to.")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Try each thing that the proxy assumes of your upstream, with your own key. It stores nothing.
 
     The key comes from ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN. An ANTHROPIC_BASE_URL becomes the upstream, unless you
-    set another.
+    set another. On Vertex the token is ANTHROPIC_AUTH_TOKEN, and on Bedrock AWS_BEARER_TOKEN_BEDROCK.
 
     Example: compact-proxy check --model claude-sonnet-5-5
     """
     from proxy.cli.check import report
-    from proxy.cli.check.api import Api, headers_from
+    from proxy.cli.check.api import Api
     from proxy.cli.check.trials import Trials
 
-    settings = with_inherited_upstream(settings)
-    with Api(settings, headers_from(os.environ)) as api:
+    to = destination(route, settings, model)
+    settings, model = to.settings, to.model
+    with Api(to) as api:
         plan = report.plan(model, api.origin)
         if not yes:
             _ask(plan)

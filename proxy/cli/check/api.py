@@ -2,24 +2,24 @@
 
 import asyncio
 import logging
-import re
 import time
-from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Self
 from urllib.parse import quote, urlsplit
 
-from proxy.cli.terminal import Failure, one_line
+from proxy.cli.check.destination import Destination
+from proxy.cli.terminal import one_line
 from proxy.messages.blocks import resendable
 from proxy.messages.codec import Json, decode
 from proxy.messages.errors import NOT_A_MESSAGE, ApiError, ErrorReply
+from proxy.messages.models import model_named
 from proxy.messages.usage import Usage
+from proxy.relay.routes import route_of
 from proxy.relay.upstream import FRAMING, Upstream, network, readable
 from proxy.settings import Settings
 
 PAUSES = (1.0, 4.0)  # seconds before each new try, while upstream is busy
 PAYMENT_REQUIRED = 402
-HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 QUOTED_CHARS = 300
 LEAST_SECRET_CHARS = 4  # hiding shorter words would only garble the message
 
@@ -38,25 +38,6 @@ class Refused(Exception):
         self.status, self.body, self.said = error.status, error.body, said
 
 
-def headers_from(variables: Mapping[str, str]) -> dict[str, str]:
-    """The headers that the SDK makes of these variables. A gateway's key may be among the custom ones alone."""
-    found = []
-    if key := variables.get("ANTHROPIC_API_KEY", "").strip():
-        found.append(("ANTHROPIC_API_KEY", "x-api-key", key))
-    if token := variables.get("ANTHROPIC_AUTH_TOKEN", "").strip():
-        found.append(("ANTHROPIC_AUTH_TOKEN", "authorization", f"Bearer {token}"))
-    for line in variables.get("ANTHROPIC_CUSTOM_HEADERS", "").split("\n"):
-        name, colon, value = line.partition(":")
-        if colon:
-            found.append(("ANTHROPIC_CUSTOM_HEADERS", name.strip().lower(), value.strip()))
-    for variable, name, value in found:
-        if not (HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
-            raise Failure(f"{variable} holds a character that cannot go in a header")
-    if all(name.startswith("anthropic-") for _, name, _ in found):
-        raise Failure("there is no key: set ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN")
-    return {name: value for _, name, value in found}
-
-
 def _read_message(body: bytes) -> Json:
     """Raises one of `NOT_A_MESSAGE` unless the content can be sent back, and its calls answered."""
     reply: Json = decode(body)
@@ -67,7 +48,11 @@ def _read_message(body: bytes) -> Json:
 
 
 class Api:
-    def __init__(self, settings: Settings, headers: dict[str, str]) -> None:
+    def __init__(self, destination: Destination) -> None:
+        settings, headers = destination.settings, destination.headers
+        self.route_name, self._lists_models = destination.name, destination.lists_models
+        self._route = route_of(destination.path)
+        self._route.header_fields = destination.fields
         url = str(settings.upstream).rstrip("/")
         parts = urlsplit(url)
         self.origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"  # a gateway's path can hold a token
@@ -75,11 +60,11 @@ class Api:
         self.long_context = "context-1m" in headers.get("anthropic-beta", "")
         self.requests = 0
         self.usage = Usage()
-        words = [parts.password or "", *parts.path.split("/"), *" ".join(headers.values()).split()]
+        values = [value for name, value in headers.items() if name != "anthropic-version"]
+        words = [parts.password or "", *parts.path.split("/"), *" ".join(values).split()]
         self._secrets = sorted((word for word in words if len(word) >= LEAST_SECRET_CHARS), key=len, reverse=True)
         ours = {"content-type": "application/json", "user-agent": f"compact-proxy/{version('compact-proxy')}"}
-        named = {"anthropic-version": "2023-06-01"} | headers | ours
-        pairs = [(name.encode(), value.encode()) for name, value in named.items()]
+        pairs = [(name.encode(), value.encode()) for name, value in (headers | ours).items()]
         self._headers = readable([pair for pair in pairs if pair[0] not in FRAMING])
         self._upstream = Upstream(url, settings.upstream_timeout, network(url))
         self._loop = asyncio.Runner()
@@ -95,8 +80,8 @@ class Api:
 
     def message(self, body: bytes, purpose: str | None = None) -> Json:
         """Raises `Refused`, or `NotTried` where upstream gives no answer to judge by."""
-        pauses = list(PAUSES)
-        while isinstance(answer := self._call("POST", "/v1/messages", body, purpose), ErrorReply):
+        pauses, (target, body) = list(PAUSES), self._route.own_call(body)
+        while isinstance(answer := self._call("POST", target, body, purpose), ErrorReply):
             if not (answer.transient or answer.status == PAYMENT_REQUIRED):
                 raise Refused(answer, self._said(answer))
             if not (answer.transient and pauses):
@@ -111,7 +96,9 @@ class Api:
         return reply
 
     def window(self, model: str) -> int | None:
-        """As the Models API gives it."""
+        """As the Models API gives it. The clouds have none, and serve only models whose windows are published."""
+        if not self._lists_models:
+            return model_named(model).window
         match self._get(f"/v1/models/{quote(model, safe='')}"):
             case {"max_input_tokens": int(tokens)} if tokens > 0:
                 return tokens
@@ -146,7 +133,8 @@ class Api:
 
     def _said(self, error: ErrorReply) -> str:
         try:
-            return self._quoted(str(decode(error.body)["error"]["message"]))
+            said = decode(error.body)
+            return self._quoted(str(said.get("error", said)["message"]))
         except NOT_A_MESSAGE:
             return self._quoted(error.body.decode(errors="replace"))
 

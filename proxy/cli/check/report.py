@@ -50,6 +50,7 @@ def print_as_json(lines: list[Line], model: str, api: Api, *, passed: bool) -> N
         {
             "version": version("compact-proxy"),
             "upstream": "default" if api.is_default else "other",
+            "route": api.route_name.value,
             "model": model,
             "passed": passed,
             "checks": [{field: getattr(line, field) for field in fields} for line in lines],

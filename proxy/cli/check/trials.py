@@ -201,7 +201,7 @@ class Trials:
                 raise Fails(_unknown_words(refusal), setting, refusal.said) from None
             if overflow.window:
                 return f"it names a window of {overflow.window:,} tokens"
-            if refusal.status == 413:
+            if overflow.cause:
                 raise NotTried("upstream refused the body's size, perhaps before it counted tokens") from None
             return "it names no window"
         raise Fails("upstream accepted a prompt over its window, so it may drop part of one unseen", setting)
