@@ -101,10 +101,13 @@ class Rig:
         async with self.http.get(f"{proxy.url}/search", params={"q": words}, raise_for_status=True) as response:
             return await response.json()
 
-    async def indexed_size(self, proxy):
-        """Of the data folder, with SQLite's log, once every turn is in the search index."""
+    async def finish_indexing(self, proxy):
         while (await self.search(proxy, "project"))["pending_turns"]:
             pass
+
+    async def indexed_size(self, proxy):
+        """Of the data folder, with SQLite's log, once every turn is in the search index."""
+        await self.finish_indexing(proxy)
         return sum(file.stat().st_size for file in (self.folder / "data").iterdir())
 
     async def check_archive(self, proxy, conversation):

@@ -38,6 +38,7 @@ async def turns(rig):
         conversation = Conversation(size - count / 2 * 3_500 / MB)  # so that the middle turn has this size
         for server in servers:
             await rig.turn(server, conversation)
+        await rig.finish_indexing(proxy)  # a history that had grown turn by turn would be indexed by now
         rows = []
         for number in range(count):
             conversation.advance()
