@@ -39,6 +39,10 @@ def fact(out: Console, name: str, value: str) -> None:
     say(out, (f"{name:<13}", "dim"), value)
 
 
+def outcome(savings: shapes.Savings) -> str:
+    return verdict(savings.cost, savings.direct_cost, savings.saved_usd, shadow=savings.shadow)
+
+
 def print_totals(out: Console, totals: shapes.Totals) -> None:
     tokens, savings = totals.tokens, totals.savings
     calls = count(totals.hidden_rounds, "hidden round"), count(totals.summary_calls, "summary call")
@@ -55,7 +59,8 @@ def print_totals(out: Console, totals: shapes.Totals) -> None:
     fact(out, "Input cost", f"{savings.cost:,.0f} with the proxy, {savings.direct_cost:,.0f} without, in plain tokens")
     if savings.saved_usd is not None:
         fact(out, "", f"{dollars(savings.cost_usd)} with the proxy, {dollars(savings.direct_cost_usd)} without")
-    result = verdict(savings.cost, savings.direct_cost, savings.saved_usd, shadow=bool(totals.shadow_turns))
-    fact(out, "Estimate", f"{result} on input, net of summaries and hidden rounds")
+    fact(out, "Estimate", f"{outcome(savings)} on input, net of summaries and hidden rounds")
+    if totals.shadow_savings and not savings.shadow:
+        fact(out, "", f"apart from that, the shadow turns {outcome(totals.shadow_savings)}")
     if savings.saved_usd is not None:
         fact(out, "", LIST_PRICES)

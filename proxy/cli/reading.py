@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from sqlalchemy import RowMapping
+
 from proxy.cli.options import DEMO
-from proxy.cli.terminal import Failure, program, show_command
+from proxy.cli.terminal import Failure, ask, can_ask, one_line, program, show_command
 from proxy.messages.errors import ApiError
 from proxy.settings import Settings
 from proxy.store.database import FILE_NAME, Database, StoreError
+from proxy.store.listing import nested
 from proxy.store.reading import Reader
+from proxy.web.owners import short_tenant
 from proxy.web.reports import SessionReport
 
-MATCHES = 1_000
+RUNS_TENANT = "default"
 
 
 @contextmanager
@@ -38,16 +43,48 @@ def place(settings: Settings) -> str:
     return "the database" if settings.database_url else str(settings.data_dir)
 
 
-def find(reader: Reader, id: str, settings: Settings) -> SessionReport:
-    """By its id, or by enough of the start of it. A subagent's id starts with its parent's, and the parent is meant."""
-    if reader.session(id):
-        return SessionReport(reader, id)
-    found = sorted({row["id"] for row in reader.sessions(MATCHES, None, None, id) if id and row["id"].startswith(id)})
-    if not found:
+def find(reader: Reader, name: str, settings: Settings) -> SessionReport:
+    """By its id or enough of the start of it, with `tenant/` before it or without. Among tenants, it asks which."""
+    tenant, _, id = name.rpartition("/")
+    rows = reader.named_like(id) if id else []
+    rows = [row for row in rows if tenant in ("", row["tenant"], short_tenant(row["tenant"]))]
+    if not (ids := sorted({row["id"] for row in rows})):
         hint = f"`{program()} sessions` lists them"
         if id == DEMO:
             hint = f"the demo keeps its own apart, for `{show_command(DEMO, settings.data_dir / DEMO)}`"
-        raise Failure(f"there is no session {id!r} in {place(settings)}; {hint}")
-    if rivals := [other for other in found[1:] if not other.startswith(f"{found[0]}.")]:
-        raise Failure(f"{id!r} starts more than one session's id, such as {found[0]} and {rivals[0]}")
-    return SessionReport(reader, found[0])
+        raise Failure(f"there is no session {name!r} in {place(settings)}; {hint}")
+    # A subagent's id starts with its parent's, and the parent is meant.
+    if ids[0] != id and (rivals := [other for other in ids[1:] if not other.startswith(f"{ids[0]}.")]):
+        raise Failure(f"{id!r} starts more than one session's id, such as {ids[0]} and {rivals[0]}")
+    row = _one_of([row for row in rows if row["id"] == ids[0]])
+    return SessionReport(reader, f"{row['tenant']}/{row['id']}")
+
+
+def latest(reader: Reader, settings: Settings) -> SessionReport:
+    """The one that `sessions` lists first."""
+    if not (listed := nested(reader.sessions(None, None, None, "", "active"))):
+        raise Failure(f"there is no session in {place(settings)} yet. To make one: {program()} run -- claude")
+    return SessionReport(reader, f"{listed[0].row['tenant']}/{listed[0].row['id']}")
+
+
+def full_name(tenant: str, id: str) -> str:
+    """What to type for a session whose id another tenant also uses."""
+    return f"{short_tenant(tenant)}/{id}"
+
+
+def _one_of(namesakes: list[RowMapping]) -> RowMapping:
+    if len(namesakes) == 1:
+        return namesakes[0]
+    choices = [
+        f"{full_name(row['tenant'], row['id'])} ({'as under run, ' * (row['tenant'] == RUNS_TENANT)}"
+        f"last active {datetime.fromtimestamp(row['updated_at']):%Y-%m-%d %H:%M})"
+        for row in namesakes
+    ]
+    trouble = f"{len(choices)} tenants have a session {namesakes[0]['id']!r}"
+    if not can_ask():
+        raise Failure(f"{trouble}; say which: {' or '.join(choices)}")
+    numbered = {str(number): row for number, row in enumerate(namesakes, 1)}
+    lines = [f"  {number}  {one_line(choice)}" for number, choice in zip(numbered, choices, strict=True)]
+    if (answer := ask("\n".join([f"{one_line(trouble)}:", *lines, "Which?"]))) not in numbered:
+        raise Failure(f"none was chosen: answer with a number from 1 to {len(choices)}")
+    return numbered[answer]

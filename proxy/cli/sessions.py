@@ -1,14 +1,21 @@
-"""`compact-proxy sessions` and `compact-proxy stats`."""
+"""`compact-proxy sessions` and `compact-proxy delete`."""
 
-from typing import Annotated
+import time
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from proxy.cli.options import STORE, AsJson, with_settings
-from proxy.cli.terminal import LIST_PRICES, count, one_line, print_json, program, verdict
+from proxy.cli.terminal import LIST_PRICES, Failure, ask, count, one_line, print_json, program
 from proxy.settings import Settings
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from proxy.web.shapes import Session
+
 TITLE_CHARS = 76
+MOST_INDENTS = 6
 
 
 @with_settings(STORE)
@@ -18,32 +25,24 @@ def sessions(
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many to list.")] = 20,
     as_json: AsJson = False,
 ) -> None:
-    """List sessions, newest first.
+    """List sessions, the last active first.
 
     Example: compact-proxy sessions --limit 5 invoices
     """
     from proxy.cli.display import console, say
-    from proxy.cli.reading import opened, place
-    from proxy.web import reports
+    from proxy.cli.reading import full_name, opened, place
+    from proxy.web import listing
 
     with opened(settings) as reader:
-        page = reports.sessions(reader, limit, None, None, one_line(" ".join(words or [])))
+        page = listing.page(reader, limit, text=one_line(" ".join(words or [])), order="active", nest=True)
+        shared = reader.namesakes([each.id for each in page.data])
     if as_json:
         print_json(page.model_dump(mode="json"))
         return
-    out = console()
+    out, several_owners = console(), len({each.owner for each in page.data}) > 1
     for each in page.data:
-        title = one_line(each.title)
-        when = f"{each.created_at.astimezone():%Y-%m-%d %H:%M}"
-        say(out, (one_line(each.id), "bold cyan"), (f"  {when}  {one_line(each.model)}", "dim"))
-        say(out, f"  {title[:TITLE_CHARS]}{'…' * (len(title) > TITLE_CHARS)}")
-        savings = each.savings
-        result = verdict(savings.cost, savings.direct_cost, savings.saved_usd, shadow=bool(each.shadow_turns))
-        figures = (
-            f"  {count(each.turns, 'turn')}, {count(each.compactions, 'compaction')}, "
-            f"peak {each.peak_history_tokens:,} → {each.peak_view_tokens:,} tokens, {result}\n"
-        )
-        say(out, (figures, "dim"))
+        name = full_name(each.tenant, each.id) if each.id in shared else each.id
+        _print_session(out, each, name, with_owner=several_owners and not each.depth)
     if any(each.savings.saved_usd is not None for each in page.data):
         say(out, (LIST_PRICES, "dim"))
     if page.has_more:
@@ -53,29 +52,51 @@ def sessions(
         say(out, f"No session in {place(settings)} {hint}")
 
 
-@with_settings(STORE)
-def stats(settings: Settings, as_json: AsJson = False) -> None:
-    """Print totals over all sessions.
+def _print_session(out: "Console", session: "Session", name: str, *, with_owner: bool) -> None:
+    from proxy.cli.display import outcome, say
 
-    Example: compact-proxy stats --json
+    indent, title = "    " * min(session.depth, MOST_INDENTS), one_line(session.title)
+    title = title[:TITLE_CHARS] + "…" * (len(title) > TITLE_CHARS) if session.archived else "(not archived)"
+    facts = [f"{session.updated_at.astimezone():%Y-%m-%d %H:%M}", session.model, *[session.owner] * with_owner]
+    figures = [
+        count(session.turns, "turn"),
+        count(session.compactions, "compaction"),
+        f"peak {session.peak_history_tokens:,} → {session.peak_view_tokens:,} tokens",
+        outcome(session.savings),
+    ]
+    if session.shadow_savings and not session.savings.shadow:
+        figures.append(f"and its shadow turns {outcome(session.shadow_savings)}")
+    say(out, indent, (one_line(name), "bold cyan"), ("".join(f"  {one_line(each)}" for each in facts), "dim"))
+    say(out, f"{indent}  {title}")
+    say(out, (f"{indent}  {', '.join(figures)}\n", "dim"))
+
+
+@with_settings([*STORE, "files_dir"])
+def delete(
+    settings: Settings,
+    id: Annotated[str, typer.Argument(metavar="ID", help="A session's id, or the start of it.")],
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Erase a session and its subagents, for good.
+
+    Example: compact-proxy delete s_1f2e
     """
-    from proxy.cli.display import console, fact, print_totals, say
-    from proxy.cli.reading import opened, place
-    from proxy.web import reports
+    from proxy.cli.reading import find, opened
+    from proxy.store.erasing import erase
 
     with opened(settings) as reader:
-        totals = reports.stats(reader)
+        report = find(reader, one_line(id), settings)
+        session, subagents = report.detail(), len(reader.keys(report.row)) - 1
+        what = one_line(f"session {session.id} of {session.owner}")
+        what += f" and its {count(subagents, 'subagent')}" * bool(subagents)
+        about = ", ".join(filter(None, [one_line(session.title)[:TITLE_CHARS], count(session.turns, "turn")]))
+        question = f"Erase {what} ({about})? This cannot be undone. [y/N]"
+        if not yes and ask(question).lower() not in ("y", "yes"):
+            raise Failure("nothing was erased; --yes erases without asking")
+        # Looked up again, since a subagent may have started while the question stood.
+        erased = erase(reader.database, settings.files_dir, reader.keys(report.row), time.time())
     if as_json:
-        print_json(totals.model_dump(mode="json"))
-        return
-    out, made = console(), totals.compactions
-    if not totals.sessions:
-        say(out, f"No session in {place(settings)} yet. To make one: {program()} run -- claude")
-        return
-    fact(out, "Sessions", f"{totals.sessions:,}")
-    print_totals(out, totals)
-    triggers = ", ".join(f"{number:,} {trigger}" for trigger, number in sorted(made.by_trigger.items()))
-    fact(out, "Compactions", f"{made.total:,}: {triggers}" if made.total else "0")
-    if (before := made.pre_tokens) and (ratio := made.ratio):
-        fact(out, "  before", f"median {before.median:,.0f} tokens, from {before.min:,.0f} to {before.max:,.0f}")
-        fact(out, "  after", f"median {ratio.median:.0%} of that, from {ratio.min:.0%} to {ratio.max:.0%}")
+        print_json({"id": session.id, "sessions": len(erased)})
+    else:
+        print(f"Erased {what}.")

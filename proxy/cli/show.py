@@ -8,9 +8,11 @@ import typer
 from proxy.cli.options import STORE, AsJson, with_settings
 from proxy.cli.terminal import count, inert, one_line, print_json, why_cut
 from proxy.messages.blocks import THINKING
-from proxy.messages.codec import Json
+from proxy.messages.codec import Json, decode, encode
 from proxy.messages.history import ref
-from proxy.messages.prose import body, label, markdown
+from proxy.messages.message import Message
+from proxy.messages.part_refs import in_part
+from proxy.messages.prose import body, label
 from proxy.settings import Settings
 
 if TYPE_CHECKING:
@@ -25,51 +27,138 @@ LINE_CHARS = 160  # on average; prose comes in long lines, and minified output i
 @with_settings(STORE)
 def show(
     settings: Settings,
-    id: Annotated[str, typer.Argument(metavar="ID", help="A session's id, or the start of it.")],
+    id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="A session's id, or the start of it.  [default: the latest]")
+    ] = None,
     format: Annotated[
         Literal["text", "json", "jsonl", "markdown"], typer.Option(help="`replay` reads json and jsonl.")
     ] = "text",
     full: Annotated[bool, typer.Option("--full", help="Leave long blocks whole. The other formats always do.")] = False,
     branch: Annotated[
-        str | None, typer.Option(metavar="TURN", help="Read up to this turn, by id or number, not the main line.")
+        str | None, typer.Option(metavar="TURN", help="Read only up to this turn, by id or number.")
     ] = None,
+    part: Annotated[int | None, typer.Option(metavar="N", min=1, help="Read only this part.")] = None,
+    totals: Annotated[bool, typer.Option("--totals", help="Print only the totals and compactions.")] = False,
+    wanted: Annotated[
+        str | None, typer.Option("--ref", metavar="REF", help="Print only this message or block: m41, m41.2, p1:m41.")
+    ] = None,
+    view: Annotated[bool, typer.Option("--view", help="Print what the model saw at the last turn.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print a session's totals, compactions and transcript.
 
     Example: compact-proxy show s_1f2e --format markdown > session.md
     """
-    from proxy.cli.display import console
-    from proxy.cli.reading import find, opened
+    from proxy.cli.reading import find, latest, opened
 
+    format = "json" if as_json else format
+    if totals + view + (wanted is not None) > 1:
+        raise typer.BadParameter("give only one of --totals, --ref and --view")
+    if (totals or wanted is not None) and format not in ("text", "json"):
+        raise typer.BadParameter(f"--totals and --ref print text or json, not {format}")
     with opened(settings) as reader:
-        report = find(reader, one_line(id), settings)
-        _, history = report.history(branch)
-        if as_json or format == "json":
-            print_json(_export(report, branch))
-        elif format == "jsonl":
-            for message in history:
-                print_json(message.json)
-        elif format == "markdown":
-            sys.stdout.buffer.write(inert(markdown(history)).encode())
+        report = latest(reader, settings) if id is None else find(reader, one_line(id), settings)
+        branch = report.chosen(branch, part)
+        if totals:
+            _show_totals(report, format)
+        elif wanted is not None:
+            _show_original(report.original(wanted, branch or report.latest()), format)
+        elif view:
+            _show_view(report.view(branch or report.latest()), format, full)
         else:
-            out = console()
-            _print_figures(out, report)
-            for at, message in enumerate(history):
-                _print_message(out, at, message.role, message.blocks, full)
+            _show_story(report, branch, part, format, full)
+
+
+def _show_totals(report: "SessionReport", format: str) -> None:
+    from proxy.cli.display import console
+
+    if format == "json":
+        print_json(_figures(report))
+    else:
+        _print_figures(console(), report)
+
+
+def _show_original(original: Json, format: str) -> None:
+    """One block comes bare, so that it can be piped."""
+    blocks = original["content"]
+    if format == "json":
+        print_json(original)
+    elif len(blocks) == 1:
+        _write(body(blocks[0]).removesuffix("\n") + "\n")
+    else:
+        sections = [f"{original['ref']}.{at} {one_line(label(each))}\n{body(each)}\n" for at, each in enumerate(blocks)]
+        _write("\n".join(sections))
+
+
+def _show_view(view: Json, format: str, full: bool) -> None:
+    from proxy.cli.display import console, fact
+
+    messages = [Message.of(decode(encode(message))) for message in view["messages"]]
+    if format == "json":
+        print_json(view | {"messages": [message.json for message in messages]})
+    elif format == "jsonl":
+        for message in messages:
+            print_json(message.json)
+    elif format == "markdown":
+        raise typer.BadParameter("--view prints text, json or jsonl, not markdown")
+    else:
+        out, gone = console(), view["archived"]
+        fact(out, "View", f"{count(len(messages), 'message')}, as sent in {view['turn_id']}")
+        if gone:
+            fact(out, "Archived", f"{count(gone['count'], 'message')}, {gone['first']}–{gone['last']}")
+        for message, source in zip(messages, view["sources"], strict=True):
+            origin = source["origin"]
+            note = {"history": "", "kept": "repeated from the archive"}.get(origin, origin)
+            # The carry-over is the point of a view, so it is never cut short.
+            _print_message(out, source["ref"], message, full or origin == "carry-over", note)
+
+
+def _show_story(report: "SessionReport", branch: str | None, part: int | None, format: str, full: bool) -> None:
+    from proxy.cli.display import console, say
+    from proxy.web import story
+    from proxy.web.reports import NOT_ARCHIVED
+
+    if format == "json":
+        print_json(_figures(report) | (_export(report, branch) if report.archived else {}))
+    elif format == "jsonl":
+        for message in story.messages(report.story(branch)):
+            print_json(message.json)
+    elif format == "markdown":
+        _write(story.as_markdown(report.story(branch)))
+    else:
+        out, parts = console(), report.story(branch) if report.archived else []
+        _print_figures(out, report)
+        if not parts:
+            say(out, f"\nThis session {NOT_ARCHIVED}.")
+        for told in parts:
+            if told.part:
+                say(out, (f"\nPart {told.part} of {len(report.parts)}", "bold"), (f"  {told.note()}".rstrip(), "dim"))
+            for at, message in told.messages():
+                _print_message(out, in_part(told.part or part, ref(at)), message, full)
+
+
+def _write(text: str) -> None:
+    sys.stdout.buffer.write(inert(text).encode())
+
+
+def _figures(report: "SessionReport") -> Json:
+    return {
+        "session": report.detail().model_dump(mode="json"),
+        "compactions": report.compactions().model_dump(mode="json")["data"],
+    }
 
 
 def _export(report: "SessionReport", branch: str | None) -> Json:
     """With the time of each turn, so that a replay knows where the cache expired."""
-    tip, history = report.history(branch)
-    asked_at = {turn.messages - 1: turn.at.timestamp() for turn in report.turns(tip.id).data}
-    return {
-        "session": report.detail().model_dump(mode="json"),
-        "compactions": report.compactions().model_dump(mode="json")["data"],
-        **report.transcript(branch),
-        "messages": [message.json for message in history],
-        "times": [asked_at.get(at) for at in range(len(history))],
-    }
+
+    def timed(transcript: Json, branch: str | None) -> Json:
+        tip, history = report.history(branch)
+        asked_at = {turn.messages - 1: turn.at.timestamp() for turn in report.turns(tip.id).data}
+        times = [asked_at.get(at) for at in range(len(history))]
+        return transcript | {"messages": [message.json for message in history], "times": times}
+
+    export = timed(report.transcript(branch), branch)
+    return export | ({"parts": [timed(each, each["branch"]) for each in export["parts"]]} if "parts" in export else {})
 
 
 def _print_figures(out: "Console", report: "SessionReport") -> None:
@@ -77,8 +166,13 @@ def _print_figures(out: "Console", report: "SessionReport") -> None:
 
     session = report.detail()
     fact(out, "Session", one_line(f"{session.id}, {session.model}, {session.created_at.astimezone():%Y-%m-%d %H:%M}"))
+    fact(out, "Owner", one_line(session.owner))
     print_totals(out, session)
-    if others := [branch for branch in session.branches if not branch.main]:
+    if len(session.parts) > 1:
+        spans = [f"{each.part} (turns {each.first_turn}–{each.last_turn})" for each in session.parts]
+        fact(out, "Parts", ", ".join(spans))
+    told = {part.branch for part in session.parts}
+    if others := [branch for branch in session.branches if branch.id not in told]:
         fact(out, "Branches", ", ".join(f"{each.id} ({count(each.messages, 'message')})" for each in others))
     if compactions := report.compactions().data:
         turns = {turn.id: turn for turn in report.turns().data}
@@ -95,12 +189,13 @@ def _print_figures(out: "Console", report: "SessionReport") -> None:
         out.print(rows)
 
 
-def _print_message(out: "Console", at: int, role: str, blocks: list[Json], full: bool) -> None:
+def _print_message(out: "Console", name: str, message: Message, full: bool, note: str = "") -> None:
     """Its text is indented, so that none of it can pass for a heading."""
     from proxy.cli.display import say
 
-    say(out, (f"\n{ref(at)} {one_line(role)}", "bold cyan" if role == "assistant" else "bold green"))
-    for index, block in enumerate(blocks):
+    style = "bold cyan" if message.role == "assistant" else "bold green"
+    say(out, (f"\n{name} {one_line(message.role)}", style), (f" ({note})" * bool(note), "dim"))
+    for index, block in enumerate(message.blocks):
         if block["type"] in THINKING:
             continue
         spoken, text = block["type"] == "text", inert(body(block)).rstrip()
@@ -108,7 +203,7 @@ def _print_message(out: "Console", at: int, role: str, blocks: list[Json], full:
         shown = text if full else "\n".join(text[: lines * LINE_CHARS].split("\n")[:lines])
         indent = "  " if spoken else "    "
         if not spoken:
-            say(out, (f"  {ref(at, index)} {one_line(label(block))}", "yellow"))
+            say(out, (f"  {name}.{index} {one_line(label(block))}", "yellow"))
         say(out, (indent + shown.replace("\n", f"\n{indent}"), "" if spoken else "dim"))
         if shown != text:
             say(out, (f"{indent}… {len(text) - len(shown):,} more characters (--full prints them)", "dim italic"))

@@ -39,6 +39,16 @@ def tell(message: object) -> None:
     print(f"compact-proxy: {one_line(str(message))}", file=sys.stderr, flush=True)
 
 
+def can_ask() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def ask(question: str) -> str:
+    """On standard error, like `tell`. The answer is empty where the input has ended."""
+    print(question, end=" ", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip() if sys.stdin else ""
+
+
 def print_json(value: object) -> None:
     """On one line, in UTF-8 whatever the locale, and as harmless to a terminal as `inert` text."""
     text = ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", encode(value).decode())

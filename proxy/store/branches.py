@@ -7,6 +7,8 @@ from proxy.planner.gaps import length
 from proxy.planner.record import Turn
 from proxy.store.histories import Parents, path
 
+ROUND_MESSAGES = 4  # at most: a reply, its results, and the notes of a harness
+
 
 @dataclass(frozen=True)
 class Branch:
@@ -15,10 +17,25 @@ class Branch:
     root: bytes  # the link that it starts from
 
 
-def drifts(turns: list[Turn]) -> list[tuple[Turn, Turn]]:
-    """Each turn whose history has drifted, after the turn that it drifted from."""
+def successions(turns: list[Turn]) -> list[tuple[Turn, Turn]]:
+    """Each turn that the chain of messages does not lead to, after the turn that it follows.
+
+    One that has drifted names that turn. One that was not archived follows the latest that is a round shorter.
+    """
     by_id = {turn.id: turn for turn in turns}
-    return [(by_id[turn.drift.previous], turn) for turn in turns if turn.drift and turn.drift.previous in by_id]
+    found, latest = [], dict[int, Turn]()
+    for turn in turns:
+        if turn.drift and turn.drift.previous in by_id:
+            found.append((by_id[turn.drift.previous], turn))
+        elif not turn.preamble and (shorter := [latest[at] for at in _a_round_before(turn) if at in latest]):
+            found.append((max(shorter, key=lambda each: each.at), turn))
+        if not turn.side:
+            latest[turn.depth] = turn
+    return found
+
+
+def _a_round_before(turn: Turn) -> range:
+    return range(turn.depth - ROUND_MESSAGES, turn.depth - 1)
 
 
 def joined(parents: Parents, steps: Iterable[tuple[Turn, Turn]]) -> Parents:

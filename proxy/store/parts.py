@@ -8,7 +8,7 @@ from proxy.messages.history import History
 from proxy.planner.gaps import length
 from proxy.planner.record import Turn
 from proxy.planner.replies import reply_starts
-from proxy.store.branches import Branch, branches, drifts, joined, steps_of
+from proxy.store.branches import Branch, branches, joined, steps_of, successions
 from proxy.store.histories import Parents
 
 Conversation = list[Branch]  # those that start alike, the longest first
@@ -24,7 +24,7 @@ class Part:
 
 def parts_of(parents: Parents, turns: list[Turn], tool_names: Callable[[Turn], set[str]]) -> list[Part]:
     """In the order in which they began. `turns` are all of the session's, oldest first."""
-    steps = [(before, turn) for before, turn in drifts(turns) if not _starts_anew(before, turn)]
+    steps = [(before, turn) for before, turn in successions(turns) if not _starts_anew(before, turn)]
     grouped: dict[bytes, Conversation] = {}
     for branch in branches(joined(parents, steps), turns):
         grouped.setdefault(branch.root, []).append(branch)
@@ -48,21 +48,29 @@ def repeated(before: Part, part: Part, transcript: History) -> range:
 
 def _starts_anew(before: Turn, turn: Turn) -> bool:
     """The client has put a summary in place of all but its latest rounds."""
-    return bool(turn.drift and 0 in turn.drift.changed) and turn.depth < before.depth
+    return bool(turn.drift and turn.drift.replaced) and turn.depth < before.depth
 
 
 def _without_errands(conversations: list[Conversation], tool_names: Callable[[Turn], set[str]]) -> list[Conversation]:
-    """A client also asks for titles and summaries under its session's id: once, and with none of its agent's tools."""
+    """A client also asks for titles and summaries under its session's id.
+
+    It asks once, and with none of its agent's tools; or, where the agent has none, of another model.
+    """
     going = [each for each in conversations if not each[0].tip.side and not _came_to_nothing(each)]
     if len(going) < 2:
         return going or conversations[:1]
     longest = max(going, key=lambda each: (steps_of(each[0]), each[0].tip.history_tokens))
     tools = tool_names(longest[0].tip)
-    return [each for each in going if steps_of(each[0]) > 1 or not tools or tools & tool_names(each[0].tip)]
+
+    def is_errand(line: Branch) -> bool:
+        unlike = not tools & tool_names(line.tip) if tools else line.tip.model != longest[0].tip.model
+        return steps_of(line) == 1 and unlike
+
+    return [each for each in going if not is_errand(each[0])]
 
 
 def _came_to_nothing(conversation: Conversation) -> bool:
-    return all(turn.status is not None and not turn.reply for branch in conversation for turn in branch.turns)
+    return all(turn.status not in (None, 200) for branch in conversation for turn in branch.turns)
 
 
 def _without_retellings(conversations: list[Conversation]) -> list[Conversation]:

@@ -1,8 +1,9 @@
 """The store as people read it: sessions, their branches and their totals."""
 
+from itertools import islice
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, RowMapping, Select, and_, func, or_, select, true, tuple_
+from sqlalchemy import ColumnElement, RowMapping, Select, and_, func, select, true, tuple_
 
 from proxy.messages.codec import decode
 from proxy.messages.history import History
@@ -10,24 +11,19 @@ from proxy.planner.gaps import gaps
 from proxy.planner.record import Turn
 from proxy.store import histories
 from proxy.store.archive import TURNS
-from proxy.store.branches import Branch, branches, drifts, joined
+from proxy.store.branches import Branch, branches, joined, successions
 from proxy.store.database import Database, StoreError
+from proxy.store.listing import TIMES, Order, matching
 from proxy.store.parts import Part, parts_of
 from proxy.store.records import turn_in
-from proxy.store.schema import PRICE_CLASSES, compactions, sessions, turns
+from proxy.store.schema import compactions, sessions, turns
+from proxy.store.totals import TOTALS
 
 T = TypeVar("T")
 
-SUMMED = ["hidden_rounds", "summary_calls", "cost", "direct_cost", "cost_usd", "direct_cost_usd"]
-SUMMED += [f"{usage}_{kind}" for usage in ("usage", "summary_usage") for kind in PRICE_CLASSES]
-TOTALS = [
-    func.count(turns.c.id).label("turns"),
-    func.count(turns.c.status).label("ended_turns"),
-    func.count(turns.c.shadow_tokens).label("shadow_turns"),
-    func.count(turns.c.id).filter(turns.c.cost_usd.is_(None), turns.c.cost > 0).label("unpriced_turns"),
-    func.coalesce(func.max(turns.c.history_tokens), 0).label("peak_history_tokens"),
-    func.coalesce(func.max(func.coalesce(turns.c.shadow_tokens, turns.c.view_tokens)), 0).label("peak_view_tokens"),
-    *(func.coalesce(func.sum(turns.c[name]), 0).label(name) for name in SUMMED),
+ABOUT = [
+    func.max(turns.c.user).label("user"),
+    (func.count(turns.c.id).filter(turns.c.preamble != b"") > 0).label("archived"),
 ]
 
 
@@ -45,23 +41,31 @@ class Reader:
         query = query.where(sessions.c.tenant == tenant) if tenant else query
         return next(iter(self._rows(query.limit(1))), None)
 
-    def name(self, session: RowMapping) -> str:
-        """The shortest that means only this session."""
-        namesakes = self._rows(select(sessions.c.key).where(self._visible, sessions.c.id == session["id"]).limit(2))
-        return f"{session['tenant']}/{session['id']}" if len(namesakes) > 1 else str(session["id"])
+    def named_like(self, start: str) -> list[RowMapping]:
+        """The sessions whose id starts so, the last active first."""
+        query = select(sessions).where(self._visible, sessions.c.id.startswith(start, autoescape=True))
+        rows = self._rows(query.order_by(sessions.c.updated_at.desc()))
+        return [row for row in rows if row["id"].startswith(start)]  # SQLite's LIKE ignores case
 
-    def sessions(self, limit: int, after: RowMapping | None, before: RowMapping | None, text: str) -> list[RowMapping]:
+    def namesakes(self, ids: list[str]) -> set[str]:
+        """Those of these ids that more than one tenant uses."""
+        query = select(sessions.c.id).where(self._visible, sessions.c.id.in_(ids)).group_by(sessions.c.id)
+        return {row["id"] for row in self._rows(query.having(func.count() > 1))}
+
+    def sessions(
+        self, limit: int | None, after: RowMapping | None, before: RowMapping | None, text: str, order: Order
+    ) -> list[RowMapping]:
         """Newest first; or, going back from `before`, oldest first."""
-        order = sessions.c.created_at, sessions.c.key
-        query = select(sessions).where(self._visible).limit(limit)
-        for word in text.split():
-            columns = sessions.c.id, sessions.c.title, sessions.c.model
-            query = query.where(or_(*(column.icontains(word, autoescape=True) for column in columns)))
+        time = TIMES[order]
+        place = sessions.c[time], sessions.c.key
+        query = select(sessions).where(self._visible).limit(None if text else limit)
         if after:
-            query = query.where(tuple_(*order) < (after["created_at"], after["key"]))
+            query = query.where(tuple_(*place) < (after[time], after["key"]))
         if before:
-            return self._rows(query.where(tuple_(*order) > (before["created_at"], before["key"])).order_by(*order))
-        return self._rows(query.order_by(*(column.desc() for column in order)))
+            query = query.where(tuple_(*place) > (before[time], before["key"]))
+        query = query.order_by(*(column if before else column.desc() for column in place))
+        with self.database.reading() as connection, connection.execute(query) as rows:
+            return list(islice(matching(rows.mappings(), text), limit))
 
     def keys(self, within: RowMapping | None = None) -> list[bytes]:
         """Of all visible sessions, or of one with its subagents at any depth."""
@@ -73,20 +77,16 @@ class Reader:
         return [row["key"] for row in self._rows(select(family.c.key))]
 
     def totals(self, keys: list[bytes]) -> dict[bytes, dict[str, Any]]:
-        sums = select(sessions.c.key, *TOTALS).join(turns, isouter=True).where(sessions.c.key.in_(keys))
+        sums = select(sessions.c.key, *TOTALS, *ABOUT).join(turns, isouter=True).where(sessions.c.key.in_(keys))
         count = select(func.count()).where(compactions.c.session_key == sessions.c.key).scalar_subquery()
         return {
             row["key"]: dict(row)
             for row in self._rows(sums.add_columns(count.label("compactions")).group_by(sessions.c.key))
         }
 
-    def grand_totals(self) -> RowMapping:
-        count = func.count(sessions.c.key.distinct()).label("sessions")
-        return self._rows(select(count, *TOTALS).select_from(sessions).join(turns).where(self._visible))[0]
-
-    def compactions(self, key: bytes | None = None) -> list[RowMapping]:
-        query = select(compactions).join(sessions).where(self._visible).order_by(compactions.c.at)
-        return self._rows(query.where(sessions.c.key == key) if key else query)
+    def compactions(self, key: bytes) -> list[RowMapping]:
+        query = select(compactions).join(sessions).where(self._visible, sessions.c.key == key)
+        return self._rows(query.order_by(compactions.c.at))
 
     def turns(self, key: bytes) -> list[Turn]:
         query = TURNS.where(sessions.c.key == key).order_by(turns.c.at, turns.c.depth, turns.c.id)
@@ -94,7 +94,7 @@ class Reader:
 
     def branches(self, key: bytes, all_turns: list[Turn]) -> list[Branch]:
         """The main line first."""
-        return branches(joined(self._parents(key), drifts(all_turns)), all_turns)
+        return branches(joined(self._parents(key), successions(all_turns)), all_turns)
 
     def parts(self, key: bytes, all_turns: list[Turn] | None = None) -> list[Part]:
         """Oldest first. It reads no message."""
@@ -109,9 +109,9 @@ class Reader:
         all_turns = self.turns(key) if all_turns is None else all_turns
         return parts_of(self._parents(key), all_turns, tool_names)
 
-    def leading_to(self, key: bytes, tip: Turn) -> set[bytes]:
+    def leading_to(self, key: bytes, all_turns: list[Turn], tip: Turn) -> set[bytes]:
         """The links of a turn's history, and of those that it drifted from."""
-        return set(histories.path(joined(self._parents(key), drifts(self.turns(key))), tip.link))
+        return set(histories.path(joined(self._parents(key), successions(all_turns)), tip.link))
 
     def transcript(self, tenant: str, turn: Turn) -> History:
         """The turn's history with its reply, and with the messages that the client had dropped by then."""

@@ -1,45 +1,34 @@
-"""From what is stored to what the routes answer. The commands that report use this too."""
+"""From what is stored of one session to what the routes answer. The commands that report use this too."""
 
-import statistics
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 from propcache import cached_property
 
 from proxy.compaction.checkpoint import Checkpoint, Hidden, choices_of, load
-from proxy.compaction.view import View
-from proxy.messages.blocks import THINKING
 from proxy.messages.codec import Json, decode, digest
 from proxy.messages.errors import ApiError
 from proxy.messages.history import BadRef, History, ref
+from proxy.messages.part_refs import in_part, split_part
+from proxy.messages.voices import tidy_title
 from proxy.planner.gaps import length, view_of
 from proxy.planner.record import Turn
+from proxy.store import steering
+from proxy.store.branches import Branch
+from proxy.store.parts import Part, repeated
 from proxy.store.reading import Reader
-from proxy.store.records import usage_in
-from proxy.web import shapes
+from proxy.web import shapes, views
+from proxy.web.owners import owner
+from proxy.web.savings import savings, totals
+from proxy.web.story import Told
+
+NOT_ARCHIVED = "was not archived: the proxy ran with --no-archive, and kept only its figures"
 
 
-def stats(reader: Reader) -> shapes.Stats:
-    rows, totals = reader.compactions(), reader.grand_totals()
-    compactions = shapes.CompactionStats(
-        total=len(rows),
-        by_trigger=Counter(row["trigger"] for row in rows),
-        ratio=_spread([round(row["post_tokens"] / max(row["pre_tokens"], 1), 3) for row in rows]),
-        pre_tokens=_spread([row["pre_tokens"] for row in rows]),
-    )
-    return shapes.Stats(**_totals(totals), compactions=compactions)
-
-
-def sessions(reader: Reader, limit: int, after_id: str | None, before_id: str | None, text: str) -> shapes.Sessions:
-    after, before = (None if id is None else SessionReport(reader, id).row for id in (after_id, before_id))
-    rows = reader.sessions(limit + 1, after, before, text)
-    page = rows[:limit][:: -1 if before else 1]
-    totals = reader.totals([row["key"] for row in page])
-    data = [shapes.Session(**{**row, **_totals(totals[row["key"]])}) for row in page if row["key"] in totals]
-    first, last = (reader.name(page[0]), reader.name(page[-1])) if page else (None, None)
-    return shapes.Sessions(data=data, has_more=len(rows) > limit, first_id=first, last_id=last)
+def described(row: Mapping[Any, Any], sums: Mapping[Any, Any]) -> Json:
+    """The fields of `shapes.Session`."""
+    return {**row, **totals(sums), "title": tidy_title(row["title"]), "owner": owner(row["tenant"], sums["user"])}
 
 
 class SessionReport:
@@ -48,41 +37,76 @@ class SessionReport:
             raise ApiError(404, f"there is no session {id!r:.220}")
         self.reader, self.row, self.key = reader, row, row["key"]
 
+    @property
+    def owner(self) -> str:
+        return owner(self.row["tenant"], self._sums["user"])
+
+    @property
+    def archived(self) -> bool:
+        return bool(self._sums["archived"])
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return self.reader.parts(self.key, self._turns)
+
     def version(self) -> str:
-        """Changes when a turn is added, ends or is charged for. One query, so it is cheap to ask often."""
-        return digest(repr((self.row["updated_at"], self._sums)).encode()).hex()
+        """Changes when a turn is added, ends or is charged for, and with its pins. It is cheap to ask often."""
+        return digest(repr((self.row["updated_at"], self._sums, self._steering)).encode()).hex()
+
+    def chosen(self, turn: str | None, part: int | None) -> str | None:
+        """The turn that was named, or the last of the part that was."""
+        if part is None:
+            return turn
+        if turn is not None:
+            raise ApiError(400, "name a part, or a turn or branch, but not both")
+        found = self._part(part)
+        return (_last_archived(found) or found.tip).id
+
+    def latest(self) -> str | None:
+        """The last archived turn of the part that was active last."""
+        tips = [tip for part in self.parts if (tip := _last_archived(part))]
+        return max(tips, key=lambda tip: tip.at).id if tips else None
 
     def detail(self) -> shapes.SessionDetail:
-        totals, branches = _totals(self._sums), list[shapes.Branch]()
-        unlisted = {turn.id: number for number, turn in enumerate(self._turns, 1)}
-        for branch in self.reader.branches(self.key, self._turns):
-            branches.append(
-                shapes.Branch(
-                    id=branch.tip.id,
-                    main=not branches,
-                    side=branch.tip.side,
-                    turns=len(branch.turns),
-                    own_turns=sorted(unlisted.pop(turn.id) for turn in branch.turns if turn.id in unlisted),
-                    messages=length(branch.tip) + bool(branch.tip.reply),
-                    updated_at=branch.tip.at,
-                )
+        numbers = {turn.id: number for number, turn in enumerate(self._turns, 1)}
+        unlisted, part_of = dict(numbers), {id: part.number for part in self.parts for id in part.turn_ids}
+        branches = [
+            shapes.Branch(
+                id=branch.tip.id,
+                main=branch is self._branches[0],
+                side=branch.tip.side,
+                part=part_of.get(branch.tip.id),
+                turns=len(branch.turns),
+                own_turns=sorted(unlisted.pop(turn.id) for turn in branch.turns if turn.id in unlisted),
+                messages=_messages(branch.tip),
+                updated_at=branch.tip.at,
             )
-        return shapes.SessionDetail(**{**self.row, **totals}, branches=branches)
+            for branch in self._branches
+        ]
+        parts = [
+            shapes.Part(
+                part=part.number,
+                branch=part.tip.id,
+                turns=len(part.turns),
+                first_turn=numbers[part.turns[0].id],
+                last_turn=numbers[part.tip.id],
+                messages=_messages(part.tip),
+                created_at=part.turns[0].at,
+                updated_at=part.tip.at,
+            )
+            for part in self.parts
+        ]
+        waiting = self._steering.request is not None
+        return shapes.SessionDetail(
+            **described(self.row, self._sums), branches=branches, parts=parts, compact_requested=waiting
+        )
 
     def turns(self, branch: str | None = None, start: int = 0) -> shapes.Turns:
-        links = self.reader.leading_to(self.key, self._turn(branch)) if branch else None
-        numbered = [(number, turn) for number, turn in enumerate(self._turns, 1) if not links or turn.link in links]
-        rows = [
-            shapes.Turn(
-                **msgspec.structs.asdict(turn)
-                | {"checkpoint": turn.checkpoint and turn.checkpoint.hex(), "stages": _stages(turn.stages)},
-                turn=number,
-                messages=length(turn),
-                savings=savings(turn.cost, turn.direct_cost, turn.cost_usd, turn.direct_cost_usd),
-            )
-            for number, turn in numbered[start:]
-        ]
-        return shapes.Turns(data=rows)
+        links = self.reader.leading_to(self.key, self._turns, self._turn(branch)) if branch else None
+        return self._rows({turn.id for turn in self._turns if not links or turn.link in links}, start)
+
+    def turns_of(self, part: int, start: int = 0) -> shapes.Turns:
+        return self._rows({turn.id for turn in self._part(part).turns}, start)
 
     def compactions(self) -> shapes.Compactions:
         rows = self.reader.compactions(self.key)
@@ -101,25 +125,51 @@ class SessionReport:
 
     def history(self, branch: str | None = None) -> tuple[Turn, History]:
         """A branch's last turn, and its history with the reply."""
-        turn = self._turn(branch)
+        turn = self._archived_turn(branch)
         return turn, self.reader.transcript(self.row["tenant"], turn)
 
-    def transcript(self, branch: str | None = None, start: int = 0) -> Json:
+    def story(self, branch: str | None = None) -> list[Told]:
+        """Every part that was archived; or only the history up to the turn that `branch` names."""
+        story = []
+        for before, part in zip([None, *self.parts], [] if branch else self.parts, strict=False):
+            if tip := _last_archived(part):
+                history = self.reader.transcript(self.row["tenant"], tip)
+                again = repeated(before, part, history) if before and _last_archived(before) else range(0)
+                story.append(Told(part.number if len(self.parts) > 1 else None, tip, history, again))
+        return story or [Told(None, *self.history(branch))]
+
+    def transcript(self, branch: str | None = None, start: int = 0, *, speech: bool = False) -> Json:
         """As `shapes.Transcript`, with the messages left as bytes."""
+
+        def prompt(turn: Turn, history: History, start: int) -> Json:
+            spoken = {"speech": views.speech(list(history), leaving_out=range(start))} if speech else {}
+            return {"messages": history.raws[start:], "model": turn.model, **self._preamble(turn), **spoken}
+
         turn, history = self.history(branch)
-        return {"messages": history.raws[start:], "model": turn.model, **self._preamble(turn)}
+        found = prompt(turn, history, start)
+        # A reader that follows the session with `start` has the rest already.
+        if not (branch or start) and [_last_archived(part) for part in self.parts] != [turn]:
+            found["parts"] = [
+                {"part": told.part or 1, "branch": told.tip.id, **prompt(told.tip, told.history, 0)}
+                for told in self.story()
+            ]
+        return found
 
     def original(self, wanted: str, branch: str | None = None) -> Json:
-        _, history = self.history(branch)
+        """A ref that names its part needs no `branch`."""
+        part, within = split_part(wanted)
+        _, history = self.history(branch if part is None else self.chosen(None, part))
         try:
-            at, index, blocks = history.resolve(wanted)
+            at, index, blocks = history.resolve(within)
         except BadRef as why:
-            raise ApiError(404, str(why)) from None
-        return {"ref": ref(at, index), "role": history[at].role, "content": blocks}
+            several = len(self.parts) > 1 and part is None
+            hint = f"; this session has {len(self.parts)} parts, and p1:m0 is in the first" * several
+            raise ApiError(404, f"{why}{hint}") from None
+        return {"ref": in_part(part, ref(at, index)), "role": history[at].role, "content": blocks}
 
-    def view(self, which: str | None = None, *, shadow: bool = False) -> Json:
+    def view(self, which: str | None = None, *, shadow: bool = False, speech: bool = False) -> Json:
         """As `shapes.View`."""
-        turn = self._turn(which)
+        turn = self._archived_turn(which)
         stored = (shadow and turn.shadow_checkpoint) or turn.checkpoint
         checkpoint = load(self.reader.pieces([stored])[0], Checkpoint) if stored else None
         view = view_of(self.reader.as_sent(self.row["tenant"], turn), checkpoint)
@@ -128,14 +178,19 @@ class SessionReport:
         preamble = self._preamble(turn)
         theirs = preamble.get("tools") or []
         ours = view.tools_beside({tool.get("name") for tool in theirs})
+        gone = views.archived(view)
+        carried = {at for at, entry in enumerate(view.entries) if entry.origin == "carry-over"}
         return {
             "turn_id": turn.id,
             "model": turn.model,
             **preamble,
             **({"tools": theirs + ours} if ours else {}),
             "messages": [message.json if message.traits.marked else message.raw for message in view.messages],
-            "sources": [{"ref": ref(entry.at), "origin": entry.origin} for entry in view.entries],
-            "states": _states(view),
+            **({"speech": views.speech(view.messages, leaving_out=carried)} if speech else {}),
+            "sources": views.sources(view, {tool["name"] for tool in ours}),
+            "states": views.states(view),
+            "archived": {"count": len(gone), "first": ref(gone[0]), "last": ref(gone[-1])} if gone else None,
+            "left": views.left(view),
             "summary": checkpoint.summary.text if checkpoint and checkpoint.summary else None,
         }
 
@@ -146,59 +201,64 @@ class SessionReport:
         return sums
 
     @cached_property
+    def _steering(self) -> steering.Steering:
+        return steering.read(self.reader.database, self.key)
+
+    @cached_property
     def _turns(self) -> list[Turn]:
         return self.reader.turns(self.key)
 
+    @cached_property
+    def _branches(self) -> list[Branch]:
+        return self.reader.branches(self.key, self._turns)
+
+    def _rows(self, ids: set[str], start: int) -> shapes.Turns:
+        numbered = [(number, turn) for number, turn in enumerate(self._turns, 1) if turn.id in ids]
+        return shapes.Turns(data=[_row(number, turn) for number, turn in numbered[start:]])
+
+    def _part(self, number: int) -> Part:
+        if not 1 <= number <= len(self.parts):
+            raise ApiError(404, f"there is no part {number}: this session has {len(self.parts)}")
+        return self.parts[number - 1]
+
     def _turn(self, which: str | None) -> Turn:
-        """By id or number; else the main line's last."""
+        """By id or number; else the main line's last that was archived."""
         turns = self._turns
         if which is None and turns:
-            return self.reader.branches(self.key, turns)[0].tip
+            return next(filter(None, map(_last_archived, self._branches)), self._branches[0].tip)
         for number, turn in enumerate(turns, 1):
             if which in (turn.id, str(number)):
                 return turn
         raise ApiError(404, f"there is no turn or branch {which!r:.60}: this session has turns 1 to {len(turns)}")
+
+    def _archived_turn(self, which: str | None) -> Turn:
+        if not (turn := self._turn(which)).preamble:
+            raise ApiError(404, f"this {'turn' if self.archived else 'session'} {NOT_ARCHIVED}")
+        return turn
 
     def _preamble(self, turn: Turn) -> Json:
         preamble: Json = decode(self.reader.pieces([turn.preamble])[0])
         return preamble
 
 
-def _states(view: View) -> list[str]:
-    states = ["archived"] * len(view.history)
-    for entry in view.entries:
-        if entry.origin != "carry-over" and entry.at < len(states) and states[entry.at] != "kept":
-            whole = view.untouched(entry) or entry.origin == "hidden"
-            whole = whole or all(
-                b in entry.message.blocks or b["type"] in THINKING for b in view.history[entry.at].blocks
-            )
-            states[entry.at] = "kept" if whole else "stubbed"
-    return states
-
-
-def _totals(row: Mapping[Any, Any]) -> Json:
-    summary = usage_in(row, "summary_usage")
-    usd = (None, None) if row["unpriced_turns"] else (row["cost_usd"], row["direct_cost_usd"])
-    saved = savings(row["cost"], row["direct_cost"], *usd)
-    return {**row, "tokens": usage_in(row, "usage") + summary, "summary_tokens": summary, "savings": saved}
-
-
-def savings(cost: float, direct: float, cost_usd: float | None, direct_usd: float | None) -> shapes.Savings:
-    usd = None if cost_usd is None or direct_usd is None else (cost_usd, direct_usd, direct_usd - cost_usd)
-    cost_usd, direct_usd, saved_usd = [round(dollars, 6) for dollars in usd] if usd else [None] * 3
-    return shapes.Savings(
-        cost=round(cost, 1),
-        direct_cost=round(direct, 1),
-        saved=round(direct - cost, 1),
-        ratio=round(cost / direct, 3) if direct else None,
-        cost_usd=cost_usd,
-        direct_cost_usd=direct_usd,
-        saved_usd=saved_usd,
+def _row(number: int, turn: Turn) -> shapes.Turn:
+    costs = turn.cost, turn.direct_cost, turn.cost_usd, turn.direct_cost_usd
+    return shapes.Turn(
+        **msgspec.structs.asdict(turn)
+        | {"checkpoint": turn.checkpoint and turn.checkpoint.hex(), "stages": _stages(turn.stages)},
+        turn=number,
+        archived=bool(turn.preamble),
+        messages=length(turn),
+        savings=savings(*costs, shadow=turn.shadow_tokens is not None),
     )
 
 
-def _spread(values: Sequence[float]) -> shapes.Spread | None:
-    return shapes.Spread(min=min(values), median=statistics.median(values), max=max(values)) if values else None
+def _last_archived(line: Part | Branch) -> Turn | None:
+    return next((turn for turn in [line.tip, *reversed(line.turns)] if turn.preamble), None)
+
+
+def _messages(turn: Turn) -> int:
+    return length(turn) + bool(turn.reply)
 
 
 def _stages(joined: str) -> list[str]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response, Security
 from fastapi.routing import APIRoute
@@ -10,15 +11,19 @@ from fastapi.security import APIKeyHeader, HTTPBearer
 
 from proxy.messages.codec import encode
 from proxy.messages.errors import ApiError
-from proxy.messages.prose import markdown
+from proxy.store.listing import Order
 from proxy.store.reading import Reader
-from proxy.web import reports, shapes
+from proxy.web import listing, shapes, story
+from proxy.web.access import Tenant, chosen_tenant
+from proxy.web.owners import file_name
 from proxy.web.reports import SessionReport
 
 TEXT = r"^[^\x00]*$"  # PostgreSQL takes no NUL
 Name = Annotated[str | None, Query(max_length=500, pattern=TEXT)]
 Id = Annotated[str, Path(max_length=500, pattern=TEXT)]
 Start = Annotated[int, Query(ge=0)]
+PartNumber = Annotated[int | None, Query(ge=1)]
+EXTENSIONS = {"json": "json", "jsonl": "jsonl", "markdown": "md"}
 ERRORS: dict[int | str, dict[str, Any]] = {code: {"model": shapes.Error} for code in ("4XX", 503)}
 
 
@@ -43,12 +48,8 @@ router = APIRouter(
 )
 
 
-def _reader(request: Request, tenant: Name = None) -> Reader:
-    """The admin may narrow its reading to one tenant."""
-    allowed = request.app.state.access.readable_tenant(request.headers)
-    if allowed is not None and tenant not in (None, allowed):
-        raise ApiError(404, f"there is no tenant {tenant!r}")
-    return Reader(request.app.state.services.database, allowed or tenant)
+def _reader(request: Request, tenant: Tenant) -> Reader:
+    return Reader(request.app.state.services.database, tenant)
 
 
 Reading = Annotated[Reader, Depends(_reader)]
@@ -66,12 +67,6 @@ def _json(content: object) -> Response:
     return Response(encode(content), media_type="application/json")
 
 
-@router.get("/stats")
-def stats(reader: Reading) -> shapes.Stats:
-    """Totals over all the sessions that you can read."""
-    return reports.stats(reader)
-
-
 @router.get("/sessions")
 def list_sessions(
     reader: Reading,
@@ -79,14 +74,19 @@ def list_sessions(
     after_id: Name = None,
     before_id: Name = None,
     q: Name = None,
+    order: Order = "created",
+    nested: bool = False,
 ) -> shapes.Sessions:
-    """Newest first. `q` holds words to find in the id, title or model."""
-    return reports.sessions(reader, limit, after_id, before_id, q or "")
+    """Newest first, or the last `active`. `q` holds words to find in the id, title or model.
+
+    `nested` puts each subagent right after its parent.
+    """
+    return listing.page(reader, limit, after_id, before_id, q or "", order, nest=nested)
 
 
 @router.get("/sessions/{id}", response_model=shapes.SessionDetail, responses={304: {"description": "Not modified"}})
 def get_session(report: Report, if_none_match: Annotated[str, Header()] = "") -> Response:
-    """Totals and branches. To follow a live session, send the last `etag` as `if-none-match`."""
+    """Totals, parts and branches. To follow a live session, send the last `etag` as `if-none-match`."""
     headers = {"etag": f'"{report.version()}"'}
     if headers["etag"] in if_none_match:
         return Response(status_code=304, headers=headers)
@@ -104,7 +104,7 @@ async def delete_session(request: Request, report: Report) -> shapes.Deleted:
 @router.delete("/tenants/{id}")
 async def delete_tenant(request: Request, id: Id) -> shapes.Deleted:
     """Erase all of a tenant's sessions."""
-    keys = await asyncio.to_thread(_reader(request, id).keys)
+    keys = await asyncio.to_thread(_reader(request, chosen_tenant(request, id)).keys)
     if not keys:
         raise ApiError(404, f"there is no tenant {id!r}")
     await request.app.state.services.erase(keys)
@@ -119,31 +119,46 @@ async def delete_tenant(request: Request, id: Id) -> shapes.Deleted:
 def get_transcript(
     report: Report,
     branch: Name = None,
+    part: PartNumber = None,
     format: Literal["json", "jsonl", "markdown"] = "json",
     start: Start = 0,
+    speech: bool = False,
 ) -> Response:
-    """The whole history with the last reply: the main line, or up to the turn that `branch` names.
+    """The whole history with the last reply: of one `part`, or up to the turn that `branch` names.
 
-    `start` leaves out that many messages, to follow a live session.
+    With neither, JSON has the main line in `messages`, and the other formats have every part.
+    `start` leaves out that many messages, to follow a live session. `speech` says who spoke.
     """
+    branch = report.chosen(branch, part)
     if format == "markdown":
-        return Response(markdown(report.history(branch)[1], start), media_type="text/markdown")
-    if format == "jsonl":
-        messages = list(report.history(branch)[1])[start:]
-        return Response(b"".join(encode(message.json) + b"\n" for message in messages), media_type="application/jsonl")
-    return _json(report.transcript(branch, start))
+        response = Response(story.as_markdown(report.story(branch), start), media_type="text/markdown")
+    elif format == "jsonl":
+        lines = (encode(message.json) + b"\n" for message in story.messages(report.story(branch))[start:])
+        response = Response(b"".join(lines), media_type="application/jsonl")
+    else:
+        response = _json(report.transcript(branch, start, speech=speech))
+    words = report.row["id"], report.owner, f"part-{part}" if part else ""
+    name = file_name(*words, extension=EXTENSIONS[format])
+    response.headers["content-disposition"] = f"inline; filename*=UTF-8''{quote(name)}"
+    return response
 
 
 @router.get("/sessions/{id}/turns")
-def list_turns(report: Report, branch: Name = None, start: Start = 0) -> shapes.Turns:
-    """Oldest first: all of them, or those that lead to the turn that `branch` names. `start` leaves out that many."""
-    return report.turns(branch, start)
+def list_turns(report: Report, branch: Name = None, part: PartNumber = None, start: Start = 0) -> shapes.Turns:
+    """Oldest first: all, a `part`'s, or those that lead to the turn that `branch` names. `start` leaves some out."""
+    report.chosen(branch, part)
+    return report.turns_of(part, start) if part else report.turns(branch, start)
 
 
 @router.get("/sessions/{id}/view", response_model=shapes.View)
-def get_view(report: Report, turn: Name = None, shadow: bool = False) -> Response:
-    """What went upstream at a turn, by id or number; else at the main line's last. `shadow`: what would have."""
-    return _json(report.view(turn, shadow=shadow))
+def get_view(
+    report: Report, turn: Name = None, part: PartNumber = None, shadow: bool = False, speech: bool = False
+) -> Response:
+    """What went upstream at a turn, by id or number; else at the last of a `part`, or of the main line.
+
+    `shadow`: what would have. `speech` says who spoke.
+    """
+    return _json(report.view(report.chosen(turn, part), shadow=shadow, speech=speech))
 
 
 @router.get("/sessions/{id}/compactions")
@@ -153,6 +168,6 @@ def list_compactions(report: Report) -> shapes.Compactions:
 
 
 @router.get("/sessions/{id}/refs/{ref}", response_model=shapes.Original)
-def get_original(report: Report, ref: str, branch: Name = None) -> Response:
-    """One original message, such as `m41`, or one of its blocks, such as `m41.2`."""
-    return _json(report.original(ref, branch))
+def get_original(report: Report, ref: str, branch: Name = None, part: PartNumber = None) -> Response:
+    """One original message, such as `m41`, or one of its blocks, such as `m41.2`. `p1:m41` is in the first part."""
+    return _json(report.original(ref, report.chosen(branch, part)))

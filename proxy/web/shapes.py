@@ -63,6 +63,8 @@ class Totals(Shape):
 class Session(Totals):
     id: str
     tenant: str
+    owner: str
+    """For people: the tenant, shortened, after the user that its requests name, if that can be read."""
     parent: str | None
     """For a subagent, the session that it works for."""
     title: str
@@ -70,6 +72,10 @@ class Session(Totals):
     created_at: datetime
     updated_at: datetime
     compactions: int
+    archived: bool
+    """False where only its figures were kept."""
+    depth: int = 0
+    """In a nested list, how many of the sessions that it works for are listed above it."""
 
 
 class Sessions(Shape):
@@ -86,6 +92,8 @@ class Branch(Shape):
     main: bool
     side: bool
     """A request that the client made beside its conversation, such as for a suggestion."""
+    part: int | None
+    """Null for a request that belongs to no conversation, such as for a title."""
     turns: int
     own_turns: list[int]
     """The numbers of its turns that are on no branch listed before it."""
@@ -93,8 +101,26 @@ class Branch(Shape):
     updated_at: datetime
 
 
+class Part(Shape):
+    """A new one begins when the client replaces its history."""
+
+    part: int
+    """Its number, from 1."""
+    branch: str
+    """The id of its last turn."""
+    turns: int
+    first_turn: int
+    last_turn: int
+    messages: int
+    created_at: datetime
+    updated_at: datetime
+
+
 class SessionDetail(Session):
     branches: list[Branch]
+    parts: list[Part]
+    compact_requested: bool
+    """A request to compact waits for its next turn."""
 
 
 class Deleted(Shape):
@@ -136,6 +162,8 @@ class Turn(Shape):
     """Null while under way; 499 if the client left."""
     request_id: str | None
     checkpoint: str | None
+    archived: bool
+    """False where only its figures were kept."""
     messages: int
     """The length of its history."""
     decision: Decision | None
@@ -197,19 +225,52 @@ class Compactions(Shape):
     data: list[Compaction]
 
 
-class Transcript(Shape):
+class Voice(Shape):
+    """A stretch of a text block, without the tags around it and without colour codes."""
+
+    speaker: Literal["person", "harness", "instructions", "program"]
+    label: str | None
+    """Such as `system reminder` or `command`. Null for a person's own words."""
+    text: str
+
+
+Speech = dict[str, dict[str, list[Voice]]]
+
+
+class Prompt(Shape):
     messages: list[dict[str, Any]]
     model: str
     system: Any = None
     tools: list[dict[str, Any]] | None = None
+    speech: Speech | None = None
+    """If asked for. By message and block number, each text that is more than a person's plain words."""
+
+
+class PartTranscript(Prompt):
+    part: int
+    branch: str
+
+
+class Transcript(Prompt):
+    parts: list[PartTranscript] | None = None
+    """The whole story, where `messages` is not all of it."""
 
 
 class Source(Shape):
     ref: str
     origin: Origin
+    """`hidden` where the client got none of the message."""
+    hidden_blocks: list[int]
+    """The calls to the proxy's tools, and their results."""
 
 
-class View(Transcript):
+class Archived(Shape):
+    count: int
+    first: str
+    last: str
+
+
+class View(Prompt):
     """What went upstream in a turn's last round. Its messages have no cache markers."""
 
     turn_id: str
@@ -217,6 +278,10 @@ class View(Transcript):
     """For each message of the view, where it comes from."""
     states: list[Literal["kept", "stubbed", "archived"]]
     """For each message of the history, what became of it."""
+    archived: Archived | None
+    """What the carry-over stands in for, as it says itself. That includes messages whose calls it repeats."""
+    left: dict[str, list[str]]
+    """By the ref of an archived message, the passages of the carry-over that name it."""
     summary: str | None
 
 
@@ -224,25 +289,6 @@ class Original(Shape):
     ref: str
     role: str
     content: list[dict[str, Any]]
-
-
-class Spread(Shape):
-    min: float
-    median: float
-    max: float
-
-
-class CompactionStats(Shape):
-    total: int
-    by_trigger: dict[str, int]
-    ratio: Spread | None
-    """Size after, over size before."""
-    pre_tokens: Spread | None
-
-
-class Stats(Totals):
-    sessions: int
-    compactions: CompactionStats
 
 
 class Health(Shape):

@@ -1,0 +1,48 @@
+"""A session's transcripts one after another, as the downloads and `show` give them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from proxy.messages.history import History
+from proxy.messages.message import Message
+from proxy.messages.prose import markdown
+from proxy.planner.record import Turn
+
+
+@dataclass(frozen=True)
+class Told:
+    """One part, or the history up to one turn."""
+
+    part: int | None  # None where it is told alone, so that its refs need name no part
+    tip: Turn
+    history: History
+    repeated: range = range(0)  # the messages that were told in the part before
+
+    def messages(self) -> Iterator[tuple[int, Message]]:
+        return ((at, message) for at, message in enumerate(self.history) if at not in self.repeated)
+
+    def note(self) -> str:
+        """What a reader should know at its start."""
+        if self.part in (None, 1):
+            return ""
+        kept = f" It kept m{self.repeated.start}–m{self.repeated.stop - 1} from the part before." * bool(self.repeated)
+        return f"The client replaced its history here, so messages count from m0 again.{kept}"
+
+
+def messages(story: list[Told]) -> list[Message]:
+    return [message for told in story for _, message in told.messages()]
+
+
+def as_markdown(story: list[Told], start: int = 0) -> str:
+    """`start` leaves out that many messages."""
+    sections = []
+    for told in story:
+        places = [at for at, _ in told.messages()]
+        if shown := places[start:]:
+            history = list(told.history)
+            sections += [f"# Part {told.part} of {story[-1].part}\n"] * (told.part is not None)
+            sections += [f"{told.note()}\n"] * bool(told.note())
+            runs = (shown[0], told.repeated.start), (max(shown[0], told.repeated.stop), len(history))
+            sections += [markdown(history[:stop], first) for first, stop in runs if first < stop]
+        start = max(start - len(places), 0)
+    return "\n".join(sections) or "\n"
