@@ -14,7 +14,7 @@ from proxy.cli.run import run
 from proxy.cli.run.claude import HOOK, claude_hook
 from proxy.cli.search import search
 from proxy.cli.serve import serve
-from proxy.cli.sessions import sessions
+from proxy.cli.sessions import delete, sessions
 from proxy.cli.show import show
 from proxy.cli.stats import stats
 from proxy.cli.steering import compact, pin, pins, unpin
@@ -32,7 +32,7 @@ app.command()(check)
 app.command(epilog=MORE, context_settings={"allow_interspersed_args": False})(run)  # the command's flags are its own
 app.command(epilog=MORE)(serve)
 app.command(epilog=MORE.replace("other", "other compaction"))(replay)
-for command in (sessions, show, search, stats, pin, pins, unpin, compact, backup):
+for command in (sessions, show, delete, search, stats, pin, pins, unpin, compact, backup):
     app.command()(command)
 app.command(HOOK, hidden=True)(claude_hook)
 

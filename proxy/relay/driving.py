@@ -55,8 +55,9 @@ async def carry_out(services: "Services", pins: Collection[Pin], step: Step) -> 
 
 def _earlier(reader: Reader, step: ReadEarlier) -> dict[int, History]:
     parts = takewhile(lambda part: step.continued not in part.turn_ids, reader.parts(step.session_key))
-    # One that never got past its opening has nothing to recall, and may be this very request, sent before.
-    return {part.number: reader.transcript(step.tenant, part.tip) for part in parts if part.tip.depth > 1}
+    # One that never got past its opening may be this very request, sent before. With no preamble, no text was kept.
+    kept = [part for part in parts if part.tip.depth > 1 and part.tip.preamble]
+    return {part.number: reader.transcript(step.tenant, part.tip) for part in kept}
 
 
 def _pinned(settings: Settings, pins: Collection[Pin]) -> str:
