@@ -5,7 +5,6 @@ the proxy knows which one a request has taken.
 """
 
 import re
-from base64 import b64decode, b64encode
 from dataclasses import replace
 from typing import Literal
 from urllib.parse import quote, unquote
@@ -147,24 +146,33 @@ class _Bedrock(_Cloud):
         return ErrorReply(error.status, headers, encode({"message": body["error"]["message"]} | body))
 
 
+class _Invocation(msgspec.Struct):
+    body: msgspec.Raw
+
+
+class _CountInput(msgspec.Struct, rename="camel"):
+    invoke_model: _Invocation
+
+
+class _Count(msgspec.Struct):
+    input: _CountInput
+
+
 class _BedrockCount(_Bedrock):
-    """The request to count is in base64, at `input.invokeModel.body`."""
+    """The request to count is in base64, inside another."""
 
     def read(self, tenant: str, body: bytes) -> Request | None:
         try:
-            self._outer = _fields_of(body)
-            self._input = _fields_of(self._outer["input"])
-            self._invocation = _fields_of(self._input["invokeModel"])
-            inner = b64decode(msgspec.json.decode(self._invocation["body"], type=str), validate=True)
-        except (KeyError, ValueError, msgspec.DecodeError, RecursionError):
+            self._outer, self._encoded = body, msgspec.json.decode(body, type=_Count).input.invoke_model.body
+            inner = msgspec.json.decode(self._encoded, type=bytes)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return None  # a count for Converse, or a mistake that Bedrock will name
         if request := super().read(tenant, inner):
             request.options.max_tokens = None  # Bedrock demands one, so clients make it up
         return request
 
     def wrap(self, body: bytes) -> bytes:
-        invocation = self._invocation | {"body": b64encode(body).decode()}
-        return encode(self._outer | {"input": self._input | {"invokeModel": invocation}})
+        return self._outer.replace(self._encoded, encode(body))  # JSON takes bytes in base64
 
 
 class _Signs(msgspec.Struct):

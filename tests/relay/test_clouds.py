@@ -10,7 +10,7 @@ from proxy.relay import routes
 from proxy.simulator import Refusal, call, text, thinking
 from tests.relay.clouds import BEDROCK, MODELS, PATHS, VERTEX, CloudAgent, cloud_client
 from tests.relay.support import AUTH, HELLO, NOW, recall, rows, tool_names
-from tests.support import eventually, flat
+from tests.support import KEY, eventually, flat
 
 BODY = {"anthropic_version": "2026-10-21", "max_tokens": 100, "messages": HELLO["messages"]}
 
@@ -197,3 +197,21 @@ def test_bare_messages_is_v1_messages(proxy, sim):
     assert agent.send(path="/messages/count_tokens").json()["input_tokens"] < 8_000
     assert "snip" in agent.send(path="/messages?beta=true").headers["x-compact-stages"]
     assert (sim.turns[-1].path, sim.turns[-1].query) == ("/v1/messages", "beta=true")
+
+
+@pytest.mark.parametrize(
+    ("client", "options"),
+    [
+        (anthropic.AnthropicBedrockMantle, {"api_key": KEY, "aws_region": "us-east-1"}),
+        (anthropic.AnthropicAWS, {"api_key": KEY, "aws_region": "us-east-1", "workspace_id": "w-1"}),
+        (anthropic.AnthropicGoogleCloud, {"token_provider": lambda: KEY, "project": "p-1", "workspace_id": "w-1"}),
+        (anthropic.AnthropicFoundry, {"api_key": KEY}),
+    ],
+    ids=["mantle", "aws", "google", "foundry"],
+)
+def test_the_routes_that_are_messages_already_need_only_the_upstream(start, raw, client, options):
+    (agent := start(upstream=f"{raw.url}/anthropic").agent()).work_directly(20)
+    with client(base_url=agent.proxy.url, max_retries=0, **options) as made:
+        response = made.messages.with_raw_response.create(**agent.body())
+    assert "snip" in response.headers["x-compact-stages"]
+    assert raw.calls[-1].path == "/anthropic/v1/messages" and KEY in str(raw.calls[-1].headers)

@@ -94,7 +94,8 @@ class Trials:
         if refusal.status in errors.CREDENTIAL_REFUSED:
             return f"{origin} refused the key ({status}): {refusal.said}"
         if refusal.status == 404:
-            return f"{origin} has no model {self._model}, or no Messages API ({status}): see --model and --upstream"
+            lacks = f"{origin} has no model {self._model}, or no Messages API"
+            return f"{lacks} ({status}): see --model, --route and --upstream"
         return f"{origin} refused a plain request for the model {self._model} ({status}): {refusal.said}"
 
     def _conversation(self, history: list[Json], *, may_think: bool = True, **settings: object) -> Conversation:
