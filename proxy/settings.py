@@ -87,7 +87,7 @@ class Settings(Policy):
     upstream_timeout: PositiveFloat = 600
     """Seconds that upstream may stay silent."""
     body_timeout: PositiveFloat = 60
-    """Seconds that a client may take to send a conversation."""
+    """Seconds that a client may take to send a conversation, or may stall in an upload or in reading a reply."""
     shutdown_timeout: PositiveFloat = 600
     """Seconds that replies under way get to finish after SIGTERM."""
     log_json: bool = False

@@ -28,7 +28,7 @@ def serve(settings: Settings) -> None:
     """
     log_to(logging.StreamHandler(), as_json=settings.log_json)
     listener = listen(settings.host, settings.port)
-    app, url = open_app(settings), url_of(listener)
+    app, url = open_app(settings, as_server=True), url_of(listener)
     token = "the admin token" if settings.admin_token else f"the token in {settings.token_file}"
     by_model = ", unless set by model" if settings.models else ""
     modes = ", in shadow mode" * settings.shadow + ", with no archive" * (not settings.archive)
@@ -41,20 +41,23 @@ def serve(settings: Settings) -> None:
     ):
         log.info(line.strip()) if settings.log_json else print(line, flush=True)
     _allow_many_sockets()
-    server(app, settings.shutdown_timeout).run([listener])
+    server(app, settings.shutdown_timeout, settings.body_timeout).run([listener])
 
 
-def open_app(settings: Settings) -> "ASGIApp":
+def open_app(settings: Settings, *, as_server: bool = False) -> "ASGIApp":
+    """Only a server may change the limits of a store that a server has used."""
     from proxy.store.database import StoreError
     from proxy.web.app import create_app
 
     try:
-        return create_app(settings)
+        app = create_app(settings)
     except StoreError as error:
         raise Failure(error) from None
+    app.state.services.eraser.is_server = as_server
+    return app
 
 
-def server(app: "ASGIApp", grace_seconds: float) -> "Server":
+def server(app: "ASGIApp", grace_seconds: float, stall_seconds: float = 60) -> "Server":
     import uvicorn
 
     from proxy.web.protocol import LimitedHttp
@@ -65,7 +68,7 @@ def server(app: "ASGIApp", grace_seconds: float) -> "Server":
         access_log=False,
         server_header=False,
         proxy_headers=False,
-        http=LimitedHttp,
+        http=LimitedHttp.waiting(stall_seconds),
         ws="none",
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=round(grace_seconds),

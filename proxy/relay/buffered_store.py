@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
@@ -41,6 +42,7 @@ TOKENS_A_SECOND = 2e6  # a long history takes longer to write, and that is no ou
 TURNS_HELD = 20_000
 PIECE_BYTES_HELD = 16 << 20
 HISTORY_BYTES_HELD = 32 << 20
+ROOM_WITH_NO_ARCHIVE = 4  # times as much of those two, since memory then has the only copy
 LOOK_ALIKES = 8  # turns with one trail that are compared with a history
 
 
@@ -62,12 +64,13 @@ class BufferedStore:
         self._retrying: asyncio.TimerHandle | None = None
         # By link, the newest turn there; by link and reply key, the turn that made that reply.
         self._turns = LRUCache[bytes, Turn](TURNS_HELD)
-        self._pieces = LRUCache[bytes, tuple[Checkpoint | Hidden, int]](PIECE_BYTES_HELD, lambda held: held[1])
+        room = 1 if archive.keeps_text else ROOM_WITH_NO_ARCHIVE
+        self._pieces = LRUCache[bytes, tuple[Checkpoint | Hidden, int]](room * PIECE_BYTES_HELD, lambda held: held[1])
         # For histories that drift: by trail, the newest turns; by id, a turn's history and whether it was continued.
         self._trails = LRUCache[bytes, dict[str, Turn]](TURNS_HELD, len)
-        self._histories = LRUCache[str, _Sent](HISTORY_BYTES_HELD, lambda sent: sent.size)
+        self._histories = LRUCache[str, _Sent](room * HISTORY_BYTES_HELD, lambda sent: sent.size)
         self._continued = LRUCache[str, bool](TURNS_HELD)
-        metrics.store_up.set_function(lambda: self.trouble is None)
+        self.under_way = WeakValueDictionary[str, Record]()  # by the turn's id, until its end has been saved
 
     async def find(self, history: History) -> Known:
         turn, match = self._recent_turn(history), None
@@ -96,20 +99,26 @@ class BufferedStore:
         self._hold(id, piece, len(body))
         return id
 
-    async def save(self, record: Record) -> None:
+    async def save(self, record: Record) -> bool:
+        """False if the store has turned it away, since its session was erased."""
         record = record.copy()
         self._remember(record.turn)
         self._remember_for_drift(record)
         if self.trouble:
             self._backlog.add(record)
             await self.probe(PATIENCE_WHEN_DOWN)
-            return
+            return True
         try:
             async with asyncio.timeout(PATIENCE + record.turn.history_tokens / TOKENS_A_SECOND):
-                await asyncio.shield(self._write(record))  # it lands even if its client leaves
+                return await asyncio.shield(self._write(record))  # it lands even if its client leaves
         except Exception as error:
             self._fail(error)
             self._backlog.add(record)
+            return True
+
+    def unstored(self) -> list[Record]:
+        """Those that the store may know nothing of yet."""
+        return [*self.under_way.values(), *self._backlog]
 
     def forget(self, session_keys: Collection[bytes]) -> None:
         self._backlog.forget(session_keys)
@@ -236,7 +245,7 @@ class BufferedStore:
             self._trails[turn.trail] = dict(list(alike.items())[-LOOK_ALIKES:])
             # The messages keep the whole request in memory. A copy of the history leaves behind what was parsed.
             size = sum(map(len, history.raws)) + MESSAGE_BYTES * len(history) + sum(map(len, record.pieces.values()))
-            if size <= HISTORY_BYTES_HELD:
+            if size <= self._histories.maxsize:
                 self._histories[turn.id] = _Sent(history.with_gaps([]), turn.session_key, size)
 
     async def _drifted_from(self, history: History, exact: Turn | None) -> Match | None:
@@ -277,5 +286,5 @@ class BufferedStore:
         return found[0]
 
     def _hold(self, id: bytes, piece: Checkpoint | Hidden, size: int) -> None:
-        if size <= PIECE_BYTES_HELD:
+        if size <= self._pieces.maxsize:
             self._pieces[id] = piece, size

@@ -19,7 +19,7 @@ class Metrics:
         self.stage_errors = self._counter("stage_errors", "Compactions that failed and were skipped.")
         self.store_errors = self._counter("store_errors", "Reads and writes of the store that failed.")
         self._tokens = self._counter("tokens", "Tokens that upstream billed.", "purpose", "class")
-        self.store_up = Gauge("compact_proxy_store_up", "1 while the store answers.", registry=self.registry)
+        self.store_up = Gauge("compact_proxy_store_up", "1 while the store takes writes.", registry=self.registry)
         self.added_seconds = Histogram(
             "compact_proxy_added_seconds",
             "Time from a request's last byte to sending it upstream.",

@@ -1,10 +1,7 @@
 """Writes what the planner recorded of a turn to the store, the log and the metrics, at the moments that matter."""
 
-import asyncio
-import logging
 import secrets
 import time
-from pathlib import Path
 
 import httpx
 
@@ -18,10 +15,9 @@ from proxy.relay.log_lines import log_compaction, log_decision, log_fallback, lo
 from proxy.relay.services import Services
 from proxy.relay.upstream import Headers
 from proxy.relay.wire import Incoming
-from proxy.store.files import write_files
 from proxy.store.records import Record, session_key
 
-log = logging.getLogger(__name__)
+KEY_REFUSED = (*CREDENTIAL_REFUSED, 402)  # a key with no credit could fill the store for nothing, too
 
 
 class Recorder:
@@ -34,10 +30,8 @@ class Recorder:
         turn.drift = planner.facts.known.drift
         self._record = Record(incoming.tenant, incoming.session[1], turn, request.history)
         turn.preamble = self._add_piece(request.preamble_json)  # no other field: some hold credentials
-        # Nothing is stored for a credential that upstream has not accepted. An earlier turn shows that it has,
-        # unless the tenant has many credentials.
-        known_credential = incoming.credential == incoming.tenant or incoming.credential in services.credentials
-        self._accepted = previous is not None and known_credential
+        self._store.under_way[turn.id] = self._record
+        self._answered = False  # upstream has taken the credential in this very turn
         self._archived = previous.checkpoint if previous else None  # the checkpoint whose history is in the store
         self._saved = self._sent = False
 
@@ -57,9 +51,9 @@ class Recorder:
             self._services.metrics.added_seconds.observe(time.perf_counter() - self._incoming.received)
 
     async def responded(self, response: httpx.Response) -> None:
-        self.turn.request_id = response.headers.get("request-id")
+        self.turn.request_id = response.headers.get(self._incoming.route.request_id_header)
         if response.status_code == 200:
-            self._accepted = True
+            self._answered = self._services.credentials[self._incoming.credential] = True
             await self._archive()
 
     def replied(self, content: list[Json]) -> None:
@@ -70,17 +64,15 @@ class Recorder:
 
     async def charged(self) -> None:
         """A call of our own has been paid for, perhaps after the turn's end."""
-        self._accepted = True
+        self._answered = True
         if self.turn.status is not None:
             await self._save()
 
     async def end(self, status: int) -> None:
         services, turn = self._services, self.turn
-        if status == 200:
-            services.credentials[self._incoming.credential] = True
-        elif status in CREDENTIAL_REFUSED:
-            services.credentials.pop(self._incoming.credential, None)
-            self._accepted &= self._saved  # a turn that is in the store must end there
+        # Keys that were never good are not remembered, or they could crowd out those that were.
+        if status in KEY_REFUSED and (self._accepted or self._incoming.credential in services.credentials):
+            services.credentials[self._incoming.credential] = False
         if isinstance(self._planner, ShadowPlanner):
             turn.shadow_checkpoint = self._store.attach(self._record, self._planner.shadow_checkpoint)
         turn.status, turn.duration_ms = status, round(1000 * (time.perf_counter() - self._incoming.received), 1)
@@ -93,23 +85,32 @@ class Recorder:
             services.metrics.fallbacks.labels(turn.fallback).inc()
             log_fallback(turn.session, turn.fallback)
         await self._save()
+        self._store.under_way.pop(turn.id, None)
+
+    @property
+    def _accepted(self) -> bool:
+        """Nothing is stored for a credential that upstream has not accepted, or has refused since."""
+        if self._answered or self._saved:  # a turn that is in the store must end there
+            return True
+        if (previous := self._planner.facts.known.turn) is None:
+            return False
+        # After a restart the earlier turn is all that there is to go by, unless the tenant has many credentials.
+        was_good = self._incoming.credential == self._incoming.tenant and previous.status not in KEY_REFUSED
+        return self._services.credentials.get(self._incoming.credential, was_good)
 
     async def _archive(self) -> None:
         """The history is stored before a view that drops any of it is answered."""
         if not self._accepted or self.turn.checkpoint == self._archived:
             return
         self._archived = self.turn.checkpoint
-        await self._save()
-        if (folder := self._planner.facts.folder) and self._record.compactions:
-            try:
-                await asyncio.to_thread(write_files, Path(folder), self._planner.view.history)
-            except OSError as error:
-                log.error("The archive's files could not be written: %s", error)
+        if await self._save() and self._planner.facts.folder and self._record.compactions:
+            await self._services.files.write(self.turn.session_key, self._planner.view.history)
 
-    async def _save(self) -> None:
-        if self._accepted:
-            self._saved = True
-            await self._store.save(self._record)
+    async def _save(self) -> bool:
+        if not self._accepted:
+            return False
+        self._saved = True
+        return await self._store.save(self._record)
 
     def _report(self) -> None:
         """Logs and counts the compactions and faults that are new."""

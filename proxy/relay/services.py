@@ -1,13 +1,13 @@
 """What all turns share."""
 
-import asyncio
-import logging
 from collections.abc import Callable, Sequence
 
 from cachetools import LRUCache
 
 from proxy.planner.facts import Shared
 from proxy.relay.buffered_store import BufferedStore
+from proxy.relay.eraser import Eraser
+from proxy.relay.file_writer import FileWriter
 from proxy.relay.metrics import Metrics
 from proxy.relay.own_calls import OwnCalls
 from proxy.relay.steering import Steerer
@@ -16,13 +16,7 @@ from proxy.relay.upstream import Upstream
 from proxy.relay.warmer import Warmer
 from proxy.settings import Settings
 from proxy.store.archive import Archive
-from proxy.store.database import Database, StoreError
-from proxy.store.erasing import erase
-from proxy.store.retention import retain
-
-log = logging.getLogger(__name__)
-
-RETENTION_SECONDS = 600
+from proxy.store.database import Database
 
 
 class Services:
@@ -35,24 +29,21 @@ class Services:
         self.steerer = Steerer(database, self.store)
         calls = OwnCalls(upstream, metrics)
         self.summariser, self.warmer = Summariser(calls, self.store), Warmer(calls)
-        self.credentials = LRUCache[str, bool](10_000)  # the hashes of those that upstream has taken
+        self.files = FileWriter(settings.files_dir, metrics)
+        self.eraser = Eraser(settings, self.store, clock, self._forget)
+        self.credentials = LRUCache[str, bool](10_000)  # by hash: whether upstream took it the last time
+        metrics.store_up.set_function(lambda: self.healthy)
+
+    @property
+    def healthy(self) -> bool:
+        return not (self.store.trouble or self.files.trouble)
 
     async def erase(self, session_keys: Sequence[bytes]) -> None:
-        await asyncio.to_thread(erase, self.database, self.settings.files_dir, session_keys, self.clock())
-        self._forget(set(session_keys))
+        await self.eraser.erase(session_keys)
 
     async def retain(self) -> None:
         """Runs for as long as the proxy does."""
-        settings = self.settings
-        limits = settings.retention_days, settings.retention_mb
-        while True:
-            try:
-                if keys := await asyncio.to_thread(retain, self.database, settings.files_dir, self.clock(), *limits):
-                    self._forget(set(keys))
-                    log.info("Retention erased %d sessions", len(keys))
-            except (StoreError, OSError) as error:
-                log.warning("Retention is put off: %s", error)
-            await asyncio.sleep(RETENTION_SECONDS)
+        await self.eraser.retain()
 
     async def close(self) -> None:
         self.warmer.stop()
@@ -63,6 +54,7 @@ class Services:
 
     def _forget(self, session_keys: set[bytes]) -> None:
         self.store.forget(session_keys)
+        self.files.forget(session_keys)
         self.steerer.forget(session_keys)
         self.summariser.forget(session_keys)
         self.warmer.stop(session_keys)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from itertools import islice
 
 import zstandard
-from sqlalchemy import Connection, Table, case, delete, exists, select, update
+from sqlalchemy import Connection, Table, case, delete, exists, func, select, update
 
 from proxy.messages.codec import Json, encode
 from proxy.messages.history import History
@@ -115,7 +115,13 @@ class Archive:
                 named = exists().where(turns.c.session_key == key, turns.c.depth > 1)
                 connection.execute(change.where(~named).values(self._title_and_model(record)))
             return True
-        if connection.scalar(select(exists().where(erasures.c.session_key == key, erasures.c.at >= turn.at))):
+        self.database.lock_new_sessions(connection, shared=True)
+        since = erasures.c.session_key.in_([key, *record.marks()]) & (erasures.c.at >= turn.at)
+        if erased_at := connection.scalar(select(func.max(erasures.c.at)).where(since)):
+            # It may have been erased with its tenant or parent, by a replica that did not know of its summaries.
+            self._add(connection, erasures, [{"session_key": key, "at": erased_at}])
+            no_session = ~exists().where(sessions.c.key == key)
+            connection.execute(delete(summaries).where(summaries.c.session_key == key, no_session))
             return False
         session = {"key": key, "tenant": record.tenant, "id": turn.session, "parent": record.parent_session}
         times = {"created_at": min(each.at for each in (*record.earlier, turn)), "updated_at": turn.at}

@@ -1,6 +1,6 @@
 """Records that the store has missed, kept in memory until it is back."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from cachetools import FIFOCache
 
@@ -19,6 +19,9 @@ class Backlog:
 
     def __len__(self) -> int:
         return len(self._records)
+
+    def __iter__(self) -> Iterator[Record]:
+        return iter(self._records.values())
 
     def add(self, record: Record) -> None:
         for link in [] if record.turn.drift else reversed(record.history.links):

@@ -1,11 +1,13 @@
 """Opening the database, and all that differs between SQLite and PostgreSQL."""
 
+import logging
 import secrets
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,14 +19,19 @@ from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, mak
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-from proxy.store import files, schema
+from proxy.store import files, reserve, schema
+from proxy.store.sqlite_file import BACKUP_MARK, REMEDY, Spoiled, SqliteFile, connect_to_read
 
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 FILE_NAME = "compact-proxy.db"
 WAIT_SECONDS = 2  # for a lock or a connection
 START_SECONDS = 20  # for another process that is setting up the same file
-MIGRATION_LOCK = 8484
+SCRUB_SECONDS = 0.5  # between tries to empty a log that another program is reading
+MIGRATION_LOCK, SESSIONS_LOCK = 8484, 8485
+INCREMENTAL = 2  # as `auto_vacuum` reports it
 PRAGMAS = (
     "page_size=2048",  # a turn changes a few bytes in each of many pages
     "synchronous=NORMAL",  # with WAL this survives a killed process; a power cut may lose the last turns
@@ -43,24 +50,51 @@ class Locked(StoreError):
     """Another process is writing to the SQLite file."""
 
 
+class Full(StoreError):
+    """SQLite's disk takes no more."""
+
+
+class NeedsWriting(StoreError):
+    """A store that cannot be read until it is migrated, or its log is recovered."""
+
+
+FAILURES = {
+    sqlite3.SQLITE_BUSY: Locked,
+    sqlite3.SQLITE_FULL: Full,
+    sqlite3.SQLITE_IOERR: Full,  # as for a quota
+    sqlite3.SQLITE_CANTOPEN: NeedsWriting,
+}
+
+
 class Database:
     def __init__(
-        self, data_dir: Path, url: str | None = None, on_loss: Callable[[], None] = lambda: None, *, create: bool = True
+        self,
+        data_dir: Path,
+        url: str | None = None,
+        on_loss: Callable[[], None] = lambda: None,
+        *,
+        create: bool = True,
+        read_only: bool = False,
     ) -> None:
         """`on_loss` is called when the store has vanished, and an empty one has taken its place."""
-        self._create = create
-        self.file = None if url else data_dir / FILE_NAME
-        self.engine = _postgres(url) if url else _sqlite(data_dir / FILE_NAME)
+        self._create, self.read_only = create and not read_only, read_only
+        path = data_dir / FILE_NAME
+        self.file = None if url else path
+        self._watched = None if url or read_only else SqliteFile(path, WAIT_SECONDS)
+        connect = self._watched.connect if self._watched else partial(connect_to_read, path, WAIT_SECONDS)
+        self.engine = _postgres(url) if url else _sqlite(path, connect)
         self.name = str(self.file or self.engine.url.set(query={}))
         self.tenant_key = secrets.token_bytes(32)
         # SQLite has one writer. Threads queue on this lock, since SQLite itself would make them sleep and retry.
         self._writer: AbstractContextManager[Any] = nullcontext() if url else threading.Lock()
-        self._opening = threading.Lock()
+        # No lock for PostgreSQL: if it does not answer, threads would wait out their timeouts one after another.
+        self._opening: AbstractContextManager[Any] = nullcontext() if url else threading.Lock()
         self._open = False
-        self._inode: int | None = None
         self._damage: str | None = None
+        self._scrubbing: threading.Thread | None = None
+        self._closing = threading.Event()
         self._on_loss: Callable[[], None] = lambda: None
-        self._start()
+        self.with_room(self._start)
         self._on_loss = on_loss
 
     def insert(self, table: Table) -> Any:
@@ -74,41 +108,109 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        with self._writer, self.reading() as connection, connection.begin():
-            if self._damage:  # writing to a damaged file could spoil what can still be recovered
-                raise StoreError(self._damage)
+        with self.changing() as connection, connection.begin():
             if self.file:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
+
+    @contextmanager
+    def changing(self) -> Iterator[Connection]:
+        """For what SQLite does only outside a transaction."""
+        with self._writer, self.reading() as connection:
+            if self._damage:  # writing to a damaged file could spoil what can still be recovered
+                raise StoreError(self._damage)
+            yield connection
+            if self._watched:
+                self._watched.written()
+
+    def lock_new_sessions(self, connection: Connection, *, shared: bool) -> None:
+        """Until the transaction ends. Those who make sessions share the lock, and one who erases has it alone."""
+        if not self.file:
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock{'_shared' * shared}({SESSIONS_LOCK})")
 
     def require_room(self) -> None:
         """Call before a write that adds data. Erasing does not, since it must work on a disk that is nearly full."""
         if self.file and files.nearly_full(self.file.parent):
             raise StoreError(f"the store at {self.name} is not written: its disk is nearly full")
+        if self.file:
+            reserve.keep(self.file)
 
-    def scrub(self) -> None:
-        """Erased text would otherwise linger in SQLite's log."""
-        if self.file and not self._damage:
-            with self._writer, self.reading() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    def with_room(self, work: Callable[[], T]) -> T:
+        """For the small writes that erasing needs. On a full disk they get the reserve."""
+        try:
+            return work()
+        except Full:
+            if not (self.file and reserve.give_up(self.file)):
+                raise
+        return work()
+
+    def scrub(self) -> bool:
+        """Empties SQLite's log, where erased text lingers. If that cannot be done now, it is done as soon as it can."""
+        if self.file is None or self._empty_log(WAIT_SECONDS):
+            return True
+        with self._opening:
+            if not (self._scrubbing and self._scrubbing.is_alive()):
+                self._scrubbing = threading.Thread(target=self._scrub_later, daemon=True)
+                self._scrubbing.start()
+        return False
 
     def close(self) -> None:
+        self._closing.set()
+        if self._scrubbing:
+            self._scrubbing.join()
+        self._disconnect()
+
+    def _empty_log(self, wait_seconds: float) -> bool:
+        def checkpoint() -> bool:
+            with self.changing() as connection:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout={wait_seconds * 1000:.0f}")
+                try:
+                    return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy
+                finally:
+                    connection.exec_driver_sql(f"PRAGMA busy_timeout={WAIT_SECONDS * 1000:.0f}")
+
+        try:
+            return self.with_room(checkpoint)
+        except StoreError:
+            return False
+
+    def _scrub_later(self) -> None:
+        """It never waits for the reader, since turns would wait with it."""
+        while not self._closing.wait(SCRUB_SECONDS):
+            if self._empty_log(0):
+                return
+        self._empty_log(0)
+
+    def _disconnect(self) -> None:
+        if self._watched is None:
+            self.engine.dispose()
+            return
+        with suppress(Spoiled, OSError, sqlite3.Error):
+            if self._watched.is_open() and not self._damage:
+                self._watched.unguard()
         self.engine.dispose()
+        with suppress(OSError):
+            self._watched.close()
 
     @contextmanager
     def _opened(self) -> Iterator[None]:
         """Whatever goes wrong with the store in this block becomes a StoreError."""
         try:
-            self._ensure_open()
+            with self._opening:
+                self._ensure_open()
             yield
-        except (SQLAlchemyError, OSError) as error:
+        except Spoiled as error:
+            raise StoreError(f"the store at {self.name} {error}") from None
+        except (SQLAlchemyError, sqlite3.Error, OSError) as error:
             self._open = False  # check it again on next use: it may come back empty
+            if not self.file:  # after a failover the pooled connections are alive, and stay read-only
+                self.engine.dispose()
             cause = getattr(error, "orig", None) or error
             message = f"the store at {self.name} failed: {str(cause).strip().splitlines()[0]}"
             code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                self._damage = message = f"{message}; restore it, or move it aside to begin a new one"
-            raise (Locked if code == sqlite3.SQLITE_BUSY else StoreError)(message) from None
+                self._damage = message = f"{message}; {REMEDY}"
+            raise FAILURES.get(code, StoreError)(message) from None
 
     def _start(self) -> None:
         """Retries while locked: when proxies start together, SQLite does not wait for the lock that turns on WAL."""
@@ -118,42 +220,35 @@ class Database:
                 with self.reading():
                     return
             except StoreError as error:
-                self.close()
+                self._disconnect()
                 if not isinstance(error, Locked) or time.monotonic() > deadline:
                     raise
                 time.sleep(0.05)
 
     def _ensure_open(self) -> None:
-        # SQLite goes on writing to a file that was deleted, and says nothing.
-        if self._open and self._inode == _inode(self.file):
+        if self._watched and not self._watched.is_open():
+            self._open, self._damage = False, None
+            self.engine.dispose()
+            if self._watched.open():
+                log.warning("The store at %s was replaced, and the new one is now in use", self.name)
+        if self._open:
             return
-        # No lock for PostgreSQL: if it does not answer, threads would wait out their timeouts one after another.
-        with self._opening if self.file else nullcontext():
-            if self.file and (self._inode is None or self._inode != _inode(self.file)):
-                self._open_file(self.file)
-            with self.engine.connect() as connection:
-                if (found := _revision(connection)) is None and not self._create:
-                    raise StoreError(f"{self.name} holds no compact-proxy store")
-                if found != schema.REVISION:
-                    self._migrate(connection)
-                if self.file:
-                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-                key = select(schema.secrets.c.value).where(schema.secrets.c.name == "tenant_key")
-                self.tenant_key = connection.execute(key).scalar_one()
-            self._open = True
-            if found is None:
-                self._on_loss()
-
-    def _open_file(self, file: Path) -> None:
-        self._open = False
-        if self._inode and not file.exists():  # the lost file's log must not be taken for the new one's
-            for ending in ("-wal", "-shm"):
-                Path(f"{file}{ending}").unlink(missing_ok=True)
-        self.engine.dispose()
-        if not file.exists():
-            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file.touch(mode=0o600)
-        self._inode, self._damage = _inode(file), None
+        with self.engine.connect() as connection:
+            if (found := _revision(connection)) is None and not self._create:
+                raise StoreError(f"{self.name} holds no compact-proxy store")
+            if found != schema.REVISION:
+                if self.read_only:
+                    raise NeedsWriting(f"the store at {self.name} is read-only, and its format is {found}")
+                self._migrate(connection)
+            if self._watched:
+                _put_to_use(connection)
+            key = select(schema.secrets.c.value).where(schema.secrets.c.name == "tenant_key")
+            self.tenant_key = connection.execute(key).scalar_one()
+        if self._watched:
+            self._watched.guard()
+        self._open = True
+        if found is None:
+            self._on_loss()
 
     def _migrate(self, connection: Connection) -> None:
         """Makes or upgrades the tables, in one transaction, and one replica at a time."""
@@ -188,20 +283,20 @@ def _revision(connection: Connection) -> str | None:
     return MigrationContext.configure(connection).get_current_revision()
 
 
-def _inode(file: Path | None) -> int | None:
-    try:
-        return file.stat().st_ino if file else None
-    except FileNotFoundError:
-        return None
+def _put_to_use(connection: Connection) -> None:
+    """A store that is in use already needs no write for this, so it opens while another process has it locked."""
+    if connection.exec_driver_sql("PRAGMA user_version").scalar() == BACKUP_MARK:
+        connection.exec_driver_sql("PRAGMA user_version=0")
+    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+    if connection.exec_driver_sql("PRAGMA auto_vacuum").scalar() == INCREMENTAL:  # erasing was cut off on a full disk
+        connection.exec_driver_sql("PRAGMA auto_vacuum=FULL")
 
 
-def _sqlite(file: Path) -> Engine:
-    url = URL.create("sqlite", database=str(file))
-    engine = create_engine(url, connect_args={"timeout": WAIT_SECONDS}, max_overflow=-1)
+def _sqlite(file: Path, connect: Callable[[], sqlite3.Connection]) -> Engine:
+    engine = create_engine(URL.create("sqlite", database=str(file)), creator=connect, max_overflow=-1)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
-        connection.isolation_level = None  # we say BEGIN ourselves, so that migrations are in the transaction too
         for pragma in PRAGMAS:
             connection.execute(f"PRAGMA {pragma}")
 

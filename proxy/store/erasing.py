@@ -1,37 +1,52 @@
 """Erasing a session, or its old turns. Pieces that another session also holds stay."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import Connection, delete, exists, select
 
 from proxy.store import files, histories
-from proxy.store.database import Database, StoreError, chunks
+from proxy.store.database import INCREMENTAL, Database, Full, StoreError, chunks
+from proxy.store.ownership import files_dirs
 from proxy.store.schema import compactions, erasures, holdings, pieces, sessions, summaries, turns
 
+# One step on a full disk. What it changes must fit in the reserve.
+STEP_ROWS = 10
+STEP_PAGES = 50
+
 PIECES_OF_A_TURN = turns.c.preamble, turns.c.checkpoint, turns.c.shadow_checkpoint, turns.c.reply, turns.c.hidden
+
+
+def mark(database: Database, key: bytes, now: float) -> None:
+    """From here on, no turn that began earlier makes a session under this key. See `Record.marks`."""
+
+    def write() -> None:
+        with database.writing() as connection:
+            database.lock_new_sessions(connection, shared=False)
+            _note_erasure(database, connection, key, now)
+
+    database.with_room(write)
 
 
 def erase(
     database: Database, files_dir: Path | None, keys: Sequence[bytes], now: float, *, idle_since: float | None = None
 ) -> list[bytes]:
-    """Returns those that it erased. With `idle_since`, a session that has had a turn after that is spared."""
+    """Returns those that it erased. With `idle_since`, a session that has had a turn after that is spared.
+
+    Their text stays in SQLite's log until `Database.scrub`.
+    """
     erased = []
     for key in keys:
-        with database.writing() as connection:
-            updated_at = _lock(connection, key)
-            if idle_since and updated_at and updated_at > idle_since:
-                continue
-            if files_dir:  # first, so that a failure leaves a session to erase again
-                _remove_files(files.folder(files_dir, key))
-            held = connection.scalars(select(holdings.c.piece).where(holdings.c.session_key == key)).all()
-            connection.execute(delete(sessions).where(sessions.c.key == key))
-            connection.execute(delete(summaries).where(summaries.c.session_key == key))
-            _drop_unheld(connection, held)
-            erasure = database.insert(erasures).values(session_key=key, at=now)
-            connection.execute(erasure.on_conflict_do_update(index_elements=["session_key"], set_={"at": now}))
-        erased.append(key)
-    database.scrub()
+        at_once = partial(_erase, database, files_dir, key, now, idle_since)
+        try:
+            gone = at_once()
+        except Full:
+            database.with_room(partial(_erase_in_steps, database, key))
+            gone = database.with_room(at_once)
+        if gone:
+            erased.append(key)
     return erased
 
 
@@ -61,11 +76,75 @@ def trim(database: Database, files_dir: Path | None, key: bytes, before: float) 
         for some in chunks(list(unneeded)):
             connection.execute(delete(holdings).where(holdings.c.session_key == key, holdings.c.piece.in_(some)))
         _drop_unheld(connection, list(unneeded))
-        if files_dir:
+        if folders := [files.folder(each, key) for each in files_dirs(connection, files_dir)]:
             # A file is named by a link that a drifted history no longer has, while its checkpoints still name the file.
             checkpoints = {row.checkpoint for row in staying if row.checkpoint and row.id in laid_out}
             naming = histories.bodies(connection, list(checkpoints)).values()
-            files.keep_only(files.folder(files_dir, key), links, naming)
+            for folder in folders:
+                files.keep_only(folder, links, naming)
+
+
+def _erase(database: Database, files_dir: Path | None, key: bytes, now: float, idle_since: float | None) -> bool:
+    with database.writing() as connection:
+        updated_at = _lock(connection, key)
+        if idle_since and updated_at and updated_at > idle_since:
+            return False
+        for each in files_dirs(connection, files_dir):  # first, so that a failure leaves a session to erase again
+            _remove_files(files.folder(each, key))
+        held = connection.scalars(select(holdings.c.piece).where(holdings.c.session_key == key)).all()
+        connection.execute(delete(sessions).where(sessions.c.key == key))
+        connection.execute(delete(summaries).where(summaries.c.session_key == key))
+        _drop_unheld(connection, held)
+        _note_erasure(database, connection, key, now)
+    return True
+
+
+def _erase_in_steps(database: Database, key: bytes) -> None:
+    """On a full disk SQLite's log has no room for a whole session. Its row stays, so that this can be done again."""
+    with database.reading() as connection:
+        turn_ids = connection.scalars(select(turns.c.id).where(turns.c.session_key == key)).all()
+        summary_keys = connection.scalars(select(summaries.c.key).where(summaries.c.session_key == key)).all()
+        held = connection.scalars(select(holdings.c.piece).where(holdings.c.session_key == key)).all()
+    for column, ids in ((turns.c.id, turn_ids), (summaries.c.key, summary_keys)):
+        for some in chunks(ids, STEP_ROWS):
+            with _step(database) as connection:
+                connection.execute(delete(column.table).where(column.in_(some)))
+    for some in chunks(held, STEP_ROWS):
+        with _step(database) as connection:
+            connection.execute(delete(holdings).where(holdings.c.session_key == key, holdings.c.piece.in_(some)))
+            _drop_unheld(connection, some)
+
+
+@contextmanager
+def _step(database: Database) -> Iterator[Connection]:
+    """A transaction that needs little room, however large the rows that it deletes.
+
+    SQLite would write each freed page to its log, as zeros. Here they are left as they are, and then filled with pages
+    from the end of the file or cut off with it, a few at a time.
+    """
+    with database.changing() as connection:
+        sql = connection.exec_driver_sql
+        sql("PRAGMA wal_checkpoint(RESTART)")
+        try:
+            sql("PRAGMA auto_vacuum=INCREMENTAL")
+            if sql("PRAGMA auto_vacuum").scalar() == INCREMENTAL:  # not in a file that was made without it
+                sql("PRAGMA secure_delete=FAST")
+            sql("BEGIN IMMEDIATE")
+            yield connection
+            connection.commit()
+            for _ in range(0, sql("PRAGMA freelist_count").scalar_one(), STEP_PAGES):
+                sql("PRAGMA wal_checkpoint(RESTART)")
+                # Python runs a statement with no columns to its end only in a script.
+                connection.connection.executescript(f"PRAGMA incremental_vacuum({STEP_PAGES})")
+        finally:
+            connection.rollback()
+            sql("PRAGMA secure_delete=ON")
+            sql("PRAGMA auto_vacuum=FULL")
+
+
+def _note_erasure(database: Database, connection: Connection, key: bytes, now: float) -> None:
+    erasure = database.insert(erasures).values(session_key=key, at=now)
+    connection.execute(erasure.on_conflict_do_update(index_elements=["session_key"], set_={"at": now}))
 
 
 def _lock(connection: Connection, key: bytes) -> float | None:

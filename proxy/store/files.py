@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 from uuid import uuid4
 
 from proxy.compaction.results import result_file, transcript_file
@@ -38,13 +39,13 @@ def size(folder: Path) -> int:
     return total
 
 
-def nearly_full(folder: Path) -> bool:
+def nearly_full(folder: Path, adding: int = 0) -> bool:
     """Some of the disk is left free for other programs, whatever the retention settings allow."""
     try:
         disk = shutil.disk_usage(folder)
     except OSError:
         return False  # the write will say what is wrong
-    return disk.free < min(RESERVE_BYTES, RESERVE_SHARE * disk.total)
+    return disk.free - adding < min(RESERVE_BYTES, RESERVE_SHARE * disk.total)
 
 
 def remove(folder: Path) -> None:
@@ -62,12 +63,20 @@ def keep_only(folder: Path, links: Collection[bytes], checkpoints: Collection[by
             remove(path)
 
 
+def require_room(files_dir: Path, size: int) -> None:
+    """Raises OSError unless files of this size can be written there."""
+    files_dir.mkdir(parents=True, exist_ok=True)
+    if nearly_full(files_dir, size):
+        raise OSError(errno.ENOSPC, "the disk is nearly full", str(files_dir))
+    with TemporaryFile(dir=files_dir) as trial:
+        trial.write(b"\n")
+
+
 def write_files(into: Path, history: History) -> None:
     if into.is_symlink():
         into.unlink()
     into.mkdir(parents=True, exist_ok=True)
-    if nearly_full(into):
-        raise OSError(errno.ENOSPC, "the disk is nearly full", str(into))
+    require_room(into, 0)
     for at, message in enumerate(history):
         for index, block in enumerate(message.blocks):
             if block["type"] == "tool_result" and not (path := into / result_file(history, at, index)).exists():

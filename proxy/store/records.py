@@ -29,6 +29,11 @@ def session_key(tenant: str, session: str) -> bytes:
     return digest(tenant.encode(), session.encode())
 
 
+def tenant_mark(tenant: str) -> bytes:
+    """Stands for all of a tenant's sessions among the erasures. No session's id is empty, nor is any tenant's."""
+    return session_key(tenant, "")
+
+
 def without_text(turn: Turn) -> Turn:
     """A turn that is not archived is known by having no preamble. Upstream's refusals can quote the conversation."""
     refusals = tuple(Refusal(refusal.status, "") for refusal in turn.refusals)
@@ -69,6 +74,11 @@ class Record:
     pieces: dict[bytes, bytes] = field(default_factory=dict)
     compactions: list[Compaction] = field(default_factory=list)
     earlier: list[Turn] = field(default_factory=list)  # turns on this history that the store missed
+
+    def marks(self) -> list[bytes]:
+        """An erasure under any of these keys takes this session. The admin can name one without its tenant."""
+        ids = filter(None, (self.turn.session, self.parent_session))
+        return [tenant_mark(self.tenant), *(session_key(tenant, id) for id in ids for tenant in (self.tenant, ""))]
 
     def copy(self) -> Record:
         """The turn goes on while a thread writes."""

@@ -1,13 +1,18 @@
 """What goes when the store is too old or too large."""
 
-from collections import Counter
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import delete, exists, func, select
+from sqlalchemy import Row, delete, exists, func, select
 
 from proxy.store import files
-from proxy.store.database import Database
+from proxy.store.database import Database, Full
 from proxy.store.erasing import erase, trim
+from proxy.store.ownership import files_dirs
 from proxy.store.schema import erasures, holdings, sessions, summaries, turns
 
 DAY = 86_400
@@ -18,7 +23,7 @@ TURN_ROW_BYTES = 400
 
 
 def retain(database: Database, files_dir: Path | None, now: float, days: float, megabytes: float) -> list[bytes]:
-    """Erase the sessions idle for too long, and those idle longest while the rest are too large. Returns their keys."""
+    """Erase the sessions idle for too long, and more idle ones while the rest are too large. Returns their keys."""
     live_since, most = now - LIVE_SECONDS, megabytes * 1e6 or float("inf")
     oldest = now - days * DAY if days else 0
     with database.reading() as connection:
@@ -27,19 +32,49 @@ def retain(database: Database, files_dir: Path | None, now: float, days: float, 
     waiting = {(row.tenant, row.parent) for row in newest_first if row.updated_at > live_since}
     live = {row.key for row in newest_first if row.updated_at > live_since or (row.tenant, row.id) in waiting}
     sizes = _sizes(database, files_dir)
-    if (size := sum(sizes[key] for key in live)) > most:  # a session that is never idle would grow for ever
-        for key in live:
-            trim(database, files_dir, key, live_since)
+    if sum(sizes[key] for key in live) > most:  # a session that is never idle would grow for ever
+        with suppress(Full):  # erasing the idle ones will make room
+            for key in live:
+                trim(database, files_dir, key, live_since)
         sizes = _sizes(database, files_dir)
-        size = sum(sizes[key] for key in live)
-    expired = []
-    for row in (row for row in newest_first if row.key not in live):
-        size += sizes[row.key]
-        if row.updated_at < oldest or size > most:
-            expired.append(row.key)
-    erased = erase(database, files_dir, expired, now, idle_since=live_since)
+    expired = [row.key for row in newest_first if row.key not in live and row.updated_at < oldest]
+    staying = [row for row in newest_first if row.key in live or row.updated_at >= oldest]
+    erased = erase(database, files_dir, [*expired, *_surplus(staying, live, sizes, most)], now, idle_since=live_since)
     _sweep(database, files_dir, now, min(oldest, live_since))
+    database.scrub()
     return erased
+
+
+def _surplus(
+    newest_first: Sequence[Row[Any]], live: Collection[bytes], sizes: Mapping[bytes, int], most: float
+) -> Iterator[bytes]:
+    """The idle sessions that must go for the rest to fit: each time, the oldest of the tenant that is then largest.
+
+    A tenant within its share loses nothing, even while another's live sessions keep the store over the limit.
+    """
+    held, idle = Counter[str](), defaultdict[str, list[bytes]](list)
+    for row in newest_first:
+        held[row.tenant] += sizes[row.key]
+        if row.key not in live:
+            idle[row.tenant].append(row.key)
+    total, share = held.total(), _share(held.values(), most)
+    largest = sorted((-held[tenant], tenant) for tenant in idle)
+    while total > most and largest and -largest[0][0] > share:
+        _, tenant = heapq.heappop(largest)
+        yield (key := idle[tenant].pop())
+        total -= sizes[key]
+        held[tenant] -= sizes[key]
+        if idle[tenant]:
+            heapq.heappush(largest, (-held[tenant], tenant))
+
+
+def _share(sizes: Collection[int], most: float) -> float:
+    """An equal part of the limit, with what the small tenants leave of theirs."""
+    for smaller, size in enumerate(sorted(sizes)):
+        if size > (share := most / (len(sizes) - smaller)):
+            return share
+        most -= size
+    return float("inf")
 
 
 def _sizes(database: Database, files_dir: Path | None) -> Counter[bytes]:
@@ -50,8 +85,9 @@ def _sizes(database: Database, files_dir: Path | None) -> Counter[bytes]:
     with database.reading() as connection:
         for query in (content, rows):
             sizes.update({key: int(size) for key, size in connection.execute(query.group_by("session_key"))})
-    if files_dir:
-        sizes.update({key: files.size(folder) for key, folder in files.folders(files_dir).items()})
+        folders = files_dirs(connection, files_dir)
+    for each in folders:
+        sizes.update({key: files.size(folder) for key, folder in files.folders(each).items()})
     return sizes
 
 

@@ -1,5 +1,7 @@
 """The routes that a supervisor or a monitor polls. They need no credential."""
 
+import asyncio
+
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -20,10 +22,10 @@ async def healthz() -> Response:
 @router.get("/readyz", response_model=shapes.Health)
 async def readyz(request: Request) -> Response:
     """Always 200, since turns go on without the store. The body says if it is failing; the log says why."""
-    store = request.app.state.services.store
-    await store.probe()
+    services = request.app.state.services
+    await asyncio.gather(services.store.probe(), services.files.probe())
     return JSONResponse(
-        {"status": "degraded", "store": "failing"} if store.trouble else {"status": "ok", "store": "ok"}
+        {"status": "ok", "store": "ok"} if services.healthy else {"status": "degraded", "store": "failing"}
     )
 
 

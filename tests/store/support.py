@@ -13,7 +13,7 @@ from proxy.store.database import FILE_NAME, Database
 from tests.support import eventually
 
 NOW = {"x-compact": "now"}
-CONTENT_TABLES = ("sessions", "pieces", "holdings", "turns", "compactions", "summaries")
+CONTENT_TABLES = ("sessions", "pieces", "holdings", "turns", "compactions", "summaries", "passages")
 
 
 class Store:

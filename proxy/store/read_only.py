@@ -1,0 +1,32 @@
+"""A store that cannot be written, as on a read-only mount."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from proxy.store.database import FILE_NAME, Database, NeedsWriting, StoreError
+
+
+@contextmanager
+def open_read_only(data_dir: Path) -> Iterator[Database]:
+    """In place, unless it must be written before it can be read. Then a private copy is, and is removed afterwards."""
+    with ExitStack() as stack:
+        try:
+            database = Database(data_dir, read_only=True)
+        except NeedsWriting:
+            folder = Path(stack.enter_context(TemporaryDirectory()))
+            _copy(data_dir, folder)
+            Database(folder).close()
+            database = Database(folder, read_only=True)
+        yield stack.enter_context(closing(database))
+
+
+def _copy(data_dir: Path, folder: Path) -> None:
+    try:
+        for name in (FILE_NAME, f"{FILE_NAME}-wal"):
+            if (data_dir / name).exists():
+                shutil.copyfile(data_dir / name, folder / name)
+    except OSError as error:
+        raise StoreError(f"the store in {data_dir} can be read only as a copy, which failed: {error}") from None
