@@ -21,7 +21,6 @@ from proxy.relay.splice import Splice
 from proxy.relay.summariser import Order
 from proxy.relay.upstream import readable
 from proxy.relay.wire import Client, Incoming
-from proxy.store import files
 from proxy.store.records import session_key
 from proxy.store.steering import Steering
 
@@ -60,9 +59,9 @@ async def _parse(incoming: Incoming) -> Request | None:
 async def _facts(services: Services, incoming: Incoming, request: Request) -> tuple[Facts, str, Steering]:
     """What the planner is told, the turn's session, and what that session was told from outside its client."""
     known = await services.store.find(request.history)
-    session, files_dir = incoming.session_or(known.session), services.settings.files_dir
+    session = incoming.session_or(known.session)
     key = session_key(incoming.tenant, session)
-    folder = str(files.folder(files_dir, key)) if files_dir else None
+    folder = await services.files.folder(key, request.history)
     facts = Facts(request, known, services.shared, incoming.wishes(request.history), folder, key)
     steering = await services.steerer.read(key, facts)
     return services.steerer.apply(steering.request, facts), session, steering
