@@ -1,6 +1,7 @@
 """`replay` on Claude Code's logs: finding them, and going by what they show."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -78,7 +79,7 @@ def test_with_no_argument_it_finds_the_logs_and_their_subagents(saved, tmp_path,
 
 
 @pytest.mark.parametrize("torn", [b'{"type": "assistant", "mess', b'{"text": "caf\xc3', b"\0\0\0"])
-@pytest.mark.parametrize("at", [0, 4])
+@pytest.mark.parametrize("at", [0, 4, 10])
 def test_a_torn_line_is_skipped_with_a_note(saved, torn, at):
     lines = log()
     whole = one(saved(lines))
@@ -86,6 +87,12 @@ def test_a_torn_line_is_skipped_with_a_note(saved, torn, at):
 
     assert one(path := saved(lines)) == whole
     assert f"skipped line {at + 1}," in cli("replay", path).stderr
+
+
+@pytest.mark.parametrize("spelling", [r"\1.0", r'"\1"'])
+def test_a_log_that_another_tool_has_rewritten_gives_the_same_figures(saved, spelling):
+    as_an_array = re.sub(r'(?<=_tokens": )(\d+)', spelling, json.dumps(log(), indent=1))
+    assert one(saved([as_an_array.encode()])) == one(saved(log()))
 
 
 def test_a_lost_line_does_not_split_a_subagents_log(saved):

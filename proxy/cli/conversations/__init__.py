@@ -84,8 +84,8 @@ def _values(data: bytes) -> tuple[dict[int, Any], list[int]]:
     for number, line in lines.items():
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
             values[number] = msgspec.json.decode(line)
-    # A log that is still being written ends in the middle of a line.
-    torn = [number for number in list(lines)[:-1] if number not in values]
+    ended = data.count(b"\n")  # a log that is still being written ends in the middle of a line
+    torn = [number for number in lines if number not in values and number <= ended]
     if sum(isinstance(value, dict) for value in values.values()) <= len(torn):
         data.decode()  # where the encoding is the cause, this names it
         raise ValueError(f"not JSON or JSON Lines ({fault})")
@@ -98,6 +98,8 @@ def _records(values: dict[int, Any]) -> list[Recording] | None:
             return [_convert(whole, Recording, "not a Messages conversation")]
         case [list(messages)] if not messages or any(isinstance(each, dict) and "role" in each for each in messages):
             return [_convert({"messages": messages}, Recording, "not a Messages conversation")]
+        case [list(lines)] if any(isinstance(each, dict) and "parentUuid" in each for each in lines):
+            values = dict(enumerate(lines, 1))  # a log as one array, as `jq --slurp` leaves it
     objects = [value for value in values.values() if isinstance(value, dict)]
     if any("parentUuid" in value for value in objects):
         return log_records([_convert(value, Line, f"line {number}") for number, value in values.items()])
@@ -108,6 +110,6 @@ def _records(values: dict[int, Any]) -> list[Recording] | None:
 
 def _convert(value: object, form: type[T], place: str) -> T:
     try:
-        return msgspec.convert(value, form)
+        return msgspec.convert(value, form, strict=False)  # some tools write 5 as 5.0 or "5"
     except msgspec.ValidationError as error:
         raise ValueError(f"{place}: {error}") from error

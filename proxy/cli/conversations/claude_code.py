@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from datetime import datetime
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 
@@ -17,11 +17,19 @@ BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation", "last-prom
 LOST_OPENING = "(its start is missing)"
 
 
+class LoggedUsage(TypedDict, total=False):
+    input_tokens: int | None
+    cache_read_input_tokens: int | None
+    cache_creation_input_tokens: int | None
+    cache_creation: dict[str, int | None] | None
+    iterations: Any
+
+
 class Logged(msgspec.Struct):
     content: str | list[Json] = []
     id: str | None = None
     model: str | None = None
-    usage: Any = None
+    usage: LoggedUsage | None = None
 
 
 class Line(msgspec.Struct, rename="camel"):
