@@ -30,8 +30,10 @@ BASE_URL = re.compile(r"ANTHROPIC_\w*BASE_URL")  # each cloud has its own
 STORE_FILE = "compact-proxy.db"
 STORE_DOWN = b"\ncompact_proxy_store_up 0"
 FALLBACKS = {"no-tools": "falling back: no recall tools", "history": "falling back: sending the whole history"}
+COLUMNS = {"status", "side", "depth", "fallback", "history_tokens", "view_tokens", "shadow_tokens"}
+COLUMNS |= {"cost", "direct_cost", "cost_usd", "direct_cost_usd"}
 TURNS = """
-    SELECT * FROM turns WHERE status IS NOT NULL AND session_key = (
+    SELECT {} FROM turns WHERE status IS NOT NULL AND session_key = (
         SELECT key FROM sessions WHERE {} ORDER BY updated_at DESC LIMIT 1
     ) ORDER BY at
 """
@@ -167,8 +169,9 @@ def _postgres_turns(url: str, session: str | None) -> list[Row]:
 
 def _turns(connection: Any, placeholder: str, session: str | None) -> list[Row]:
     which, values = ("parent IS NULL", []) if session is None else (f"id = {placeholder}", [session])
-    cursor = connection.execute(TURNS.format(which), values)
-    names = [column[0] for column in cursor.description]
+    present = connection.execute("SELECT * FROM turns LIMIT 0").description
+    names = [column[0] for column in present if column[0] in COLUMNS]
+    cursor = connection.execute(TURNS.format(", ".join(names), which), values)
     return [dict(zip(names, row, strict=True)) for row in cursor]
 
 

@@ -8,11 +8,15 @@ from sqlalchemy import Connection, LargeBinary, bindparam, delete, insert, liter
 
 from proxy.messages.errors import ApiError
 from proxy.store.database import Database
-from proxy.store.schema import compact_requests, pins, sessions
+from proxy.store.schema import compact_requests, pins, sessions, turns
 
 MOST_PINS = 20  # in a session
 MOST_CHARS = 1_000  # of a pin or a focus
 NOT_TEXT = re.compile("[\x00\ud800-\udfff]")  # PostgreSQL takes no NUL, and UTF-8 no half of a surrogate pair
+UNARCHIVED = (
+    "under --no-archive no text is stored, so a session takes no pin and no focus; "
+    "put notes in --pinned-file, or compact with no focus"
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ def add_pin(database: Database, key: bytes, text: str, now: float) -> Pin:
         raise ApiError(400, "a pin needs some text")
     with database.writing() as connection:
         _lock(connection, key)
+        _check_archived(connection, key)
         earlier = {pin.text: pin for pin in _read(connection, key).pins}
         if text in earlier:
             return earlier[text]
@@ -86,6 +91,8 @@ def request_compaction(database: Database, key: bytes, focus: str, now: float) -
     request = CompactRequest(secrets.token_hex(8), _checked(focus, "a focus"))
     with database.writing() as connection:
         _lock(connection, key)
+        if request.focus:
+            _check_archived(connection, key)
         connection.execute(delete(compact_requests).where(_asked.session_key == key))
         connection.execute(insert(compact_requests).values(session_key=key, id=request.id, focus=request.focus, at=now))
     return request
@@ -117,6 +124,13 @@ def _lock(connection: Connection, key: bytes) -> None:
     """Locks the session's row, so that the limits hold across replicas."""
     if connection.scalar(select(sessions.c.key).where(sessions.c.key == key).with_for_update()) is None:
         raise ApiError(404, "the session has been erased")
+
+
+def _check_archived(connection: Connection, key: bytes) -> None:
+    """By the session's latest turn, since a command does not know the proxy's settings."""
+    latest = select(turns.c.preamble).where(turns.c.session_key == key).order_by(turns.c.at.desc()).limit(1)
+    if connection.scalar(latest) == b"":
+        raise ApiError(409, UNARCHIVED)
 
 
 def _checked(text: str, what: str) -> str:

@@ -141,6 +141,15 @@ async def test_a_turn_that_fails_and_comes_again_pays_for_one_summary(agent, sim
     assert len(sim.turns[-1].messages) < len(agent.history) - 2
 
 
+async def test_with_no_archive_a_session_takes_no_text_and_still_compacts(start, agent):
+    agent.proxy = await start(archive=False)
+    for route, body in ("pins", {"text": NOTE}), ("compact", {"focus": NOTE}):
+        assert (await ask(agent, "POST", route, json=body)).status_code == 409
+    await compact(agent)
+    await agent.work(1)
+    assert "summary" in agent.stages
+
+
 async def test_erasing_a_session_takes_its_pins(agent):
     await pin(agent)
     session = agent.session

@@ -9,16 +9,23 @@ import sys
 import httpx
 import pytest
 
+from proxy.simulator import Simulator, serving
 from tests.cli.support import COMMAND, cli, error
+from tests.cli.test_run_claude import home  # noqa: F401
 from tests.support import PATIENCE
 
 # It lends its proxy to the test until its input ends.
 WAITS = "import os, sys; print('at', os.environ['ANTHROPIC_BASE_URL'], flush=True); sys.stdin.read()"
+ON_CLOUDS = """
+import anthropic
+for client in anthropic.AnthropicVertex(region="eu", project_id="p", access_token="t"), anthropic.AnthropicBedrock():
+    client.messages.create(model="m", max_tokens=9, messages=[{"role": "user", "content": "Hi"}])
+"""
 ITS_URL = r"(?<=^at )\S+"
 
 
 @pytest.fixture(autouse=True)
-def base_url(clean_environment, monkeypatch, upstream):
+def base_url(clean_environment, home, monkeypatch, upstream):  # noqa: F811
     monkeypatch.setenv("ANTHROPIC_BASE_URL", upstream)
 
 
@@ -88,9 +95,9 @@ def test_settings_that_such_a_proxy_would_ignore_are_refused_before_the_command_
     monkeypatch.setenv("ANTHROPIC_BASE_URL", proxy.url)
     monkeypatch.setenv("COMPACT_PROXY_KEEP_RESULTS", "1")
 
-    refusal = error("run", "--shadow", "--", "touch", tmp_path / "started")
+    refusal = error("run", "--shadow", "--no-archive", "--", "touch", tmp_path / "started")
 
-    assert f"--shadow, --keep-results cannot apply: {proxy.url} is a compact-proxy" in refusal
+    assert f"--shadow, --archive, --keep-results cannot apply: {proxy.url} is a compact-proxy" in refusal
     assert not (tmp_path / "started").exists()
 
 
@@ -119,6 +126,20 @@ def test_an_upstream_setting_beats_the_base_url(run, agent_at, sim, upstream, mo
     monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{upstream}/elsewhere")
     agent_at(run("--upstream", upstream)[1]).work(1)
     assert len(sim.turns) == 1
+
+
+def test_a_program_that_is_set_up_for_clouds_reaches_each_through_a_proxy(run, sim, upstream, stack, monkeypatch):
+    bedrock = Simulator()
+    monkeypatch.setenv("ANTHROPIC_VERTEX_BASE_URL", f"{upstream}/v1")
+    monkeypatch.setenv("ANTHROPIC_BEDROCK_BASE_URL", stack.enter_context(serving(bedrock)))
+    monkeypatch.setenv("ANTHROPIC_BEDROCK_MANTLE_BASE_URL", upstream)
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", "key")
+    running, _ = run(code=ON_CLOUDS + WAITS)
+    running.finish()
+
+    assert [each.path.rpartition("/")[2] for each in sim.turns + bedrock.turns] == ["m:rawPredict", "invoke"]
+    assert any("2 turns," in line for line in running.lines)
 
 
 def test_shadow_mode_says_that_nothing_was_saved_yet(run, agent_at):

@@ -5,7 +5,6 @@ import os
 
 import pytest
 
-from proxy.cli.run.account import TURN_PATH
 from proxy.cli.run.claude_settings import ClaudeSettings
 from proxy.cli.run.routes import routes
 from proxy.cli.terminal import Failure
@@ -114,11 +113,3 @@ def test_a_base_url_that_an_administrator_has_fixed_is_named(ways, home):  # noq
     (home / "managed.json").write_text(json.dumps({"env": {"ANTHROPIC_BASE_URL": "https://gate.test"}}))
     _, (note,) = ways({})
     assert f"nothing overrides ANTHROPIC_BASE_URL in {home}/managed.json" in note
-
-
-def test_the_account_knows_a_turn_on_every_route():
-    models = "/v1/projects/p/locations/l/publishers/anthropic/models"
-    turns = ["/v1/messages", "/messages", f"{models}/m:rawPredict", f"{models}/m:streamRawPredict"]
-    turns += ["/model/m/invoke", "/model/arn:aws:x/y/invoke-with-response-stream"]
-    others = ["/v1/messages/count_tokens", f"{models}/count-tokens:rawPredict", "/model/m/count-tokens", "/metrics"]
-    assert [path for path in turns + others if TURN_PATH.search(path)] == turns

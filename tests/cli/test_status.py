@@ -1,13 +1,17 @@
+import gzip
 import json
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from proxy.cli import status as module
 from proxy.cli.status import describe, print_status
 from tests.cli.support import HOSTILE, is_inert
+from tests.store import formats
 from tests.store.conftest import cluster, postgres, sqlite, store  # noqa: F401
 from tests.support import PATIENCE
 
@@ -75,6 +79,15 @@ def test_it_warns_while_the_proxy_cannot_store(status, start, sqlite, monkeypatc
     with sqlite.locked():
         agent.work(1)
         assert status().endswith("⚠ the store is failing, so these figures are behind")
+
+
+def test_a_store_of_the_first_format_is_read_and_left_as_it_is(status, tmp_path):
+    old = gzip.decompress((Path(formats.__file__).parent / "0001.db.gz").read_bytes())
+    (tmp_path / "data").mkdir()
+    (file := tmp_path / "data" / module.STORE_FILE).write_bytes(old)
+
+    assert re.fullmatch(r"view .* · (saved \d+%|cost \d+% more)", status())
+    assert file.read_bytes() == old
 
 
 def test_whatever_is_wrong_becomes_the_line(status, tmp_path):

@@ -59,3 +59,10 @@ def test_the_session_is_the_named_one_or_claude_codes_or_the_last_active(command
     assert "session shop" in command("pins", "--session", "sh")
     assert "no session 'mail'" in command("pin", "x", "--session", "mail", status=1)
     assert "no pin 'abc'" in command("unpin", "abc", status=1)
+
+
+def test_a_session_that_is_not_archived_takes_no_text(command, start_on_store):  # noqa: F811
+    start_on_store(archive=False).agent().work(1)
+    for words in ("pin", "A note"), ("compact", "A focus"):
+        assert "--no-archive" in command(*words, status=1)
+    assert "will be summarised" in command("compact")

@@ -18,7 +18,7 @@ import typer
 
 from proxy.cli.logs import log_to
 from proxy.cli.options import EVERY_SETTING, flag_name, with_settings
-from proxy.cli.run.account import LOG_FILE, TURN_PATH, Traffic, account
+from proxy.cli.run.account import LOG_FILE, Traffic, account
 from proxy.cli.run.child import LOOPBACK, past_http_proxies, run_child
 from proxy.cli.run.claude import equipped
 from proxy.cli.run.claude_settings import ClaudeSettings
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 LOG_BYTES = 5_000_000
 PROBE_SECONDS = 5
 FIXED = ("host", "port", "tenant_by", "tenant_header", "shutdown_timeout")
-COMPACTION = ("shadow", "preset", "pinned_text", "pinned_file", "files_dir", "models", *Policy.model_fields)
+COMPACTION = ("shadow", "archive", "preset", "pinned_text", "pinned_file", "files_dir", "models", *Policy.model_fields)
 
 
 @with_settings(name for name in EVERY_SETTING if name not in FIXED)
@@ -98,7 +98,7 @@ def _is_compact_proxy(url: str) -> bool:
 
 
 def _refuse_compaction_settings(settings: Settings, upstream: str) -> None:
-    """Ignoring them would, for one, compact a conversation that was only to be watched."""
+    """Ignoring them could compact a conversation that was only to be watched, or store one that was not to be."""
     if given := [name for name in COMPACTION if name in settings.model_fields_set]:
         names = ", ".join(flag_name(name) if name in EVERY_SETTING else f"[{name}]" for name in given)
         raise Failure(
@@ -109,15 +109,17 @@ def _refuse_compaction_settings(settings: Settings, upstream: str) -> None:
 
 @contextmanager
 def _private_proxy(settings: Settings, traffic: Traffic) -> Iterator[str]:
+    from proxy.relay.routes import route_of
+
     app = open_app(settings)
 
     async def noting_turns(scope: "Scope", receive: "Receive", send: "Send") -> None:
         async def note(message: "Message") -> None:
-            if TURN_PATH.search(scope.get("path", "")):
-                traffic.note(message)
+            traffic.note(message)
             await send(message)
 
-        await app(scope, receive, note)
+        is_turn = scope["type"] == "http" and route_of(scope["raw_path"].decode("latin-1")).asks == "message"
+        await app(scope, receive, note if is_turn else send)
 
     listener = listen(LOOPBACK, 0)
     if listener.getsockname()[1] == settings.upstream.port:  # that of a proxy that has ended: we would call ourselves

@@ -1,7 +1,6 @@
 """What a run says when its command has ended."""
 
 import json
-import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -13,7 +12,6 @@ if TYPE_CHECKING:
     from starlette.types import Message
 
 LOG_FILE = "run.log"
-TURN_PATH = re.compile(r"^(/v1)?/messages$|(?<!/count-tokens):(rawPredict|streamRawPredict)$|^/model/.*/invoke[a-z-]*$")
 
 
 @dataclass
