@@ -17,12 +17,16 @@ BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation", "last-prom
 LOST_OPENING = "(its start is missing)"
 
 
-class LoggedUsage(TypedDict, total=False):
+class Counts(TypedDict, total=False):
+    type: str | None
     input_tokens: int | None
     cache_read_input_tokens: int | None
     cache_creation_input_tokens: int | None
     cache_creation: dict[str, int | None] | None
-    iterations: Any
+
+
+class LoggedUsage(Counts, total=False):
+    iterations: list[Counts] | None
 
 
 class Logged(msgspec.Struct):
