@@ -15,6 +15,11 @@ def turns_by(proxy, by, key=ADMIN, **query):
     return [(row[by], row["turns"]) for row in proxy.read("/stats", key, by=by, **query)["data"]]
 
 
+def about(savings):
+    """A database adds in no fixed order, which can change the last digit."""
+    return pytest.approx(savings, rel=1e-3)
+
+
 def claude_code(session):
     return {"user_id": json.dumps({"device_id": "ann", "account_uuid": "", "session_id": session})}
 
@@ -79,16 +84,16 @@ def test_shadow_savings_are_never_added_to_real_ones(start_on_store):
     agent = real.agent(metadata={"user_id": "ann"})
     agent.work(2)
     paid, both = real.read(f"/sessions/{agent.session}")["savings"], real.read("/stats")
-    assert (both["savings"], both["shadow_savings"]) == (paid, alone["savings"]) and not paid["shadow"]
+    assert (both["savings"], both["shadow_savings"]) == (about(paid), about(alone["savings"])) and not paid["shadow"]
     bob, ann = real.read("/stats", by="user")["data"]
-    assert (bob["savings"]["direct_cost"], bob["shadow_savings"]) == (0, alone["savings"])
-    assert (ann["savings"], ann["shadow_savings"]) == (paid, None)
+    assert (bob["savings"]["direct_cost"], bob["shadow_savings"]) == (0, about(alone["savings"]))
+    assert (ann["savings"], ann["shadow_savings"]) == (about(paid), None)
 
     supposed.proxy = real
     supposed.work(1)
     mixed = real.read(f"/sessions/{supposed.session}")
     last = real.read(f"/sessions/{supposed.session}/turns")["data"][-1]
-    assert (mixed["savings"], mixed["shadow_savings"]) == (last["savings"], alone["savings"])
+    assert (mixed["savings"], mixed["shadow_savings"]) == (last["savings"], about(alone["savings"]))
 
 
 def test_one_unknown_price_leaves_a_total_no_dollars(proxy):
