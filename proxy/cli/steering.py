@@ -71,7 +71,9 @@ def steer(settings: Settings, session: str | None, command: str, text: str = "")
     with opened(settings) as reader:
         database = reader.database
         if session is None:
-            session = os.environ.get("CLAUDE_CODE_SESSION_ID") or steering.last_active(database)
+            # A session that was resumed under another tenant is stored twice, and the later one is the live one.
+            own = os.environ.get("CLAUDE_CODE_SESSION_ID") or None
+            session = steering.last_active(database, own) or own
         if session is None:
             raise Failure(f"there is no session in {place(settings)} yet")
         report = find(reader, session, settings)

@@ -52,9 +52,10 @@ def read(database: Database, key: bytes) -> Steering:
         return _read(connection, key)
 
 
-def last_active(database: Database) -> str | None:
-    """The session that had the latest turn, as `tenant/id`. A subagent's does not count."""
-    query = select(sessions).where(sessions.c.parent.is_(None)).order_by(sessions.c.updated_at.desc()).limit(1)
+def last_active(database: Database, id: str | None = None) -> str | None:
+    """The session that had the latest turn, as `tenant/id`: of those with this id, or of all but subagents'."""
+    among = sessions.c.id == id if id else sessions.c.parent.is_(None)
+    query = select(sessions).where(among).order_by(sessions.c.updated_at.desc()).limit(1)
     with database.reading() as connection:
         row = connection.execute(query).first()
     return f"{row.tenant}/{row.id}" if row else None

@@ -7,7 +7,7 @@ import pytest
 from proxy.cli.commands import run_command
 from tests.cli.support import HOSTILE, is_inert
 from tests.store.conftest import cluster, postgres, proxy, sqlite, start_on_store, store  # noqa: F401
-from tests.support import flat
+from tests.support import KEY, flat
 
 
 @pytest.fixture
@@ -59,6 +59,14 @@ def test_the_session_is_the_named_one_or_claude_codes_or_the_last_active(command
     assert "session shop" in command("pins", "--session", "sh")
     assert "no session 'mail'" in command("pin", "x", "--session", "mail", status=1)
     assert "no pin 'abc'" in command("unpin", "abc", status=1)
+
+
+def test_of_two_sessions_with_claude_codes_id_the_live_one_is_steered(command, named, proxy, monkeypatch):  # noqa: F811
+    named("shop")
+    proxy.agent(key="rotated").work(1, headers={"x-compact-session": "shop"})
+    monkeypatch.setenv("CLAUDE_CODE_SESSION_ID", "shop")
+    command("pin", "A note")
+    assert [len(proxy.read("/sessions/shop/pins", key)["data"]) for key in (KEY, "rotated")] == [0, 1]
 
 
 def test_a_session_that_is_not_archived_takes_no_text(command, start_on_store):  # noqa: F811
