@@ -14,7 +14,9 @@ from proxy.messages.errors import ApiError
 from proxy.settings import Settings
 from proxy.store.database import FILE_NAME, Database, StoreError
 from proxy.store.listing import nested
+from proxy.store.read_only import open_read_only
 from proxy.store.reading import Reader
+from proxy.store.sqlite_file import is_read_only
 from proxy.web.owners import short_tenant
 from proxy.web.reports import SessionReport
 
@@ -29,8 +31,11 @@ def opened(settings: Settings, tenant: str | None = None) -> Iterator[Reader]:
             folder = settings.data_dir
             if not url and not (folder / FILE_NAME).exists():
                 folder = Path(stack.enter_context(TemporaryDirectory()))  # opening a store would create it
-            # A mistyped URL must not put our tables in someone else's database.
-            yield Reader(stack.enter_context(closing(Database(folder, url, create=not url))), tenant)
+            if not url and is_read_only(folder / FILE_NAME):
+                database = stack.enter_context(open_read_only(folder))
+            else:  # a mistyped URL must not put our tables in someone else's database
+                database = stack.enter_context(closing(Database(folder, url, create=not url)))
+            yield Reader(database, tenant)
     except StoreError as error:
         raise Failure(error) from None
     except ApiError as error:

@@ -96,6 +96,11 @@ def delete(
             raise Failure("nothing was erased; --yes erases without asking")
         # Looked up again, since a subagent may have started while the question stood.
         erased = erase(reader.database, settings.files_dir, reader.keys(report.row), time.time())
+        if not reader.database.scrub():
+            raise Failure(
+                f"{what} is erased, but its text is still in SQLite's log, since another program is reading the store. "
+                "It goes when the last one closes the store, or at a running proxy's next retention after that reading"
+            )
     if as_json:
         print_json({"id": session.id, "sessions": len(erased)})
     else:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -51,7 +51,7 @@ class Eraser:
 
     async def session(self, caller: str | None, tenant: str | None, id: str) -> int:
         """With its subagents. Returns how many sessions went. With no tenant, the newest with this id is meant."""
-        if tenant is None:
+        if not tenant:
             namesakes = await self._sessions(None, id)
             tenant = max(namesakes, key=lambda each: each.updated_at).tenant if namesakes else ""
         known = await self._marked(caller, tenant, session_key(tenant, id))
@@ -59,19 +59,11 @@ class Eraser:
         while more:
             family |= more
             more = {each.id for each in known if each.parent in more} - family
-        return await self._erase_for_caller([each for each in known if each.id in family])
+        return await self._erase([each for each in known if each.id in family])
 
     async def tenant(self, caller: str | None, tenant: str) -> int:
         """Returns how many sessions went."""
-        return await self._erase_for_caller(await self._marked(caller, tenant, tenant_mark(tenant)))
-
-    async def erase(self, keys: Sequence[bytes]) -> None:
-        await asyncio.to_thread(erasing.erase, self._database, self._settings.files_dir, keys, self._clock())
-        self._forget(set(keys))
-        if keys or self._unscrubbed:
-            self._unscrubbed = not await asyncio.to_thread(self._database.scrub)
-            if self._unscrubbed:
-                raise ApiError(503, STILL_IN_LOG)
+        return await self._erase(await self._marked(caller, tenant, tenant_mark(tenant)))
 
     async def retain(self) -> None:
         """Runs for as long as the proxy does."""
@@ -84,9 +76,14 @@ class Eraser:
                 log.warning("Retention is put off: %s", error)
             await asyncio.sleep(RETENTION_SECONDS)
 
-    async def _erase_for_caller(self, going: Collection[_Session]) -> int:
+    async def _erase(self, going: Collection[_Session]) -> int:
         keys = {session_key(each.tenant, each.id) for each in going}
-        await self.erase(sorted(keys))
+        await asyncio.to_thread(erasing.erase, self._database, self._settings.files_dir, sorted(keys), self._clock())
+        self._forget(keys)
+        if keys or self._unscrubbed:
+            self._unscrubbed = not await asyncio.to_thread(self._database.scrub)
+            if self._unscrubbed:
+                raise ApiError(503, STILL_IN_LOG)
         return len(keys)
 
     async def _marked(self, caller: str | None, tenant: str, mark: bytes) -> list[_Session]:

@@ -1,6 +1,6 @@
 """What all turns share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from cachetools import LRUCache
 
@@ -37,9 +37,6 @@ class Services:
     @property
     def healthy(self) -> bool:
         return not (self.store.trouble or self.files.trouble)
-
-    async def erase(self, session_keys: Sequence[bytes]) -> None:
-        await self.eraser.erase(session_keys)
 
     async def retain(self) -> None:
         """Runs for as long as the proxy does."""

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Table, case, delete, exists, func, select, up
 
 from proxy.messages.codec import Json, encode
 from proxy.messages.history import History
+from proxy.messages.voices import title_of
 from proxy.planner.gaps import gaps
 from proxy.planner.record import Turn
 from proxy.store import histories
@@ -129,8 +130,7 @@ class Archive:
         return True
 
     def _title_and_model(self, record: Record) -> dict[str, str]:
-        """The typed prompt is the last text of the opening message; a harness puts its own before it."""
-        text = next(reversed(record.history[0].typed_texts), "") if self.keeps_text else ""
+        text = title_of(record.history[0]) if self.keeps_text else ""
         title = " ".join(storable(text, 4 * TITLE_CHARS).split())[:TITLE_CHARS]
         return {"title": title, "model": storable(record.turn.model)}
 

@@ -1,6 +1,5 @@
 """The routes that read and erase. They are plain functions, so FastAPI runs them in threads."""
 
-import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
@@ -94,21 +93,22 @@ def get_session(report: Report, if_none_match: Annotated[str, Header()] = "") ->
 
 
 @router.delete("/sessions/{id}")
-async def delete_session(request: Request, report: Report) -> shapes.Deleted:
+async def delete_session(request: Request, tenant: Tenant, id: Id) -> shapes.Deleted:
     """Erase all that only this session and its subagents hold."""
-    keys = await asyncio.to_thread(report.reader.keys, report.row)
-    await request.app.state.services.erase(keys)
-    return shapes.Deleted(id=report.row["id"], sessions=len(keys))
+    caller, (owner, _, name) = request.app.state.access.readable_tenant(request.headers), id.rpartition("/")
+    visible = name and (not tenant or owner in ("", tenant))
+    if not visible or not (count := await request.app.state.services.eraser.session(caller, owner or tenant, name)):
+        raise ApiError(404, f"there is no session {id!r:.220}")
+    return shapes.Deleted(id=name, sessions=count)
 
 
 @router.delete("/tenants/{id}")
 async def delete_tenant(request: Request, id: Id) -> shapes.Deleted:
     """Erase all of a tenant's sessions."""
-    keys = await asyncio.to_thread(_reader(request, chosen_tenant(request, id)).keys)
-    if not keys:
+    caller = request.app.state.access.readable_tenant(request.headers)
+    if not (count := await request.app.state.services.eraser.tenant(caller, chosen_tenant(request, id))):
         raise ApiError(404, f"there is no tenant {id!r}")
-    await request.app.state.services.erase(keys)
-    return shapes.Deleted(id=id, sessions=len(keys))
+    return shapes.Deleted(id=id, sessions=count)
 
 
 @router.get(
