@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
+from proxy.compaction.carry_over import CARRY_ON, CARRY_ON_FROM_HERE
 from proxy.compaction.view import View
 from proxy.messages.blocks import THINKING, is_own
 from proxy.messages.codec import Json
@@ -76,7 +77,7 @@ def speech(messages: Sequence[Message], leaving_out: Collection[int]) -> dict[st
 
 def _passages(text: str) -> Iterator[tuple[str, str]]:
     """Each line that names a message. One that is a heading or a label comes with the text under it."""
-    lines = text.split("\n")
+    lines = text.removesuffix(CARRY_ON).removesuffix(CARRY_ON_FROM_HERE).split("\n")
     for number, line in enumerate(lines):
         if not NAMED.search(line) or BOOKKEEPING.match(line):
             continue

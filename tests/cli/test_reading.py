@@ -1,9 +1,14 @@
-"""`sessions`, `show` and `stats`."""
+"""`sessions`, `show`, `stats` and `delete`."""
 
+import io
 import json
+import sys
+from pathlib import Path
 
 import pytest
+import typer
 
+from proxy.cli.commands import app
 from proxy.simulator import call
 from tests.cli.support import HOSTILE, cli, error, is_inert, report
 from tests.support import ADMIN
@@ -110,3 +115,99 @@ def test_a_damaged_store_is_named_and_left_alone(data_dir):
 
     assert str(store) in error("stats")
     assert store.read_text() == "not a database, " * 100
+
+
+@pytest.fixture
+def typing(monkeypatch):
+    """Answers at a terminal."""
+
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    return lambda typed: monkeypatch.setattr(sys, "stdin", Terminal(typed))
+
+
+@pytest.fixture
+def namesakes(start):
+    """One id under `run`, and then under `serve`."""
+    named(start(tenant_by="single"), "same", "Under run.")
+    named(served := start(), "same", "Under serve.")
+    return served.read("/sessions/same")["owner"]
+
+
+def test_the_last_active_is_listed_first_and_shown_by_default(proxy):
+    assert "no session in" in error("show")
+    named(proxy, "lead", "Lead.")
+    named(proxy, "other", "Other.")
+    named(proxy, "lead", "Help.", **{"x-claude-code-agent-id": "helper"})
+
+    names = [line.partition("  2")[0] for line in cli("sessions").stdout.splitlines() if "claude-" in line]
+    assert names == ["lead", "    lead.helper", "other"]
+    assert report("show")["session"]["id"] == "lead"
+
+
+def test_show_prints_the_totals_alone_a_ref_or_the_view(proxy, agent):
+    totals = cli("show", "--totals").stdout
+    assert "Estimate" in totals and "auto" in totals and "m0 user" not in totals
+    assert set(report("show", "--totals")) == {"session", "compactions"}
+    assert cli("show", "--ref", "m4").stdout == agent.history[4]["content"][0]["content"] + "\n"
+    assert "m3.1 call to read\npath: src/file_3.py" in cli("show", "--ref", "m3").stdout
+    view = cli("show", "--view").stdout
+    assert "user (carry-over)" in view and "Carry on from the messages that follow" in view
+    assert "carry-over" not in cli("show", "--view", "--branch", 2).stdout
+    assert report("show", "--view") == proxy.read(f"/sessions/{agent.session}/view")
+    assert "only one of" in error("show", "--view", "--totals", status=2)
+
+
+def test_one_id_under_two_tenants_is_labelled_and_asked_about(namesakes, typing):
+    listed = cli("sessions").stdout
+    assert listed.startswith(f"{namesakes}/same") and "\ndefault/same" in listed
+    for command in (["show", "same"], ["show", "sa"], ["delete", "same", "--yes"]):
+        assert f"{namesakes}/same (" in error(*command) and "default/same (as under run" in error(*command)
+    assert report("show", f"{namesakes}/sa")["session"]["title"] == "Under serve."
+
+    typing("2\n")
+    assert report("show", "same")["session"]["title"] == "Under run."
+    typing("3\n")
+    assert "none was chosen" in cli("show", "same", status=1).stderr
+    typing("2\ny\n")
+    cli("delete", "same")
+    assert [each["title"] for each in report("sessions")["data"]] == ["Under serve."]
+
+
+def test_delete_asks_first_and_takes_the_subagents(proxy, typing):
+    named(proxy, "lead", "Lead.")
+    named(proxy, "lead", "Help.", **{"x-claude-code-agent-id": "helper"})
+    named(proxy, "other", "Other.")
+
+    for typed in ("", "\n", "no\n"):
+        typing(typed)
+        assert "and its 1 subagent (Lead., 1 turn)?" in cli("delete", "lead", status=1).stderr
+    assert len(report("sessions")["data"]) == 3
+    typing("Y\n")
+    assert report("delete", "le") == {"id": "lead", "sessions": 2}
+    assert [each["id"] for each in proxy.read("/sessions")["data"]] == ["other"]
+    assert "no session ''" in error("delete", "", "--yes")
+
+
+def test_shadow_savings_stay_apart_from_real_ones(start):
+    agent = start(shadow=True).agent()
+    agent.work_directly(20)
+    agent.work(3)
+    assert "Estimate     would have" in cli("show", "--totals").stdout
+    agent.proxy = start()
+    agent.work(1)
+
+    session, real = report("show")["session"], agent.proxy.read(f"/sessions/{agent.session}/turns")["data"][-1]
+    assert session["savings"] == real["savings"] != session["shadow_savings"]
+    assert "Estimate     would have" not in cli("show", "--totals").stdout
+    assert "shadow turns would have" in cli("show", "--totals").stdout
+    assert "shadow turns would have" in cli("sessions").stdout
+
+
+def test_every_command_has_its_row_in_the_manual():
+    table = (Path(__file__).parents[2] / "docs" / "commands.md").read_text().partition("\n## ")[0]
+    rows = " ".join(line for line in table.splitlines() if line.startswith("|"))
+    commands = [name for name, command in typer.main.get_command(app).commands.items() if not command.hidden]
+    assert [name for name in commands if f"`{name}`" not in rows and f"`{name} " not in rows] == []

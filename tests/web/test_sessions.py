@@ -1,12 +1,14 @@
 """Listing, counting and erasing sessions, and who may."""
 
+import re
 from pathlib import Path
 
 import pytest
+from pydantic import TypeAdapter
 
 from proxy.simulator import Refusal
-from proxy.web import shapes
-from tests.support import ADMIN, KEY
+from proxy.web import probes, rights, search, sessions, shapes, steering, totals
+from tests.support import ADMIN, KEY, flat
 
 ROUTES = ["", "/transcript", "/turns", "/view", "/compactions", "/refs/m0"]
 
@@ -73,6 +75,10 @@ def test_the_filter_needs_every_word(proxy, q, found):
         ("/sessions/gone", {}, 404, "gone"),
         ("/sessions/a/transcript", {"format": "pdf"}, 400, "format"),
         ("/sessions/a/transcript", {"branch": "turn_x"}, 404, "turn_x"),
+        ("/sessions/a/transcript", {"part": 2}, 404, "no part 2"),
+        ("/sessions/a/transcript", {"part": 1, "branch": 1}, 400, "not both"),
+        ("/sessions/a/refs/p0:m0", {}, 404, "no part 0"),
+        ("/sessions", {"order": "size"}, 400, "order"),
         ("/sessions/a/turns", {"start": -1}, 400, "start"),
         ("/sessions/a/view", {"turn": 2}, 404, "turns 1 to 1"),
         ("/sessions/a/refs/m2", {}, 404, "m0 to m1"),
@@ -210,18 +216,21 @@ def test_an_admin_token_is_made_and_kept(start):
 
 def test_every_route_is_typed_and_answers_as_typed(proxy):
     agent = proxy.agent()
+    agent.work_directly(12)
     agent.work_until_compacted()
     paths = proxy.read("/openapi.json")["paths"]
     del paths["/metrics"]
+    routers = (sessions.router, steering.router, search.router, totals.router, rights.router, probes.router)
+    typed = {route.path: route.response_model for each in routers for route in each.routes if "GET" in route.methods}
 
     assert {f"/sessions/{{id}}{route}".replace("m0", "{ref}") for route in ROUTES} < set(paths)
-    for method in ("get", "delete"):
-        for path in [path for path in paths if method in paths[path]]:
-            schema = paths[path][method]["responses"]["200"]["content"]["application/json"]["schema"]
-            shape = getattr(shapes, schema["$ref"].rpartition("/")[2])
-            if method == "get":
-                answer = proxy.get(path.format(id=agent.session, ref="m1")).content
-                shape.model_validate_json(answer, extra="forbid", strict=True)
+    for path, methods in paths.items():
+        for operation in methods.values():
+            [success] = [answer for status, answer in operation["responses"].items() if status.startswith("2")]
+            assert "#/components/schemas/" in flat(success["content"]["application/json"]["schema"]), path
+        if "get" in methods:
+            answer = proxy.get(path.format(id=agent.session, ref="m1"), q="build", speech=True).content
+            TypeAdapter(typed[path]).validate_json(answer, extra="forbid", strict=True)
 
 
 @pytest.mark.parametrize(
@@ -240,6 +249,17 @@ def test_near_misses_of_routes(proxy, method, path, status):
     assert status == 307 or response.json()["type"] == "error"
 
 
-def test_every_route_is_documented(proxy):
+def test_every_route_and_parameter_is_documented(proxy):
+    docs = Path(__file__).parents[2] / "docs"
+    manual, details = (docs / "routes.md").read_text(), (docs / "search.md").read_text()
+    for path, methods in proxy.read("/openapi.json")["paths"].items():
+        for method, operation in methods.items():
+            assert re.search(rf"`{method.upper()} {re.escape(path)}[`?]", manual), (method, path)
+            for name in [each["name"] for each in operation.get("parameters", []) if each["in"] == "query"]:
+                assert re.search(rf"[`?]{name}[`=]", manual + details), (path, name)
+
+
+@pytest.mark.parametrize("shape", [shapes.SessionDetail, shapes.Branch, shapes.Part, shapes.Turn, shapes.View])
+def test_every_field_is_documented(shape):
     manual = (Path(__file__).parents[2] / "docs" / "routes.md").read_text()
-    assert [path for path in proxy.read("/openapi.json")["paths"] if f"{path}`" not in manual] == []
+    assert [name for name in shape.model_fields if f"`{name}`" not in manual] == []
