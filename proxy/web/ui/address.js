@@ -1,6 +1,6 @@
 // Where the reader is. It lives after the #, which the browser never sends, so every state has a link.
 
-const NAMES = ["session", "tenant", "branch", "turn", "message", "show"];
+const NAMES = ["session", "tenant", "branch", "turn", "message", "show", "find", "by"];
 
 // A + in a token is a +, not a space.
 const fields = () => new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B"));
@@ -17,9 +17,15 @@ export function move(changes) {
   location.replace(link({ ...here(), ...changes }));
 }
 
+/** Two tenants may use one id, so a session is always named by both. */
+export const sessionLink = ({ id, tenant }, rest) => link({ session: id, tenant, ...rest });
+
+/** Writes the same place in other words, so the page is not told. */
+export const reword = (place) => history.replaceState(null, "", location.pathname + link(place).replace(/#$/, ""));
+
 /** The token of a sign-in link, which is gone from the address once this returns. */
 export function takeToken() {
   const token = fields().get("token");
-  if (token !== null) history.replaceState(null, "", location.pathname + link(here()).replace(/#$/, ""));
+  if (token !== null) reword(here());
   return token;
 }

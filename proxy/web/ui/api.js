@@ -13,16 +13,20 @@ export class Refused extends Error {
 export const credential = {
   get: () => sessionStorage.getItem(STORED_AS),
   set: (value) => sessionStorage.setItem(STORED_AS, value.trim()),
-  forget: () => sessionStorage.removeItem(STORED_AS),
+  forget: () => sessionStorage.clear(), // with the filter, which is also the reader's own
 };
 
+/** What the credential may do, as `GET /access` says. */
+export const access = {};
+
 /** Paths are relative, so that the page also works under a gateway's prefix. */
-export async function request(path, query = {}, { method = "GET", headers = {} } = {}) {
+export async function request(path, query = {}, { method = "GET", headers = {}, json } = {}) {
   if (!/^[ -~]+$/.test(credential.get())) throw new Refused(401, "a token or key has only printable ASCII characters");
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
   const response = await fetch(`${path}?${given}`, {
     method,
-    headers: { ...headers, "x-api-key": credential.get() },
+    headers: { ...headers, ...(json && { "content-type": "application/json" }), "x-api-key": credential.get() },
+    body: JSON.stringify(json),
     redirect: "error", // the credential would follow
     signal: AbortSignal.timeout(PATIENCE_MS),
   }).catch(() => {
@@ -31,6 +35,22 @@ export async function request(path, query = {}, { method = "GET", headers = {} }
   if (response.ok || response.status === 304) return response;
   const body = await response.json().catch(() => null);
   throw new Refused(response.status, body?.error?.message?.replace("compact-proxy: ", "") ?? `HTTP ${response.status}`);
+}
+
+/** Calls that come while it runs become one more run, so that answers never land out of order. All wait for the last. */
+export function oneAtATime(work, failed) {
+  let running = null;
+  let wanted = false;
+  const run = async () => {
+    while (wanted && credential.get() !== null) {
+      wanted = false;
+      await work().catch(failed);
+    }
+  };
+  return () => {
+    wanted = true;
+    return (running ??= run().finally(() => (running = null)));
+  };
 }
 
 export const read = async (path, query) => (await request(path, query)).json();

@@ -2,63 +2,58 @@
 
 import { watchActions } from "./actions.js";
 import { here, takeToken } from "./address.js";
-import { credential } from "./api.js";
+import { access, credential, oneAtATime, read } from "./api.js";
 import { byId, showMain } from "./dom.js";
+import { showFinding, watchFinding } from "./finding.js";
 import { showHome } from "./home.js";
 import { watchKeys } from "./keys.js";
-import { readList, showList, watchList } from "./list.js";
+import { readList, restorePlace, showList, watchList } from "./list.js";
+import { warn } from "./notice.js";
 import { closeSession, showSession, watchSession } from "./session.js";
+import { watchSteering } from "./steering.js";
 import { watchTheme } from "./theme.js";
 
 const SESSION_POLL_MS = 2000;
 const LIST_POLL_MS = 5000;
-const TROUBLE_MS = 6000; // longer than a poll, so that trouble which lasts stays on show
 
 let stale = true; // whether to ask if the session has grown
-let troubleTimer;
 
 const updateList = oneAtATime(async () => {
+  if (!byId("app").hidden) return readList();
+  Object.assign(access, await read("access"));
+  document.body.classList.toggle("read-only", !access.can_change);
   await readList();
   byId("sign-in").hidden = true;
   byId("app").hidden = false;
-});
+  restorePlace();
+  updateMain();
+}, failed);
 
 const updateMain = oneAtATime(async () => {
+  if (byId("app").hidden) return;
   if (!here().session) {
     closeSession();
-    return showHome();
+    return here().show === "search" ? showFinding() : showHome();
   }
   const poll = stale;
   stale = false;
-  await showSession(poll).catch((error) => {
+  await showSession(poll).then(showList, (error) => {
     if (error.status !== 404) throw error;
     closeSession();
-    showMain("missing");
+    // The proxy keeps no keys, so it takes any mistyped credential for a key that has made no sessions.
+    showMain(access.tenant === null ? "missing" : "locked");
   });
-});
+}, failed);
 
-/** Calls that come while it runs become one more run, so that answers never land out of order. */
-function oneAtATime(work) {
-  let running = false;
-  let wanted = false;
-  return async () => {
-    wanted = true;
-    if (running) return;
-    running = true;
-    while (wanted && credential.get() !== null) {
-      wanted = false;
-      await work().catch(failed);
-    }
-    running = false;
-  };
+function refresh() {
+  stale = true;
+  return Promise.all([updateList(), updateMain()]);
 }
 
 function failed(error) {
   if (error.status === 401) return askToSignIn(`Refused: ${error.message}.`);
   if (error.status === undefined) reportError(error);
-  Object.assign(byId("trouble"), { hidden: false, textContent: `That failed: ${error.message}.` });
-  clearTimeout(troubleTimer);
-  troubleTimer = setTimeout(() => (byId("trouble").hidden = true), TROUBLE_MS);
+  warn(`That failed: ${error.message}.`);
 }
 
 function askToSignIn(why) {
@@ -73,7 +68,12 @@ function askToSignIn(why) {
 
 function signIn(value) {
   credential.set(value);
-  updateList().then(updateMain);
+  updateList();
+}
+
+function signOut() {
+  credential.forget();
+  location.reload(); // so that nothing that was read stays in memory
 }
 
 function poll(update, period) {
@@ -87,10 +87,7 @@ byId("sign-in").onsubmit = (event) => {
   signIn(byId("credential").value);
   byId("credential").value = "";
 };
-byId("sign-out").onclick = () => {
-  credential.forget();
-  location.reload(); // so that nothing that was read stays in memory
-};
+byId("sign-out").onclick = byId("sign-in-again").onclick = signOut;
 window.onhashchange = () => {
   const token = takeToken();
   if (token) {
@@ -106,7 +103,9 @@ watchTheme();
 watchKeys();
 watchList(updateList);
 watchSession();
-watchActions(failed);
+watchFinding(failed);
+watchActions(refresh, failed);
+watchSteering(refresh);
 poll(() => updateList().then(() => here().session || updateMain()), LIST_POLL_MS);
 poll(() => {
   stale = true;

@@ -1,12 +1,14 @@
 // History size against view size, turn by turn. It is also the slider that chooses a turn.
 
-import { byId, fill, svg } from "./dom.js";
+import { byId, fill, html, redraw, svg } from "./dom.js";
+import { KINDS } from "./events.js";
 import { short, whole } from "./format.js";
-import { describe } from "./heading.js";
 import { viewTokens } from "./line.js";
+import { mark, markIcon } from "./marks.js";
 
 const MARGIN = { top: 14, right: 10, bottom: 18, left: 38 };
 const SNAP_PIXELS = 6;
+const MARK_PIXELS = 11; // a turn's marks hang one below another
 const SERIES = { history: (turn) => turn.history_tokens, view: viewTokens };
 
 const chart = byId("chart");
@@ -18,9 +20,9 @@ export function watchChart(choose) {
     const pointed = event.clientX - chart.getBoundingClientRect().left;
     const distance = (turn) => Math.abs(x(line.turns.indexOf(turn)) - pointed);
     const nearest = (turns) => turns.reduce((best, turn) => (distance(turn) < distance(best) ? turn : best), turns[0]);
-    // With many turns to a pixel, a click beside a compaction means that compaction.
-    const compacted = event.type === "pointerdown" && nearest(line.turns.filter((turn) => line.compactionsAt(turn).length));
-    choose(compacted && distance(compacted) < SNAP_PIXELS ? compacted : nearest(line.turns));
+    // With many turns to a pixel, a click beside a mark means that mark.
+    const marked = event.type === "pointerdown" && nearest(line.turns.filter((turn) => line.eventsAt(turn).length));
+    choose(marked && distance(marked) < SNAP_PIXELS ? marked : nearest(line.turns));
   };
   chart.onpointerdown = (event) => {
     chart.setPointerCapture(event.pointerId);
@@ -62,7 +64,9 @@ export function drawChart(shown) {
       svg("polygon", { class: "area", points: `${x(0)},${y(0)} ${points} ${x(last)},${y(0)}` }),
       svg("polyline", { class: "curve", points }));
   });
-  fill(chart, rules, numbers, series, turns.flatMap(marker), cursor);
+  fill(chart, rules, numbers, series, cursor, turns.flatMap(marks));
+  const kinds = Object.keys(KINDS).filter((kind) => turns.some((turn) => line.eventsAt(turn).some((event) => event.kind === kind)));
+  redraw(byId("mark-keys"), kinds, () => kinds.map((kind) => html("span", {}, markIcon(kind), KINDS[kind])));
   if (turns.includes(chosen)) moveCursor(chosen);
 }
 
@@ -78,15 +82,13 @@ export function moveCursor(turn) {
   chart.ariaValueText = `Turn ${turn.turn}: history ${whole(turn.history_tokens)} tokens, view ${whole(viewTokens(turn))}`;
 }
 
-function marker(turn, at) {
-  const compactions = line.compactionsAt(turn);
-  if (!compactions.length) return [];
-  const title = svg("title", {}, `Turn ${turn.turn}: ${compactions.map(describe).join("; ")}`);
+function marks(turn, at) {
+  const events = line.eventsAt(turn);
+  const cut = events.some((event) => event.compaction);
   return [
-    svg("line", { class: "drop", x1: x(at), x2: x(at), y1: MARGIN.top - 2, y2: y(viewTokens(turn)) }),
-    svg("path", { class: "compaction", d: `M${x(at)} 2l4.5 4.5-4.5 4.5-4.5-4.5z` }, title),
-    compactions.length > 1 ? svg("text", { class: "times", x: x(at) - 7, y: 10, "text-anchor": "end" }, `${compactions.length}×`) : [],
-  ].flat();
+    cut && svg("line", { class: "drop", x1: x(at), x2: x(at), y1: MARGIN.top - 2, y2: y(viewTokens(turn)) }),
+    ...events.map(({ kind, text }, row) => mark(kind, x(at), 6.5 + row * MARK_PIXELS, svg("title", {}, `Turn ${turn.turn}: ${text}`))),
+  ];
 }
 
 /** Round numbers from 0 up to `most`, in at most about `steps` steps. */

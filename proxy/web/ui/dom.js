@@ -30,6 +30,36 @@ export function redraw(element, data, children) {
   drawn.set(element, key);
 }
 
+const keys = new WeakMap();
+
+/**
+ * Gives `parent` a child for each item, and returns them. An item whose key was there before keeps its element, and
+ * with it its folds, focus and selection. The browser then holds the scroll position by itself.
+ */
+export function sync(parent, items, keyOf, make) {
+  const focused = document.activeElement;
+  const unused = Map.groupBy(parent.children, (child) => keys.get(child));
+  const children = items.map((item, at) => {
+    const key = keyOf(item, at);
+    const child = unused.get(key)?.shift() ?? make(item, at);
+    keys.set(child, key);
+    return child;
+  });
+  for (const child of [...unused.values()].flat()) child.remove();
+  let next = parent.firstChild;
+  for (const child of children) {
+    if (child === next) next = next.nextSibling;
+    else parent.insertBefore(child, next);
+  }
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true }); // an element that is moved loses it
+  return children;
+}
+
+export function table(headings, rows) {
+  const row = (tag, cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
+  return html("table", {}, html("thead", {}, row("th", headings)), html("tbody", {}, rows.map((cells) => row("td", cells))));
+}
+
 export function showMain(id) {
   for (const main of document.querySelectorAll("main")) main.hidden = main.id !== id;
 }

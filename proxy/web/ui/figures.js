@@ -7,18 +7,21 @@ const HOW = "An estimate, in tokens of plain input: weighed by cache reads and w
 const LIST_PRICES = "At list prices. On a subscription you save quota, not dollars.";
 
 export function showFigures(element, totals, compactions) {
-  const { savings, shadow_turns, turns } = totals;
+  const { savings, shadow_savings, turns } = totals;
   const { percent, text } = saving(savings);
   const tone = (percent > 0 && "good") || (percent < 0 && "bad");
-  const saved = shadow_turns ? "Estimated saving, if on" : "Estimated saving";
+  const { shadow } = savings;
+  const saved = shadow ? "Estimated saving, if on" : "Estimated saving";
   redraw(element, [totals, compactions], () => [
     figure(saved, text, `input cost ${short(savings.direct_cost)} → ${short(savings.cost)}`, tone, HOW),
     figure("Largest view", short(totals.peak_view_tokens), `history ${short(totals.peak_history_tokens)}`),
     figure("Compactions", whole(compactions), count(totals.summary_calls, "summary call")),
-    figure("Turns", whole(turns), count(totals.hidden_rounds, "hidden round")),
-    ...(savings.saved_usd === null ? [] : [inDollars(savings, shadow_turns)]),
+    figure("Turns", whole(turns), shadow_savings && !shadow ? shadowNote(totals) : count(totals.hidden_rounds, "hidden round")),
+    ...(savings.saved_usd === null ? [] : [inDollars(savings, shadow)]),
   ]);
 }
+
+const shadowNote = ({ shadow_turns, shadow_savings }) => `${whole(shadow_turns)} in shadow mode, which would save ${saving(shadow_savings).text}`;
 
 function inDollars({ saved_usd, cost_usd, direct_cost_usd }, shadow) {
   const costs = `input cost ${dollars(direct_cost_usd)} → ${dollars(cost_usd)}. ${LIST_PRICES}`;

@@ -21,6 +21,10 @@ export function ago(time) {
   return new Date(time).toLocaleDateString([], { month: "short", day: "numeric" });
 }
 
+export const size = (tokens) => `${short(tokens)} tokens`;
+export const quoted = (text) => `“\u2068${text}\u2069”`; // isolated, so that right-to-left text cannot reorder the sentence
+export const nameOf = (session) => session.title || session.id;
+
 /** The share saved, which is negative where the proxy cost more. */
 export function saving({ ratio }) {
   const percent = Math.round(100 * (1 - (ratio ?? 1)));

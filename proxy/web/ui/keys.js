@@ -10,6 +10,7 @@ const focus = (id) => () => byId(id).focus();
 
 const ANYWHERE = {
   "Filter the sessions": { f: focus("filter") },
+  "Search all sessions": { s: press("show-search") },
   "Next, previous session": { J: () => stepSession(1), K: () => stepSession(-1) },
   "Show these keys": { "?": press("show-keys") },
 };
@@ -19,8 +20,10 @@ const IN_A_SESSION = {
   "Go to the latest turn, and follow": { l: press("latest") },
   "Next, previous message": { j: () => stepMessage(1), k: () => stepMessage(-1) },
   "Unfold or fold the message": { o: () => toggleFolds(currentRow()) },
+  "Let go of the message": { Escape: press("let-go") },
   "Search; Enter finds the next": { "/": focus("search") },
   "Go to the chart, transcript, view": { c: focus("chart"), t: focus("transcript"), v: focus("view") },
+  "Download": { d: press("download") },
 };
 
 export function watchKeys() {
@@ -30,11 +33,11 @@ export function watchKeys() {
   ]));
   byId("show-keys").onclick = () => byId("keys").showModal();
   document.onkeydown = (event) => {
-    const typing = event.target.matches("input, select");
+    const typing = event.target.matches("input, select, textarea");
     if (typing && event.key === "Escape" && !event.target.value) event.target.blur();
     // Many layouts need AltGr or Option for brackets.
     const command = event.metaKey || (event.ctrlKey && !event.altKey) || (event.altKey && /^\w$/.test(event.key));
-    if (typing || command || byId("app").hidden || document.querySelector("dialog[open]")) return;
+    if (typing || command || byId("app").hidden || document.querySelector("dialog[open], :popover-open")) return;
     const { hidden, inert } = byId("session");
     const available = Object.values({ ...ANYWHERE, ...(hidden || inert ? {} : IN_A_SESSION) });
     const act = available.find((keys) => Object.hasOwn(keys, event.key))?.[event.key];

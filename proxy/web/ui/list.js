@@ -1,44 +1,85 @@
-// The sessions, newest first, with subagents under their parent.
+// The sessions, the last active first, with subagents under their parent.
 
-import { here, link } from "./address.js";
-import { read } from "./api.js";
-import { byId, html, redraw } from "./dom.js";
-import { ago, count, isLive, saving } from "./format.js";
+import { here, link, sessionLink } from "./address.js";
+import { access, read } from "./api.js";
+import { byId, html, redraw, sync } from "./dom.js";
+import { ago, count, isLive, nameOf, quoted, saving, whole } from "./format.js";
 
 const PAGE = 50;
 const MOST = 1000;
-const list = byId("sessions");
-let limit = PAGE;
-let sessions = [];
+const STORED_AS = "compact-proxy list";
+const [list, filter, scroller] = ["sessions", "filter", "listing"].map(byId);
 
-export function watchList(changed) {
-  byId("filter").oninput = () => {
-    limit = PAGE;
-    changed();
+const place = { q: "", limit: PAGE, top: 0, ...JSON.parse(sessionStorage.getItem(STORED_AS)) };
+let answer = { data: [] }; // the latest, with what was asked
+let rows = []; // the sessions on show, which lag behind it while the pointer is on them
+let pointedAt = false;
+
+const keyOf = ({ tenant, id }) => `${tenant}/${id}`;
+const links = () => [...list.querySelectorAll("a")];
+const age = (session) => (isLive(session) ? "live" : ago(session.updated_at));
+const remember = (changes) => sessionStorage.setItem(STORED_AS, JSON.stringify(Object.assign(place, changes)));
+
+export function watchList(update) {
+  filter.value = place.q;
+  filter.oninput = () => {
+    remember({ q: filter.value, limit: PAGE });
+    update();
   };
-  byId("filter").onkeydown = (event) => {
-    if (event.key === "Enter") list.querySelector("a")?.click();
+  filter.onkeydown = async (event) => {
+    if (event.key !== "Enter" || event.isComposing) return;
+    await update();
+    if (answer.q === filter.value.trim()) scroller.querySelector("a:not([hidden])")?.click();
   };
   byId("older").onclick = () => {
-    limit = Math.min(2 * limit, MOST);
-    changed();
+    remember({ limit: Math.min(2 * place.limit, MOST) });
+    update();
+  };
+  scroller.onscroll = () => remember({ top: scroller.scrollTop });
+  scroller.onpointerenter = () => (pointedAt = true);
+  scroller.onpointerleave = () => {
+    pointedAt = false;
+    showList();
+  };
+  list.onkeydown = (event) => {
+    const by = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    if (!by) return;
+    event.preventDefault();
+    links()[links().indexOf(event.target) + by]?.focus();
   };
 }
 
+export const restorePlace = () => (scroller.scrollTop = place.top);
+
 export async function readList() {
-  const q = byId("filter").value.trim();
-  const { data, has_more } = await read("sessions", { limit, q });
-  sessions = data;
+  const [before, asked] = [answer, { q: place.q.trim(), limit: place.limit }];
+  answer = { ...asked, ...(await read("sessions", { ...asked, order: "active", nested: true })) };
+  const { q, limit, data, has_more } = answer;
+  if (q !== before.q || limit !== before.limit) rows = data;
+  if (q !== before.q) scroller.scrollTop = 0;
   byId("older").hidden = !has_more || limit === MOST;
   byId("list-note").textContent =
-    (has_more && limit === MOST && "Use the filter to find older ones.") || (q && !data.length && "No session matches.") || "";
+    (has_more && limit === MOST && "Use the filter to find older ones.") || (q && !data.length && "No title matches.") || "";
+  Object.assign(byId("search-instead"), { hidden: !q, href: link({ show: "search", find: q }), textContent: `Search all messages for ${quoted(q)}` });
   showList();
 }
 
+export function dropFromList(session) {
+  rows = answer.data = answer.data.filter((each) => keyOf(each) !== keyOf(session));
+}
+
 export function showList() {
-  const focused = list.contains(document.activeElement) && document.activeElement.hash;
-  redraw(list, [sessions, sessions.map((each) => [age(each), isCurrent(each)])], tree);
-  if (focused) links().find((each) => each.hash === focused)?.focus();
+  // Under the pointer a row may change its words but not its place, or a click would open another session.
+  const fresh = new Map(answer.data.map((each) => [keyOf(each), each]));
+  rows = pointedAt && rows.length ? rows.map((each) => fresh.get(keyOf(each)) ?? each) : answer.data;
+  const waiting = answer.data.filter((each) => !rows.includes(each)).length;
+  byId("waiting").textContent = waiting ? `${whole(waiting)} new` : "";
+
+  const byKey = new Map(rows.map((each) => [keyOf(each), each]));
+  showLevel(list, Map.groupBy(rows, (each) => parentOf(each, byKey)));
+  // The list is one stop for Tab; the arrows move within it.
+  const stop = list.querySelector("[aria-current]") ?? links()[0];
+  for (const each of links()) each.tabIndex = each === stop ? 0 : -1;
 }
 
 export function stepSession(by) {
@@ -48,39 +89,38 @@ export function stepSession(by) {
   next?.click();
 }
 
-const links = () => [...list.querySelectorAll("a")];
-const age = (session) => (isLive(session) ? "live" : ago(session.updated_at));
-
-function isCurrent(session) {
-  const { session: id, tenant = session.tenant } = here();
-  return session.id === id && session.tenant === tenant;
+/** Clients name the parent, so there can be cycles. A session in one is listed at the top level. */
+function parentOf(session, byKey) {
+  const above = ({ tenant, parent }) => (parent ? byKey.get(keyOf({ tenant, id: parent })) : undefined);
+  const ancestors = new Set();
+  for (let each = above(session); each && !ancestors.has(each); each = above(each)) ancestors.add(each);
+  return ancestors.has(session) ? undefined : above(session);
 }
 
-function tree() {
-  const several = new Set(sessions.map((each) => each.tenant)).size > 1;
-  const items = new Map(sessions.map((each) => [`${each.tenant}/${each.id}`, item(each, several)]));
-  const top = [];
-  for (const { tenant, id, parent } of sessions) {
-    const own = items.get(`${tenant}/${id}`);
-    const above = parent && items.get(`${tenant}/${parent}`);
-    // Clients name the parent, so there can be cycles.
-    if (above && !own.contains(above)) above.lastChild.append(own);
-    else top.push(own);
-  }
-  return top;
+function showLevel(element, byParent, parent) {
+  const sessions = byParent.get(parent) ?? [];
+  const item = (session) => html("li", {}, html("a", { href: sessionLink(session) }), html("ul", {}));
+  sync(element, sessions, keyOf, item).forEach(({ firstChild, lastChild }, at) => {
+    showRow(firstChild, sessions[at]);
+    showLevel(lastChild, byParent, sessions[at]);
+  });
 }
 
-function item(session, withTenant) {
-  const { percent } = saving(session.savings);
+function showRow(row, session) {
+  const { session: id, tenant } = here();
+  row.ariaCurrent = keyOf({ tenant, id }) === keyOf(session) ? "page" : null;
+  row.title = [session.title, session.id, session.owner].filter(Boolean).join("\n");
+  redraw(row, [session, age(session)], () => [
+    html("span", { dir: "auto" }, nameOf(session)),
+    html("span", { class: "quiet" }, html("span", {}, facts(session)), html("span", { class: isLive(session) && "live" }, age(session))),
+    // A key sees only its own.
+    access.tenant === null && html("span", { class: "quiet owner" }, html("bdi", {}, session.owner)),
+  ]);
+}
+
+function facts({ savings, turns }) {
+  const { percent } = saving(savings);
+  const { shadow } = savings;
   const verdict = percent < 0 ? `cost about ${-percent}% more` : `saved about ${percent}%`;
-  const facts = [count(session.turns, session.shadow_turns ? "shadow turn" : "turn"), percent && `${session.shadow_turns ? "would have " : ""}${verdict}`];
-  const attributes = {
-    href: link({ session: session.id, tenant: withTenant && session.tenant }),
-    title: [session.title, session.id, withTenant && session.tenant].filter(Boolean).join("\n"),
-    "aria-current": isCurrent(session) && "page",
-  };
-  const about = html("span", { class: "quiet" },
-    html("span", {}, facts.filter(Boolean).join(" · ")),
-    html("span", { class: isLive(session) && "live" }, age(session)));
-  return html("li", {}, html("a", attributes, html("span", { dir: "auto" }, session.title || session.id), about), html("ul", {}));
+  return [count(turns, shadow ? "shadow turn" : "turn"), percent && `${shadow ? "would have " : ""}${verdict}`].filter(Boolean).join(" · ");
 }

@@ -5,7 +5,7 @@ const NEAR_PIXELS = 40;
 const settling = new WeakMap();
 
 /** Jumps now and in the next few frames, unless a later jump takes over. */
-export function settle(pane, jump) {
+function settle(pane, jump) {
   settling.set(pane, jump);
   const again = (left) => {
     if (settling.get(pane) !== jump) return;
@@ -18,7 +18,7 @@ export function settle(pane, jump) {
 
 /** Brings a row, or a range of text in it, into sight, if it is not. */
 export function scrollTo(row, part = row) {
-  const pane = row?.parentElement;
+  const pane = row?.closest(".scrolls");
   if (!pane) return;
   settle(pane, () => {
     const frame = pane.getBoundingClientRect();
@@ -30,9 +30,11 @@ export function scrollTo(row, part = row) {
 
 export const scrollToEnd = (pane) => settle(pane, () => (pane.scrollTop = pane.scrollHeight));
 
-/** Makes a change; a reader who was at the end stays at the end. */
-export function keepingEnd(pane, change) {
-  const atEnd = pane.children.length > 0 && pane.scrollHeight - pane.scrollTop - pane.clientHeight < NEAR_PIXELS;
+export const isAtEnd = (pane) => pane.children.length > 0 && pane.scrollHeight - pane.scrollTop - pane.clientHeight < NEAR_PIXELS;
+
+/** Makes a change; a reader who follows the session and was at the end stays at the end. */
+export function keepingEnd(pane, following, change) {
+  const atEnd = following && isAtEnd(pane);
   change();
   if (atEnd) scrollToEnd(pane);
 }

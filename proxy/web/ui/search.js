@@ -1,76 +1,105 @@
-// Finds text in the transcript's data, so that what is folded or out of sight is found too.
+// Finds text in both panes, inside the folds too. Typing only counts the matches; Enter goes to one.
 
-import { asText, blocksOf, isCall, textOf } from "./content.js";
+import { readable } from "./content.js";
 import { byId } from "./dom.js";
 import { whole } from "./format.js";
-import { blockElements, unfold } from "./message.js";
+import { SEARCHED, textsOf, unfold } from "./part.js";
 import { scrollTo } from "./scroll.js";
-import { chooseMessage, rowAt } from "./transcript.js";
 
 const MOST_HIGHLIGHTS = 500;
 const input = byId("search");
-let messages = [];
-let found = [];
-let place = -1;
+let found = []; // each part that has matches, with how many
+let current = null; // a part, and which of its matches
 
-const pattern = (flags) => new RegExp(input.value.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), flags);
+const patternOf = (...phrases) => new RegExp(phrases.map((each) => readable(each).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|"), "giu");
+const total = (parts) => parts.reduce((sum, { matches }) => sum + matches, 0);
 
-export function watchSearch(chosen) {
-  const visit = (next) => {
-    place = found.length ? (next + found.length) % found.length : -1;
-    showCount();
-    if (place >= 0) chosen(reveal(found[place]));
-  };
+export function watchSearch() {
   input.oninput = () => {
-    CSS.highlights?.clear();
-    searchIn(messages, 0);
-    visit(0);
+    current = null;
+    CSS.highlights.clear();
+    searchAgain();
   };
   input.onkeydown = (event) => {
-    if (event.key === "Enter") visit(event.shiftKey ? Math.max(place, 0) - 1 : place + 1);
+    if (event.key === "Enter" && !event.isComposing) step(event.shiftKey ? -1 : 1);
   };
+  byId("earlier-match").onclick = () => step(-1);
+  byId("later-match").onclick = () => step(1);
 }
 
-/** Looks at the messages after the first `stay`, which were looked at before. */
-export function searchIn(all, stay) {
-  messages = all;
-  found = found.filter(({ at }) => at < stay);
-  if (!stay) place = -1;
-  const wanted = pattern("i");
-  for (let at = stay; input.value && at < messages.length; at++) {
-    blocksOf(messages[at].content).forEach((block, index) => {
-      if (wanted.test(textOf(block)) || (isCall(block) && wanted.test(asText(block.name)))) found.push({ at, index });
-    });
-  }
-  showCount();
+/** For when the panes have changed. */
+export function searchAgain() {
+  const pattern = patternOf(input.value);
+  const matchesIn = (part) => textsOf(part).reduce((sum, text) => sum + (text.match(pattern)?.length ?? 0), 0);
+  const parts = readable(input.value) ? [...document.querySelectorAll(".panes .part")] : [];
+  found = parts.map((part) => ({ part, matches: matchesIn(part) })).filter(({ matches }) => matches);
+  showMatches();
 }
 
-function showCount() {
-  const among = place < 0 ? `${whole(found.length)} found` : `${whole(place + 1)} of ${whole(found.length)}`;
-  byId("matches").textContent = input.value ? (found.length ? among : "no match") : "";
+/** The current match's place among all, from 0; or -1. */
+function place() {
+  const at = found.findIndex(({ part }) => part === current?.part);
+  return at < 0 ? -1 : total(found.slice(0, at)) + current.nth;
 }
 
-function reveal({ at, index }) {
-  const ref = `m${at}`;
-  const block = blockElements(rowAt(ref))[index];
-  unfold(block);
-  const ranges = rangesIn(block.querySelector("pre") ?? block);
-  CSS.highlights?.set("found", new Highlight(...ranges));
-  chooseMessage(ref);
-  scrollTo(rowAt(ref), ranges[0]);
-  return ref;
+function step(by) {
+  if (!found.length) return;
+  let nth = ((by < 0 ? Math.max(place(), 0) : place()) + by + total(found)) % total(found);
+  let at = 0;
+  while (nth >= found[at].matches) nth -= found[at++].matches;
+  const { part } = found[at];
+  current = { part, nth };
+  unfold(part);
+  showMatches();
+  reveal(part, rangesIn(part, patternOf(input.value), nth, 1)[0]);
 }
 
-function rangesIn(element) {
+function showMatches() {
+  const inView = total(found.filter(({ part }) => part.closest("#view")));
+  const all = place() < 0 ? `${whole(total(found))} found` : `${whole(place() + 1)} of ${whole(total(found))}`;
+  byId("matches").textContent = input.value && (found.length ? `${all}${inView ? `, ${whole(inView)} in the view` : ""}` : "no match");
+  byId("earlier-match").disabled = byId("later-match").disabled = !found.length;
+  if (!input.value) return;
+  // A common letter has too many matches to paint, so those from the current one on come first.
+  const at = Math.max(found.findIndex(({ part }) => part === current?.part), 0);
   const ranges = [];
-  const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
-  while (texts.nextNode()) {
-    for (const match of texts.currentNode.data.matchAll(pattern("gi"))) {
-      const range = new Range();
-      range.setStart(texts.currentNode, match.index);
-      range.setEnd(texts.currentNode, match.index + match[0].length);
-      if (ranges.push(range) === MOST_HIGHLIGHTS) return ranges;
-    }
+  for (const { part } of [...found.slice(at), ...found.slice(0, at)].slice(0, MOST_HIGHLIGHTS)) {
+    ranges.push(...rangesIn(part, patternOf(input.value), 0, MOST_HIGHLIGHTS - ranges.length));
   }
-  return ranges;
+  CSS.highlights.set("found", new Highlight(...ranges));
+}
+
+/** Shows the words that a search across sessions found in these parts. */
+export function showFound(parts, words) {
+  const pattern = patternOf(...words.split(/[\s"]+/).filter(Boolean));
+  const part = parts.find((each) => textsOf(each).some((text) => text.match(pattern)));
+  if (!part) return;
+  unfold(part);
+  const ranges = rangesIn(part, pattern, 0, MOST_HIGHLIGHTS);
+  CSS.highlights.set("found", new Highlight(...ranges));
+  reveal(part, ranges[0]);
+}
+
+function reveal(part, range) {
+  CSS.highlights.set("current", Object.assign(new Highlight(range), { priority: 1 }));
+  part.closest("section").scrollIntoView({ block: "nearest" }); // on a phone, the panes are one above the other
+  scrollTo(part, range);
+}
+
+/** At most `most` of a part's matches, from the one numbered `first`. A match may run across styled text. */
+function rangesIn(part, pattern, first, most) {
+  const matches = [...part.querySelectorAll(SEARCHED)].flatMap((element) =>
+    Array.from(element.textContent.matchAll(pattern), (match) => ({ element, start: match.index, end: match.index + match[0].length })));
+  return matches.slice(first, first + most).map(({ element, start, end }) => {
+    const range = new Range();
+    range.setStart(...positionIn(element, start));
+    range.setEnd(...positionIn(element, end));
+    return range;
+  });
+}
+
+function positionIn(element, offset) {
+  const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+  while (texts.nextNode().length < offset) offset -= texts.currentNode.length;
+  return [texts.currentNode, offset];
 }

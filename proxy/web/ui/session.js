@@ -1,17 +1,22 @@
 // Brings the page in line with the address: the session, its branch, the turn and the message.
 
-import { here, link, move } from "./address.js";
+import { here, link, move, reword } from "./address.js";
 import { drawChart, moveCursor, watchChart } from "./chart.js";
 import { byId, showMain } from "./dom.js";
+import { showFate } from "./fate.js";
 import { showHeading, showTurn } from "./heading.js";
-import { isShadow, Line } from "./line.js";
-import { scrollTo, scrollToEnd } from "./scroll.js";
-import { searchIn, watchSearch } from "./search.js";
-import { chooseMessage, currentRow, rowAt, showMessages, showStates } from "./transcript.js";
+import { Line } from "./line.js";
+import { partElements } from "./message.js";
+import { say } from "./notice.js";
+import { isAtEnd, scrollTo, scrollToEnd } from "./scroll.js";
+import { searchAgain, showFound, watchSearch } from "./search.js";
+import { showSteering } from "./steering.js";
+import { openEntry } from "./timeline.js";
+import { chooseMessage, clearTranscript, currentRow, rowAt, showMessages, showStates } from "./transcript.js";
 import { clearView, pointAt, showView } from "./view.js";
 
 let line = null;
-let shown = {}; // the turn, view and part in the panes, and the address that they were scrolled for
+let shown = {}; // the line, turn, view and tab in the panes, and the address that they were scrolled for
 
 export const currentLine = () => line;
 
@@ -21,49 +26,71 @@ export function closeSession() {
 
 /** With `poll`, asks whether the session has grown. */
 export async function showSession(poll) {
-  const place = here();
-  if (line?.id !== place.session || line.tenant !== place.tenant) {
-    line = new Line(place.session, place.tenant);
-    byId("session").inert = true; // it still shows the last one
-  }
-  if (poll || !line.session) await line.poll();
-  const stay = await line.follow(place.branch ?? place.turn);
-  showMain("session");
-  byId("session").inert = false;
-  showHeading(line);
-  if (stay === 0) {
-    shown = {};
+  const place = await openLine(here(), poll);
+  const changed = await line.follow(place.branch ?? place.turn);
+  if (shown.line !== line) {
+    shown = { line, place: {} };
+    clearTranscript();
     clearView();
   }
-  if (stay !== null) {
-    showMessages(line.messages, stay);
-    searchIn(line.messages, stay);
+  showMain("session");
+  byId("session").inert = false;
+  byId("session").classList.toggle("following", !place.turn);
+  showHeading(line);
+  if (changed) {
+    showMessages(line.messages, !place.turn);
     drawChart(line);
   }
   const turn = showChosenTurn();
-  if (turn !== shown.turn) {
+  const newTurn = turn !== shown.turn;
+  if (newTurn) {
     byId("view").ariaBusy = true;
-    const view = await line.read("/view", { turn: turn.id, shadow: isShadow(turn) });
-    Object.assign(shown, { turn, view, part: null });
+    Object.assign(shown, { view: await line.viewAt(turn), turn });
     byId("view").ariaBusy = false;
   }
-  const redrawn = shown.part !== (place.show ?? "");
-  if (redrawn) showView(shown.view, isShadow(turn), (shown.part = place.show ?? ""));
-  if (redrawn || stay !== null) showStates(shown.view.states, turn.status === 200);
+  if (changed || newTurn || shown.tab !== place.show) {
+    showView(line, turn, shown.view, (shown.tab = place.show), !place.turn);
+    showStates(shown.view.states, turn.status === 200);
+    pointAt(place.message, shown.view, false);
+    searchAgain();
+  }
+  showFate(place.message, line, turn, shown.view);
   // If the address has moved on meanwhile, another run follows.
   if (link(place) === link(here())) scrollFor(place, turn);
+  if (changed) await showSteering(line);
 }
 
+/** Returns the place in full, and makes the address say it, so that it goes on meaning what the reader sees. */
+async function openLine(given, poll) {
+  if (line?.id !== given.session || line.tenant !== given.tenant) {
+    line = new Line(given.session, given.tenant);
+    byId("session").inert = true; // it still shows the last one
+  }
+  const parts = line.session?.parts.length;
+  if (poll || !line.session) await line.poll();
+  const place = { ...given, tenant: line.tenant };
+  // A new part has other messages under the same refs. Only a reader who was following is taken there.
+  if (line.branch && line.session.parts.length > parts && !place.branch && !place.turn) {
+    if (place.message || !isAtEnd(byId("transcript"))) place.branch = String(line.branchField);
+    say(`The client has compacted its history, and the conversation goes on in part ${line.session.parts.length}.`);
+  }
+  if (link(given) === link(here()) && link(given) !== link(place)) reword(place);
+  return place;
+}
+
+/** The panes move only when the address has, never because the session has grown. */
 function scrollFor(place, turn) {
-  if (place.turn && place.turn !== shown.scrolledTo) scrollToTurn(turn);
-  if (place.message !== shown.message) chooseMessage((shown.message = place.message));
-  if (link(place) !== link(shown.place ?? {})) pointAt(place.message, shown.view);
-  Object.assign(shown, { place, scrolledTo: place.turn });
+  const moved = (name) => place[name] !== shown.place[name];
+  if (place.turn && moved("turn")) scrollToTurn(turn);
+  if (moved("message") || (moved("branch") && !moved("turn"))) chooseMessage(place.message);
+  if (["message", "turn", "show"].some(moved)) pointAt(place.message, shown.view, true);
+  if (moved("turn") || moved("show")) openEntry(byId("view"));
+  if (place.find && moved("find") && rowAt(place.message)) showFound(partElements(rowAt(place.message)), place.find);
+  shown.place = place;
 }
 
 /** Unless a message is chosen: then the reader is watching what becomes of it. */
 function scrollToTurn(turn) {
-  shown.scrolledTo = String(turn.turn);
   if (!here().message) scrollTo(rowAt(`m${turn.messages - 1}`));
 }
 
@@ -80,7 +107,7 @@ function showChosenTurn() {
 function steps() {
   const at = line.turns.indexOf(line.turn(here().turn));
   const [earlier, later] = [line.turns.slice(0, at).reverse(), line.turns.slice(at + 1)];
-  const compacted = (turn) => line.compactionsAt(turn).length;
+  const compacted = (turn) => line.eventsAt(turn).some((event) => event.compaction);
   return {
     "earlier-compaction": earlier.find(compacted),
     "earlier-turn": earlier[0],
@@ -89,11 +116,8 @@ function steps() {
   };
 }
 
-/** A turn alone names a branch only if no earlier branch shares it. */
-const branchField = () => (line.branch.main ? null : line.branch.own_turns.at(-1));
-
 function chooseTurn(turn) {
-  move({ branch: branchField(), turn: turn.turn });
+  move({ branch: line.branchField, turn: turn.turn });
   scrollToTurn(showChosenTurn());
 }
 
@@ -102,25 +126,45 @@ export function stepMessage(by) {
   const next = row ? (by > 0 ? row.nextSibling : row.previousSibling) : currentRow();
   if (!next) return;
   next.focus({ preventScroll: true });
-  chooseMessage((shown.message = next.dataset.ref));
-  move({ message: shown.message });
+  chooseMessage(next.dataset.ref);
+  move({ message: next.dataset.ref, find: null });
+}
+
+/** A ref leads to its message in the transcript. The pane that the reader clicked in stays where it is. */
+function followRef(anchor) {
+  const { ref } = anchor.dataset;
+  const fromView = !anchor.closest("#history");
+  chooseMessage((shown.place.message = ref));
+  pointAt(ref, shown.view, !fromView);
+  if (fromView) byId("history").scrollIntoView({ block: "nearest" }); // on a phone, the panes are one above the other
 }
 
 export function watchSession() {
   watchChart(chooseTurn);
-  watchSearch((ref) => move({ message: (shown.message = ref) }));
-  for (const button of document.querySelectorAll(".steps button")) button.onclick = () => chooseTurn(steps()[button.id]);
-  for (const button of byId("parts").children) button.onclick = () => move({ show: button.value !== "messages" && button.value });
+  watchSearch();
+  for (const button of byId("turn-steps").children) button.onclick = () => chooseTurn(steps()[button.id]);
+  for (const button of byId("tabs").children) button.onclick = () => move({ show: button.value !== "messages" && button.value });
   byId("branch").onchange = ({ target }) => move({ branch: target.value, turn: null, message: null });
+  byId("let-go").onclick = () => move({ message: null, find: null });
+  byId("story").onclick = ({ target }) => {
+    if (!target.matches("button")) return;
+    move({ branch: line.branchField, turn: target.value, show: "events" });
+    byId("view").parentElement.scrollIntoView({ block: "nearest" });
+  };
   byId("latest").onclick = () => {
-    move({ branch: branchField(), turn: null, message: null });
+    const fork = line.branch !== line.newest && line.branch.part === line.newest.part; // which may be growing too
+    move({ branch: fork && line.branch.own_turns.at(-1), turn: null, message: null, find: null });
     showChosenTurn();
     scrollToEnd(byId("transcript"));
     if (!here().show) scrollToEnd(byId("view"));
   };
   for (const type of ["pointerover", "click"]) {
-    document.querySelector(".panes").addEventListener(type, ({ target }) => {
-      if (target.matches("a[data-ref]")) target.href = link({ ...here(), message: target.dataset.ref });
+    document.querySelector(".panes").addEventListener(type, ({ target, ctrlKey, metaKey, shiftKey }) => {
+      if (!target.matches("a[data-ref]")) return;
+      const [, part, ref] = /^(?:p(\d+):)?(.*)/.exec(target.dataset.ref);
+      const elsewhere = part && { branch: line.session.parts[part - 1]?.last_turn, turn: null };
+      target.href = link({ ...here(), ...elsewhere, message: ref, find: null });
+      if (type === "click" && !(elsewhere || ctrlKey || metaKey || shiftKey)) followRef(target);
     });
   }
 }

@@ -1,21 +1,26 @@
 // The whole history, with each message marked by what had become of it at the chosen turn.
 
-import { byId, fill, html, markCurrent } from "./dom.js";
+import { parseRef, partsOf } from "./content.js";
+import { byId, fill, html, markCurrent, sync } from "./dom.js";
 import { whole } from "./format.js";
-import { blockElements, messageRow, setState, unfold } from "./message.js";
+import { emptyRow, partElements, setState, showMessage } from "./message.js";
+import { unfold } from "./part.js";
 import { keepingEnd, scrollTo } from "./scroll.js";
 
 const STATES = ["kept", "stubbed", "archived"];
 const pane = byId("transcript");
+const shownIn = new WeakMap();
 
-export const rowAt = (ref) => pane.children[/^m\d+$/.test(ref) ? Number(ref.slice(1)) : -1];
+export const rowAt = (ref) => pane.children[parseRef(ref)?.at ?? -1];
 
-/** The first `stay` rows are left as they are, with their folds. */
-export function showMessages(messages, stay) {
-  if (!stay) pane.replaceChildren();
-  keepingEnd(pane, () => {
-    while (pane.children.length > stay) pane.lastChild.remove();
-    for (let at = stay; at < messages.length; at++) pane.append(messageRow(messages[at], `m${at}`));
+export const clearTranscript = () => pane.replaceChildren();
+
+export function showMessages(messages, following) {
+  keepingEnd(pane, following, () => {
+    sync(pane, messages, (_, at) => at, (_, at) => emptyRow(`m${at}`)).forEach((row, at) => {
+      if (shownIn.get(row) !== messages[at]) showMessage(row, messages[at].role, partsOf(messages[at]));
+      shownIn.set(row, messages[at]);
+    });
   });
 }
 
@@ -41,9 +46,13 @@ function stripPart({ state, at, length }) {
   return part;
 }
 
+/** Marks a message and brings it into sight. The ref of a block also unfolds that block. */
 export function chooseMessage(ref) {
-  markCurrent(pane, rowAt(ref));
-  scrollTo(rowAt(ref));
+  const row = rowAt(ref);
+  const parts = row ? partElements(row).filter((part) => Number(part.dataset.block) === parseRef(ref).block) : [];
+  markCurrent(pane, row);
+  parts.forEach(unfold);
+  scrollTo(row, parts[0]);
 }
 
 /** The chosen message; else the first in sight. */
@@ -55,5 +64,5 @@ export function currentRow() {
 export function toggleFolds(row) {
   const open = row.querySelectorAll("details[open]");
   if (open.length) open.forEach((details) => (details.open = false));
-  else blockElements(row).forEach(unfold);
+  else partElements(row).forEach(unfold);
 }

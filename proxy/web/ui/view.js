@@ -1,75 +1,82 @@
 // What the model saw at the chosen turn: its messages, the carry-over, the summary, or the system prompt and tools.
 
-import { asText, blocksOf, textOf } from "./content.js";
-import { byId, fill, html, markCurrent } from "./dom.js";
-import { fold, messageRow, setState, words } from "./message.js";
+import { asText, blocksOf, parseRef, partsOf, proseOf, textOf } from "./content.js";
+import { byId, html, markCurrent, sync } from "./dom.js";
+import { isShadow } from "./line.js";
+import { emptyRow, setState, showMessage, showParts } from "./message.js";
 import { keepingEnd, scrollTo } from "./scroll.js";
+import { showTimeline } from "./timeline.js";
 
 const pane = byId("view");
-const prose = (content) => words(blocksOf(content).map(textOf).join("\n\n"));
-const note = (text) => html("p", { class: "quiet" }, text);
-let keys = []; // of what the pane holds
+let tab = null;
 
+const prose = (text, linked) => ({ kind: "words", text, whole: true, linked });
+const toolPart = (tool) => ({ kind: "call", name: asText(tool?.name), gist: asText(tool?.description), text: asText(tool) });
+const carryOvers = (view) => view.messages.filter((_, at) => view.sources[at].origin === "carry-over").map((each) => proseOf(each.content));
+
+// Each gives its sections: a heading, its parts, and what to say if there are none.
 const SHEETS = {
-  "carry-over": (view) => {
-    const carried = view.messages.filter((_, at) => view.sources[at].origin === "carry-over");
-    return carried.length ? carried.map((each) => prose(each.content)) : note("No rounds had been removed by this turn, so it has no carry-over.");
-  },
-  summary: (view, shadow) => {
-    if (shadow && view.summary) return note("A model would have written a summary by this turn. Shadow mode calls none, and counts a blank of that size.");
-    return view.summary ? words(view.summary) : note("This turn has no summary. One is written only when the cheaper stages are not enough, or on request.");
-  },
+  "carry-over": (view) => [
+    { parts: carryOvers(view).map((text) => prose(text, true)), none: "No rounds had been removed by this turn, so it has no carry-over." },
+  ],
+  summary: ({ summary }, shadow) => [
+    shadow && summary
+      ? { parts: [], none: "A model would have written a summary by this turn. Shadow mode calls none, and counts a blank of that size." }
+      : { parts: summary ? [prose(asText(summary), true)] : [], none: "No summary had been written by this turn." },
+  ],
   system: ({ system, tools }) => [
-    html("h3", {}, "Tools"),
-    ...(Array.isArray(tools) && tools.length ? tools.map(toolFold) : [note("None.")]),
-    html("h3", {}, "System prompt"),
-    system ? prose(system) : note("None."),
+    { heading: "Tools", parts: Array.isArray(tools) ? tools.map(toolPart) : [], none: "None." },
+    { heading: "System prompt", parts: system ? [prose(proseOf(system), false)] : [], none: "None." },
   ],
 };
 
-const toolFold = (tool) => fold(asText(tool?.name), asText(tool?.description), () => asText(tool), "call");
-
 export function clearView() {
   pane.replaceChildren();
-  keys = [];
+  pane.scrollTop = 0;
 }
 
-export function showView(view, shadow, wanted) {
-  const part = Object.hasOwn(SHEETS, wanted) ? wanted : "messages";
-  byId("view-title").textContent = shadow ? "What it would have seen" : "What the model saw";
-  for (const button of byId("parts").children) button.ariaPressed = button.value === part;
-  if (part === "messages") return showRows(view);
-  const sheet = html("div", { class: "sheet" }, SHEETS[part](view, shadow));
-  if (keys[0] === sheet.textContent) return;
-  keys = [sheet.textContent];
-  fill(pane, sheet).scrollTop = 0;
+/** While the tab is the same, only what has changed is replaced, so the reader keeps their place. */
+export function showView(line, turn, view, wanted, following) {
+  const was = tab;
+  tab = wanted === "events" || Object.hasOwn(SHEETS, wanted) ? wanted : "messages";
+  if (tab !== was) clearView();
+  const [did, saw] = isShadow(turn) ? ["What it would have done", "What it would have seen"] : ["What the proxy did", "What the model saw"];
+  byId("view-title").textContent = tab === "events" ? did : saw;
+  for (const button of byId("tabs").children) button.ariaPressed = button.value === tab;
+  if (tab === "events") showTimeline(pane, line, turn);
+  else if (!turn.archived) sync(pane, ["unarchived"], String, () => html("p", { class: "sheet quiet" }, "No text of this turn was kept."));
+  else if (tab === "messages") keepingEnd(pane, following, () => showRows(view, line.messages));
+  else showSheets(SHEETS[tab](view, isShadow(turn)));
 }
 
-/** Between checkpoints a view only grows, so most rows stay, with their folds. */
-function showRows({ messages, sources, states }) {
-  const fresh = messages.map((message, at) => JSON.stringify([sources[at], message]));
-  let stay = 0;
-  while (stay < fresh.length && fresh[stay] === keys[stay]) stay++;
-  keys = fresh;
-  if (!stay) pane.replaceChildren();
-  keepingEnd(pane, () => {
-    while (pane.children.length > stay) pane.lastChild.remove();
-    for (let at = stay; at < messages.length; at++) pane.append(row(messages[at], sources[at], states));
+function showSheets(sections) {
+  const sheet = ({ heading }) => html("div", { class: "sheet" }, heading && html("h3", {}, heading), html("div", { class: "blocks" }), html("p", { class: "quiet" }));
+  sync(pane, sections, (_, at) => at, sheet).forEach((element, at) => {
+    const { parts, none } = sections[at];
+    showParts(element.querySelector(".blocks"), parts);
+    element.lastChild.textContent = parts.length ? "" : none;
   });
 }
 
-function row(message, { ref, origin }, states) {
-  const element = messageRow(message, ref);
-  const ours = origin === "carry-over" || origin === "hidden";
-  setState(element, ours ? origin : states[Number(ref.slice(1))]);
-  return element;
+function showRows({ messages, sources, states }, history) {
+  // One carry-over follows another at a new ref, and is the same row to its reader.
+  const keyOf = ({ ref, origin }) => (origin === "carry-over" ? origin : `${ref} ${origin === "hidden"}`);
+  sync(pane, sources, keyOf, ({ ref }) => emptyRow(ref)).forEach((row, at) => {
+    const [message, { ref, origin, hidden_blocks }] = [messages[at], sources[at]];
+    const state = { history: states[parseRef(ref).at] ?? "reply", kept: "repeated" }[origin] ?? origin;
+    const originals = blocksOf(history[parseRef(ref).at]?.content).map(textOf);
+    // "m1" is a ref only in text that the proxy wrote. Elsewhere it may be a chip or a variable.
+    const about = (block, index) => ({ linked: !originals.includes(textOf(block)), ours: hidden_blocks.includes(index) });
+    showMessage(row, origin === "carry-over" ? "proxy" : message.role, partsOf(message, about));
+    setState(row, state);
+  });
 }
 
-/** Points at a message of the history, or at the carry-over that stands in for it. */
-export function pointAt(ref, view) {
-  const rows = [...pane.querySelectorAll(".message")];
-  const archived = ref && view.states[Number(ref.slice(1))] === "archived";
-  const found = rows.find(({ dataset }) => (dataset.state === "carry-over" ? archived : dataset.ref === ref));
-  markCurrent(pane, found);
-  scrollTo(found);
+/** Marks what the view has of a message of the history, or else the carry-over that stands in for it. */
+export function pointAt(ref, view, scroll) {
+  const at = parseRef(ref)?.at;
+  const own = `.message[data-ref="m${at}"]:not([data-state="carry-over"], [data-state="hidden"])`;
+  const row = pane.querySelector(own) ?? (view.states[at] === "archived" ? pane.querySelector('.message[data-state="carry-over"]') : null);
+  if (tab === "messages") markCurrent(pane, row);
+  if (scroll) scrollTo(row);
 }

@@ -1,0 +1,81 @@
+// What happened at a turn, and why, in words. The chart, the turn's story and the timeline all tell it from here.
+
+import { count, quoted, short, size, whole } from "./format.js";
+
+/** The kinds of event, with their names in the chart's key. */
+export const KINDS = { compaction: "Compaction", recall: "Recall", refusal: "Refusal", fallback: "Fallback", failure: "Failed", left: "Interrupted" };
+
+// Each takes the turn's decision, and ends a sentence. docs/cutting.md has the rules.
+const WHY = {
+  "over budget": (d) => `the messages (${size(d.size)}) were over the budget of ${short(d.limit)}`,
+  "over ceiling": (d) => `the messages (${size(d.size)}) were over the ${short(d.limit)} that the ceiling leaves them`,
+  "near ceiling": (d) => `the messages (${size(d.size)}) were near the ${short(d.limit)} that the ceiling leaves them`,
+  "rent paid": (d) => `resending old messages had cost ${size(d.rent)} since the last cut, and a cut costs ${short(d.price)}`,
+  "too many messages": () => "the view had more messages than the setting allows",
+  "over cap": () => "the request was past a limit of upstream's on bytes or attachments",
+  "cold cache": () => "the cache had expired or was broken, so the prompt had to be written again anyway",
+  "client asked": () => "it was asked for",
+  "model asked": () => "the model asked for it, with the compact tool",
+  "too long": () => "upstream refused the prompt as too large",
+  "stale thinking": () => "upstream refused the thinking in it",
+};
+const WHY_NOT = {
+  "under budget": (d) => `the messages (${size(d.size)}) ${d.size > d.limit ? "are over, but have grown little since the last cut to fit" : "are within"} the budget of ${short(d.limit)}`,
+  "under floor": (d) => `the messages (${size(d.size)}) hold too little that is old for a cut to pay`,
+  "cheaper to keep": (d) => `it would not pay yet. Resending old messages has cost ${size(d.rent)} so far, and a cut would cost ${short(d.price)}`,
+  "side request": () => "the conversation does not go on from this side request",
+};
+// A turn keeps only its last decision. These triggers tell the reason of any compaction by themselves.
+const REASONS = { idle: "cold cache", manual: "client asked", tool: "model asked", reactive: "too long", thinking: "stale thinking" };
+const FALLBACKS = { "no-tools": "the view without the proxy's own tools", history: "the whole history, with no edits" };
+
+/** Each event has a `kind` and a `text`; a compaction's also has the `compaction`. */
+export function eventsOf(turn, compactions, previous) {
+  const failed = turn.status !== null && turn.status !== 200 && turn.status !== 499;
+  const refusals = failed ? turn.refusals.slice(0, -1) : turn.refusals;
+  const cuts = compactions.map((compaction) => ({ kind: "compaction", text: cutText(compaction, turn.decision), compaction }));
+  const mending = (event) => ["reactive", "thinking"].includes(event.compaction.trigger);
+  const recalls = turn.own_calls.filter((name) => name === "recall_history").length;
+  return [
+    ...cuts.filter((event) => !mending(event)),
+    ...refusals.map((refusal) => ({ kind: "refusal", text: refusalText(refusal) })),
+    ...cuts.filter(mending),
+    turn.fallback && turn.fallback !== previous?.fallback && { kind: "fallback", text: `Upstream would not take the proxy's edits, so it was sent ${FALLBACKS[turn.fallback]}.` },
+    recalls > 0 && { kind: "recall", text: `The model made ${count(recalls, "call")} to recall archived messages. The proxy answered, unseen by the client.` },
+    failed && { kind: "failure", text: `The turn failed with ${turn.status}.${turn.refusals.length ? ` The reason given: ${quoted(turn.refusals.at(-1).reason)}` : ""}` },
+    turn.status === 499 && { kind: "left", text: "The client left before the reply had ended." },
+  ].filter(Boolean);
+}
+
+/** What else is worth saying of a turn, though it gets no mark. */
+export function notesOf(turn, events) {
+  const has = (kind) => events.some((event) => event.kind === kind);
+  return [
+    turn.fallback && !has("fallback") && `Upstream was sent ${FALLBACKS[turn.fallback]}, as it had refused the proxy's edits before.`,
+    turn.decision && !has("compaction") && noCutText(turn.decision),
+    turn.hidden_rounds > 0 && !has("recall") && `The model used the proxy's tools in ${count(turn.hidden_rounds, "round")} that the client did not see.`,
+    turn.pings > 0 && `The cache was then kept warm with ${count(turn.pings, "ping")}.`,
+    turn.status === null && "The reply is under way.",
+  ].filter(Boolean);
+}
+
+function cutText({ trigger, stages, pre_tokens, post_tokens, shadow }, decision) {
+  const cut = `${shadow ? "Would have cut" : "Cut"} from ${short(pre_tokens)} to ${size(post_tokens)}`;
+  if (stages.join() === "spill") return `${cut}, because new results were very large. They were sent as previews.`;
+  // Where a refusal led to a second cut, the decision has that one's reason, but still the first one's numbers.
+  const own = decision && !Object.values(REASONS).includes(decision.reason);
+  const reason = REASONS[trigger] ?? (own ? decision.reason : null);
+  const overLimit = decision?.size > decision?.limit && `the messages (${size(decision.size)}) were over their limit of ${short(decision.limit)}`;
+  const why = WHY[reason]?.(decision) ?? overLimit;
+  return why ? `${cut}, because ${why}.` : `${cut}.`;
+}
+
+function noCutText(decision) {
+  const { reason, cuts } = decision;
+  if (!WHY[reason]) return `No cut: ${WHY_NOT[reason]?.(decision) ?? reason}.`;
+  return `A cut was due, because ${WHY[reason](decision)}. ${cuts ? "But there was nothing to remove." : "It waits for a summary, which is made in the background."}`;
+}
+
+function refusalText({ status, reason }) {
+  return `Upstream ${status === 200 ? "broke off its reply" : `refused a request with ${whole(status)}`}: ${quoted(reason)}`;
+}

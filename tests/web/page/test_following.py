@@ -1,0 +1,167 @@
+"""A session that grows while it is read."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from proxy.simulator import Refusal, user
+from tests.support import ADMIN
+from tests.web.page.support import button, named, poll, row, scroll, settle, top, visit
+
+
+def test_a_link_keeps_its_branch_turn_and_message_as_the_session_grows(page, proxy, browser):
+    agent, other = proxy.agent(), proxy.agent()
+    agent.work(8)
+    other.history = agent.history[:2]
+    other.answer("On the other branch.")
+    other.work(2)
+    agent.work(1)
+    visit(page, proxy, agent.session)
+
+    page.get_by_label("Branch").select_option(index=1)
+    expect(row(page, "m2")).to_contain_text("On the other branch.")
+    page.get_by_role("button", name="Previous turn").click()
+    row(page, "m2").get_by_role("link").click()
+    expect(page).to_have_url(re.compile("&branch=10&turn=9&message=m2$"))
+
+    other.work(1)
+    with browser.new_page() as second:
+        second.goto(f"{page.url}&token={ADMIN}")
+        expect(second.locator("#transcript [aria-current]")).to_contain_text("On the other branch.")
+        expect(second.locator("#turn")).to_contain_text("Turn 9")
+        expect(second.locator("#transcript article")).to_have_count(8)
+
+
+def test_a_live_session_is_followed_by_fetching_only_what_is_new(page, proxy):
+    agent = proxy.agent()
+    agent.work(15)
+    visit(page, proxy, agent.session)
+    row(page, "m2").locator("summary").click()
+    page.get_by_role("button", name="Latest").click()
+    page.urls.clear()
+
+    with page.expect_response(lambda response: response.status == 304):
+        poll(page)
+    assert [url for url in page.urls if f"{agent.session}/" in url] == []
+    agent.turn("A new reply.")
+    poll(page)
+
+    expect(row(page, "m31")).to_be_in_viewport()
+    expect(page.locator("#turn")).to_contain_text("Turn 16")
+    expect(row(page, "m2").locator("details")).to_have_attribute("open", "")
+    assert re.findall(r"/(turns|transcript)\?.*start=(\d+)", "\n".join(page.urls)) == [
+        ("turns", "14"),
+        ("transcript", "29"),
+    ]
+
+
+def test_following_goes_on_when_the_main_line_changes_and_after_an_outage(page, start):
+    proxy = start()
+    agent, rewound = proxy.agent(), proxy.agent()
+    agent.work(2)
+    visit(page, proxy, agent.session)
+
+    proxy.__exit__()
+    poll(page)
+    expect(page.get_by_role("alert")).to_contain_text("the proxy is not answering")
+    proxy.__enter__()
+    rewound.history = agent.history[:2]
+    rewound.answer("Rewound.")
+    rewound.work(2)
+    poll(page)
+
+    expect(page.locator("#transcript article")).to_have_count(6)
+    expect(row(page, "m2")).to_contain_text("Rewound.")
+
+
+@pytest.mark.parametrize("how", ["interrupted", "edited"])
+def test_folds_and_place_outlast_a_turn_that_was(how, page, proxy):
+    agent = proxy.agent()
+    agent.work_directly(20, chars=200)
+    agent.turn("Done.")
+    agent.say("Now the docs.")
+    if how == "edited":
+        agent.turn("The docs are done.")
+    else:
+        proxy.sim.script(Refusal(529, "Overloaded"))
+        agent.send()
+    visit(page, proxy, agent.session)
+    scroll(page.locator("#transcript"), 500)
+    row(page, "m16").locator("summary").click()
+    before = top(row(page, "m16"))
+
+    del agent.history[42:]
+    agent.say("No, the tests.")
+    agent.work(2, chars=200)
+    poll(page)
+    expect(row(page, "m42")).to_contain_text("No, the tests.")
+    expect(row(page, "m16").locator("details")).to_have_attribute("open", "")
+    assert top(row(page, "m16")) == before
+
+
+def test_a_fold_in_the_newest_reply_stays_open_on_the_next_turn(page, proxy):
+    agent = proxy.agent()
+    agent.work(1)
+    visit(page, proxy, agent.session)
+    row(page, "m1").locator(".call summary").click()
+    agent.work(1)
+    poll(page)
+    expect(row(page, "m3")).to_be_visible()
+    expect(row(page, "m1").locator(".call details")).to_have_attribute("open", "")
+
+
+def test_a_compaction_keeps_the_place_in_the_carry_over(page, proxy):
+    agent = proxy.agent()
+    agent.work_directly(4)
+    agent.turn("Done.")
+    agent.say("Mind these:\n" + "a rule\n" * 80)
+    agent.work_directly(24)
+    agent.work(1)
+    visit(page, proxy, agent.session, rest="&show=carry-over")
+    scroll(page.locator("#view"), 300)
+    was = page.locator("#view").text_content()
+
+    agent.work(2)
+    agent.work(1, headers={"x-compact": "now"})
+    poll(page)
+    expect(page.locator("#view")).not_to_have_text(was)
+    settle(page)
+    expect(page.locator("#view")).to_have_js_property("scrollTop", 300)
+
+
+def test_the_clients_own_compaction_starts_a_part_and_leaves_the_reader_in_theirs(page, proxy):
+    agent = proxy.agent()
+    agent.work_directly(18, chars=200)
+    agent.work(2, chars=200, headers=named("long"))
+    visit(page, proxy, "long")
+
+    agent.history = [user("This session is being continued from a previous conversation. We read twenty files.")]
+    agent.work(2, headers=named("long"))
+    poll(page)
+    expect(page.locator("#done")).to_contain_text("goes on in part 2")
+    expect(page.get_by_label("Branch").locator(":checked")).to_contain_text("Part 1 of 2")
+    expect(row(page, "m0")).to_contain_text("Fix the build.")
+    button(page, "Latest").click()
+    expect(row(page, "m0")).to_contain_text("We read twenty files.")
+
+
+def test_the_keyboard_alone_gets_everywhere(page, proxy):
+    agent = proxy.agent()
+    agent.work(3)
+    agent.work_directly(10)
+    agent.work_until_compacted()
+    cut = len(agent.responses)
+    agent.work(2)
+    visit(page, proxy)
+    slider = page.get_by_role("slider")
+
+    steps = [("J", cut + 2), ("p", cut), ("[", cut - 1), ("c", cut - 1), ("Home", 1)]
+    for key, turn in [*steps, ("ArrowRight", 2), ("]", 3), ("n", cut), ("l", cut + 2), ("Home", 1)]:
+        page.keyboard.press(key)
+        expect(slider).to_have_attribute("aria-valuenow", str(turn))
+    expect(row(page, "m0")).to_be_in_viewport()
+    page.keyboard.type("jjjjko")
+    expect(row(page, "m2").locator("pre")).to_contain_text("line 9 of src/file_1.py")
+    page.keyboard.press("?")
+    expect(page.get_by_role("dialog")).to_contain_text("Previous, next compaction")
