@@ -22,6 +22,13 @@ def unpacked(revision, ending):
     return gzip.decompress((FOLDER / f"{revision}.{ending}.gz").read_bytes())
 
 
+def for_postgres(row):
+    if "words" in row:  # a passage, which takes its id from a sequence
+        del row["id"]
+        row["words"] = [int(word, 16) for word in row["words"].split()]
+    return row
+
+
 def restore(store, revision):
     """On PostgreSQL, the migrations up to that format make the tables, and the stored file gives their rows."""
     store.data_dir.mkdir()
@@ -38,7 +45,7 @@ def restore(store, revision):
         source.row_factory = sqlite3.Row
         for table in found.sorted_tables:
             if rows := source.execute(f"SELECT * FROM {table.name}").fetchall():
-                connection.execute(table.insert(), list(map(dict, rows)))
+                connection.execute(table.insert(), [for_postgres(dict(row)) for row in rows])
     engine.dispose()
 
 
@@ -64,8 +71,9 @@ def test_a_stored_format_opens_whole_and_goes_on_with_the_same_view(store, start
     assert agent.session == SESSION and not agent.stages
 
 
-def test_the_first_format_is_searched_with_no_proxy_running(store):
-    restore(store, "0001")
+@pytest.mark.parametrize("revision", REVISIONS)
+def test_a_stored_format_is_searched_with_no_proxy_running(store, revision):
+    restore(store, revision)
     at = ("--database-url", store.url) if store.url else ("--data-dir", store.data_dir)
     found = [(hit["session"], hit["ref"]) for hit in report("search", "src/file_3.py", *at)["data"]]
     assert found == [(SESSION, "m4.0"), (SESSION, "m3.1")]

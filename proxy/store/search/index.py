@@ -46,6 +46,8 @@ def catching_up(database: Database) -> Iterator[None]:
             rows = connection.execute(query).all()
         for row in rows:
             yield from _indexing(database, row)
+        while rows and database.file and _merge(database, MERGE_PAGES):
+            yield
         if len(rows) < READ_TURNS:
             return
 

@@ -20,6 +20,7 @@ with TemporaryDirectory() as folder, serving(sim := Simulator()) as upstream:
         # It ends on a recall beside the client's own call, whose result the proxy still owes.
         agent.turn([thinking(), call("recall_history", ref="m4"), call("read", path="last.py")])
         agent.answer("ok")
+        proxy.read("/search", q="build")  # so that the index, whose hashes are part of the format, is in the file
     conversation = {"history": agent.history, "fields": agent.fields, "last_request": sim.turns[-1].body}
     for ending, content in (("db", store.file.read_bytes()), ("json", json.dumps(conversation).encode())):
         (FOLDER / f"{REVISION}.{ending}.gz").write_bytes(gzip.compress(content, mtime=0))

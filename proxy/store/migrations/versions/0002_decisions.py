@@ -108,6 +108,8 @@ def _add_search() -> None:
         CREATE VIRTUAL TABLE passage_words
         USING fts5(words, content=passages, content_rowid=id, tokenize=ascii, detail=none, columnsize=0)
     """)
+    # The indexer merges. Left to FTS5, a delete could set off a merge, and erasing must work on a full disk.
+    op.execute("INSERT INTO passage_words (passage_words, rank) VALUES ('automerge', 0)")
     op.execute("CREATE TABLE erased_passages (count INTEGER NOT NULL)")
     op.execute("INSERT INTO erased_passages VALUES (0)")
     op.execute("""
