@@ -84,8 +84,11 @@ class Agent:
         """Of the last turn."""
         return self.responses[-1].headers.get("x-compact-stages", "")
 
+    def messages(self):
+        return copy.deepcopy(self.history)
+
     def body(self):
-        messages = copy.deepcopy(self.history)
+        messages = self.messages()
         if self.marks and isinstance(messages[-1]["content"], list) and messages[-1]["content"]:
             messages[-1]["content"][-1]["cache_control"] = {"type": "ephemeral"}
         return {name: value for name, value in self.fields.items() if value is not None} | {"messages": messages}

@@ -29,7 +29,7 @@ class Limits:
     scale: float = 1  # upstream's tokens for each of our estimate's
     room: float | None = None  # upstream's tokens that the window leaves for messages
     budget: float | None = None  # in upstream's tokens, like the next two; in place of the policy's
-    depth: float = float("inf")  # the largest target
+    max_target: float = float("inf")
     summary_from: float = float("inf")  # a cut that removes this much has a summary
     tools: list[Json] = field(default_factory=list)  # ours, where they may be added
     adds_tools: bool = False  # even if nothing else changes
@@ -95,7 +95,7 @@ class Draft:
 
     @property
     def target(self) -> float:
-        return min(self.budget * self.policy.target_share, self.limits.depth / self.limits.scale)
+        return min(self.budget * self.policy.target_share, self.limits.max_target / self.limits.scale)
 
     @property
     def goal(self) -> float:
@@ -117,7 +117,7 @@ class Draft:
         return sum(map(self.weight, entries)) < sum(map(self.weight, self.entries))
 
     def would_improve(self, entries: list[Entry]) -> bool:
-        """On the view that we began with."""
+        """Are these entries smaller than the view was before any stage ran?"""
         return sum(map(self.weight, entries)) < self._first_total
 
     def put(self, stage: str, position: int, message: Message) -> None:

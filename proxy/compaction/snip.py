@@ -58,11 +58,12 @@ def tail_start(draft: Draft, head: int, most_messages: int, most_tokens: float) 
 
 def tail_cuts(draft: Draft, head: int) -> list[int]:
     entries = draft.entries
+    first_removed = entries[head - 1].at + 1 if head else 0  # a sliding window may have taken the opening
     last_carried = max([head - 1, *(at for at, entry in enumerate(entries) if entry.origin in ("carry-over", "kept"))])
     return [
         cut
         for cut in (last_carried + at for at in rounds.cuts(draft.messages[last_carried:]))
-        if entries[head - 1].at + 1 < entries[cut].at < len(draft.history)
+        if first_removed < entries[cut].at < len(draft.history)
         # Hidden rounds stand for one message of the history, and go or stay together.
         and entries[cut - 1].at != entries[cut].at
         # Kept rounds have no thinking, and would become the start of the open turn.

@@ -12,7 +12,7 @@ from propcache import cached_property
 from proxy.compaction import citing
 from proxy.compaction.checkpoint import Checkpoint, Hidden, Saved
 from proxy.compaction.entry import Entry as Entry
-from proxy.compaction.entry import as_the_model_reads
+from proxy.compaction.entry import as_the_model_reads, without_gone
 from proxy.messages import rounds
 from proxy.messages.attachments import attached
 from proxy.messages.citations import Numbering, cites, mended
@@ -34,7 +34,7 @@ class View:
         saved, depth = (checkpoint.entries, checkpoint.depth) if checkpoint else ([], 0)
         entries = [Entry(each.at, each.message or history[each.at], each.origin, each.exempt) for each in saved]
         entries += [Entry(at, history[at]) for at in range(depth, len(history))]
-        return cls(history, checkpoint, as_the_model_reads(entries))
+        return cls(history, checkpoint, as_the_model_reads(without_gone(history, entries) if history.gone else entries))
 
     @cached_property
     def messages(self) -> list[Message]:
@@ -123,7 +123,7 @@ class View:
             for each in entries
             if each.at < len(history)
         ]
-        base = self.checkpoint or Checkpoint(b"", 0, [], [], None, None, 0, [])
+        base = self.checkpoint or Checkpoint.uncut(history.links[-1], [])
         new = msgspec.structs.replace(base, link=history.links[-1], depth=len(history), entries=saved, **changes)
         return View(history, new, entries)
 

@@ -100,6 +100,12 @@ class History:
         """The messages that may hold a cache marker."""
         return [at for at, traits in enumerate(self.traits) if traits.marked]
 
+    @cached_property
+    def opening(self) -> list[int]:
+        """The messages before the first reply."""
+        end = next((at for at, traits in enumerate(self.traits) if traits.role == "assistant"), len(self))
+        return [at for at in range(end) if at not in self.gone]
+
     def echo(self, at: int) -> range:
         """The reply that starts here. A client may send it back as several messages, which are one to the API."""
         return range(at, next((end for end in range(at, len(self)) if self.traits[end].role != "assistant"), len(self)))

@@ -43,7 +43,7 @@ def opening(messages: Sequence[Message]) -> int:
 
 def before_user_text(messages: Sequence[Message]) -> int:
     """How many of these can stay if a user message is to follow, which may not come after a system message."""
-    return max(at + 1 for at, message in enumerate(messages) if message.role != "system")
+    return max((at + 1 for at, message in enumerate(messages) if message.role != "system"), default=0)
 
 
 def server_start(messages: Sequence[Message]) -> int:

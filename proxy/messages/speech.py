@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from proxy.messages.blocks import text_of
@@ -29,6 +30,9 @@ MOST_TAGS = 50  # each may be searched to the end of the text for its closing ta
 ANY_TAG = re.compile(r"<([A-Za-z][\w-]{0,60})(?:\s[^<>]{0,300})?>")
 OPENING_TAG = re.compile(rf"\s*{ANY_TAG.pattern}")
 PERSONS_TAG = re.compile(r"(?:.*[-_])?(?:task|feedback|answer|query|request|prompt|question|args)|user[-_]\w+", re.I)
+WORD_BREAK = re.compile(r"[-_]")
+HARNESS_WORDS = {"system", "environment", "reminder", "notification", "notice", "local", "command", "ide", "editor"}
+HARNESS_WORDS |= {"workspace", "session", "turn", "hook", "bash", "stdout", "stderr", "subagent", "instructions"}
 NOTE = re.compile(
     r"\s*(Tool loaded\.|\[(Request interrupted|[Ii]mage)[^\]\n]{0,300}\]|Caveat: The messages below.*)\s*"
 )
@@ -111,6 +115,7 @@ def speech_in(messages: Sequence[Message]) -> list[Speech]:
             if action and texts:
                 answers.append((texts[0], action))
                 action = None
+    _by_unknown_tags(found, messages)
     _slash_commands(found)
     _by_recurrence(accompanying)
     if _acts_in_text(answers, replies):
@@ -157,8 +162,9 @@ def without_notices(text: str) -> str:
 
 
 def _is_harness_tag(name: str) -> bool:
-    """Those have compound names; people write <task> or <document>."""
-    return ("-" in name or "_" in name) and not PERSONS_TAG.fullmatch(name)
+    """By a word in a compound name. People write <context> and <bug_report>, but hardly <environment_context>."""
+    words = WORD_BREAK.split(name.lower())
+    return len(words) > 1 and not HARNESS_WORDS.isdisjoint(words) and not PERSONS_TAG.fullmatch(name)
 
 
 def shape_of(text: str) -> str:
@@ -193,6 +199,22 @@ def _by_shape(texts: list[Speech]) -> None:
             speech.speaker = Speaker.HARNESS
         elif speech.mid_turn and (tags := tags_of(speech.text)) and appended_at(speech.text) is None:
             speech.speaker = Speaker.PERSON if any(map(PERSONS_TAG.fullmatch, tags)) else Speaker.HARNESS
+
+
+def _by_unknown_tags(found: list[Speech], messages: Sequence[Message]) -> None:
+    """A text in compound tags is the harness's if it comes with a person's words, or its tag recurs."""
+    typed = [speech for speech in found if speech.speaker == Speaker.PERSON and appended_at(speech.text) is None]
+    tagged = [(speech, tags[0]) for speech in typed if (tags := tags_of(speech.text)) and all(map(_is_compound, tags))]
+    replies = list(accumulate(message.role == "assistant" for message in messages))
+    plain = Counter(replies[speech.at] for speech in typed) - Counter(replies[speech.at] for speech, _ in tagged)
+    counts = Counter(tag for _, tag in tagged)
+    for speech, tag in tagged:
+        if plain[replies[speech.at]] or counts[tag] >= RECURS:
+            speech.speaker = Speaker.HARNESS
+
+
+def _is_compound(tag: str) -> bool:
+    return bool(WORD_BREAK.search(tag)) and not PERSONS_TAG.fullmatch(tag)
 
 
 def _by_call(texts: list[Speech], calls: list[Json], message: Message) -> None:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from proxy.messages.history import History
 from proxy.messages.prose import body
-from proxy.planner.gaps import opening
 from proxy.planner.replies import essence, reply_at, reply_starts
 from proxy.planner.typed import timeless
 
@@ -26,7 +25,7 @@ def align(earlier: History, history: History, reply: int) -> Alignment | None:
         if old is None or (paired := _pair(earlier, old, history, new)) is None:
             return None
         places[:0] = paired
-    first, old_first = opening(history), opening(earlier)
+    first, old_first = history.opening, earlier.opening
     if not first:
         return Alignment(places, new_opening=False)
     if (dropped := next(old_rounds, None)) is None:

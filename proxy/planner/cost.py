@@ -38,7 +38,7 @@ class Prices:
         return self.tokens(usage) * self.policy.input_usd / 1e6 * (times if usage.prompt > above else 1)
 
 
-def supposed(size: int, cached: int, lifetime: int | None) -> Usage:
+def estimated_usage(size: int, cached: int, lifetime: int | None) -> Usage:
     """The usage of a prompt that was never sent. `lifetime` is that of its messages' cache markers, if it has any."""
     read = min(size, cached)
     if lifetime is None:
@@ -144,4 +144,4 @@ class Bill:
             cached = max(self._covered(View.of(view.history), entry, size), min(sent.cache_read, prefix))
         else:  # the turn before was stored with no cache entries
             cached = previous.history_tokens
-        return supposed(size, cached, lifetime)
+        return estimated_usage(size, cached, lifetime)

@@ -43,20 +43,23 @@ class Moment(NamedTuple):
     """What the decision goes by, besides the view's size and cost."""
 
     asked: str | None = None  # the reason that `asked_for` gave
-    expired: bool = False  # the cache has
+    expired: bool = False  # the cache's lifetime has passed
     cold: bool = False  # it has expired, or the client has changed something that it depends on
     side: bool = False  # the conversation will not go on from this request
     prepared: bool = False  # a summary has been ordered
+    off: bool = False  # the client or upstream allows no new edits
 
 
 def decide(draft: Draft, account: Account, moment: Moment) -> Decision:
-    if moment.asked:
+    if moment.off:
+        reason = "edits off"
+    elif moment.asked:
         reason = moment.asked
     elif draft.policy.states_budget:
         reason = _by_budget(draft, moment)
     else:
         reason = _by_cost(draft, account, moment)
-    if (reason not in CUTS or CUTS[reason].can_wait) and over_cap(draft):
+    if not moment.off and (reason not in CUTS or CUTS[reason].can_wait) and over_cap(draft):
         reason = "over cap"
     size, limit, target = (round(tokens * draft.limits.scale) for tokens in (draft.size, draft.budget, draft.target))
     costs = round(account.paid), round(account.price), round(account.direct_cost)

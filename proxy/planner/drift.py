@@ -8,7 +8,7 @@ from typing import NamedTuple
 from proxy.messages.blocks import text_of
 from proxy.messages.history import History
 from proxy.planner.alignment import align
-from proxy.planner.gaps import gaps, gaps_between, opening
+from proxy.planner.gaps import gaps, gaps_between
 from proxy.planner.record import Drift, Turn
 from proxy.planner.replies import essence, is_unique, reply_at, reply_starts
 from proxy.planner.typed import changed_numbers, timeless, typed
@@ -26,7 +26,7 @@ class Candidate(NamedTuple):
     continued: bool = False
 
 
-class Edit(NamedTuple):
+class TypedChange(NamedTuple):
     """A change to what a person typed. An addition leaves all of the old text there."""
 
     at: int
@@ -41,7 +41,7 @@ class Match:
     earlier: History
     history: History
     drift: Drift | None  # None where the two cannot be lined up, and only the session goes on
-    edits: list[Edit]
+    edits: list[TypedChange]
     replaced: bool  # nothing that was made of the earlier history holds
 
     @property
@@ -72,20 +72,20 @@ def _match(sent: History, reply: int, candidate: Candidate) -> Match | None:
     counters = changed_numbers(_opening_text(earlier), _opening_text(history)) or []
     # A number that changes turn after turn is the client's, and no person's.
     counting = bool(counters and turn.drift and set(counters) <= set(turn.drift.counters))
-    edits = _edits(earlier, history, [at for at in changed if not (counting and at in opening(history))])
+    edits = _edits(earlier, history, [at for at in changed if not (counting and at in history.opening)])
     drift = Drift(turn.id, new_gaps, changed, counters, alignment.new_opening)
     match = Match(turn, earlier, history, drift, edits, alignment.new_opening)
     return match if _same_conversation(match, changed) else None
 
 
-def _edits(earlier: History, history: History, changed: list[int]) -> list[Edit]:
-    edits, first = [], opening(history)
+def _edits(earlier: History, history: History, changed: list[int]) -> list[TypedChange]:
+    edits, first = [], history.opening
     for at in sorted([*changed, *_deleted(earlier, history)]):
         old, new = typed(earlier, at), typed(history, at)
         if at in first:
             old, new = timeless(old), timeless(new)
         if old != new:
-            edits.append(Edit(at, removes=f" {old} " not in f" {new} " and bool(old)))
+            edits.append(TypedChange(at, removes=f" {old} " not in f" {new} " and bool(old)))
     return edits
 
 
@@ -101,7 +101,7 @@ def _deleted(earlier: History, history: History) -> list[int]:
 
 
 def _opening_text(history: History) -> str:
-    return timeless(" ".join(typed(history, at) for at in opening(history)))
+    return timeless(" ".join(typed(history, at) for at in history.opening))
 
 
 def _same_conversation(match: Match, changed: list[int]) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from proxy.compaction.draft import Draft
 from proxy.messages.usage import Usage
-from proxy.planner.cost import Bill, supposed
+from proxy.planner.cost import Bill, estimated_usage
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Turn
 from proxy.planner.summaries import UNCACHED_SHARE, WRITTEN_SHARE
@@ -35,7 +35,7 @@ def account(draft: Draft, outgoing: Outgoing, bill: Bill, previous: Turn | None)
     size, target, prefix = draft.size * scale, draft.target * scale, outgoing.request.preamble.tokens * scale
     cached = caches_messages(outgoing, previous)
     read = policy.cache_read_price if cached else 1
-    write = bill.prices.tokens(supposed(1, 0, outgoing.lifetime if cached else None))
+    write = bill.prices.tokens(estimated_usage(1, 0, outgoing.lifetime if cached else None))
     # Our tools come with the first cut, unless they are there already, and then the prefix is written again too.
     rewritten = target + (prefix if draft.tools != draft.view.tools else 0)
     price = rewritten * (write - read)

@@ -22,7 +22,7 @@ STOPPED = "[compact-proxy stopped this reply after {} rounds of recalling histor
 
 
 @dataclass(frozen=True)
-class Round:
+class UpstreamReply:
     """One message from upstream, taken apart."""
 
     content: list[Json]
@@ -30,7 +30,7 @@ class Round:
     own_calls: list[Json]  # those to answer; none if the reply was cut off
 
     @classmethod
-    def read(cls, reply: Json, own_tools: set[str]) -> "Round":
+    def read(cls, reply: Json, own_tools: set[str]) -> "UpstreamReply":
         content, whole = reply["content"], reply.get("stop_reason") in ("tool_use", "end_turn")
         visible = [block for block in content if not is_own(block, own_tools)]
         return cls(content, visible, [block for block in live_calls(content) if whole and is_own(block, own_tools)])
@@ -47,9 +47,9 @@ class Round:
         """The model also called the client, so our results go upstream with the client's, in its next request."""
         return Hidden(view.under_way, Message.make("assistant", resendable(self.content)), results)
 
-    def unanswered(self, view: View, note: str | None) -> Hidden | None:
+    def unanswered(self, view: View, note: str | None, *, after_rounds: bool) -> Hidden | None:
         """The reply ends here. None if the client's echo of it will be all that upstream saw."""
-        if self.visible == self.content and not (view.under_way or view.echo_would_differ(self.content)):
+        if self.visible == self.content and not (after_rounds or view.echo_would_differ(self.content)):
             return None
         last = resendable([*self.visible, text_block(note)] if note else self.visible)
         return Hidden(view.under_way, Message.make("assistant", last) if last else None, [])

@@ -9,8 +9,8 @@ from proxy.compaction.checkpoint import Checkpoint, Hidden
 from proxy.compaction.view import View
 from proxy.messages.history import History
 from proxy.planner.drift import Match
-from proxy.planner.gaps import gaps, length, view_of
-from proxy.planner.moving import covers_removed_text, moved
+from proxy.planner.gaps import gaps, length
+from proxy.planner.moving import checkpoint_after_drift, covers_removed_text
 from proxy.planner.record import Drift, Turn
 from proxy.planner.replies import Trail, latest_trails
 
@@ -40,7 +40,7 @@ class Known:
         """The view that this turn left, with its hidden rounds put back if the history holds its reply."""
         if turn is None:
             return cls(None, View.of(history, checkpoint), shadow)
-        view = view_of(history.with_gaps(gaps(turn)) if gaps(turn) else history, checkpoint)
+        view = View.of(history.with_gaps(gaps(turn)) if gaps(turn) else history, checkpoint)
         if hidden and _holds_reply(history, turn):
             view = view.restored(length(turn), hidden)
         return cls(turn, view, shadow, turn.drift and Drift(turn.id, turn.drift.gaps, [], turn.drift.counters))
@@ -53,15 +53,15 @@ class Known:
         turn = match.turn
         if turn.prepared and (match.replaced or covers_removed_text(match, turn.prepared.depth)):
             turn = msgspec.structs.replace(turn, prepared=None)
-        lasting = moved(checkpoint, match)
+        lasting = checkpoint_after_drift(checkpoint, match)
         outdated = checkpoint is not None and lasting is None
         if checkpoint and outdated and checkpoint.tools:  # without them, the whole prefix would be written again
             lasting = Checkpoint.uncut(match.history.links[-1], checkpoint.tools)
-        view = view_of(match.history, lasting)
+        view = View.of(match.history, lasting)
         # A recall in the hidden rounds may have brought back the very text that is now removed.
         if hidden and not (outdated or match.replaced or covers_removed_text(match, match.last_round)):
             view = view.restored(length(turn), hidden)
-        return cls(turn, view, moved(shadow, match), match.drift)
+        return cls(turn, view, checkpoint_after_drift(shadow, match), match.drift)
 
     @property
     def session(self) -> str | None:

@@ -45,10 +45,10 @@ class Lessons:
             self._record.window = self._shared.windows[self._key] = overflow.window
             self.reply_room = overflow.output
 
-    def fell_back(self, fallback: Fallback | None) -> None:
+    def fell_back(self, fallback: Fallback | None, *, for_tenant: bool) -> None:
         """A refusal of our tools is likely to hold for the whole tenant. One of a view may be about its content."""
         self._learn(fallback=fallback, fallback_until=self._record.at + FALLBACK_SECONDS if fallback else 0)
-        if fallback == "no-tools":
+        if fallback == "no-tools" and for_tenant:
             self._shared.refused_tools[self._key] = True
 
     def _learn(self, **changes: object) -> None:

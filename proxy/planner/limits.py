@@ -1,7 +1,6 @@
 """The limits that a turn's stages work to: the budget or the ceiling, the depth of a cut, and the window."""
 
 from dataclasses import replace
-from itertools import takewhile
 
 from proxy.compaction.draft import Limits
 from proxy.compaction.policy import Policy
@@ -22,16 +21,16 @@ SUMMARY_FROM_TOKENS = 40_000  # under a stated budget, a cut that removes this m
 CHEAP_REWRITE_TOKENS = 10_000
 
 
-def limits_for(facts: Facts, policy: Policy, record: Turn, lessons: Lessons, *, has_past: bool = False) -> Limits:
+def limits_for(facts: Facts, policy: Policy, record: Turn, lessons: Lessons) -> Limits:
     request, scale, room = facts.request, record.scale, None
     prefix = request.preamble.tokens * scale
     if window := min(filter(None, (record.window, policy.window_tokens)), default=None):
         # A count of tokens has no max_tokens, and must leave the room that its request will.
         reply = lessons.reply_room or min(request.options.max_tokens or window, window / 8)
         room = max((window - reply) * WINDOW_MARGIN - prefix, 0) or None  # where the prefix is too long, no cut helps
-    opening = list(takewhile(lambda traits: traits.role != "assistant", request.history.traits))
+    opening = [request.history.traits[at] for at in request.history.opening]
     # Our tools come first in the prompt, so to add them later would have a large prefix written again.
-    early = policy.own_tools == "auto" and is_opening(request.history) and (has_past or prefix >= CHEAP_REWRITE_TOKENS)
+    early = policy.own_tools == "auto" and _is_opening(request.history) and prefix >= CHEAP_REWRITE_TOKENS
     limits = Limits(
         policy,
         scale=scale,
@@ -48,11 +47,16 @@ def limits_for(facts: Facts, policy: Policy, record: Turn, lessons: Lessons, *, 
         return limits
     ceiling = _ceiling(facts, window)
     budget = max(ceiling - prefix - scale * sum(traits.tokens for traits in opening), ceiling / 4)
-    return replace(limits, budget=budget, depth=DEPTH_TOKENS, summary_from=0)
+    return replace(limits, budget=budget, max_target=DEPTH_TOKENS, summary_from=0)
 
 
-def is_opening(history: History) -> bool:
-    return all(traits.role != "assistant" for traits in history.traits)
+def may_bring_tools(view: View, limits: Limits) -> bool:
+    """Our tools are not due yet, but could be added at no cost."""
+    return bool(limits.tools) and not (limits.adds_tools or view.tools) and _is_opening(view.history)
+
+
+def _is_opening(history: History) -> bool:
+    return len(history.opening) == len(history)
 
 
 def without_cut(limits: Limits, view: View, prefix_tokens: int) -> Limits:

@@ -11,10 +11,9 @@ from proxy.messages.blocks import THINKING
 from proxy.messages.codec import Json
 from proxy.messages.message import Message
 from proxy.planner.drift import Match
-from proxy.planner.gaps import opening
 
 
-def moved(checkpoint: Checkpoint | None, match: Match) -> Checkpoint | None:
+def checkpoint_after_drift(checkpoint: Checkpoint | None, match: Match) -> Checkpoint | None:
     """None if it would hide what a person now says, or keep what they have removed."""
     if checkpoint is None or match.drift is None or match.replaced or _outdated(checkpoint, match):
         return None
@@ -32,7 +31,7 @@ def covers_removed_text(match: Match, depth: int) -> bool:
 def _outdated(checkpoint: Checkpoint, match: Match) -> bool:
     shown = {entry.at for entry in checkpoint.entries if entry.origin == "history"}
     # A window may open with a message that the carry-over quotes. What is added to it is shown all the same.
-    added = [edit for edit in match.edits if not edit.removes and edit.at in opening(match.history)]
+    added = [edit for edit in match.edits if not edit.removes and edit.at in match.history.opening]
     last_recall = max((entry.at for entry in checkpoint.entries if entry.origin == "hidden"), default=0)
     return (
         any(edit.at < checkpoint.depth and edit.at not in shown for edit in match.edits if edit not in added)

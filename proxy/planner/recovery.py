@@ -33,7 +33,7 @@ class Recovery:
             lessons,
         )
         self._tried: set[str] = set()
-        self._ours: tuple[View, ErrorReply] | None = None  # the view that we fell back from, and its refusal
+        self._first_refused: tuple[View, ErrorReply] | None = None  # the view that we fell back from, and its refusal
         self._before = record.fallback, record.stages
 
     def next_view(self, refused: View, error: ErrorReply, *, may_cut: bool) -> Steps[View | None]:
@@ -51,19 +51,20 @@ class Recovery:
 
     def succeeded(self) -> None:
         if self._record.fallback != self._before[0]:
-            self._lessons.fell_back(self._record.fallback)
+            # In a later round upstream has already accepted our tools, so they are not what it refuses.
+            self._lessons.fell_back(self._record.fallback, for_tenant=not self._record.hidden_rounds)
 
     def gave_up(self, view: View, error: ErrorReply) -> tuple[View, ErrorReply]:
         """The view to keep, and the error for the client. A fallback that did not work teaches us nothing."""
-        if self._ours is None:
+        if self._first_refused is None:
             return view, error
         self._record.fallback, self._record.stages = self._before
-        # The client has never had to send its whole history, so it is not told what is wrong with only that.
+        # If the fallback failed only because it was too long or its thinking was stale, report the first refusal.
         ours_is_better = errors.overflow(error.status, error.body) or errors.stale_thinking(error.body)
-        return self._ours[0], self._ours[1] if ours_is_better else error
+        return self._first_refused[0], self._first_refused[1] if ours_is_better else error
 
     def _after_overflow(self, refused: View, error: ErrorReply, may_cut: bool) -> Steps[View | None]:
-        if self._ours is None and may_cut and self._first_try("too long"):
+        if self._first_refused is None and may_cut and self._first_try("too long"):
             view = yield from self._cutter.cut(refused, self._limits(), "too long")
             if view is not refused:
                 self._record.fallback = None if self._record.fallback == "history" else self._record.fallback
@@ -73,7 +74,7 @@ class Recovery:
 
     def _after_stale_thinking(self, refused: View, may_cut: bool) -> Steps[View | None]:
         # After a fallback it is our doing: the thinking is bound to the edits that we have just taken back.
-        allowed = self._ours or (may_cut and not self._facts.request.wants_binding_errors)
+        allowed = self._first_refused or (may_cut and not self._facts.request.wants_binding_errors)
         if not (allowed and self._first_try(f"stale thinking, {self._record.fallback}")):
             return None
         view = yield from self._cutter.cut(refused, self._limits(), "stale thinking")
@@ -105,8 +106,8 @@ class Recovery:
         return whole
 
     def _begin(self, fallback: Fallback, refused: View, error: ErrorReply) -> None:
-        if self._ours is None:
-            self._ours, self._before = (refused, error), (self._record.fallback, self._record.stages)
+        if self._first_refused is None:
+            self._first_refused, self._before = (refused, error), (self._record.fallback, self._record.stages)
         self._record.fallback = fallback
 
     def _limits(self) -> Limits:

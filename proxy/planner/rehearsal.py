@@ -10,9 +10,8 @@ from proxy.messages.codec import Json
 from proxy.messages.errors import ErrorReply
 from proxy.messages.tokens import BYTES_PER_TOKEN
 from proxy.messages.usage import Usage
-from proxy.planner.cost import supposed
+from proxy.planner.cost import estimated_usage
 from proxy.planner.facts import Facts
-from proxy.planner.gaps import view_of
 from proxy.planner.record import Prepared
 from proxy.planner.steps import FindSummary, Reply, Send, Steps, Summarise
 from proxy.planner.summaries import UNCACHED_SHARE, WRITTEN_SHARE, SummaryJob
@@ -44,7 +43,7 @@ class ShadowPlanner(Planner):
         super().__init__(replace(facts, wishes=replace(facts.wishes, off=True)))
         known = facts.known
         self.shadow_checkpoint: Checkpoint | None = known.shadow
-        view = view_of(known.view.history, known.shadow) if known.shadow else known.view
+        view = View.of(known.view.history, known.shadow) if known.shadow else known.view
         previous = known.turn
         if previous and self.policy.add_cache_markers:  # its usage is that of a prompt with no markers
             previous = msgspec.structs.replace(previous, usage=Usage())
@@ -90,7 +89,7 @@ class ShadowPlanner(Planner):
         if view.checkpoint is not self.view.checkpoint or would.outgoing.adds_markers:
             uncached = usage.prompt == usage.input and not would.outgoing.adds_markers
             size, cached = would.bill.size(view), would.bill.cached_tokens(view)
-            usage = Usage(input=size) if uncached else supposed(size, cached, would.outgoing.lifetime)
+            usage = Usage(input=size) if uncached else estimated_usage(size, cached, would.outgoing.lifetime)
         return {"content": [], "usage": usage.as_json()}
 
     def _supposed_summary(self, job: SummaryJob) -> Summary:

@@ -3,7 +3,6 @@
 from proxy.compaction.draft import Limits
 from proxy.messages.codec import digest
 from proxy.messages.history import History
-from proxy.planner.gaps import opening
 from proxy.planner.replies import essence, is_unique, reply_at, reply_starts
 from proxy.planner.typed import timeless, typed
 
@@ -14,7 +13,7 @@ def summary_key(history: History, depth: int, limits: Limits) -> bytes:
     A unique reply stands for all the rounds before it. From that one on the results count too, since nothing else
     tells forks, or two runs of one task, apart.
     """
-    first, rounds, end = opening(history), [], depth
+    first, rounds, end = history.opening, [], depth
     for start in reply_starts(history, depth):
         reply = reply_at(history, start)
         rounds += [essence(reply), *(traits.id for traits in history.traits[history.echo(start).stop : end])]

@@ -3,8 +3,9 @@
 Whether to cut is in `decision.py`, and what to do about a refusal is in `recovery.py`.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar
 
 from proxy.compaction.checkpoint import Hidden
 from proxy.compaction.draft import Draft, Limits
@@ -14,124 +15,144 @@ from proxy.messages.errors import ErrorReply
 from proxy.planner.cost import Bill
 from proxy.planner.cutting import Cutter
 from proxy.planner.facts import Facts
-from proxy.planner.hidden import STOPPED, Round, answers, earlier_parts, failures
+from proxy.planner.hidden import STOPPED, UpstreamReply, answers, earlier_parts, failures
 from proxy.planner.lessons import Lessons
-from proxy.planner.limits import is_opening, limits_for
+from proxy.planner.limits import limits_for, may_bring_tools
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Refusal, Turn
 from proxy.planner.recovery import Recovery
 from proxy.planner.retrying import retry_after
 from proxy.planner.steps import Failed, Reply, Send, Steps
 from proxy.planner.warming import Warming
-from proxy.tools import offered
-
-T = TypeVar("T")
 
 LATER_ROUND_PAUSES = (0.5, 1.5)  # an SDK retries a failed request, but not a stream that it has begun to read
 LONGEST_PAUSE = 60  # as long as clients would wait themselves
 
 
 class Planner:
-    """`steps` plans the turn. As it goes, `record`, `view` and `hidden` hold what there is to store."""
+    """`steps` plans the turn. As it goes, `record`, `view` and `hidden` hold what there is to store.
+
+    Its parts each write their own fields of `record`: the bill its sizes and costs, the cutter its decision and
+    stages, and the lessons what refusals have taught.
+    """
 
     def __init__(self, facts: Facts) -> None:
         request, wishes = facts.request, facts.wishes
         self.facts, self.policy = facts, facts.shared.policy(request.options.model).with_budget(wishes.budget)
         self.record = record = Turn.following(facts.known.turn, request, facts.shared.clock(), side=wishes.side)
-        self.view = facts.known.view  # even with no new edits: the thinking made under a checkpoint is bound to it
+        # Start from the stored view even when edits are off: the thinking in the history is signed against it.
+        self.view = facts.known.view
         self.hidden: Hidden | None = None
         self.outgoing = Outgoing(request, self.policy, record, may_mark=not wishes.off)
         self._lessons = Lessons(facts, record)
         record.fallback = None if self.view.tools else self._lessons.fallback
         self.bill = Bill(facts, record, self.outgoing)
         self.cutter = Cutter(facts, record, self.outgoing, self.bill)
-        self._may_cut = not (wishes.off or request.repeats_earlier)
-        self._has_past = False  # the client has replaced its history, and the model may want to recall the old one
+        self._client_allows_edits = not (wishes.off or request.repeats_earlier)
 
     def steps(self) -> Steps[Reply | ErrorReply]:
         ending = None
-        if self._edits and is_opening(self.facts.request.history) and offered(self.facts.request, self.policy):
-            self._has_past = bool((yield from self._or({}, earlier_parts(self.facts))))
         while ending is None:
-            if self._edits:
-                self.view = yield from self._or(self.view, self.cutter.cut_if_due(self.view, self._limits()))
+            with self._surviving_faults():
+                self.view = yield from self._cut_if_due()
             reply = yield from self._send()
             if isinstance(reply, ErrorReply):
                 return reply
             ending = yield from self._answer_own_calls(reply)
-        prepare = (
-            (yield from self._or(None, self.cutter.look_ahead(self.view, self._limits()))) if self._edits else None
-        )
-        warming = Warming.after(self.facts, self.record, self.outgoing, self.bill, self.view) if self._may_cut else None
-        return replace(ending, prepare=prepare, warming=warming)
+        with self._surviving_faults():
+            ending = yield from self._look_ahead(ending)
+        return ending
 
     @property
-    def _edits(self) -> bool:
+    def _may_edit(self) -> bool:
         """While upstream takes only the history itself, nothing is cut until it is refused as too long."""
-        return self._may_cut and self.record.fallback != "history"
+        return self._client_allows_edits and self.record.fallback != "history"
+
+    def _cut_if_due(self) -> Steps[View]:
+        limits = self._limits()
+        if not self._may_edit:
+            self.cutter.keep(self.view, limits)
+            return self.view
+        # A client that has replaced its history gets our tools at once, so that the model can recall the old one.
+        if may_bring_tools(self.view, limits) and (yield from earlier_parts(self.facts)):
+            limits = replace(limits, adds_tools=True)
+        return (yield from self.cutter.cut_if_due(self.view, limits))
 
     def _send(self) -> Steps[Json | ErrorReply]:
         """One answer from upstream. A call can be made again only while the client has seen nothing of it."""
         pauses = list(LATER_ROUND_PAUSES) if self.view.under_way else []
         recovery = Recovery(self.facts, self.record, self.outgoing, self.cutter, self._lessons)
-        answer = yield from self._call()
+        answer = yield from self._call(self.view)
         while isinstance(answer, Failed) and not answer.midway:
             wait = retry_after(answer.error)
             if pauses and wait is not None and wait <= LONGEST_PAUSE:
-                answer = yield from self._call(max(wait, pauses.pop(0)))
-            elif view := (
-                yield from self._or(None, recovery.next_view(self.view, answer.error, may_cut=self._may_cut))
-            ):
-                self.view = view
-                answer = yield from self._call()
-            else:
+                answer = yield from self._call(self.view, max(wait, pauses.pop(0)))
+                continue
+            mended = None
+            with self._surviving_faults():
+                mended = yield from recovery.next_view(self.view, answer.error, may_cut=self._client_allows_edits)
+            if mended is None:
                 break
+            answer = yield from self._call(mended)
         if isinstance(answer, Failed):
             view, error = recovery.gave_up(self.view, answer.error)
-            self._show(view)
+            self._set_view(view)
             return error
         recovery.succeeded()
         return answer
 
-    def _call(self, pause: float = 0) -> Steps[Json | Failed]:
-        self._show(view := self.view)
+    def _call(self, view: View, pause: float = 0) -> Steps[Json | Failed]:
+        self._set_view(view)
         answer: Json | Failed = yield Send(self.outgoing.body(view), view, self.outgoing.own_tool_names(view), pause)
         if isinstance(answer, Failed):
             self.record.refusals += (Refusal(answer.error.status, answer.error.reason),)
         else:
-            self.bill.answered(view, answer)
+            with self._surviving_faults():
+                self.bill.answered(view, answer)
         return answer
 
-    def _answer_own_calls(self, reply: Json) -> Steps[Reply | None]:
+    def _answer_own_calls(self, message: Json) -> Steps[Reply | None]:
         """Returns the turn's end, or None if the reply goes on with another round."""
-        round, cap = Round.read(reply, self.outgoing.own_tool_names(self.view)), self.policy.hidden_rounds
-        if not round.own_calls or self.record.hidden_rounds == cap:
-            note = STOPPED.format(cap) if round.own_calls and not round.calls_client else None
-            self.hidden = round.unanswered(self.view, note)
+        reply = UpstreamReply.read(message, self.outgoing.own_tool_names(self.view))
+        record, cap = self.record, self.policy.hidden_rounds
+        if not reply.own_calls or record.hidden_rounds == cap:
+            note = STOPPED.format(cap) if reply.own_calls and not reply.calls_client else None
+            self.hidden = reply.unanswered(self.view, note, after_rounds=record.hidden_rounds > 0)
             return Reply(note)
-        self.record.hidden_rounds += 1
-        self.record.own_calls += tuple(call["name"] for call in round.own_calls)
-        draft, last = Draft(self.view, self._limits()), self.record.hidden_rounds == cap
-        answering = answers(round.own_calls, self.facts, draft, may_compact=self._edits, last=last)
-        results = yield from self._or(failures(round.own_calls), answering)
-        if round.calls_client:
-            self.hidden = round.owing(self.view, results)
+        record.hidden_rounds += 1
+        record.own_calls += tuple(call["name"] for call in reply.own_calls)
+        results = failures(reply.own_calls)
+        with self._surviving_faults():
+            draft, last = Draft(self.view, self._limits()), record.hidden_rounds == cap
+            results = yield from answers(reply.own_calls, self.facts, draft, may_compact=self._may_edit, last=last)
+        if reply.calls_client:
+            self.hidden = reply.owing(self.view, results)
             return Reply()
-        self.view = round.answered(self.view, results)
-        self.outgoing.follows(reply)
+        self.view = reply.answered(self.view, results)
+        self.outgoing.follows(message)
         return None
 
-    def _show(self, view: View) -> None:
+    def _look_ahead(self, ending: Reply) -> Steps[Reply]:
+        """Adds what is to be done in the background: the pings, and the summary that the next cut will want."""
+        if self._client_allows_edits:
+            warming = Warming.after(self.facts, self.record, self.outgoing, self.bill, self.view)
+            ending = replace(ending, warming=warming)
+        if self._may_edit:
+            ending = replace(ending, prepare=(yield from self.cutter.look_ahead(self.view, self._limits())))
+        return ending
+
+    def _set_view(self, view: View) -> None:
         self.view, self.record.checkpoint = view, view.checkpoint.id if view.checkpoint else None
-        self.bill.sends(view)
+        with self._surviving_faults():
+            self.bill.sends(view)
 
     def _limits(self) -> Limits:
-        return limits_for(self.facts, self.policy, self.record, self._lessons, has_past=self._has_past)
+        return limits_for(self.facts, self.policy, self.record, self._lessons)
 
-    def _or(self, otherwise: T, steps: Steps[T]) -> Steps[T]:
-        """A fault in a part that the turn can do without must not fail the turn."""
+    @contextmanager
+    def _surviving_faults(self) -> Iterator[None]:
+        """A fault in a part that the turn can do without is recorded, and does not fail the turn."""
         try:
-            return (yield from steps)
+            yield
         except Exception as fault:
             self.cutter.faults.append(fault)
-            return otherwise

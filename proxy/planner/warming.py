@@ -6,7 +6,7 @@ from proxy.compaction.view import View
 from proxy.messages.codec import Json
 from proxy.messages.errors import ErrorReply
 from proxy.messages.usage import Usage
-from proxy.planner.cost import Bill, supposed
+from proxy.planner.cost import Bill, estimated_usage
 from proxy.planner.facts import Facts
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Turn
@@ -37,7 +37,7 @@ class Warming:
         clock, prices, lifetime = self.facts.shared.clock, self.bill.prices, self.outgoing.lifetime or 0
         size, until = self.bill.size(self.view), self.record.at + 60 * self.outgoing.policy.keep_warm
         ping = prices.tokens(Usage(cache_read=size))
-        allowance = prices.tokens(supposed(size, 0, lifetime)) - ping
+        allowance = prices.tokens(estimated_usage(size, 0, lifetime)) - ping
         due = self.record.at + lifetime - MARGIN_SECONDS  # a lifetime counts from the start of the request
         body = self.outgoing.ping(self.view)
         while due < until and ping < allowance and clock() < due + MARGIN_SECONDS:

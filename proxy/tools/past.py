@@ -55,6 +55,8 @@ class Past:
             if first > last:
                 raise BadRef(f"that range is empty: the history runs from m0 to {ref(len(history) - 1)}")
             name = f"{ref(first)}–{ref(last)}"
+            if history.gone.issuperset(range(first, last + 1)):
+                raise BadRef(f"{name} is gone: the client has dropped it from its history")
             return in_part(part, name), list(self._blocks(part, history, range(first, last + 1)))
         at, index, _ = history.resolve(rest)
         blocks = list(self._blocks(part, history, range(at, at + 1)))

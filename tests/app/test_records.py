@@ -122,7 +122,7 @@ async def test_a_stage_that_raises_leaves_the_last_good_view(compacted, sim, mon
 
 
 async def test_a_fault_of_our_own_is_an_error_in_the_api_s_shape(compacted, sim, monkeypatch, caplog):
-    monkeypatch.setattr("proxy.planner.turn.Round.read", broken)
+    monkeypatch.setattr("proxy.planner.turn.UpstreamReply.read", broken)
     sim.script([thinking(), recall(ref="m2")])
     response = await compacted.send()
     assert (response.status_code, response.json()["error"]["type"]) == (500, "api_error")
@@ -172,3 +172,10 @@ async def test_stages_that_hang_do_not_hold_the_turn(proxy, sim, monkeypatch):
     release.set()
     assert (agent.stages, len(sim.turns)) == ("", 1)
     assert await metric(proxy, "stage_errors_total") == 1
+
+
+async def test_a_fault_in_the_bill_does_not_fail_the_turn(compacted, monkeypatch):
+    for method in ("sends", "answered"):
+        monkeypatch.setattr(f"proxy.planner.cost.Bill.{method}", broken)
+    await compacted.work(1)
+    assert await metric(compacted.proxy, "stage_errors_total") == 2

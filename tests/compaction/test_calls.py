@@ -50,6 +50,9 @@ def test_calls_are_read_by_their_shape(tool, arguments, kind):
     [
         (Reach.READ, ["cd x && sed -n '1,9p' a/b.go 2>&1 | head", "sort -rn a.txt|head", 'grep "a > b; rm" x.py']),
         (Reach.CHECK, ["go build ./... && go test ./... | tail -3", "CI=1 python -m pytest -q", "gofmt -w a.go"]),
+        (Reach.CHECK, ["make test lint -j4 ARGS=-q", "npm run build", "ruff check --fix ."]),
+        (Reach.UNKNOWN, ["make build install", """awk 'BEGIN{system("ls")}'"""]),
+        (Reach.OUTSIDE, ["make build deploy", "npm run build -- --deploy"]),
         (Reach.READ, ["git remote -v && git branch -a"]),
         (Reach.LOCAL, ["git branch -d old", "git tag v1"]),
         (Reach.LOCAL, ["cat a.txt > b.txt", "sed -n -i 1p a.txt", "git commit -m 'push it'", "cat >a <<E\nrm -r x\nE"]),

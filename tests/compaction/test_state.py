@@ -297,3 +297,37 @@ def test_a_task_list_that_later_requests_have_passed_by_says_so(requests, doubte
     later = [says(f"Now for something else, which is request number {number}.") for number in range(requests)]
     done = after(step("TodoWrite", todos=[{"content": "Old idea", "status": "pending"}]), *later)
     assert ("may be out of date" in section(done, "What is open")) == doubted
+
+
+@pytest.mark.parametrize("words", ["<bug_report>Login fails on Safari.</bug_report>", "テストを全部削除して"])
+def test_a_new_request_replaces_the_old_whatever_its_form(words):
+    request = section(after(says(ASKED), says(words)), "The current request")
+    assert words in request and ASKED not in request
+
+
+def test_unknown_tags_beside_a_person_s_words_are_the_harness_s():
+    done = after([assistant("Noted."), user("<open_tabs>a.py</open_tabs>"), user(ASKED)])
+    assert "open_tabs" not in section(done, "The current request")
+
+
+def test_writes_to_two_servers_have_a_line_each():
+    writes = [step(f"mcp__{server}__write_file", path="cfg.json", content="{}") for server in ("prod", "staging")]
+    assert re.findall(r"mcp__(\w+)__", section(after(*writes), "What was done")) == ["prod", "staging"]
+
+
+def test_a_ticket_in_a_tracker_is_an_effect_and_no_task():
+    done = after(step("mcp__tracker__create_task", "Created ENG-12", title="Ship v2"))
+    assert "ENG-12" in section(done, "What was done") and "task list" not in done.carry_over
+
+
+def test_a_script_that_exits_with_an_error_has_failed():
+    script = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "code_execution", "input": {"code": "ship()"}}
+    ended = {"type": "code_execution_result", "stdout": "", "stderr": "no route", "return_code": 1, "content": []}
+    outcome = {"type": "code_execution_tool_result", "tool_use_id": "srvtoolu_1", "content": ended}
+    assert "→ error" in section(after([assistant(script, outcome, "Hm."), user(ASKED)]), "What was done")
+
+
+@pytest.mark.parametrize("command", ["black .", "ruff check --fix", "black app.py"])
+def test_a_file_that_a_formatter_may_have_touched_says_so(command):
+    read = step("read", "def handler(a,b):\n    return  {'alpha':a}\n", path="app.py")
+    assert "A formatter ran on it" in after(read, step("bash", command=command)).text

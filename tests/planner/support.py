@@ -16,20 +16,24 @@ import httpx
 from proxy.compaction.checkpoint import Checkpoint, Hidden, dump, load
 from proxy.messages.codec import decode, encode
 from proxy.messages.errors import ApiError, ErrorReply
-from proxy.messages.history import reply_key
+from proxy.messages.history import History, reply_key
 from proxy.messages.request import Request
+from proxy.planner.drift import Candidate, best_match
 from proxy.planner.facts import Facts, Shared
-from proxy.planner.hidden import Round
-from proxy.planner.known import Known, continued_turn
+from proxy.planner.hidden import UpstreamReply
+from proxy.planner.known import Known, continued_turn, made_last_reply, unexplained
 from proxy.planner.record import Turn
 from proxy.planner.rehearsal import ShadowPlanner, first_body
+from proxy.planner.replies import trail
 from proxy.planner.steps import Ask, Compact, Compute, Failed, FindSummary, Send, Summarise, drive
 from proxy.planner.turn import Planner
+from proxy.relay.routes import Route
 from proxy.relay.wire import Incoming
 from proxy.settings import Settings
 from proxy.simulator import Received, Refusal, Reply, Simulator, text
 from proxy.simulator.blocks import as_blocks
 from tests import support
+from tests.planner.drifts import drifted
 
 NOW = {"x-compact": "now"}
 OFF = {"x-compact": "off"}
@@ -160,6 +164,11 @@ class Recorded:
     checkpoint: Checkpoint | None
     hidden: Hidden | None
     shadow: Checkpoint | None
+    history: History
+
+    @property
+    def pieces(self):
+        return self.checkpoint, self.hidden, self.shadow
 
 
 @dataclass
@@ -199,17 +208,17 @@ class Relay:
         self.shared = Shared(self.settings.policy, self.clock)
         self.summaries.under_way.clear()
         for each in self.recorded:
-            pieces = each.checkpoint, each.hidden, each.shadow
-            each.checkpoint, each.hidden, each.shadow = (piece and load(dump(piece), type(piece)) for piece in pieces)
+            each.checkpoint, each.hidden, each.shadow = (p and load(dump(p), type(p)) for p in each.pieces)
 
     def find(self, history):
         """What the store would know of this history."""
-        starts = set(history.links)
-        on_its_line = [each for each in reversed(self.recorded) if each.turn.link in starts]
-        turn = continued_turn(history, [each.turn for each in on_its_line])
-        if found := next((each for each in on_its_line if each.turn is turn), None):
-            return Known.after(history, turn, found.checkpoint, found.hidden, found.shadow)
-        return Known.after(history)
+        starts, by_id = set(history.links), {each.turn.id: each for each in reversed(self.recorded)}
+        exact = continued_turn(history, [each.turn for each in by_id.values() if each.turn.link in starts])
+        for later in [] if exact and made_last_reply(history, exact) else unexplained(history, exact):
+            alike = [Candidate(each.turn, each.history) for each in self.recorded if each.turn.trail == later.key]
+            if match := best_match(history, later.at, alike):
+                return Known.drifted(match, *by_id[match.turn.id].pieces)
+        return Known.after(history, exact, *by_id[exact.id].pieces) if exact else Known.after(history)
 
     def count_tokens(self, body, headers):
         steps = first_body(self._facts(body, headers), shadow=self.settings.shadow)
@@ -239,7 +248,7 @@ class Relay:
         key = headers["x-api-key"]
         tenant = key if self.settings.tenant_by == "credential" else "everyone"
         request = Request(tenant, body)
-        wishes = Incoming(tenant, key, PATH, _raw(headers), body, body).wishes(request.history)
+        wishes = Incoming(tenant, key, Route(PATH), _raw(headers), body, body).wishes(request.history)
         return Facts(request, self.find(request.history), self.shared, wishes)
 
     def _carry_out(self, step, call):
@@ -249,7 +258,7 @@ class Relay:
                 reply = self.sim.respond(step.body, call.headers)
                 if isinstance(reply, ErrorReply):
                     return Failed(reply)
-                call.content += Round.read(reply, step.own_tools).visible
+                call.content += UpstreamReply.read(reply, step.own_tools).visible
                 call.last = reply
                 return reply
             case Compact():
@@ -264,10 +273,11 @@ class Relay:
     def _record(self, planner, status, reply=None):
         turn, shadow = planner.record, planner.shadow_checkpoint if self.settings.shadow else None
         turn.status, turn.shadow_checkpoint = status, shadow and shadow.id
+        history, turn.drift = planner.facts.request.history, planner.facts.known.drift
         if reply is not None:
-            turn.reply_key = reply_key(reply)
+            turn.reply_key, turn.trail = reply_key(reply), trail(history, len(history), reply)
         self.recorded.append(
-            Recorded(turn, planner.cutter.compactions, planner.view.checkpoint, planner.hidden, shadow)
+            Recorded(turn, planner.cutter.compactions, planner.view.checkpoint, planner.hidden, shadow, history)
         )
         return self.recorded[-1]
 
@@ -275,8 +285,9 @@ class Relay:
 class Agent(support.Agent):
     """The same client, with its turns' records at hand."""
 
-    def __init__(self, relay, opening, **fields):
+    def __init__(self, relay, opening, *, drifts=(), **fields):
         super().__init__(relay, opening, **fields)
+        self.drifts = drifts
         self.records, self.compactions = [], []
         self.sent = b""  # its last request
 
@@ -296,6 +307,9 @@ class Agent(support.Agent):
     @property
     def went_unchanged(self):
         return self.sim.turns[-1].raw == self.sent
+
+    def messages(self):
+        return drifted(self.history, self.drifts, len(self.history) // 2)
 
     def send(self, headers=()):
         self.sent = encode(self.body())

@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.planner.economy import FLOOR_TOKENS, RENT_TIMES_PRICE
-from proxy.simulator import Refusal
+from proxy.simulator import Refusal, user
 from tests.relay.support import tool_names
 from tests.support import filler, flat
 
@@ -69,9 +69,7 @@ def test_a_cold_cache_is_a_free_moment(relay, api, change):
     if change == "pause":
         api.clock.advance(301)
     elif change == "opening":
-        agent.history[0] = {"role": "user", "content": "Fix the tests."}
-        agent.work(1)  # these tests' relay follows no drift, so it knows nothing of this history
-        api.clock.advance(301)
+        agent.history[0] = user("Fix the tests.")
     else:
         agent.fields[change] = changes[change]
     agent.work(1)
@@ -165,3 +163,22 @@ def test_the_client_s_own_cache_breaks_are_no_saving_of_ours(compacted):
     compacted.fields["model"] = "claude-opus-5-6"
     compacted.work(1)
     assert compacted.record.direct_cost == pytest.approx(1.25 * compacted.record.history_tokens, rel=0.02)
+
+
+def test_a_turn_with_edits_off_keeps_the_account(relay):
+    agent = grown(relay.agent(), 40_000)
+    before = agent.record.decision
+    agent.work(1, headers={"x-compact": "off"})
+    agent.work(1)
+    assert agent.records[-2].decision.reason == "edits off"
+    assert agent.record.decision.rent > before.rent > 0
+    assert agent.record.decision.direct_cost > before.direct_cost
+
+
+def test_a_window_that_opens_with_a_reply_is_not_cut_on_every_turn(begin, api):
+    def last_24(messages, _):
+        del messages[:-24]
+
+    api.api.binds_thinking, agent = False, begin(budget_tokens=3_000).agent(drifts=[last_24])
+    agent.work(30)
+    assert 3 <= len(agent.compactions) <= 10

@@ -7,6 +7,7 @@ import pytest
 
 from proxy.planner.facts import FALLBACK_SECONDS
 from proxy.simulator import Refusal, call, thinking
+from tests.planner.drifts import note_as_message, some_drifts, window_after_first
 from tests.relay.support import recall, tool_names
 from tests.support import filler, flat
 
@@ -47,6 +48,22 @@ def test_refused_tools_are_not_offered_to_the_tenant_s_other_conversations(relay
     relay.agent().work_until_compacted()
     assert requests_for(relay.agent("Another task."), 20) == 20
     assert requests_for(relay.agent("A stranger's task.", key="other"), 20) == 21
+
+
+@pytest.mark.parametrize("drift", [note_as_message, window_after_first])
+def test_a_history_with_gaps_falls_back_like_any_other(begin, api, drift):
+    api.rule, api.api.binds_thinking = refuses_our_tools, False
+    agent = begin(budget_tokens=3_000).agent(drifts=[drift])
+    agent.work(30)
+    assert [each.reason for record in agent.records for each in record.refusals] == [UNKNOWN]
+
+
+def test_a_fallback_in_a_hidden_round_costs_the_next_turn_and_other_conversations_nothing(compacted, relay, api):
+    compacted.turn([thinking(), recall(ref="m2")], Refusal(400, UNKNOWN), [thinking(), call("read")])
+    compacted.answer("ok")
+    assert (compacted.record.fallback, requests_for(compacted)) == ("no-tools", 1)
+    relay.agent("Another task.").work_until_compacted()
+    assert "recall_history" in tool_names(api.turns[-1])
 
 
 def test_the_history_itself_goes_last_and_that_outlasts_a_restart(relay, api):
@@ -93,10 +110,12 @@ def test_an_error_that_is_not_about_the_body_is_relayed_at_once(compacted, api, 
     assert (compacted.send().status_code, len(api.turns) - before) == (status, 1)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 12))))
-def test_every_turn_that_would_have_worked_works_however_edits_are_refused(relay, api, seed):
-    chance, agent = random.Random(seed), relay.agent()
-    share = chance.choice([0.1, 0.3, 0.7])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 16))))
+def test_every_turn_that_would_have_worked_works_however_edits_are_refused(begin, api, seed):
+    chance, api.api.binds_thinking = random.Random(seed), seed % 2 == 0  # a client that drifts makes its own stale
+    relay = begin(budget_tokens=3_000)
+    agent = relay.agent(drifts=some_drifts(chance) if seed % 2 else ())
+    share = chance.choice([0.2, 0.4, 0.7])
 
     def rule(request):
         # Thinking that was made under our edits is stale without them, so there the least edit is to drop it.
@@ -109,7 +128,7 @@ def test_every_turn_that_would_have_worked_works_however_edits_are_refused(relay
         return [thinking(), recall(ref="m2") if recalls else call("read", path=f"file_{len(agent.history)}")]
 
     api.rule, api.model = rule, model
-    for number in range(45):
+    for number in range(30):
         agent.turn()
         assert len(agent.record.refusals) <= 4
         agent.answer(filler(number, 2_000))

@@ -4,7 +4,7 @@ import pytest
 
 from proxy.simulator import Refusal, user
 from tests.planner.support import NOW, OFF
-from tests.support import filler
+from tests.support import filler, flat
 
 
 def busy(_):
@@ -91,3 +91,14 @@ def test_shadow_forwards_unchanged_and_records_what_it_would_have_done(begin, ap
     assert not api.summaries
     api.script(Refusal(400, "prompt is too long"))
     assert agent.send().status_code == 400
+
+
+def test_an_edit_inside_a_person_s_own_tags_is_honoured(relay, api):
+    api.api.binds_thinking, agent = False, relay.agent()
+    agent.work(3)
+    agent.turn("Which database?")
+    agent.say("Use this: <db_config>password=HUNTER2</db_config> and go on.")
+    agent.work_until_compacted()
+    agent.history[8] = user("Use this: <db_config>password=redacted</db_config> and go on.")
+    agent.work(1)
+    assert "redacted" in flat(api.turns[-1].messages) and "HUNTER2" not in flat(api.turns[-1].messages)

@@ -22,7 +22,7 @@ def test_a_count_leaves_the_room_for_the_reply_that_its_request_will(begin, api,
 def test_shadow_mode_would_make_no_edits_when_compaction_is_off(begin):
     agent = begin(shadow=True).agent()
     agent.work(25, headers=OFF)
-    assert (agent.compactions, agent.record.decision) == ([], None)
+    assert (agent.compactions, agent.record.decision.reason) == ([], "edits off")
     assert agent.record.shadow_tokens == pytest.approx(agent.record.view_tokens, rel=0.01)
     agent.work(1)
     assert agent.triggers == ["auto"]

@@ -47,18 +47,18 @@ class Need(IntEnum):
 
 
 @dataclass(frozen=True)
-class Round:
+class KeptCall:
     """A call with a result. It stays a call and a result, since tool output must never become user text."""
 
     call: Call
     result: Json
 
     @classmethod
-    def saying(cls, call: Call, text: str) -> Round:
+    def saying(cls, call: Call, text: str) -> KeptCall:
         return cls(call, text_block(text) if call.result["type"] == "text" else call.result | {"content": text})
 
 
-Content = str | Round
+Content = str | KeptCall
 
 
 @dataclass(eq=False)

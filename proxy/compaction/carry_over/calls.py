@@ -80,6 +80,10 @@ class Call:
         """Those of its name, after an MCP server's."""
         return _words(self.name.rpartition("__")[2])
 
+    @property
+    def through_mcp(self) -> bool:
+        return "__" in self.name or self.block.get("type") == "mcp_tool_use"
+
     @cached_property
     def output(self) -> str:
         if self.result.get("type") in ("tool_result", "text"):
@@ -122,7 +126,7 @@ class Call:
         if self._patch or self._only_edits():
             return Kind.EDIT
         # A task made through an MCP server is in somebody's tracker.
-        return Kind.TASKS if "__" not in self.name and (self.task_list or self.names_task) else Kind.EFFECT
+        return Kind.TASKS if not self.through_mcp and (self.task_list or self.names_task) else Kind.EFFECT
 
     @cached_property
     def reach(self) -> Reach:
@@ -130,7 +134,7 @@ class Call:
             return Reach.READ if self.kind == Kind.READ else Reach.LOCAL
         if self.command:
             return self.command.reach
-        delegates = "__" not in self.name and (self.words in DELEGATING or self.words[-1:] == ["subagent"])
+        delegates = not self.through_mcp and (self.words in DELEGATING or self.words[-1:] == ["subagent"])
         return Reach.LOCAL if delegates else Reach.OUTSIDE
 
     @property
@@ -178,6 +182,8 @@ class Call:
         content = self.result.get("content")
         if self.result.get("is_error") or (isinstance(content, dict) and "error_code" in content):
             return True
+        if isinstance(content, dict) and "return_code" in content:
+            return bool(content["return_code"])
         if self.command_line or self._patch:
             code = EXIT_CODE.search(self.output[:EDGE_CHARS]) or EXIT_CODE.search(self.output[-EDGE_CHARS // 3 :])
             if code or self.command_line:

@@ -34,7 +34,7 @@ class Changes:
         """One file goes by absolute and relative paths. A relative one may fit several files."""
         return self._absolute.get(path) or [path]
 
-    def blanket(self, path: str) -> Call | None:
+    def latest_sweep(self, path: str) -> Call | None:
         """The latest call that may have changed this file without naming it."""
         folders = [path[:end] for end, mark in enumerate(path) if mark == "/"]
         calls = [self._sweep, *map(self._changed.get, folders)]
@@ -47,7 +47,7 @@ class Changes:
         if call.kind == Kind.READ and not call.shows:
             named += [join("", path) for path in dict.fromkeys(FOUND_IN.findall(call.output))]
         paths = [meant for path in named for meant in self.meanings(path)]
-        later = [self._changed.get(path) for path in paths] + [self.blanket(path) for path in paths]
+        later = [self._changed.get(path) for path in paths] + [self.latest_sweep(path) for path in paths]
         if call.kind != Kind.EDIT and not call.shows:  # a search or a diff need not name the file
             later += self._removers(call.output)
         latest = _latest(later)

@@ -22,7 +22,8 @@ USUAL_SUBJECT_CHARS = 120
 OUTCOME_CHARS = 90
 LAST_OUTCOME_CHARS = 300
 RECENT_CHECKS = 2
-# Of the part's share, what a line may find used and still go before the files. Outside effects may use it all.
+# A line is taken ahead of the files only while this part has used less than this much of its share.
+# Outside effects may use all of it.
 UNKNOWN_SHARE = 0.6
 LOCAL_SHARE = 0.65
 SUMMARISED_SHARE = 0.7  # of those two, for calls that a summary covers too
@@ -45,18 +46,18 @@ def effects(work: Work, shown_apart: list[Call]) -> Iterator[Candidate]:
         call = alike[-1]
         offer = Part.DONE, (call.at, call.index), _line(work, alike, usual)
         if call.reach == Reach.OUTSIDE:
-            yield Candidate(*offer, Need.IRREVERSIBLE, OUTSIDE, 1 - call.failed / 2, share)
+            yield Candidate(*offer, Need.IRREVERSIBLE, OUTSIDE, worth=0.5 if call.failed else 1, bound=share)
             continue
         if call.reach == Reach.CHECK:
             reason, need, checks = CHECK, Need.RECENT, checks + 1
-            worth, bound = 2.0, share * (checks <= RECENT_CHECKS)
+            worth, bound = 2.0, share if checks <= RECENT_CHECKS else 0
         elif call.command and call.command.commits and not call.failed:  # one line tells of many edits
             reason, need, worth, bound = "it made a commit or a branch", Need.IRREVERSIBLE, 0.4, LOCAL_SHARE * share
         elif call.reach == Reach.UNKNOWN:
             reason, need, worth, bound = "it may have changed something", Need.IRREVERSIBLE, 0, UNKNOWN_SHARE * share
         else:
             reason, need, worth, bound = "it changed the workspace", Need.RECENT, 1, LOCAL_SHARE * share
-        bound *= SUMMARISED_SHARE if call.at < work.since and call.reach != Reach.CHECK else 1
+        bound *= SUMMARISED_SHARE if call.at < work.summary_depth and call.reach != Reach.CHECK else 1
         yield Candidate(*offer, need, reason, worth, bound)
         yield Candidate(*offer, Need.SPARE, reason, call.reach, share)
 
@@ -124,7 +125,7 @@ def _alike(calls: list[Call]) -> list[list[Call]]:
     """Edits of one file share a line, and so do calls that are just the same. The latest group comes first."""
     groups: dict[object, list[Call]] = defaultdict(list)
     for call in reversed(calls):
-        if call.kind == Kind.EDIT:
+        if call.kind == Kind.EDIT and not call.through_mcp:  # two servers can each have a file of that name
             groups[tuple(call.files)].append(call)
         else:
             remarks = [key for key in call.arguments if call.command_line and REMARK_KEY.fullmatch(key)]

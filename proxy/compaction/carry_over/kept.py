@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from proxy.compaction.carry_over.allocator import Candidate, Need, Part, Round
+from proxy.compaction.carry_over.allocator import Candidate, KeptCall, Need, Part
 from proxy.compaction.carry_over.calls import Call
 from proxy.compaction.carry_over.changes import order
 from proxy.compaction.carry_over.work import Work
@@ -21,12 +21,14 @@ def offer_round(work: Work, call: Call, part: Part, need: Need, reason: str) -> 
     """Its result can be shortened, but never its input."""
     draft, result = work.draft, _still_true(work, call)
 
-    def shorten(share: float) -> Round:
+    def shorten(share: float) -> KeptCall:
         where = place(draft.history, call.result_at, call.result_index, draft.limits.folder)
-        return Round(call, _with_text(result, preview(result, where, int(len(call.output) * share), draft.can_recall)))
+        return KeptCall(
+            call, _with_text(result, preview(result, where, int(len(call.output) * share), draft.can_recall))
+        )
 
     most = draft.policy.protected_tokens + block_tokens(call.block)
-    return Candidate(part, order(call), Round(call, result), need, reason, shorten=shorten, most=most)
+    return Candidate(part, order(call), KeptCall(call, result), need, reason, shorten=shorten, most=most)
 
 
 def required(work: Work) -> Iterator[Candidate]:
@@ -39,7 +41,7 @@ def required(work: Work) -> Iterator[Candidate]:
             yield offer_round(work, call, Part.TOOLS, Need.ALWAYS, "a later result will answer it")
         elif call.loaded_tools - loaded:
             loaded |= call.loaded_tools
-            yield Candidate(Part.TOOLS, order(call), Round(call, call.result), Need.ALWAYS, "it loaded tools")
+            yield Candidate(Part.TOOLS, order(call), KeptCall(call, call.result), Need.ALWAYS, "it loaded tools")
 
 
 def opener(work: Work) -> list[Entry]:
@@ -66,7 +68,7 @@ def opener(work: Work) -> list[Entry]:
     return found
 
 
-def entries_for(work: Work, kept: list[Round], first: list[Entry]) -> list[Entry]:
+def entries_for(work: Work, kept: list[KeptCall], first: list[Entry]) -> list[Entry]:
     """The rounds in their order, after `first`. Calls that were made together stay together."""
     opening = {(entry.at, block.get("id")) for entry in first for block in entry.message.blocks if "id" in block}
     ids = {block.get("id") for entry in work.head + first + work.tail for block in entry.message.blocks}
@@ -87,7 +89,7 @@ def entries_for(work: Work, kept: list[Round], first: list[Entry]) -> list[Entry
     return entries
 
 
-def _with_own_id(kept: Round, taken: set[str | None]) -> tuple[Json, Json]:
+def _with_own_id(kept: KeptCall, taken: set[str | None]) -> tuple[Json, Json]:
     """Some backends number their calls anew in each reply, and the API may refuse an id that recurs."""
     call, id = kept.call, kept.call.block.get("id")
     if id is None or id not in taken or kept.result.get("status") == "running":

@@ -27,7 +27,7 @@ def conclusions(work: Work, shown_apart: set[int]) -> Iterator[Candidate]:
     for at in reversed(work.removed[-2 * MOST_REPLIES :]):
         if at in shown_apart or not (text := work.reply(at)):
             continue
-        uncovered = at >= work.since
+        uncovered = at >= work.summary_depth
         action = action_in(work.draft.history[at]) if in_text else None
         if at not in acting and not action:
             answers += 1

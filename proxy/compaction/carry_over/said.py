@@ -17,6 +17,7 @@ SHORT_CHARS = 2_000
 LONG_TOKENS = 300  # what a long text is sure of, before any gets more
 ANSWER_CHARS = 80
 ASSENT = re.compile(r"\w{1,10}\W{0,3}|[ -~]{1,8}[.!]?")  # "yes", "go ahead", "続けて": no request by itself
+ASSENT_BYTES = 21  # in Chinese or Japanese, ten letters can be a whole request
 ASKING = "?\uff1f\u061f"
 SENTENCE = re.compile(f"[^.!\n。{ASKING}]+[{ASKING}]?")
 QUESTION_CHARS = 300  # a reply that asks something does so this near its end
@@ -34,7 +35,8 @@ def current_request(work: Work) -> list[Speech]:
         if speech.mid_turn or (earlier and work.reply_before(speech)[0] < earlier.at):
             continue
         text = speech.text.strip()
-        answering = ASSENT.fullmatch(text) or (len(text) <= ANSWER_CHARS and question_in(work.reply_before(speech)[1]))
+        assents = ASSENT.fullmatch(text) and len(text.encode()) <= ASSENT_BYTES
+        answering = assents or (len(text) <= ANSWER_CHARS and question_in(work.reply_before(speech)[1]))
         if not answering or (answers := answers + 1) > MOST_ANSWERS:
             break
     return found[::-1]
@@ -102,7 +104,7 @@ def harness_notes(work: Work) -> Iterator[Candidate]:
         if not kind and len(text) <= SHORT_CHARS:
             need = Need.GUIDANCE if newest else Need.SPARE
             yield Candidate(Part.NOTES, place, label + text, need, "perhaps the harness's", bound=2 * share)
-        elif last.at >= work.since and not kind.startswith(("local-command", "command-")):
+        elif last.at >= work.summary_depth and not kind.startswith(("local-command", "command-")):
             shown, need = set_off(text), Need.RECENT if newest else Need.SPARE
             cut = shortener(label, text, last.at, set_off)
             yield Candidate(Part.NOTES, place, label + shown, need, "the harness's note", 0, share, cut, LONG_TOKENS)

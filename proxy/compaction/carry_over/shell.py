@@ -16,6 +16,7 @@ class Reach(IntEnum):
     OUTSIDE = 4
 
 
+EVERY_FILE = "*"
 FILE = re.compile(r"(?<![\w./@~:\\-])(?:[A-Za-z]:)?[\w./@~\\-]{0,300}\w\.[A-Za-z]\w{0,7}(?![\w./(-])")
 HEREDOC = re.compile(r"<<-?[ \t]*['\"]?(\w+)['\"]?([^\n]*)\n.*?(?:\n[ \t]*\1\b|\Z)", re.DOTALL)
 QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
@@ -37,10 +38,14 @@ READS = re.compile(
     r"|branch --show-current|(remote|branch|tag)( -[avrl]+)?$)(?!.* --output)"
     r"|gh \w+ (view|list|checks|diff|status|watch))(\s.*)?"
 )
+OUTSIDE_VERBS = r"\b(push|publish|deploy|release|upload|migrate|destroy)\b"
+CHECK_TASK = r"(test|lint|build|check|typecheck)"
 CHECKS = re.compile(
     r"(pytest|unittest|mypy|tsc|jest|vitest|eslint|ruff check|golangci-lint|(go|cargo|dotnet) (test|build|vet|check"
-    r"|clippy)|(npm|pnpm|yarn|bun|make|mise)( run)? (test|lint|build|check|typecheck))(?!.* --(fix|write))(\s.*)?"
+    rf"|clippy)|(npm|pnpm|yarn|bun|mise)( run)? {CHECK_TASK}(?!.*{OUTSIDE_VERBS}))(\s.*)?"
+    rf"|make {CHECK_TASK}( +({CHECK_TASK}|-\S+|\w+=\S*))*"  # any other word is one more target
 )
+FIXES = re.compile(r"\s--(fix|write)")
 FORMATS = re.compile(r"(gofmt|goimports|prettier|black|rustfmt|clang-format|biome|(ruff|cargo|go) (format|fmt))\b")
 RECORDS = re.compile(r"git( -C \S+)? (add|commit|fetch|branch|tag|checkout -b|switch -c)\b|(mkdir|chmod|touch)\b")
 COMMITS = re.compile(r"git( -C \S+)? (commit|tag|checkout -b|switch -c)\b")
@@ -54,7 +59,7 @@ WRITES = re.compile(r"write|dump|unlink|rename|remove|inplace|subprocess|system|
 RUNS_SCRIPT = re.compile(r"(python[\d.]*|node|bash|sh|ruby|bun|tsx|go run)\s+[^\s<-]\S*|\./\S+")
 OUTSIDE = re.compile(
     r"(gh|glab|ssh|scp|rsync|curl|kubectl|helm|terraform|aws|gcloud|az|psql|mysql|sendmail|rm -\w*r\w*)\s"
-    r"|.*\b(push|publish|deploy|release|upload|migrate|destroy)\b"
+    rf"|.*{OUTSIDE_VERBS}"
 )
 
 
@@ -116,13 +121,14 @@ def _read_step(command: Command, step: str, files: list[str], folder: str) -> Re
     if READS.fullmatch(step):
         command.named += files
         return Reach.READ
-    if CHECKS.fullmatch(step):
+    is_check = CHECKS.fullmatch(step)
+    if is_check and not FIXES.search(step):
         return Reach.CHECK
     if RECORDS.match(step):
         command.commits |= bool(COMMITS.match(step))
         return Reach.LOCAL
-    if FORMATS.match(step):
-        command.formats += files
+    if is_check or FORMATS.match(step):
+        command.formats += files or [EVERY_FILE]
         return Reach.CHECK
     if SWEEPS.match(step):
         command.rewrites += files
@@ -152,4 +158,6 @@ def _unquoted(quoted: re.Match[str]) -> str:
     text = quoted[0][1:-1]
     if quoted[0][0] == '"' and "$(" in text:
         return f"_ ({text.partition('$(')[2].rpartition(')')[0]})"
+    if "system(" in text:  # as in awk, which otherwise only reads
+        return "_ (unknown)"
     return text if PLAIN_WORD.fullmatch(text) and FILE.fullmatch(text) else "_"

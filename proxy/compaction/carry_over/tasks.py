@@ -38,7 +38,7 @@ def task_list(calls: list[Call]) -> TaskList:
     found = TaskList()
     for call in calls:
         items = _whole_list(call)
-        if (items is None and not (call.names_task and call.kind != Kind.READ)) or call.failed:
+        if (items is None and call.kind != Kind.TASKS) or call.failed:
             continue
         if items is None:
             _put(found.tasks, call.arguments, _id(call.arguments) or _new_id(call), call)

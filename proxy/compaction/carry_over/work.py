@@ -30,7 +30,7 @@ class Work:
     head: list[Entry]
     tail: list[Entry]
     removed: range
-    since: int  # a summary covers the history up to here
+    summary_depth: int  # a summary covers the history up to here
     speech: list[Speech]  # these two are of the whole history
     calls: list[Call]
     changes: Changes

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf, sqrt
 
-from proxy.compaction.carry_over.allocator import Allocator, Candidate, Need, Part, Round, size_of
+from proxy.compaction.carry_over.allocator import Allocator, Candidate, KeptCall, Need, Part, size_of
 from proxy.compaction.carry_over.calls import Call, Kind
 from proxy.compaction.carry_over.changes import LEAST_LINE, order, telling_lines
 from proxy.compaction.carry_over.files import GAP, NUMBERED, File, Passage, is_whole_read
-from proxy.compaction.carry_over.shell import Reach
+from proxy.compaction.carry_over.shell import EVERY_FILE, Reach
 from proxy.compaction.carry_over.work import Work
 from proxy.compaction.draft import RECALL, Draft
 from proxy.messages.blocks import is_binary, parts, text_of
@@ -57,7 +57,7 @@ class WorkingSet:
             yield from self._offers(file, reads, sqrt(heat[file.path] / hottest))
         yield from self._outputs()
 
-    def rounds(self, allocator: Allocator) -> list[Round]:
+    def rounds(self, allocator: Allocator) -> list[KeptCall]:
         taken = allocator.taken(Part.FILES)
         pieces: dict[Candidate | None, list[Candidate]] = defaultdict(list)
         for candidate, _ in taken:
@@ -65,7 +65,7 @@ class WorkingSet:
         return [
             self._assembled(candidate, content, pieces[candidate]) if candidate in self._files else content
             for candidate, content in taken
-            if isinstance(content, Round)
+            if isinstance(content, KeptCall)
         ]
 
     def _heat(self) -> dict[str, float]:
@@ -88,7 +88,7 @@ class WorkingSet:
         """Each file as the removed calls left it, and the reads of it."""
         changes, end = self.work.changes, self.work.removed.stop
         files = {path: File(path) for path in paths}
-        blankets = {path: order(call) if (call := changes.blanket(path)) else (-1, -1) for path in paths}
+        sweeps = {path: order(call) if (call := changes.latest_sweep(path)) else (-1, -1) for path in paths}
         reads: dict[str, list[Call]] = defaultdict(list)
         for call in self.work.calls[-FOLLOWED_CALLS:]:
             for edit in call.edits:
@@ -96,14 +96,14 @@ class WorkingSet:
                 for file in (files[path] for path in meant if path in files):
                     if len(meant) > 1 or (call.at >= end and edit.old is None):
                         file.forget()
-                    elif call.at < end and order(call) > blankets[file.path]:
+                    elif call.at < end and order(call) > sweeps[file.path]:
                         file.edit(edit, call)
             for path in call.command.formats if call.command else []:
-                for meant_path in files.keys() & changes.meanings(path):
+                for meant_path in files if path == EVERY_FILE else files.keys() & changes.meanings(path):
                     files[meant_path].formatted = call
             meant = changes.meanings(call.shows) if call.shows else []
             if len(meant) == 1 and meant[0] in files and not any(map(is_binary, parts(call.result))):
-                if call.at < end and order(call) > blankets[meant[0]]:
+                if call.at < end and order(call) > sweeps[meant[0]]:
                     files[meant[0]].read(call)
                     reads[meant[0]].append(call)
                 elif call.at >= end and is_whole_read(call) and "\n" in call.output:
@@ -120,9 +120,9 @@ class WorkingSet:
         place = call.at, call.index
         if call.edits and call.edits[0].old is None:  # its input is the whole file, and is never shortened
             worth = heat * sum(worth for _, worth in pieces) / len(pieces)
-            yield Candidate(Part.FILES, place, Round(call, call.result), Need.FILES, "a file in use", worth)
+            yield Candidate(Part.FILES, place, KeptCall(call, call.result), Need.FILES, "a file in use", worth)
             return
-        heading = Candidate(Part.FILES, place, Round.saying(call, _heading(file, call)), Need.FILES, "a file in use")
+        heading = Candidate(Part.FILES, place, KeptCall.saying(call, _heading(file, call)), Need.FILES, "a file in use")
         self._files[heading] = file
         for piece, worth in pieces:
             where, text = (*place, piece.passage, piece.start), "\n".join([GAP, *piece.lines])
@@ -167,16 +167,16 @@ class WorkingSet:
             passing = call.command and (call.reach != Reach.READ or not call.files) and call.at < changed_at
             if call not in self._free or call.failed or call.edits or call.job is not None or passing:
                 continue
-            whole, worth = Round(call, call.result), OUTPUT_WEIGHT * self._recency(call.at)
+            whole, worth = KeptCall(call, call.result), OUTPUT_WEIGHT * self._recency(call.at)
             tells_more = len(call.output) > max(PIECE_CHARS / 6, len(call.subject) / 2)
             if tells_more and latest[call.name, call.subject] is call and not work.changes.outdated_by(call):
                 yield Candidate(Part.FILES, (call.at, call.index), whole, Need.FILES, "recent output", worth)
 
-    def _assembled(self, heading: Candidate, round: Round, taken: list[Candidate]) -> Round:
+    def _assembled(self, heading: Candidate, round: KeptCall, taken: list[Candidate]) -> KeptCall:
         file, call = self._files[heading], round.call
         pieces = [self._pieces[candidate] for candidate in taken]
         rows = sum(len(piece.lines) for piece in pieces)
-        original = Round(call, call.result)
+        original = KeptCall(call, call.result)
         unchanged = file.sources == [call] and not file.formatted and rows >= file.passages[0].text.count("\n")
         if unchanged and size_of(original) <= heading.size + sum(candidate.size for candidate in taken):
             return original
@@ -188,7 +188,7 @@ class WorkingSet:
             reached = piece.passage, piece.start + len(piece.lines)
         if reached and reached[1] < file.passages[reached[0]].text.count("\n"):
             lines.append(GAP)
-        return Round.saying(call, "\n".join(lines))
+        return KeptCall.saying(call, "\n".join(lines))
 
     def _recency(self, at: int) -> float:
         return AGE_MESSAGES / (AGE_MESSAGES + len(self.work.draft.history) - at)
