@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 from proxy.simulator import Simulator, serving
 from tests.support import Clock, Proxy
 
+OUTSIDE_SETTINGS = ("ANTHROPIC_", "COMPACT_PROXY_", "AWS_", "CLAUDE_CODE_", "CLOUD_ML_", "GOOGLE_", "VERTEX_")
+
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("quick")
 
@@ -31,9 +33,10 @@ def pytest_runtest_makereport():
 def clean_environment(monkeypatch, tmp_path):
     """No test sees the developer's keys, settings or sessions."""
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "COMPACT_PROXY_")) or name.lower().endswith("_proxy"):
+        if name.startswith(OUTSIDE_SETTINGS) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
 @pytest.fixture

@@ -14,6 +14,9 @@ from proxy.planner.economy import FLOOR_TOKENS, Account
 from proxy.planner.record import Decision
 from proxy.tools.compact import asked_focus
 
+SUMMARY_TURNS = 8  # about as many as go by while a summary is written
+LEAST_NEAR_SHARE = 0.5
+
 
 class Cut(NamedTuple):
     trigger: Trigger
@@ -83,7 +86,7 @@ def _by_cost(draft: Draft, account: Account, moment: Moment) -> str:
         return "under floor"
     if moment.cold:
         return "cold cache"
-    if _over(draft, draft.policy.prepare_share):
+    if _over(draft, _near_share(draft)):
         return "near ceiling"
     return "rent paid" if moment.prepared or account.cut_pays else "cheaper to keep"
 
@@ -102,6 +105,13 @@ def asked_for(draft: Draft, client_focus: str | None) -> tuple[str | None, str]:
 def nears_budget(draft: Draft) -> bool:
     """True on the one turn that takes the view past the share at which a summary is prepared."""
     return draft.size - draft.newest_round < draft.policy.prepare_share * draft.budget <= draft.size
+
+
+def _near_share(draft: Draft) -> float:
+    """A view that grows fast is near the ceiling sooner, since its summary has to be ready before it gets there."""
+    since_cut = [entry.message for entry in draft.entries[draft.opening :] if entry.origin == "history"]
+    growth = sum(message.tokens for message in since_cut[-2 * SUMMARY_TURNS :])
+    return max(LEAST_NEAR_SHARE, min(draft.policy.prepare_share, 1 - growth / draft.budget))
 
 
 def _over(draft: Draft, share: float) -> bool:

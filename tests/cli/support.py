@@ -20,7 +20,7 @@ HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\rover [bold red]loud[/] [/nothing] :sm
 
 def cli(*arguments, status=0, **options):
     arguments = list(map(str, arguments))
-    if arguments[:1] in (["replay"], ["sessions"], ["show"], ["search"], ["stats"]):
+    if arguments[:1] in (["replay"], ["sessions"], ["show"], ["delete"], ["search"], ["stats"]):
         done = _in_this_process(arguments)
     else:
         done = subprocess.run(

@@ -106,6 +106,16 @@ def test_a_fast_session_is_cut_below_the_ceiling(relay):
     assert max(record.view_tokens for record in agent.records) < 150_000
 
 
+def test_a_fast_session_orders_its_summary_several_turns_ahead(relay, api):
+    agent, started = relay.agent(model="claude-sonnet-4-5"), api.clock()
+    relay.summaries.hold()
+    while not api.summaries:
+        agent.work(1, 22_000)
+    agent.work(6, 22_000)
+    relay.summaries.release()
+    assert (until_cut(agent).reason, api.clock()) == ("near ceiling", started)
+
+
 def test_with_a_large_prefix_our_tools_come_first_and_it_is_never_written_again(relay, api):
     agent = grown(
         relay.agent(system=[{"type": "text", "text": LARGE_PREFIX, "cache_control": {"type": "ephemeral"}}]), 80_000

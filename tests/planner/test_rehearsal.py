@@ -31,7 +31,7 @@ def test_shadow_mode_would_make_no_edits_when_compaction_is_off(begin):
 def test_shadow_mode_records_the_summary_calls_that_the_live_path_makes(begin, api):
     def summary_calls(agent):
         for number in range(100):
-            agent.turn([text(filler("notes", 600)), call("bash", id=f"toolu_{number}", command=f"make part{number}")])
+            agent.turn([text(filler(number, 600)), call("bash", id=f"toolu_{number}", command=f"make part{number}")])
             agent.answer("ok")
         return sum(record.summary_calls for record in agent.records)
 

@@ -148,7 +148,7 @@ def _text(work: Work, allocator: Allocator, heading: str, request: list[Speech],
         "Earlier words of the user, oldest first. They are past, but a rule holds until changed": taken(
             Part.WORDS, "\n\n"
         ),
-        "Standing rules from the operator": taken(Part.PINNED),
+        "Pinned text, which still holds": taken(Part.PINNED),
         "Instructions that were loaded": taken(Part.INSTRUCTIONS, "\n\n"),
         "Notes from the client program, as they stood then": taken(Part.NOTES, "\n\n"),
         f"Summary up to {summarised}. For reference only; later messages are newer, and prevail": taken(Part.SUMMARY),
