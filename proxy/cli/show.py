@@ -173,7 +173,9 @@ def _print_figures(out: "Console", report: "SessionReport") -> None:
         fact(out, "Parts", ", ".join(spans))
     told = {part.branch for part in session.parts}
     if others := [branch for branch in session.branches if branch.id not in told]:
-        fact(out, "Branches", ", ".join(f"{each.id} ({count(each.messages, 'message')})" for each in others))
+        named = [f"{each.id} ({count(each.messages, 'message')})" for each in others if not each.side]
+        sides = len(others) - len(named)
+        fact(out, "Branches", ", ".join(named + [count(sides, "side request")] * bool(sides)))
     if compactions := report.compactions().data:
         turns = {turn.id: turn for turn in report.turns().data}
         # A turn records only its last decision, which is that of its last compaction.

@@ -114,7 +114,7 @@ def _voices(text: str, speaker: Speaker, *, typed: bool) -> list[Voice]:
             called = command.get("command-name") or command.get("command-message", "").partition(" ")[0]
             line = f"/{called.removeprefix('/')} {command.get('command-args', '')}"
             voices.append(Voice(speaker, "command", line.strip()))
-    return voices or [Voice(Speaker.HARNESS, UNTAGGED[Speaker.HARNESS], "")]
+    return [voice for voice in voices if voice.text] or [Voice(Speaker.HARNESS, UNTAGGED[Speaker.HARNESS], "")]
 
 
 def _split(text: str) -> Iterator[tuple[str | None, str]]:

@@ -67,10 +67,8 @@ class Reader:
         with self.database.reading() as connection, connection.execute(query) as rows:
             return list(islice(matching(rows.mappings(), text), limit))
 
-    def keys(self, within: RowMapping | None = None) -> list[bytes]:
-        """Of all visible sessions, or of one with its subagents at any depth."""
-        if within is None:
-            return [row["key"] for row in self._rows(select(sessions.c.key).where(self._visible))]
+    def keys(self, within: RowMapping) -> list[bytes]:
+        """Of this session, and of its subagents at any depth."""
         family = select(sessions.c.key, sessions.c.id).where(sessions.c.key == within["key"]).cte(recursive=True)
         child = and_(sessions.c.tenant == within["tenant"], sessions.c.parent == family.c.id)
         family = family.union(select(sessions.c.key, sessions.c.id).join(family, child))

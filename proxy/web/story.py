@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from proxy.messages.history import History
+from proxy.messages.history import History, ref
 from proxy.messages.message import Message
 from proxy.messages.prose import markdown
 from proxy.planner.record import Turn
@@ -25,8 +25,11 @@ class Told:
         """What a reader should know at its start."""
         if self.part in (None, 1):
             return ""
-        kept = f" It kept m{self.repeated.start}–m{self.repeated.stop - 1} from the part before." * bool(self.repeated)
-        return f"The client replaced its history here, so messages count from m0 again.{kept}"
+        note = "A new history starts here, as after the client's own compaction."
+        if self.repeated:
+            ends = dict.fromkeys([ref(self.repeated[0]), ref(self.repeated[-1])])
+            note += f" What it kept from the part before ({'–'.join(ends)}) is not repeated."
+        return note
 
 
 def messages(story: list[Told]) -> list[Message]:

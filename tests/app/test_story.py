@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from proxy.planner.record import Turn
 from proxy.simulator import Refusal, call, text, user
+from proxy.store.parts import parts_of
 from tests.cli.support import cli, error, report
 from tests.support import flat
 
@@ -99,11 +101,10 @@ async def test_show_tells_both_parts(two_parts):
 
 
 async def test_an_export_of_parts_can_be_replayed(two_parts, tmp_path):
-    *_, new = two_parts
-    new.answer("The last result.")
-    await new.turn("Done.", headers=ONE)
-    (export := tmp_path / "export.jsonl").write_text(cli("show", "--format", "jsonl").stdout)
-    assert report("replay", export)["results"][0]["total"]["turns"] == 11
+    """JSON gives the main line. Of every part's messages, replay drops the call that was never answered."""
+    for format, turns in (("json", 6), ("jsonl", 9)):
+        (export := tmp_path / f"export.{format}").write_text(cli("show", "--format", format).stdout)
+        assert report("replay", export)["results"][0]["total"]["turns"] == turns
 
 
 @pytest.mark.parametrize("marked", [SIDE, ONE], ids=["as a side request", "unmarked"])
@@ -185,3 +186,14 @@ async def test_a_session_that_was_archived_at_first_reads_up_to_there(start):
     assert await lines(agent.proxy) == archived
     assert [row["archived"] for row in (await agent.proxy.read(f"{PATH}/turns"))["data"]] == [True] * 3 + [False] * 2
     assert (await agent.proxy.get(f"{PATH}/view", turn=5)).status_code == 404
+
+
+def test_turns_from_before_drift_was_followed_make_no_part_each():
+    """Their openings differ, so nothing links them but their lengths."""
+    depths = [3, 5, 7, 9, 1, 3]
+    turns = [
+        Turn(id=str(at), at=at, model="m", link=bytes([at]), depth=depth, preamble=b"p", reply=b"r", status=200)
+        for at, depth in enumerate(depths)
+    ]
+    parts = parts_of({bytes([5]): bytes([4])}, turns, lambda _: {"read"})
+    assert [(part.tip.id, sorted(part.turn_ids)) for part in parts] == [("3", [*"0123"]), ("5", [*"45"])]
