@@ -88,7 +88,7 @@ class SessionReport:
                 part=part.number,
                 branch=part.tip.id,
                 turns=len(part.turns),
-                first_turn=numbers[part.turns[0].id],
+                first_turn=min(numbers[id] for id in part.turn_ids),
                 last_turn=numbers[part.tip.id],
                 messages=_messages(part.tip),
                 created_at=part.turns[0].at,

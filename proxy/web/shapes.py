@@ -167,7 +167,7 @@ class Turn(Shape):
     messages: int
     """The length of its history."""
     decision: Decision | None
-    """Null where the turn could make no new edits."""
+    """Null for a turn that an earlier version recorded."""
     fallback: Literal["no-tools", "history"] | None
     """How it was sent, since upstream refused the proxy's edits."""
     stages: list[str]
