@@ -78,7 +78,11 @@ class Eraser:
 
     async def _erase(self, going: Collection[_Session]) -> int:
         keys = {session_key(each.tenant, each.id) for each in going}
-        await asyncio.to_thread(erasing.erase, self._database, self._settings.files_dir, sorted(keys), self._clock())
+        try:
+            await asyncio.to_thread(erasing.erase, self._database, self._settings.files_dir, [*keys], self._clock())
+        except StoreError as error:
+            log.error("Erasing failed: %s", error)
+            raise
         self._forget(keys)
         if keys or self._unscrubbed:
             self._unscrubbed = not await asyncio.to_thread(self._database.scrub)

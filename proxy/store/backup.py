@@ -39,6 +39,7 @@ def _copy(store: Path, copy: Path) -> None:
     in_use = Path(f"{store}-wal").exists() or is_read_only(store)
     source = connect_to_read(store, START_SECONDS) if in_use else connect(store, "mode=rw", START_SECONDS)
     with closing(source):
+        source.execute("SELECT 1 FROM sessions LIMIT 1").fetchall()  # or damage would be put down to the copy
         source.execute("VACUUM INTO ?", [str(copy)])
 
 

@@ -5,16 +5,17 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import Connection, delete, exists, select
+from sqlalchemy import Connection, delete, exists, select, update
 
 from proxy.store import files, histories
 from proxy.store.database import INCREMENTAL, Database, Full, StoreError, chunks
 from proxy.store.ownership import files_dirs
-from proxy.store.schema import compactions, erasures, holdings, pieces, sessions, summaries, turns
+from proxy.store.schema import compactions, erasures, holdings, passages, pieces, secrets, sessions, summaries, turns
 
 # One step on a full disk. What it changes must fit in the reserve.
 STEP_ROWS = 10
 STEP_PAGES = 50
+STALE_INDEX = "stale_index"  # the name of a row in `secrets`
 
 PIECES_OF_A_TURN = turns.c.preamble, turns.c.checkpoint, turns.c.shadow_checkpoint, turns.c.reply, turns.c.hidden
 
@@ -48,6 +49,18 @@ def erase(
         if gone:
             erased.append(key)
     return erased
+
+
+def rebuild_stale_index(database: Database) -> None:
+    """Once there is room, takes out of the search index what erasing on a full disk had to leave there."""
+    stale = secrets.c.name == STALE_INDEX
+    with database.reading() as connection:
+        if not (database.file and connection.scalar(select(exists().where(stale)))):
+            return
+    database.require_room()
+    with database.writing() as connection:
+        connection.exec_driver_sql("INSERT INTO passage_words (passage_words) VALUES ('rebuild')")
+        connection.execute(delete(secrets).where(stale))
 
 
 def trim(database: Database, files_dir: Path | None, key: bytes, before: float) -> None:
@@ -111,6 +124,12 @@ def _erase_in_steps(database: Database, key: bytes) -> None:
                 connection.execute(delete(column.table).where(column.in_(some)))
     for some in chunks(held, STEP_ROWS):
         with _step(database) as connection:
+            # The search index grows by each word that is deleted from it. So their hashes stay until it is rebuilt.
+            indexed = update(passages).where(passages.c.session_key == key, passages.c.piece.in_(some))
+            if connection.execute(indexed.values(words="")).rowcount:
+                connection.execute(
+                    database.insert(secrets).values(name=STALE_INDEX, value=b"").on_conflict_do_nothing()
+                )
             connection.execute(delete(holdings).where(holdings.c.session_key == key, holdings.c.piece.in_(some)))
             _drop_unheld(connection, some)
 

@@ -10,8 +10,8 @@ from typing import Any
 from sqlalchemy import Row, delete, exists, func, select
 
 from proxy.store import files
-from proxy.store.database import Database, Full
-from proxy.store.erasing import erase, trim
+from proxy.store.database import Database, Full, StoreError
+from proxy.store.erasing import erase, rebuild_stale_index, trim
 from proxy.store.ownership import files_dirs
 from proxy.store.schema import erasures, holdings, sessions, summaries, turns
 
@@ -41,6 +41,8 @@ def retain(database: Database, files_dir: Path | None, now: float, days: float, 
     staying = [row for row in newest_first if row.key in live or row.updated_at >= oldest]
     erased = erase(database, files_dir, [*expired, *_surplus(staying, live, sizes, most)], now, idle_since=live_since)
     _sweep(database, files_dir, now, min(oldest, live_since))
+    with suppress(StoreError):  # there is no room for it yet
+        rebuild_stale_index(database)
     database.scrub()
     return erased
 

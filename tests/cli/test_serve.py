@@ -21,7 +21,7 @@ def serve(launch, upstream):
     return serve
 
 
-def test_it_prints_the_line_to_copy_and_one_for_each_compaction(serve, agent_at, upstream):
+def test_it_prints_the_line_to_copy_and_one_for_each_turn_and_compaction(serve, agent_at, upstream):
     running, url = serve("--budget-tokens", 4_000)
     agent = agent_at(url)
     agent.work_until_compacted()
@@ -30,8 +30,9 @@ def test_it_prints_the_line_to_copy_and_one_for_each_compaction(serve, agent_at,
 
     assert upstream in running.lines[0]
     assert f'Anthropic(base_url="{url}")' in running.lines[2]
-    assert "the balanced preset, with a budget of 4,000 tokens" in running.lines[1]
-    (logged,) = running.lines[5:]
+    assert "the balanced preset, a budget of 4,000 tokens" in running.lines[1]
+    (logged,) = [line for line in running.lines[5:] if "rent paid" not in line]
+    assert len(running.lines[5:]) == len(agent.responses) + 1
     assert re.search(rf"{agent.session}: auto compaction \(snip.*\), [\d,]+ → [\d,]+ tokens", logged)
 
 

@@ -54,9 +54,12 @@ class Cluster:
     def empty_database(self):
         """Always the same one: a new one is hundreds of files, to be copied now and removed at the end."""
         self.start()
-        self.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{DATABASE}'")
+        self.disconnect(DATABASE)
         self.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public", DATABASE)
         return DATABASE
+
+    def disconnect(self, name):
+        self.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'")
 
     def url(self, name):
         return f"postgresql://test:pg-password@/{name}?host={self.folder}&port=5432"

@@ -50,6 +50,20 @@ def test_turns_go_on_and_all_that_was_missed_is_stored_afterwards(proxy, store, 
     assert only_grew(sim.turns[since_summary:]) and not sim.rejections
 
 
+def test_after_postgres_was_read_only_no_connection_stays_so_and_no_turn_is_lost(postgres, start):
+    proxy, change = start(**postgres.settings), f"ALTER DATABASE {postgres.name} %s default_transaction_read_only"
+    agent = proxy.agent()
+    agent.work(2)
+    postgres.cluster.execute(f"{change % 'SET'} = on")
+    try:
+        postgres.cluster.disconnect(postgres.name)
+        agent.work(3)
+        assert health(proxy) == "failing"
+    finally:
+        postgres.cluster.execute(change % "RESET")
+    assert recovered(proxy) and is_whole(agent) and turns_stored(agent) == 5
+
+
 def test_a_proxy_started_on_a_locked_store_reads_its_checkpoints(proxy, store, sim):
     agent = proxy.agent()
     agent.work_directly(12)

@@ -3,10 +3,10 @@ import secrets
 import pytest
 
 from proxy.relay import eraser
-from proxy.simulator import call
+from proxy.simulator import Refusal, call
 from proxy.store.retention import DAY, retain
 from tests.store.support import NOW, is_whole, only_grew
-from tests.support import eventually
+from tests.support import ADMIN, KEY, eventually
 
 HOUR = 3600
 
@@ -21,12 +21,12 @@ def sweep(store, clock, tmp_path):
 
 
 def listed(proxy):
-    return [row["id"] for row in proxy.read("/sessions")["data"]]
+    return [row["id"] for row in proxy.read("/sessions", ADMIN)["data"]]
 
 
-def talk(proxy, session, kilobytes=0):
+def talk(proxy, session, kilobytes=0, key=KEY):
     """A new conversation, which takes about this much when compressed."""
-    agent, headers = proxy.agent(secrets.token_hex(8)), {"x-compact-session": session}
+    agent, headers = proxy.agent(secrets.token_hex(8), key=key), {"x-compact-session": session}
     agent.turn(call("read", path="large.bin"), headers=headers)
     agent.answer(secrets.token_hex(kilobytes * 1000 + 1))
     agent.turn("Done.", headers=headers)
@@ -57,6 +57,48 @@ def test_the_sessions_idle_longest_go_until_the_rest_fit(proxy, store, clock, sw
     sweep(megabytes=0.4)
     assert listed(proxy) == ["s9", "s8", "s7"]
     assert store.url or len(store.raw()) < 500_000
+
+
+def test_the_largest_tenants_idle_sessions_go_first(proxy, clock, sweep):
+    for session in ("small0", "large0", "small1", "large1", "large2", "large3"):
+        talk(proxy, session, 100 if "large" in session else 40, key=session[:-1])
+        clock.advance(2 * HOUR)
+    sweep(megabytes=0.35)
+    assert listed(proxy) == ["large3", "large2", "small1", "small0"]
+
+
+def test_one_tenants_live_session_pushes_out_nothing_of_a_small_tenant(proxy, clock, sweep):
+    talk(proxy, "small", 20, key="small")
+    clock.advance(2 * HOUR)
+    talk(proxy, "large", 100)
+    assert sweep(megabytes=0.08) == []
+    clock.advance(2 * HOUR)
+    sweep(megabytes=0.08)
+    assert listed(proxy) == ["small"]
+
+
+@pytest.mark.parametrize(("status", "tenant_by"), [(401, "credential"), (402, "credential"), (403, "single")])
+def test_a_revoked_key_stores_nothing_after_its_first_refusal(start_on_store, store, sim, status, tenant_by):
+    def go_on(refused_with):
+        sim.rule = lambda _: Refusal(refused_with, "No.")
+        agent.history.append({"role": "assistant", "content": "Go on."})
+        agent.say(secrets.token_hex(20_000))  # enough for a cut, which is stored before it is sent
+        assert agent.send().status_code == refused_with
+
+    proxy = start_on_store(tenant_by=tenant_by)
+    agent = proxy.agent()
+    agent.work(2)
+    go_on(status)
+    before = store.count("pieces"), store.count("turns")
+    for refused_with in (status, 529, status):
+        go_on(refused_with)
+    proxy.restart()
+    go_on(status)
+    assert (store.count("pieces"), store.count("turns")) == before
+
+    sim.rule = None
+    agent.turn("The key works again.")
+    assert proxy.read(f"/sessions/{agent.session}/transcript", ADMIN)["messages"] == agent.history
 
 
 def test_files_count_and_go(start_on_store, clock, sweep, tmp_path):
