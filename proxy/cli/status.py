@@ -6,6 +6,7 @@ store or upgrades it, so the turns that it reads may lack the newer columns.
 
 import argparse
 import http.client
+import importlib
 import io
 import json
 import os
@@ -24,7 +25,7 @@ from urllib.parse import urlsplit
 
 Row = dict[str, Any]
 
-DEADLINE_SECONDS = 0.35  # for all of it; starting Python takes some of the rest of half a second
+DEADLINE_SECONDS = 0.35  # for all that can wait; starting Python takes some of the rest of half a second
 WAIT_SECONDS = 0.1  # for a lock, and for the proxy
 BASE_URL = re.compile(r"ANTHROPIC_\w*BASE_URL")  # each cloud has its own
 STORE_FILE = "compact-proxy.db"
@@ -42,7 +43,10 @@ TURNS = """
 def print_status(arguments: list[str]) -> None:
     """Whatever goes wrong becomes the line, since a status bar shows nothing of a command that fails."""
     try:
-        parts = _in_time(partial(_parts, *_store(arguments)))
+        data_dir, url = _store(arguments)
+        if url:  # before the deadline starts, or on a busy machine the driver would take all of it
+            importlib.import_module("psycopg")
+        parts = _in_time(partial(_parts, data_dir, url))
     except Exception as error:
         parts = [f"⚠ no status: {error}"]
     line = "".join(each if each.isprintable() else " " for each in " · ".join(parts))
