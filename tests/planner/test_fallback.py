@@ -118,6 +118,8 @@ def test_every_turn_that_would_have_worked_works_however_edits_are_refused(begin
     share = chance.choice([0.2, 0.4, 0.7])
 
     def rule(request):
+        if request.is_summary:
+            return None
         # Thinking that was made under our edits is stale without them, so there the least edit is to drop it.
         sent, got = (without_thinking(body) for body in (agent.body(), request.body))
         edited = got != sent
