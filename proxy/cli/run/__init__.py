@@ -125,7 +125,7 @@ def _private_proxy(settings: Settings, traffic: Traffic) -> Iterator[str]:
     if listener.getsockname()[1] == settings.upstream.port:  # that of a proxy that has ended: we would call ourselves
         with listener:
             listener = listen(LOOPBACK, 0)
-    running = server(noting_turns, grace_seconds=2)
+    running = server(noting_turns, grace_seconds=2, stall_seconds=settings.body_timeout)
     thread = threading.Thread(target=running.run, args=([listener],), daemon=True)
     url = url_of(listener)
     thread.start()
