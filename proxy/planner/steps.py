@@ -100,7 +100,7 @@ Steps = Generator[Step, Any, T]
 
 
 def drive(steps: Steps[T], carry_out: Callable[[Step], object]) -> T:
-    """For drivers with no event loop."""
+    """For drivers with no event loop. A step that raises ends it, since an estimate with a part missing is wrong."""
     answer = None
     while True:
         try:

@@ -71,9 +71,9 @@ def _page(name: str, blocks: list[Block], offset: int, page_chars: int) -> list[
     text, images = "", []
     for block in shown:
         if len(shown) > 1:
-            text += f"{chr(10) * 2 * bool(text)}[{block.ref}: {block.description}]\n"
+            text += ("\n\n" if text else "") + f"[{block.ref}: {block.description}]\n"
         for position, part in enumerate(parts(block.json) if block.json["type"] == "tool_result" else [block.json]):
-            text += "\n" * bool(position)
+            text += "\n" if position else ""
             images += [(len(text), part)] * is_binary(part)
             text += body(part)
     if offset and offset >= len(text):

@@ -16,7 +16,13 @@ def refusing(status):
 
 def talk(agent):
     """A round whose notes outgrow what code can keep of them, so that a summary is needed."""
-    agent.turn([thinking(), text(filler(f"notes {len(agent.history)}", 400)), call("bash", command=f"make part{len(agent.history)}")])
+    agent.turn(
+        [
+            thinking(),
+            text(filler(f"notes {len(agent.history)}", 400)),
+            call("bash", command=f"make part{len(agent.history)}"),
+        ]
+    )
     agent.answer("ok")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from enum import IntEnum, StrEnum, auto
 from math import inf
 
@@ -70,6 +70,7 @@ class Candidate:
     content: Content
     need: Need
     reason: str  # a fixed phrase, for the record
+    _: KW_ONLY
     worth: float = 0  # orders those of equal need; then the newest come first
     bound: float = inf  # it is taken only while its part stays within this many tokens
     shorten: Callable[[float], Content] | None = None  # to about this share of itself

@@ -58,8 +58,8 @@ def effects(work: Work, shown_apart: list[Call]) -> Iterator[Candidate]:
         else:
             reason, need, worth, bound = "it changed the workspace", Need.RECENT, 1, LOCAL_SHARE * share
         bound *= SUMMARISED_SHARE if call.at < work.summary_depth and call.reach != Reach.CHECK else 1
-        yield Candidate(*offer, need, reason, worth, bound)
-        yield Candidate(*offer, Need.SPARE, reason, call.reach, share)
+        yield Candidate(*offer, need, reason, worth=worth, bound=bound)
+        yield Candidate(*offer, Need.SPARE, reason, worth=call.reach, bound=share)
 
 
 def usual_folder(work: Work) -> str:

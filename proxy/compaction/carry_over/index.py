@@ -34,7 +34,9 @@ def sources(work: Work, shown: list[Call], bound: float) -> Iterator[Candidate]:
             changed = ", changed since" if call.shows and work.changes.outdated_by(call) else ""
             line = f"{ref(call.result_at, call.result_index)} {what}{changed}"
             searches = not call.shows and bool(call.command or call.path or "pattern" in call.arguments)
-            yield Candidate(Part.INDEX, (call.at, call.index), line, Need.SPARE, "it was read", -searches, bound)
+            yield Candidate(
+                Part.INDEX, (call.at, call.index), line, Need.SPARE, "it was read", worth=-searches, bound=bound
+            )
 
 
 def _source(call: Call) -> str:

@@ -35,9 +35,13 @@ def conclusions(work: Work, shown_apart: set[int]) -> Iterator[Candidate]:
             offer, cut = (Part.LEARNED, (at,), label + shown), shortener(label, text, at, set_off)
             if uncovered or answers == 1:
                 most, worth = (LATEST_ANSWER_TOKENS, 3) if answers == 1 else (ANSWER_TOKENS, 1)
-                yield Candidate(*offer, Need.RECENT, "an answer", worth, RECENT_SHARE * share, cut, most)
+                yield Candidate(
+                    *offer, Need.RECENT, "an answer", worth=worth, bound=RECENT_SHARE * share, shorten=cut, most=most
+                )
             # With no calls, the replies are the work itself.
-            yield Candidate(*offer, Need.SPARE, "an answer", 1, share if work.calls else work.target, cut)
+            yield Candidate(
+                *offer, Need.SPARE, "an answer", worth=1, bound=share if work.calls else work.target, shorten=cut
+            )
         elif uncovered:
             notes += 1
             if action:  # the action has a line of its own, if it was run
@@ -48,4 +52,4 @@ def conclusions(work: Work, shown_apart: set[int]) -> Iterator[Candidate]:
                 need = Need.RECENT if telling or notes <= RECENT_NOTES else Need.SPARE
                 worth, bound = 2 if notes <= RECENT_NOTES else 1, share * (RECENT_SHARE if need == Need.RECENT else 1)
                 line = f"{ref(at)}, you noted: {quote_ends(text, NOTE_CHARS)}"
-                yield Candidate(Part.LEARNED, (at,), line, need, "a note", worth, bound)
+                yield Candidate(Part.LEARNED, (at,), line, need, "a note", worth=worth, bound=bound)

@@ -52,10 +52,10 @@ def tasks(work: Work) -> Iterator[Candidate]:
     for number, task in enumerate(listed):
         offer, bound = (Part.OPEN, (at, -1, number)), OPEN_SHARE * work.target
         if not task.closed:
-            yield Candidate(*offer, _task_line(task), Need.OPEN, "an open task", 2, bound, requires=heading)
-            yield Candidate(*offer, _task_line(task, task.detail), Need.RECENT, "an open task", 1, bound)
+            yield Candidate(*offer, _task_line(task), Need.OPEN, "an open task", worth=2, bound=bound, requires=heading)
+            yield Candidate(*offer, _task_line(task, task.detail), Need.RECENT, "an open task", worth=1, bound=bound)
         elif task in closed[-CLOSED_TASKS:] and len(closed) < len(listed):
-            yield Candidate(*offer, _task_line(task), Need.RECENT, "a closed task", 0, bound, requires=heading)
+            yield Candidate(*offer, _task_line(task), Need.RECENT, "a closed task", bound=bound, requires=heading)
 
 
 def plans(work: Work) -> Iterator[Candidate]:
@@ -67,7 +67,15 @@ def plans(work: Work) -> Iterator[Candidate]:
         text, most = set_off(plan), PLAN_SHARE * work.target / (1 + 2 * age)
         need, bound = Need.OPEN if live else Need.SPARE, OPEN_SHARE * work.target
         yield Candidate(
-            Part.OPEN, (at, 0), label + text, need, "a plan", -age, bound, shortener(label, plan, at, set_off), most
+            Part.OPEN,
+            (at, 0),
+            label + text,
+            need,
+            "a plan",
+            worth=-age,
+            bound=bound,
+            shorten=shortener(label, plan, at, set_off),
+            most=most,
         )
 
 
@@ -96,7 +104,9 @@ def jobs(work: Work, running: list[Call]) -> Iterator[Candidate]:
     for call in running:
         named = f", id {quote(call.job, 64)}" if call.job else ""
         line = f"Started and not seen to end{named}: {describe(call, usual)} → {quote(call.output, EDGE_CHARS // 2)}"
-        yield Candidate(Part.OPEN, (call.at, call.index, 0), line, Need.OPEN, "a job", 1, OPEN_SHARE * work.target)
+        yield Candidate(
+            Part.OPEN, (call.at, call.index, 0), line, Need.OPEN, "a job", worth=1, bound=OPEN_SHARE * work.target
+        )
 
 
 def instructions(work: Work, request_at: int) -> Iterator[Candidate]:

@@ -80,13 +80,15 @@ def earlier_words(work: Work, request: list[Speech]) -> Iterator[Candidate]:
         if len(text) <= SHORT_CHARS:
             # A rule is said once, often to interrupt. Small talk repeats the same words in any language.
             worth = 1 + rarity[text] + sounds_like_rule(text) + last.mid_turn / 2 + (text in newest)
-            yield Candidate(*offer, Need.ASKED, "a person typed it", worth, share)
-            yield Candidate(*offer, Need.GUIDANCE, "a person typed it", worth)
+            yield Candidate(*offer, Need.ASKED, "a person typed it", worth=worth, bound=share)
+            yield Candidate(*offer, Need.GUIDANCE, "a person typed it", worth=worth)
         else:
             cut = shortener(label, text, last.at)
-            yield Candidate(*offer, Need.ASKED, "a person's long text", 0, share, cut, LONG_TOKENS)
+            yield Candidate(*offer, Need.ASKED, "a person's long text", bound=share, shorten=cut, most=LONG_TOKENS)
             need = Need.SPARE if work.draft.can_recall else Need.RECENT
-            yield Candidate(*offer, need, "a person's long text", 0, share if work.calls else work.target, cut)
+            yield Candidate(
+                *offer, need, "a person's long text", bound=share if work.calls else work.target, shorten=cut
+            )
     for at, index, block in _attached(work.draft.history, work.removed):
         yield Candidate(Part.WORDS, (at, index), f"[{block['type']} at {ref(at, index)}]", Need.GUIDANCE, "attached")
 
@@ -107,7 +109,9 @@ def harness_notes(work: Work) -> Iterator[Candidate]:
         elif last.at >= work.summary_depth and not kind.startswith(("local-command", "command-")):
             shown, need = set_off(text), Need.RECENT if newest else Need.SPARE
             cut = shortener(label, text, last.at, set_off)
-            yield Candidate(Part.NOTES, place, label + shown, need, "the harness's note", 0, share, cut, LONG_TOKENS)
+            yield Candidate(
+                Part.NOTES, place, label + shown, need, "the harness's note", bound=share, shorten=cut, most=LONG_TOKENS
+            )
 
 
 def attachments(history: History, places: Iterable[int], image_room: float) -> list[Json]:

@@ -120,13 +120,15 @@ class WorkingSet:
         place = call.at, call.index
         if call.edits and call.edits[0].old is None:  # its input is the whole file, and is never shortened
             worth = heat * sum(worth for _, worth in pieces) / len(pieces)
-            yield Candidate(Part.FILES, place, KeptCall(call, call.result), Need.FILES, "a file in use", worth)
+            yield Candidate(Part.FILES, place, KeptCall(call, call.result), Need.FILES, "a file in use", worth=worth)
             return
         heading = Candidate(Part.FILES, place, KeptCall.saying(call, _heading(file, call)), Need.FILES, "a file in use")
         self._files[heading] = file
         for piece, worth in pieces:
             where, text = (*place, piece.passage, piece.start), "\n".join([GAP, *piece.lines])
-            offer = Candidate(Part.FILES, where, text, Need.FILES, "part of a file", heat * worth, requires=heading)
+            offer = Candidate(
+                Part.FILES, where, text, Need.FILES, "part of a file", worth=heat * worth, requires=heading
+            )
             self._pieces[offer] = piece
             yield offer
 
@@ -170,7 +172,7 @@ class WorkingSet:
             whole, worth = KeptCall(call, call.result), OUTPUT_WEIGHT * self._recency(call.at)
             tells_more = len(call.output) > max(PIECE_CHARS / 6, len(call.subject) / 2)
             if tells_more and latest[call.name, call.subject] is call and not work.changes.outdated_by(call):
-                yield Candidate(Part.FILES, (call.at, call.index), whole, Need.FILES, "recent output", worth)
+                yield Candidate(Part.FILES, (call.at, call.index), whole, Need.FILES, "recent output", worth=worth)
 
     def _assembled(self, heading: Candidate, round: KeptCall, taken: list[Candidate]) -> KeptCall:
         file, call = self._files[heading], round.call
