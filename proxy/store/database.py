@@ -15,12 +15,12 @@ from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url, select
+from sqlalchemy import Connection, Table, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy.exc import SQLAlchemyError
 
-from proxy.store import files, reserve, schema
-from proxy.store.sqlite_file import BACKUP_MARK, REMEDY, Spoiled, SqliteFile, connect_to_read
+from proxy.store import engines, files, reserve, schema
+from proxy.store.sqlite_file import REMEDY, Spoiled, SqliteFile, connect_to_read
 
 T = TypeVar("T")
 
@@ -31,15 +31,6 @@ WAIT_SECONDS = 2  # for a lock or a connection
 START_SECONDS = 20  # for another process that is setting up the same file
 SCRUB_SECONDS = 0.5  # between tries to empty a log that another program is reading
 MIGRATION_LOCK, SESSIONS_LOCK = 8484, 8485
-INCREMENTAL = 2  # as `auto_vacuum` reports it
-PRAGMAS = (
-    "page_size=2048",  # a turn changes a few bytes in each of many pages
-    "synchronous=NORMAL",  # with WAL this survives a killed process; a power cut may lose the last turns
-    "foreign_keys=ON",
-    "secure_delete=ON",
-    "wal_autocheckpoint=224",
-    "journal_size_limit=655360",
-)
 
 
 class StoreError(Exception):
@@ -82,7 +73,10 @@ class Database:
         self.file = None if url else path
         self._watched = None if url or read_only else SqliteFile(path, WAIT_SECONDS)
         connect = self._watched.connect if self._watched else partial(connect_to_read, path, WAIT_SECONDS)
-        self.engine = _postgres(url) if url else _sqlite(path, connect)
+        try:
+            self.engine = engines.for_postgres(url, WAIT_SECONDS) if url else engines.for_sqlite(path, connect)
+        except ValueError as error:
+            raise StoreError(error) from None
         self.name = str(self.file or self.engine.url.set(query={}))
         self.tenant_key = secrets.token_bytes(32)
         # SQLite has one writer. Threads queue on this lock, since SQLite itself would make them sleep and retry.
@@ -158,7 +152,8 @@ class Database:
         self._closing.set()
         if self._scrubbing:
             self._scrubbing.join()
-        self._disconnect()
+        with self._opening:
+            self._disconnect()
 
     def _empty_log(self, wait_seconds: float) -> bool:
         def checkpoint() -> bool:
@@ -241,7 +236,7 @@ class Database:
                     raise NeedsWriting(f"the store at {self.name} is read-only, and its format is {found}")
                 self._migrate(connection)
             if self._watched:
-                _put_to_use(connection)
+                engines.put_to_use(connection)
             key = select(schema.secrets.c.value).where(schema.secrets.c.name == "tenant_key")
             self.tenant_key = connection.execute(key).scalar_one()
         if self._watched:
@@ -281,47 +276,3 @@ def chunks(items: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
 def _revision(connection: Connection) -> str | None:
     """The store's format, or None where there is no store yet."""
     return MigrationContext.configure(connection).get_current_revision()
-
-
-def _put_to_use(connection: Connection) -> None:
-    """A store that is in use already needs no write for this, so it opens while another process has it locked."""
-    if connection.exec_driver_sql("PRAGMA user_version").scalar() == BACKUP_MARK:
-        connection.exec_driver_sql("PRAGMA user_version=0")
-    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-    if connection.exec_driver_sql("PRAGMA auto_vacuum").scalar() == INCREMENTAL:  # erasing was cut off on a full disk
-        connection.exec_driver_sql("PRAGMA auto_vacuum=FULL")
-
-
-def _sqlite(file: Path, connect: Callable[[], sqlite3.Connection]) -> Engine:
-    engine = create_engine(URL.create("sqlite", database=str(file)), creator=connect, max_overflow=-1)
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        for pragma in PRAGMAS:
-            connection.execute(f"PRAGMA {pragma}")
-
-    return engine
-
-
-def _postgres(url: str) -> Engine:
-    try:
-        parsed = make_url(url)
-        if parsed.get_backend_name() not in ("postgres", "postgresql"):
-            raise ValueError
-        engine = create_engine(
-            parsed.set(drivername="postgresql+psycopg"),
-            connect_args={"connect_timeout": WAIT_SECONDS, "tcp_user_timeout": 10_000},
-            pool_pre_ping=True,
-            pool_timeout=WAIT_SECONDS,
-        )
-    except (ArgumentError, ValueError):
-        raise StoreError("setting database_url: it must look like postgresql://user:password@host/name") from None
-    except ImportError:
-        raise StoreError("PostgreSQL needs the package's extra: install compact-proxy[postgres]") from None
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        connection.execute(f"SET lock_timeout = '{WAIT_SECONDS}s'")
-        connection.commit()
-
-    return engine

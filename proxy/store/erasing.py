@@ -8,7 +8,8 @@ from pathlib import Path
 from sqlalchemy import Connection, delete, exists, select, update
 
 from proxy.store import files, histories
-from proxy.store.database import INCREMENTAL, Database, Full, StoreError, chunks
+from proxy.store.database import Database, Full, StoreError, chunks
+from proxy.store.engines import INCREMENTAL
 from proxy.store.ownership import files_dirs
 from proxy.store.schema import compactions, erasures, holdings, passages, pieces, secrets, sessions, summaries, turns
 

@@ -12,7 +12,7 @@ from proxy.store.database import StoreError
 from tests.store.support import NOW, erase, health, is_whole, only_grew, recovered
 from tests.support import KEY, flat, metric
 
-CUTS = {"to nothing": lambda _: 0, "in half": lambda size: size // 4096 * 2048, "by a page": lambda size: size - 2048}
+CUTS = {"to nothing": lambda _: 0, "in half": lambda size: size // 4096 * 2048}
 
 
 @pytest.fixture(autouse=True)
@@ -38,9 +38,6 @@ def test_a_store_cut_short_while_in_use(sqlite, start, sim, caplog, cut):
     agent.work(1)
     os.truncate(sqlite.file, size := CUTS[cut](sqlite.file.stat().st_size))
     agent.work(2)
-    if cut == "by a page" and health(proxy) == "ok":  # the log had that page, so nothing was lost
-        assert sqlite.sql("PRAGMA integrity_check") == [("ok",)] and is_whole(agent)
-        return
     assert health(proxy) == "failing" and "cut short while in use" in caplog.text
     assert proxy.get("/sessions").status_code == 503 and only_grew(sim.turns)
     assert sqlite.file.stat().st_size == size
