@@ -5,11 +5,8 @@ Those that stay keep their numbers. So a checkpoint holds as it is, and so do th
 
 from collections.abc import Iterable
 
-from proxy.compaction.view import View
 from proxy.messages.history import Gaps
 from proxy.planner.record import Turn
-
-CARRIED = ("carry-over", "kept")
 
 
 def gaps(turn: Turn) -> Gaps:
@@ -29,6 +26,3 @@ def gaps_between(places: Iterable[int]) -> list[tuple[int, int]]:
             found.append((expected, at))
         expected = at + 1
     return found
-
-
-view_of = View.of

@@ -7,12 +7,13 @@ import msgspec
 from propcache import cached_property
 
 from proxy.compaction.checkpoint import Checkpoint, Hidden, choices_of, load
+from proxy.compaction.view import View
 from proxy.messages.codec import Json, decode, digest
 from proxy.messages.errors import ApiError
 from proxy.messages.history import BadRef, History, ref
 from proxy.messages.part_refs import in_part, split_part
 from proxy.messages.voices import tidy_title
-from proxy.planner.gaps import length, view_of
+from proxy.planner.gaps import length
 from proxy.planner.record import Turn
 from proxy.store import steering
 from proxy.store.branches import Branch
@@ -172,7 +173,7 @@ class SessionReport:
         turn = self._archived_turn(which)
         stored = (shadow and turn.shadow_checkpoint) or turn.checkpoint
         checkpoint = load(self.reader.pieces([stored])[0], Checkpoint) if stored else None
-        view = view_of(self.reader.as_sent(self.row["tenant"], turn), checkpoint)
+        view = View.of(self.reader.as_sent(self.row["tenant"], turn), checkpoint)
         if turn.hidden:
             view = view.extended(load(self.reader.pieces([turn.hidden])[0], Hidden).rounds)
         preamble = self._preamble(turn)

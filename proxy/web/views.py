@@ -3,14 +3,14 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from proxy.compaction.carry_over import CARRY_ON, CARRY_ON_FROM_HERE
+from proxy.compaction.carry_over.note import CARRY_ON, CARRY_ON_FROM_HERE
+from proxy.compaction.entry import CARRIED
 from proxy.compaction.view import View
 from proxy.messages.blocks import THINKING, is_own
 from proxy.messages.codec import Json
 from proxy.messages.history import ref
 from proxy.messages.message import Message
 from proxy.messages.voices import voices_in
-from proxy.planner.gaps import CARRIED
 
 NAMED = re.compile(r"\bm([0-9]{1,9})\b")
 # These lines of a carry-over name messages without saying anything of them.

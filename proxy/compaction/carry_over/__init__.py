@@ -16,9 +16,7 @@ from dataclasses import dataclass, field, replace
 from proxy.compaction.carry_over import done, index, kept, learned, open_work, said
 from proxy.compaction.carry_over.allocator import Allocator, Candidate, KeptCall, Need, Part
 from proxy.compaction.carry_over.changes import Changes
-from proxy.compaction.carry_over.note import CARRY_ON as CARRY_ON
-from proxy.compaction.carry_over.note import CARRY_ON_FROM_HERE as CARRY_ON_FROM_HERE
-from proxy.compaction.carry_over.note import note_text
+from proxy.compaction.carry_over.note import CARRY_ON_FROM_HERE, note_text
 from proxy.compaction.carry_over.system import net_effect
 from proxy.compaction.carry_over.work import Work, speech_and_calls
 from proxy.compaction.carry_over.working_set import WorkingSet
