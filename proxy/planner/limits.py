@@ -16,7 +16,7 @@ from proxy.tools import offered
 WINDOW_MARGIN = 0.97
 CEILING_SHARE = 0.75  # of the window; clients start to compact for themselves a little above it
 MOST_CEILING = 300_000
-DEPTH_TOKENS = 17_000
+DEPTH_TOKENS = 18_000
 SUMMARY_FROM_TOKENS = 40_000  # under a stated budget, a cut that removes this much has a summary
 CHEAP_REWRITE_TOKENS = 10_000
 
