@@ -6,7 +6,7 @@ import { short, whole } from "./format.js";
 import { viewTokens } from "./line.js";
 import { mark, markIcon } from "./marks.js";
 
-const MARGIN = { top: 14, right: 10, bottom: 18, left: 38 };
+const MARGIN = { right: 10, bottom: 18, left: 38 };
 const SNAP_PIXELS = 6;
 const MARK_PIXELS = 11; // a turn's marks hang one below another
 const SERIES = { history: (turn) => turn.history_tokens, view: viewTokens };
@@ -48,7 +48,8 @@ export function drawChart(shown) {
   const most = turns.reduce((size, turn) => Math.max(size, turn.history_tokens, viewTokens(turn)), 1);
   const last = turns.length - 1;
   x = (at) => MARGIN.left + (width - MARGIN.left - MARGIN.right) * (last ? at / last : 0.5);
-  y = (size) => MARGIN.top + (height - MARGIN.top - MARGIN.bottom) * (1 - size / most);
+  const top = 3 + MARK_PIXELS * turns.reduce((rows, turn) => Math.max(rows, line.eventsAt(turn).length), 1);
+  y = (size) => top + (height - top - MARGIN.bottom) * (1 - size / most);
 
   const rules = ticks(most, 4).flatMap((size) => [
     svg("line", { class: "rule", x1: MARGIN.left, x2: width - MARGIN.right, y1: y(size), y2: y(size) }),
@@ -74,7 +75,7 @@ export function moveCursor(turn) {
   chosen = turn;
   const at = x(line.turns.indexOf(turn));
   fill(cursor,
-    svg("line", { x1: at, x2: at, y1: MARGIN.top - 2, y2: y(0) }),
+    svg("line", { x1: at, x2: at, y1: MARK_PIXELS, y2: y(0) }),
     Object.entries(SERIES).map(([name, size]) => svg("circle", { class: name, cx: at, cy: y(size(turn)), r: 4 })));
   chart.ariaValueMin = line.turns[0].turn;
   chart.ariaValueMax = line.turns.at(-1).turn;
@@ -86,7 +87,7 @@ function marks(turn, at) {
   const events = line.eventsAt(turn);
   const cut = events.some((event) => event.compaction);
   return [
-    cut && svg("line", { class: "drop", x1: x(at), x2: x(at), y1: MARGIN.top - 2, y2: y(viewTokens(turn)) }),
+    cut && svg("line", { class: "drop", x1: x(at), x2: x(at), y1: MARK_PIXELS, y2: y(viewTokens(turn)) }),
     ...events.map(({ kind, text }, row) => mark(kind, x(at), 6.5 + row * MARK_PIXELS, svg("title", {}, `Turn ${turn.turn}: ${text}`))),
   ];
 }

@@ -61,6 +61,7 @@ export function table(headings, rows) {
 }
 
 export function showMain(id) {
+  if (byId(id)?.hidden) scrollTo(0, 0); // on a phone the window scrolls, and this is another screen
   for (const main of document.querySelectorAll("main")) main.hidden = main.id !== id;
 }
 

@@ -9,7 +9,7 @@ export const KINDS = { compaction: "Compaction", recall: "Recall", refusal: "Ref
 const WHY = {
   "over budget": (d) => `the messages (${size(d.size)}) were over the budget of ${short(d.limit)}`,
   "over ceiling": (d) => `the messages (${size(d.size)}) were over the ${short(d.limit)} that the ceiling leaves them`,
-  "near ceiling": (d) => `the messages (${size(d.size)}) were near the ${short(d.limit)} that the ceiling leaves them`,
+  "near ceiling": (d) => `the messages (${size(d.size)}) were nearing the ${short(d.limit)} that the ceiling leaves them`,
   "rent paid": (d) => `resending old messages had cost ${size(d.rent)} since the last cut, and a cut costs ${short(d.price)}`,
   "too many messages": () => "the view had more messages than the setting allows",
   "over cap": () => "the request was past a limit of upstream's on bytes or attachments",
@@ -20,9 +20,15 @@ const WHY = {
   "stale thinking": () => "upstream refused the thinking in it",
 };
 const WHY_NOT = {
-  "under budget": (d) => `the messages (${size(d.size)}) ${d.size > d.limit ? "are over, but have grown little since the last cut to fit" : "are within"} the budget of ${short(d.limit)}`,
-  "under floor": (d) => `the messages (${size(d.size)}) hold too little that is old for a cut to pay`,
-  "cheaper to keep": (d) => `it would not pay yet. Resending old messages has cost ${size(d.rent)} so far, and a cut would cost ${short(d.price)}`,
+  "under budget": (d) =>
+    d.size > d.limit
+      ? `the messages (${size(d.size)}) are over the budget of ${short(d.limit)}, but have grown little since the last cut`
+      : `the messages (${size(d.size)}) are within the budget of ${short(d.limit)}`,
+  "under floor": (d) => `the messages (${size(d.size)}) have too little to remove for a cut to pay`,
+  "cheaper to keep": (d) =>
+    `${d.rent < d.price ? "it would not pay yet" : "the session might end before it paid back"}. ` +
+    `Resending old messages has cost ${size(d.rent)} so far, and a cut would cost ${short(d.price)}`,
+  "edits off": () => "edits were off for this request",
   "side request": () => "the conversation does not go on from this side request",
 };
 // A turn keeps only its last decision. These triggers tell the reason of any compaction by themselves.
@@ -60,7 +66,7 @@ export function notesOf(turn, events) {
 }
 
 function cutText({ trigger, stages, pre_tokens, post_tokens, shadow }, decision) {
-  const cut = `${shadow ? "Would have cut" : "Cut"} from ${short(pre_tokens)} to ${size(post_tokens)}`;
+  const cut = `${shadow ? "Would have cut" : "Cut"} from about ${short(pre_tokens)} to ${size(post_tokens)}`;
   if (stages.join() === "spill") return `${cut}, because new results were very large. They were sent as previews.`;
   // Where a refusal led to a second cut, the decision has that one's reason, but still the first one's numbers.
   const own = decision && !Object.values(REASONS).includes(decision.reason);

@@ -12,22 +12,21 @@ export function showFigures(element, totals, compactions) {
   const tone = (percent > 0 && "good") || (percent < 0 && "bad");
   const { shadow } = savings;
   const saved = shadow ? "Estimated saving, if on" : "Estimated saving";
+  const priced = savings.saved_usd !== null;
   redraw(element, [totals, compactions], () => [
     figure(saved, text, `input cost ${short(savings.direct_cost)} → ${short(savings.cost)}`, tone, HOW),
+    priced && inDollars(savings, tone),
     figure("Largest view", short(totals.peak_view_tokens), `history ${short(totals.peak_history_tokens)}`),
     figure("Compactions", whole(compactions), count(totals.summary_calls, "summary call")),
     figure("Turns", whole(turns), shadow_savings && !shadow ? shadowNote(totals) : count(totals.hidden_rounds, "hidden round")),
-    ...(savings.saved_usd === null ? [] : [inDollars(savings, shadow)]),
+    priced && html("div", { class: "footnote" }, html("dt", { hidden: "" }, "Dollars"), html("dd", {}, LIST_PRICES)),
   ]);
 }
 
-const shadowNote = ({ shadow_turns, shadow_savings }) => `${whole(shadow_turns)} in shadow mode, which would save ${saving(shadow_savings).text}`;
+const shadowNote = ({ shadow_turns, shadow_savings }) => `${whole(shadow_turns)} in shadow: ${saving(shadow_savings).text} if on`;
 
-function inDollars({ saved_usd, cost_usd, direct_cost_usd }, shadow) {
-  const costs = `input cost ${dollars(direct_cost_usd)} → ${dollars(cost_usd)}. ${LIST_PRICES}`;
-  const element = figure(shadow ? "Dollars saved, if on" : "Dollars saved", dollars(saved_usd), costs);
-  element.classList.add("dollars");
-  return element;
+function inDollars({ saved_usd, cost_usd, direct_cost_usd, shadow }, tone) {
+  return figure(shadow ? "Dollars saved, if on" : "Dollars saved", dollars(saved_usd), `${dollars(direct_cost_usd)} → ${dollars(cost_usd)}`, tone);
 }
 
 function figure(name, value, note, tone, title) {

@@ -48,10 +48,9 @@ async function search(q, offset = 0) {
 
 function hitItem(hit, find) {
   const { session: id, tenant, title, ref, turn, at } = hit;
-  const facts = [access.tenant === null && tenant, ref, moment(at)].filter(Boolean);
   return html("li", {}, html("a", { href: sessionLink({ id, tenant }, { branch: turn, message: ref, find }) },
     html("b", { dir: "auto" }, title || id),
-    html("span", { class: "quiet" }, facts.join(" · ")),
+    html("span", { class: "quiet" }, access.tenant === null && html("bdi", { title: tenant }, tenant), `${ref} · ${moment(at)}`),
     html("p", { dir: "auto" }, marked(hit))));
 }
 

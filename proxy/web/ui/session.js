@@ -10,7 +10,7 @@ import { partElements } from "./message.js";
 import { say } from "./notice.js";
 import { isAtEnd, scrollTo, scrollToEnd } from "./scroll.js";
 import { searchAgain, showFound, watchSearch } from "./search.js";
-import { showSteering } from "./steering.js";
+import { steer, updatePins } from "./steering.js";
 import { openEntry } from "./timeline.js";
 import { chooseMessage, clearTranscript, currentRow, rowAt, showMessages, showStates } from "./transcript.js";
 import { clearView, pointAt, showView } from "./view.js";
@@ -32,6 +32,7 @@ export async function showSession(poll) {
     shown = { line, place: {} };
     clearTranscript();
     clearView();
+    steer(line);
   }
   showMain("session");
   byId("session").inert = false;
@@ -51,13 +52,13 @@ export async function showSession(poll) {
   if (changed || newTurn || shown.tab !== place.show) {
     showView(line, turn, shown.view, (shown.tab = place.show), !place.turn);
     showStates(shown.view.states, turn.status === 200);
-    pointAt(place.message, shown.view, false);
     searchAgain();
   }
+  pointAt(place.message, shown.view, false);
   showFate(place.message, line, turn, shown.view);
   // If the address has moved on meanwhile, another run follows.
   if (link(place) === link(here())) scrollFor(place, turn);
-  if (changed) await showSteering(line);
+  if (changed) await updatePins();
 }
 
 /** Returns the place in full, and makes the address say it, so that it goes on meaning what the reader sees. */

@@ -8,16 +8,18 @@ import { say } from "./notice.js";
 let line; // the one on show
 let asked; // the one that was on show when a dialog opened, wherever the address goes meanwhile
 
-export async function showSteering(shown) {
+/** Called before the buttons of another session can be pressed. */
+export function steer(shown) {
   line = shown;
-  if (!byId("pins").open) await readPins(line);
+  if (!byId("pins").open) showPins([], line);
+}
+
+export async function updatePins() {
+  if (asked === line || !byId("pins").open) await readPins(line);
 }
 
 export function watchSteering(refresh) {
-  byId("show-pins").onclick = () => {
-    open("pins");
-    attempt("pins", async () => {});
-  };
+  byId("show-pins").onclick = () => open("pins");
   byId("new-pin").onsubmit = (event) => {
     event.preventDefault();
     attempt("pins", async () => {
@@ -57,9 +59,11 @@ async function attempt(id, change) {
   }
 }
 
-async function readPins(from) {
-  const { data: pins } = await from.read("/pins");
-  Object.assign(byId("show-pins"), { textContent: pins.length ? `Pins (${whole(pins.length)})` : "Pins", hidden: !pins.length && !(access.can_change && from.session.archived) });
+const readPins = async (from) => showPins((await from.read("/pins")).data, from);
+
+function showPins(pins, { session }) {
+  byId("show-pins").textContent = pins.length ? `Pins (${whole(pins.length)})` : "Pins";
+  byId("show-pins").hidden = !pins.length && !(access.can_change && session.archived);
   redraw(byId("pin-list"), pins, () => pins.map(pinItem));
 }
 

@@ -62,9 +62,10 @@ function choicesFold(compaction) {
 
 function choicesOf({ stages, duration_ms, choices }) {
   const done = stages.map((stage) => STAGES[stage] ?? stage).join("; ");
-  const byOutcome = Map.groupBy(choices, (choice) => choice.outcome);
+  const rank = ({ part }) => Object.keys(PARTS).indexOf(part);
+  const byOutcome = Map.groupBy(choices.toSorted((a, b) => rank(a) - rank(b)), (choice) => choice.outcome);
   return [
-    html("p", {}, `In ${whole(duration_ms)} ms, ${done}.${choices.length ? "" : " No choices of a new carry-over are recorded."}`),
+    html("p", {}, `What was done, in ${whole(duration_ms)} ms: ${done}.${choices.length ? "" : " No choices of a new carry-over are recorded."}`),
     ...Object.entries(OUTCOMES).filter(([outcome]) => byOutcome.has(outcome))
       .map(([outcome, heading]) => table([heading, "Items", "Tokens"], byOutcome.get(outcome).map(choiceCells))),
   ];

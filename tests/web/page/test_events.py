@@ -38,7 +38,7 @@ def test_every_reason_to_cut_has_its_words(page, proxy):
         for reason, each in CUTS.items()
     }
     assert len(texts) == len(CUTS)
-    assert all(text.startswith("Cut from 9k to 2k tokens, because ") for text in texts)
+    assert all(text.startswith("Cut from about 9k to 2k tokens, because ") for text in texts)
 
 
 def test_recalls_refusals_fallbacks_and_failures_each_have_a_mark_and_a_sentence(page, proxy):
@@ -96,7 +96,9 @@ def test_dollars_are_shown_only_where_the_price_is_known(page, start):
     figures = page.locator(".figures:visible")
 
     visit(page, proxy, priced.session)
-    expect(figures.locator(".dollars b")).to_have_text(f"{'−' * (saved < 0)}${abs(saved):,.2f}")
+    expect(figures.locator("div", has_text="Dollars saved").locator("b")).to_have_text(
+        f"{'−' * (saved < 0)}${abs(saved):,.2f}"
+    )
     expect(figures).to_contain_text("At list prices. On a subscription you save quota, not dollars.")
 
     page.get_by_role("link", name="Paint the shed.").click()

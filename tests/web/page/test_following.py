@@ -111,14 +111,17 @@ def test_a_fold_in_the_newest_reply_stays_open_on_the_next_turn(page, proxy):
     expect(row(page, "m1").locator(".call details")).to_have_attribute("open", "")
 
 
-def test_a_compaction_keeps_the_place_in_the_carry_over(page, proxy):
+@pytest.mark.parametrize("tab", ["carry-over", "messages"])
+def test_a_compaction_keeps_the_place_in_the_carry_over(tab, page, proxy):
     agent = proxy.agent()
     agent.work_directly(4)
     agent.turn("Done.")
     agent.say("Mind these:\n" + "a rule\n" * 80)
     agent.work_directly(24)
     agent.work(1)
-    visit(page, proxy, agent.session, rest="&show=carry-over")
+    visit(page, proxy, agent.session, rest=f"&show={tab}")
+    if tab == "messages":
+        page.locator("#view [data-state=carry-over] .more").click()
     scroll(page.locator("#view"), 300)
     was = page.locator("#view").text_content()
 
@@ -126,6 +129,7 @@ def test_a_compaction_keeps_the_place_in_the_carry_over(page, proxy):
     agent.work(1, headers={"x-compact": "now"})
     poll(page)
     expect(page.locator("#view")).not_to_have_text(was)
+    expect(page.locator("#view")).to_contain_text("a rule " * 80)
     settle(page)
     expect(page.locator("#view")).to_have_js_property("scrollTop", 300)
 

@@ -186,9 +186,9 @@ def test_download_is_a_few_presses_of_tab_away(page, proxy):
 
 
 def test_on_a_phone_the_filter_and_the_id_are_whole_and_an_arrival_moves_nothing(page, proxy):
-    many(proxy, 14)
     agent = proxy.agent()
     agent.work(3)
+    many(proxy, 14)
     page.set_viewport_size(PHONE)
     visit(page, proxy)
     assert page.get_by_label("Filter sessions").bounding_box()["height"] >= 28
@@ -204,4 +204,4 @@ def test_on_a_phone_the_filter_and_the_id_are_whole_and_an_arrival_moves_nothing
     assert top(page.locator("#view")) == before
 
     page.get_by_role("link", name="‹ Sessions").click()
-    expect(listed(page, "A newcomer.")).to_be_visible()
+    expect(listed(page, "Fix the build.")).to_be_in_viewport()
