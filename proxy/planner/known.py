@@ -8,11 +8,11 @@ import msgspec
 from proxy.compaction.checkpoint import Checkpoint, Hidden
 from proxy.compaction.view import View
 from proxy.messages.history import History
-from proxy.planner.drift import Match
-from proxy.planner.gaps import gaps, length
-from proxy.planner.moving import checkpoint_after_drift, covers_removed_text
+from proxy.planner.drift.gaps import gaps, length
+from proxy.planner.drift.matching import Match
+from proxy.planner.drift.moving import checkpoint_after_drift, covers_removed_text
+from proxy.planner.drift.replies import Trail, latest_trails
 from proxy.planner.record import Drift, Turn
-from proxy.planner.replies import Trail, latest_trails
 
 
 @dataclass(frozen=True)

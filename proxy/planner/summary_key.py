@@ -3,8 +3,8 @@
 from proxy.compaction.draft import Limits
 from proxy.messages.codec import digest
 from proxy.messages.history import History
-from proxy.planner.replies import essence, is_unique, reply_at, reply_starts
-from proxy.planner.typed import timeless, typed
+from proxy.planner.drift.replies import essence, is_unique, reply_at, reply_starts
+from proxy.planner.drift.typed import timeless, typed
 
 
 def summary_key(history: History, depth: int, limits: Limits) -> bytes:

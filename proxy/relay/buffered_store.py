@@ -18,10 +18,10 @@ from cachetools import LRUCache
 from proxy.compaction.checkpoint import Checkpoint, Hidden, dump, load
 from proxy.messages.codec import digest
 from proxy.messages.history import History
-from proxy.planner.drift import Candidate, Match, best_match
+from proxy.planner.drift.matching import Candidate, Match, best_match
+from proxy.planner.drift.replies import Trail
 from proxy.planner.known import Known, continued_turn, made_last_reply, unexplained
 from proxy.planner.record import Turn
-from proxy.planner.replies import Trail
 from proxy.relay.metrics import Metrics
 from proxy.store.archive import Archive
 from proxy.store.backlog import MESSAGE_BYTES, Backlog

@@ -8,8 +8,8 @@ import httpx
 from proxy.messages.codec import Json, digest, encode
 from proxy.messages.errors import CREDENTIAL_REFUSED
 from proxy.messages.history import reply_key
+from proxy.planner.drift.replies import trail
 from proxy.planner.rehearsal import ShadowPlanner
-from proxy.planner.replies import trail
 from proxy.planner.turn import Planner
 from proxy.relay.log_lines import log_compaction, log_decision, log_fallback, log_fault
 from proxy.relay.services import Services

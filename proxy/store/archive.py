@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Table, case, delete, exists, func, select, up
 from proxy.messages.codec import Json, encode
 from proxy.messages.history import History
 from proxy.messages.voices import title_of
-from proxy.planner.gaps import gaps
+from proxy.planner.drift.gaps import gaps
 from proxy.planner.record import Turn
 from proxy.store import histories
 from proxy.store.database import Database, chunks

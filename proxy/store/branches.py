@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from proxy.planner.gaps import length
+from proxy.planner.drift.gaps import length
 from proxy.planner.record import Turn
 from proxy.store.histories import Parents, path
 

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, select, update
 
 from proxy.messages.codec import Json, digest
 from proxy.messages.history import GONE, History
-from proxy.planner.gaps import gaps, length
+from proxy.planner.drift.gaps import gaps, length
 from proxy.planner.record import Turn
 from proxy.store.database import chunks
 from proxy.store.records import Record, turn_in

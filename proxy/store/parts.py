@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from proxy.messages.history import History
-from proxy.planner.gaps import length
+from proxy.planner.drift.gaps import length
+from proxy.planner.drift.replies import reply_starts
 from proxy.planner.record import Turn
-from proxy.planner.replies import reply_starts
 from proxy.store.branches import Branch, branches, joined, steps_of, successions
 from proxy.store.histories import Parents
 

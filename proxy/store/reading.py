@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, RowMapping, Select, and_, func, select, tr
 
 from proxy.messages.codec import decode
 from proxy.messages.history import History
-from proxy.planner.gaps import gaps
+from proxy.planner.drift.gaps import gaps
 from proxy.planner.record import Turn
 from proxy.store import histories
 from proxy.store.archive import TURNS

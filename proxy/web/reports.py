@@ -13,7 +13,7 @@ from proxy.messages.errors import ApiError
 from proxy.messages.history import BadRef, History, ref
 from proxy.messages.part_refs import in_part, split_part
 from proxy.messages.voices import tidy_title
-from proxy.planner.gaps import length
+from proxy.planner.drift.gaps import length
 from proxy.planner.record import Turn
 from proxy.store import steering
 from proxy.store.branches import Branch

@@ -18,13 +18,13 @@ from proxy.messages.codec import decode, encode
 from proxy.messages.errors import ApiError, ErrorReply
 from proxy.messages.history import History, reply_key
 from proxy.messages.request import Request
-from proxy.planner.drift import Candidate, best_match
+from proxy.planner.drift.matching import Candidate, best_match
+from proxy.planner.drift.replies import trail
 from proxy.planner.facts import Facts, Shared
 from proxy.planner.hidden import UpstreamReply
 from proxy.planner.known import Known, continued_turn, made_last_reply, unexplained
 from proxy.planner.record import Turn
 from proxy.planner.rehearsal import ShadowPlanner, first_body
-from proxy.planner.replies import trail
 from proxy.planner.steps import Ask, Compact, Compute, Failed, FindSummary, Send, Summarise, drive
 from proxy.planner.turn import Planner
 from proxy.relay.routes import Route

@@ -11,10 +11,10 @@ from proxy.compaction.draft import Limits
 from proxy.compaction.policy import Policy
 from proxy.messages.history import BadRef, reply_key
 from proxy.messages.message import Message
-from proxy.planner.drift import Candidate, best_match
+from proxy.planner.drift.matching import Candidate, best_match
+from proxy.planner.drift.replies import trail
 from proxy.planner.known import Known, continued_turn, made_last_reply, unexplained
 from proxy.planner.record import Prepared, Turn
-from proxy.planner.replies import trail
 from proxy.planner.summary_key import summary_key
 from proxy.simulator import call, result, thinking, user
 from proxy.simulator.api import Api

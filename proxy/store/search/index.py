@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, bindparam, exists, func, select, text, update
 
-from proxy.planner.gaps import length
+from proxy.planner.drift.gaps import length
 from proxy.planner.record import Turn
 from proxy.store import histories
 from proxy.store.archive import TURNS

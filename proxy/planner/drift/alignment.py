@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from proxy.messages.history import History
 from proxy.messages.prose import body
-from proxy.planner.replies import essence, reply_at, reply_starts
-from proxy.planner.typed import timeless
+from proxy.planner.drift.replies import essence, reply_at, reply_starts
+from proxy.planner.drift.typed import timeless
 
 ALIKE = 0.5  # the share of a message's words that another must have, to be the same one changed
 

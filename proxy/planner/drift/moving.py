@@ -10,7 +10,7 @@ from proxy.compaction.checkpoint import Checkpoint, Saved
 from proxy.messages.blocks import THINKING
 from proxy.messages.codec import Json
 from proxy.messages.message import Message
-from proxy.planner.drift import Match
+from proxy.planner.drift.matching import Match
 
 
 def checkpoint_after_drift(checkpoint: Checkpoint | None, match: Match) -> Checkpoint | None:

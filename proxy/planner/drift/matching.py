@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from proxy.messages.blocks import text_of
 from proxy.messages.history import History
-from proxy.planner.alignment import align
-from proxy.planner.gaps import gaps, gaps_between
+from proxy.planner.drift.alignment import align
+from proxy.planner.drift.gaps import gaps, gaps_between
+from proxy.planner.drift.replies import essence, is_unique, reply_at, reply_starts
+from proxy.planner.drift.typed import changed_numbers, timeless, typed
 from proxy.planner.record import Drift, Turn
-from proxy.planner.replies import essence, is_unique, reply_at, reply_starts
-from proxy.planner.typed import changed_numbers, timeless, typed
 
 TELLING_BYTES = 200  # of different replies: more than two conversations share by chance
 PLACEHOLDER_CHARS = 200
