@@ -114,7 +114,7 @@ function showRow(row, session) {
     html("span", { dir: "auto" }, nameOf(session)),
     html("span", { class: "quiet" }, html("span", {}, facts(session)), html("span", { class: isLive(session) && "live" }, age(session))),
     // A key sees only its own.
-    access.tenant === null && html("span", { class: "quiet owner" }, html("bdi", {}, session.owner)),
+    access.tenant === null && html("span", { class: "quiet" }, html("bdi", {}, session.owner)),
   ]);
 }
 

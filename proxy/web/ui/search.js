@@ -72,7 +72,7 @@ function showMatches() {
 /** Shows the words that a search across sessions found in these parts. */
 export function showFound(parts, words) {
   const pattern = patternOf(...words.split(/[\s"]+/).filter(Boolean));
-  const part = parts.find((each) => textsOf(each).some((text) => text.match(pattern)));
+  const part = parts.find((each) => textsOf(each).some((text) => text.match(pattern)?.[0]));
   if (!part) return;
   unfold(part);
   const ranges = rangesIn(part, pattern, 0, MOST_HIGHLIGHTS);

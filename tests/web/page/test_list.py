@@ -177,12 +177,14 @@ def test_download_is_a_few_presses_of_tab_away(page, proxy):
     visit(page, proxy)
     page.keyboard.press("J")
     expect(page.locator("#title")).to_have_text("Job 11.")
-    page.keyboard.press("ArrowDown")
-    page.keyboard.press("Enter")
-    expect(page.locator("#title")).to_have_text("Job 10.")
     for _ in range(6):
         page.keyboard.press("Tab")
     expect(button(page, "Download")).to_be_focused()
+
+    listed(page, "Job 11.").focus()
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(page.locator("#title")).to_have_text("Job 10.")
 
 
 def test_on_a_phone_the_filter_and_the_id_are_whole_and_an_arrival_moves_nothing(page, proxy):
@@ -204,4 +206,5 @@ def test_on_a_phone_the_filter_and_the_id_are_whole_and_an_arrival_moves_nothing
     assert top(page.locator("#view")) == before
 
     page.get_by_role("link", name="‹ Sessions").click()
-    expect(listed(page, "Fix the build.")).to_be_in_viewport()
+    expect(listed(page, "Job 0.")).to_be_in_viewport()
+    expect(listed(page, "Job 13.")).not_to_be_in_viewport()

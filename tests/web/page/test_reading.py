@@ -1,6 +1,7 @@
 """The transcript, and what the model saw of it."""
 
 import base64
+import gzip
 import re
 import struct
 import zlib
@@ -8,11 +9,15 @@ import zlib
 from playwright.sync_api import expect
 
 from proxy.simulator import call, text, user
+from proxy.store.database import FILE_NAME
+from tests.store.formats import FOLDER, SESSION
+from tests.support import ADMIN
 from tests.web.page.support import (
     DESKTOP,
     button,
     compacted,
     image,
+    named,
     row,
     scroll,
     states,
@@ -188,3 +193,24 @@ def test_with_no_archive_the_page_says_that_no_text_was_kept(page, start):
     expect(page.locator("#unarchived")).to_contain_text("no text was kept")
     expect(page.locator("#story")).to_contain_text("over the budget")
     expect(page.locator("#session > header button:visible")).to_have_text(["Compact now", "Delete"])
+
+
+def test_a_ref_into_an_earlier_part_leads_there(page, proxy, monkeypatch):
+    monkeypatch.setattr(proxy.sim, "summariser", lambda _: "The cause is in p1:m2.0.")
+    agent = proxy.agent()
+    agent.work(3, headers=named("long"))
+    agent.history = [user("This session is being continued from a previous conversation.")]
+    agent.work_directly(10)
+    agent.work(2, headers=named("long") | {"x-compact": "now"})
+    visit(page, proxy, "long", rest="&show=summary")
+
+    page.get_by_role("link", name="p1:m2.0").click()
+    expect(row(page, "m0")).to_contain_text("Fix the build.")
+    expect(row(page, "m2").locator("pre")).to_be_in_viewport()
+
+
+def test_a_session_of_the_first_format_opens_though_it_has_no_decisions(page, start, tmp_path):
+    (tmp_path / FILE_NAME).write_bytes(gzip.decompress((FOLDER / "0001.db.gz").read_bytes()))
+    visit(page, start(data_dir=tmp_path, retention_days=0), SESSION, token=ADMIN, rest="&show=events")
+    expect(page.locator("#view .event").first).to_contain_text(re.compile(r"Cut from about \d"))
+    expect(page.locator("#tally")).to_contain_text("archived")
