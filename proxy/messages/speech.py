@@ -48,7 +48,13 @@ FRAME = re.compile(r"\s*(<[A-Za-z][\w-]*[ >]|[\[{]|```|[^\W\d][\w ]{1,30}[:\uff1
 SHELL_FENCE = re.compile(r"(?:bash|sh|shell|zsh|console|powershell|\w*_?(?:command|bash)\w*)?", re.I)
 LAST_TAG = re.compile(r"</([A-Za-z][\w-]{0,60})>\Z")
 EXAMPLE = re.compile(r"^</(\w+_\w+)>$", re.MULTILINE)
-LABELLED_ACTION = re.compile(r"^Action ?\d*:[ \t]*(.+)", re.MULTILINE | re.DOTALL)
+LABELLED_ACTION = re.compile(
+    r"^(?:Action|Acción|Ação|Aktion|Azione|Действие|行动|行動|アクション) ?\d*[:\uff1a][ \t]*(.+)",
+    re.MULTILINE | re.DOTALL,
+)
+JSON_ACTION = re.compile(
+    r'^\{(?=.{0,2000}?"(?:tool|tool_name|action|function|command)" ?:).*\}\Z', re.MULTILINE | re.DOTALL
+)
 ASKS_USER = re.compile(r"ask.?(user|human|followup)|question|user.?input|exit.?plan|attempt.?completion", re.I)
 
 REMINDER = "<system-reminder>"
@@ -130,8 +136,10 @@ def action_in(reply: Message) -> Action | None:
         return Action(language.strip(), body.strip())
     if (tag := LAST_TAG.search(text[-70:])) and (start := text.rfind(f"<{tag[1]}")) >= 0:
         return Action(tag[1], text[start : -len(tag[0])].partition(">")[2].strip())
-    labelled = LABELLED_ACTION.search(text)
-    return Action("action", labelled[1]) if labelled else None
+    if labelled := LABELLED_ACTION.search(text):
+        return Action("action", labelled[1])
+    json = JSON_ACTION.search(text) if text.endswith("}") else None
+    return Action("action", json[0]) if json else None
 
 
 def tags_of(text: str) -> list[str]:

@@ -15,6 +15,8 @@ from proxy.planner.facts import Facts
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Cached, CacheEntry, Turn
 
+LEAST_CACHED_TOKENS = 4_096  # some models cache nothing shorter
+
 
 @dataclass(frozen=True)
 class Prices:
@@ -128,8 +130,8 @@ class Bill:
         kept_warm = bool(previous and previous.pings)
         if not (outgoing.edits(view) or kept_warm):
             return replace(sent, output=0)
-        if sent.prompt == sent.input:  # upstream has no cache, or the client uses none
-            return Usage(input=size)
+        if all(each.prompt == each.input for each in (sent, previous.usage if previous else sent)):
+            return Usage(input=size)  # upstream has no cache, or the client uses none
         lifetime, prefix = outgoing.client_lifetime, round(outgoing.request.preamble.tokens * self._record.scale)
         if outgoing.adds_markers:
             cached = 0
@@ -137,8 +139,8 @@ class Bill:
             cached = size - (sent.prompt - sent.cache_read) if sent.cache_read > sent.input + prefix else prefix
         elif not previous or self._record.at - previous.at > lifetime:
             cached = 0 if kept_warm else min(sent.cache_read, prefix)  # other conversations keep a prefix warm
-        elif sent.cache_read < self.cached_tokens(view) / 2:  # upstream lost its cache, and would have done so anyway
-            cached = sent.cache_read
+        elif (expected := self.cached_tokens(view)) > LEAST_CACHED_TOKENS and sent.cache_read < expected / 2:
+            cached = sent.cache_read  # upstream lost its cache, and would have done so anyway
         elif self._earlier:
             entry = whole.cached(self._earlier.direct)
             cached = max(self._covered(View.of(view.history), entry, size), min(sent.cache_read, prefix))

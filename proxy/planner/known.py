@@ -52,7 +52,9 @@ class Known:
         """The same, for a history that holds the turn's reply, but not the turn's history as it was."""
         turn = match.turn
         if turn.prepared and (match.replaced or covers_removed_text(match, turn.prepared.depth)):
-            turn = msgspec.structs.replace(turn, prepared=None)
+            # The rent has bought that summary, and has to be paid again before the next is ordered.
+            decision = turn.decision and msgspec.structs.replace(turn.decision, rent=0)
+            turn = msgspec.structs.replace(turn, prepared=None, decision=decision)
         lasting = checkpoint_after_drift(checkpoint, match)
         outdated = checkpoint is not None and lasting is None
         if checkpoint and outdated and checkpoint.tools:  # without them, the whole prefix would be written again

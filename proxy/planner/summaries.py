@@ -37,6 +37,7 @@ class SummaryJob:
         self.timeout = self._policy.summary_timeout * (BACKGROUND_TIMES if background else 1)
         self.key = summary_key(call.view.history, call.depth, call.limits)
         self.prepared = Prepared(self.key, call.depth, call.tokens, shared.clock() + self.timeout)
+        self._background = background
         self._not_before = 0.0  # as upstream asked
 
     def steps(self) -> Steps[Summary]:
@@ -54,7 +55,9 @@ class SummaryJob:
 
     def failed(self, error: ApiError) -> None:
         self._shared.failed_summaries[self.key] = True
-        if error.status in CREDENTIAL_REFUSED:  # a tenant can have many, and a bad one must not pause the others
+        # A tenant can have many credentials, and a bad one must not pause the others. But a job in the background
+        # follows a turn that upstream took with the same one.
+        if error.status in CREDENTIAL_REFUSED and not self._background:
             return
         failures = self._shared.summary_failures.get(self._breaker, (0, 0))[0] + 1
         pause = self._policy.summary_pause if failures >= self._policy.summary_failures else 0

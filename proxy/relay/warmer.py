@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from proxy.messages.codec import Json
 from proxy.messages.errors import ErrorReply
@@ -20,28 +20,37 @@ log = logging.getLogger(__name__)
 MOST_BYTES = 256 << 20  # of the requests that are held; past it, the oldest are given up
 
 
+class _Warm(NamedTuple):
+    task: asyncio.Task[None]
+    turn_id: str
+    size: int
+    has_tools: bool
+
+
 class Warmer:
     def __init__(self, calls: OwnCalls) -> None:
         self._calls = calls
-        self._tasks: dict[bytes, tuple[asyncio.Task[None], str, int]] = {}  # by session: its turn's id, and its size
+        self._warm: dict[bytes, _Warm] = {}  # by session
 
     def start(self, warming: Warming, incoming: Incoming, recorder: "Recorder") -> None:
-        key = recorder.turn.session_key
+        key, has_tools = recorder.turn.session_key, bool(warming.facts.request.preamble.tool_names)
+        if key in self._warm and self._warm[key].has_tools and not has_tools:
+            return  # a request for a title, or the like, beside the agent's conversation
         self.stop([key])
         task = asyncio.create_task(self._ping(warming, incoming, recorder))
-        self._tasks[key] = held = task, recorder.turn.id, len(incoming.body)
-        task.add_done_callback(lambda _: self._tasks.get(key) is held and self._tasks.pop(key))
-        while sum(size for _, _, size in self._tasks.values()) > MOST_BYTES:
-            self.stop([next(iter(self._tasks))])
+        self._warm[key] = warm = _Warm(task, recorder.turn.id, len(incoming.body), has_tools)
+        task.add_done_callback(lambda _: self._warm.get(key) is warm and self._warm.pop(key))
+        while sum(each.size for each in self._warm.values()) > MOST_BYTES:
+            self.stop([next(iter(self._warm))])
 
     def continued(self, session_key: bytes, turn_id: str) -> None:
         """The conversation has gone on from this turn, and keeps its own cache warm."""
-        if session_key in self._tasks and self._tasks[session_key][1] == turn_id:
+        if session_key in self._warm and self._warm[session_key].turn_id == turn_id:
             self.stop([session_key])
 
     def stop(self, session_keys: Collection[bytes] | None = None) -> None:
-        for key in [key for key in self._tasks if session_keys is None or key in session_keys]:
-            self._tasks.pop(key)[0].cancel()
+        for key in [key for key in self._warm if session_keys is None or key in session_keys]:
+            self._warm.pop(key).task.cancel()
 
     async def _ping(self, warming: Warming, incoming: Incoming, recorder: "Recorder") -> None:
         steps = warming.steps()

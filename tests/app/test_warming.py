@@ -17,6 +17,15 @@ async def test_pings_go_with_the_client_s_key_and_are_recorded(start, sim, monke
     assert (await rows(agent, "turns"))[0]["pings"] == len(sim.pings)
 
 
+async def test_a_request_for_a_title_does_not_take_the_agent_s_pings(start, sim, monkeypatch):
+    monkeypatch.setattr(warming, "MARGIN_SECONDS", 299.5)
+    proxy, session = await start(keep_warm=30), {"x-compact-session": "one"}
+    await proxy.agent(filler("task", 9_000)).turn("Hello.", headers=session)
+    await proxy.agent(filler("title", 9_000), tools=None).turn("A title.", headers=session)
+    await until(lambda: len(sim.pings) >= 2)
+    assert all(ping.body.get("tools") for ping in sim.pings)
+
+
 @pytest.mark.parametrize("ending", ["delete", "shutdown"])
 async def test_nothing_is_left_waiting_to_ping(start, ending):
     proxy = await start(keep_warm=30)

@@ -55,7 +55,7 @@ def lines(check):
         done = check(*UNLISTED, "--yes", "--json", *flags)
         found = {line["name"]: line for line in json.loads(done.stdout)["checks"]}
         assert list(found) == NAMES
-        assert done.returncode == (1 if that("fails", found) or not that("holds", found) else 0)
+        assert done.returncode == (1 if that("fails", found) or len(that("holds", found)) < 2 else 0)
         return found
 
     return lines

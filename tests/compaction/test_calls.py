@@ -77,3 +77,8 @@ def test_a_command_reaches_as_far_as_its_furthest_step(reach, lines):
 )
 def test_a_job_is_known_by_its_arguments_or_its_result(arguments, output, job):
     assert made("tool", arguments, output).job == job
+
+
+def test_a_method_among_the_options_counts():
+    assert made("fetch", {"url": "/a", "options": {"method": "DELETE"}}).kind == Kind.EFFECT
+    assert made("fetch", {"url": "/a", "options": {"method": "GET"}}).kind == Kind.READ

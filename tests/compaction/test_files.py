@@ -142,3 +142,23 @@ def test_no_line_merges_two_different_outside_effects(seed):
     groups = [[effects[ref] for ref in refs if ref in effects] for refs in lines]
     assert all(len(set(group)) <= 1 for group in groups)
     assert sorted(effect for group in groups for effect in group) == sorted(made)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "applied"),
+    [
+        ("", True),
+        ("The file /src/not/f.py has been updated successfully. (No need to read it again)", True),
+        ("Successfully replaced text in f.py.", True),
+        ("Permission denied", False),
+        ('{"success": false, "error": "locked"}', False),
+        ("No changes made: nothing was replaced.", False),
+        ("Dry run: would have updated f.py", False),
+        ("書き込みに失敗しました", False),
+    ],
+)
+def test_an_edit_is_applied_only_where_its_result_says_that_it_worked(outcome, applied):
+    read = step("read", "import time\nTIMEOUT_IN_SECONDS = 10\n", path="f.py")
+    edit = step("edit_file", outcome, path="f.py", old="SECONDS = 10", new="SECONDS = 30")
+    done = after(read, edit)
+    assert ("TIMEOUT_IN_SECONDS = 30" in done.text) == ('edit_file "f.py" → ok' in done.carry_over) == applied

@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.planner.economy import FLOOR_TOKENS, RENT_TIMES_PRICE
-from proxy.simulator import Refusal, user
+from proxy.simulator import Refusal, text, user
 from tests.relay.support import tool_names
 from tests.support import filler, flat
 
@@ -132,8 +132,9 @@ def test_our_tools_are_not_added_to_a_warm_cache(relay, api):
     assert agent.went_unchanged
 
 
-def test_a_due_cut_goes_ahead_once_summaries_keep_failing(relay, api):
-    api.summariser = lambda _: Refusal(500, "no summaries today")
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_due_cut_goes_ahead_once_summaries_keep_failing(relay, api, status):
+    api.summariser = lambda _: Refusal(status, "no summaries today")
     agent = grown(relay.agent(), 90_000)
     assert until_cut(agent).reason == "rent paid"
     assert (relay.summaries.failures, "summary" in agent.stages) == (3, False)
@@ -192,3 +193,36 @@ def test_a_window_that_opens_with_a_reply_is_not_cut_on_every_turn(begin, api):
     api.api.binds_thinking, agent = False, begin(budget_tokens=3_000).agent(drifts=[last_24])
     agent.work(30)
     assert 3 <= len(agent.compactions) <= 10
+
+
+def note_five_back(messages, number):
+    if len(messages) > 7:
+        messages[-5]["content"].append(text("Keep it brief."))
+        messages[-6]["content"][-1]["cache_control"] = {"type": "ephemeral"}
+
+
+def changing_note_five_back(messages, number):
+    note_five_back(messages, number)
+    if len(messages) > 7:
+        messages[-5]["content"][-1]["text"] += f" Mood: {'abcdefg'[number % 7]}."
+
+
+def changing_note_on_the_first(messages, number):
+    messages[0]["content"].append(text(f"Open in the editor: {'abcdefg'[number % 7]}.py"))
+    messages[-1]["content"][-1]["cache_control"] = {"type": "ephemeral"}
+
+
+@pytest.mark.parametrize("drift", [note_five_back, changing_note_five_back, changing_note_on_the_first])
+def test_a_note_in_an_old_message_buys_no_summary_that_is_thrown_away(relay, api, drift):
+    api.api.binds_thinking, agent = False, relay.agent(drifts=[drift], marks=False, model="claude-opus-5")
+    agent.work(42, 12_000)
+    assert 1 <= len(agent.compactions) <= len(api.summaries) <= min(4, len(agent.compactions) + 1)
+
+
+def test_a_cut_is_no_cache_miss_of_the_client_s_where_its_marked_prefix_is_too_short_to_cache(begin):
+    agent = begin().agent(system=[text("Be exact.", cache_control={"type": "ephemeral"})], tools=None)
+    for number in range(30):
+        agent.turn(filler(number, 1_500))
+        agent.say(f"And number {number}?")
+    cut = next(record for record in agent.records if record.stages)
+    assert cut.direct_cost < 0.3 * cut.history_tokens

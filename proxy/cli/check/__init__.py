@@ -1,6 +1,7 @@
 """`compact-proxy check`: try what the proxy assumes of the API, with the user's own key."""
 
 import sys
+from collections import Counter
 from typing import Annotated
 
 import typer
@@ -51,7 +52,10 @@ def check(
             lines.append(line)
             if not as_json:
                 report.print_line(line)
-    passed = any(line.result == "holds" for line in lines) and all(line.result != "fails" for line in lines)
+    results = Counter(line.result for line in lines)
+    passed = (
+        not results["fails"] and results["holds"] > 1
+    )  # an upstream that fails every turn can still word one refusal
     if as_json:
         report.print_as_json(lines, model, api, passed=passed)
     else:

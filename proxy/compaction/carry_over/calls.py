@@ -13,6 +13,7 @@ from posixpath import basename
 from propcache import cached_property
 
 from proxy.compaction.carry_over.edits import OLD_KEY, Edit, edits_of, patch_edits
+from proxy.compaction.carry_over.outcomes import EDGE_CHARS, confirms, has_failed
 from proxy.compaction.carry_over.shell import Command, Reach, join, read_command, written_by
 from proxy.messages.blocks import CALLS, parts, strings, text_block, text_of
 from proxy.messages.codec import Json
@@ -37,6 +38,7 @@ SUBJECTS = {"web", "tool", "task", "todo", "file", "bash", "notebook", "codebase
 EDITING = {"write", "edit", "editor", "replace", "create", "insert", "append", "patch", "save"}
 CHANGING = EDITING | {"and", "or", "then", "update", "delete", "set", "add", "send", "run", "modify", "remove", "post"}
 CHANGING |= {"put", "clear", "reset", "pop", "mark", "lock", "claim", "purge", "drop", "cancel", "move", "execute"}
+CHANGING |= {"subscribe", "unsubscribe", "publish", "push", "submit", "upload", "invite", "approve", "revoke"}
 PLANNING = {"todo", "todos", "todowrite", "task", "tasks", "plan", "checklist"}
 DELEGATING = (["agent"], ["task"], ["spawn", "agent"], ["close", "agent"], ["send", "input"])
 STATUS_KEY = re.compile(r"status|state|done|completed", re.IGNORECASE)
@@ -46,15 +48,13 @@ RULES_FILE = re.compile(
     r"|(skills|rules|microagents|\.\w+rules)/[^/]+\.mdc?)$"
 )
 
-ERROR = re.compile(r"\W{0,3}(error\b|tool_use_error|failed\b|[\w ]{1,30} failed\b)", re.IGNORECASE)
-EXIT_CODE = re.compile(r"(?:exit(?:ed with)?[ _]code|returncode)\W{0,3}?(-?\d+)", re.IGNORECASE)
 BACKGROUND_KEY = re.compile(r"background|async|detach", re.IGNORECASE)
 IN_BACKGROUND = re.compile(r"\bin (the )?background|process running|async agent|\w+ started \(task", re.IGNORECASE)
+DETACHES = re.compile(r"(?<![&>|])&[ \t]*(echo\b.*\$!.*|disown\b.*)?\s*\Z")
 JOB_ID = re.compile(
     r"(?:(?i:\bp?id|_id|\btask|\bjob)|[a-z]Id)s?(?:\"?[:=]\W{0,3}|\W{1,3}(?=[\w-]{0,63}\d))([\w-]{1,64})"
 )
 ANY_ID = re.compile(r"(?<![\w-])(?=[\w-]{0,63}\d)[\w-]{3,64}", re.ASCII)
-EDGE_CHARS = 300  # a result says how it went within this much of its start or end
 
 
 class Kind(Enum):
@@ -158,8 +158,9 @@ class Call:
         else:
             paths = [value for key, value in self.arguments.items() if PATH_KEY.fullmatch(key)]
             return [Edit(join("", path)) for path in strings(paths)]
-        sure = bool(self.result) and not self.failed
-        return [Edit(join(self.folder, e.path), *((e.old, e.new, e.everywhere) if sure else ())) for e in found]
+        return [
+            Edit(join(self.folder, e.path), *((e.old, e.new, e.everywhere) if self.confirmed else ())) for e in found
+        ]
 
     @cached_property
     def shows(self) -> str | None:
@@ -179,16 +180,12 @@ class Call:
 
     @cached_property
     def failed(self) -> bool:
-        content = self.result.get("content")
-        if self.result.get("is_error") or (isinstance(content, dict) and "error_code" in content):
-            return True
-        if isinstance(content, dict) and "return_code" in content:
-            return bool(content["return_code"])
-        if self.command_line or self._patch:
-            code = EXIT_CODE.search(self.output[:EDGE_CHARS]) or EXIT_CODE.search(self.output[-EDGE_CHARS // 3 :])
-            if code or self.command_line:
-                return bool(code and code[1] != "0")
-        return len(self.output) < 10 * EDGE_CHARS and bool(ERROR.match(self.output))
+        return has_failed(self.result, self.output, is_command=bool(self.command_line), is_patch=bool(self._patch))
+
+    @cached_property
+    def confirmed(self) -> bool:
+        """Its result says that it worked, and not only nothing of an error."""
+        return bool(self.result) and not self.failed and confirms(self.output)
 
     @cached_property
     def task_list(self) -> list[Json]:
@@ -220,7 +217,7 @@ class Call:
         said = IN_BACKGROUND.search(start)
         named = JOB_ID.search(start, said.start() if said else 0)
         asked = any(value in (True, "true") and BACKGROUND_KEY.search(key) for key, value in self.arguments.items())
-        detached = (self.command_line or "").rstrip().endswith("&")
+        detached = DETACHES.search(self.command_line or "")
         if (
             asked
             or detached
@@ -269,7 +266,8 @@ class Call:
     @cached_property
     def _action(self) -> list[str]:
         """The words of an argument that says which of several things the tool is to do."""
-        return _words(self._argument(ACTION_KEY) or "")
+        nested = (each.get("method") for each in self.arguments.values() if isinstance(each, dict))
+        return _words(self._argument(ACTION_KEY) or str(next(filter(None, nested), "")))
 
     @cached_property
     def _patch(self) -> list[Edit]:

@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from proxy.compaction.carry_over.allocator import Candidate, Need, Part
-from proxy.compaction.carry_over.calls import EXIT_CODE, REMARK_KEY, Call, Kind
+from proxy.compaction.carry_over.calls import REMARK_KEY, Call, Kind
 from proxy.compaction.carry_over.files import FRAME_CHARS, OUTPUT_START
+from proxy.compaction.carry_over.outcomes import EXIT_CODE
 from proxy.compaction.carry_over.said import refs
 from proxy.compaction.carry_over.shell import Reach, without_bodies
 from proxy.compaction.carry_over.work import Work
@@ -99,6 +100,8 @@ def outcome(call: Call, keep: int = OUTCOME_CHARS) -> str:
     status = "error" if call.failed else "started" if call.running or call.job is not None else "ok"
     if status == "ok" and "|" in (call.command_line or ""):
         status = "ran"  # a pipeline's status is that of its last step, such as `tail`
+    elif status == "ok" and call.kind == Kind.EDIT and not call.confirmed:
+        status = "unconfirmed"
     text = call.output.strip()
     if call.command_line:  # a command ends with its verdict
         start = OUTPUT_START.search(text + "\n", 0, FRAME_CHARS)
@@ -138,7 +141,7 @@ def _line(work: Work, alike: list[Call], usual: str) -> str:
     call, earlier = alike[-1], [each.at for each in alike[:-1]]
     if call.kind == Kind.EDIT:
         more = f", after {len(earlier)} earlier edit{'s' * (len(earlier) > 1)}" if earlier else ""
-        return f"{describe(call)} → {'ok' if call.result else 'no result'}{more}"
+        return f"{describe(call)} → {'ok' if call.confirmed else outcome(call)}{more}"
     also = f" (also run at {refs(earlier)})" if earlier and call.reach != Reach.CHECK else ""
     quotes_old_text = call.reach != Reach.OUTSIDE and work.changes.quotes_removed(call.output[-OUTCOME_CHARS:])
     return f"{describe(call, usual)} → {outcome(call, 0 if quotes_old_text else OUTCOME_CHARS)}{also}"

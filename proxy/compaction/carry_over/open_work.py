@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 
 from proxy.compaction.carry_over.allocator import Candidate, Need, Part
-from proxy.compaction.carry_over.calls import EDGE_CHARS, Call
+from proxy.compaction.carry_over.calls import Call
 from proxy.compaction.carry_over.done import describe, usual_folder
 from proxy.compaction.carry_over.kept import offer_round
+from proxy.compaction.carry_over.outcomes import EDGE_CHARS
 from proxy.compaction.carry_over.said import question_in, shortener
 from proxy.compaction.carry_over.shell import Reach
 from proxy.compaction.carry_over.tasks import Task, task_list

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from proxy.messages.blocks import text_of
+from proxy.messages.codec import canonical
 from proxy.messages.history import History
 from proxy.planner.drift.alignment import align
 from proxy.planner.drift.gaps import gaps, gaps_between
@@ -72,10 +73,25 @@ def _match(sent: History, reply: int, candidate: Candidate) -> Match | None:
     counters = changed_numbers(_opening_text(earlier), _opening_text(history)) or []
     # A number that changes turn after turn is the client's, and no person's.
     counting = bool(counters and turn.drift and set(counters) <= set(turn.drift.counters))
-    edits = _edits(earlier, history, [at for at in changed if not (counting and at in history.opening)])
+    by_client = _notes(earlier, history, changed, turn.drift.changed if turn.drift else [])
+    by_client |= set(history.opening if counting else [])
+    edits = _edits(earlier, history, [at for at in changed if at not in by_client])
     drift = Drift(turn.id, new_gaps, changed, counters, alignment.new_opening)
     match = Match(turn, earlier, history, drift, edits, alignment.new_opening)
     return match if _same_conversation(match, changed) else None
+
+
+def _notes(earlier: History, history: History, changed: list[int], changed_before: list[int]) -> set[int]:
+    """The messages in which only a client's note has changed: a block of its own, beside others that stay.
+
+    A person does not change such a block turn after turn, or move it from one message to another.
+    """
+    blocks = {at: [set(map(canonical, each[at].blocks)) for each in (earlier, history)] for at in changed}
+    beside = {at: (old - new, new - old) for at, (old, new) in blocks.items() if old & new}
+    left, came = (set[bytes]().union(*(pair[side] for pair in beside.values())) for side in (0, 1))
+    notes = {at for at, (gone, added) in beside.items() if at in changed_before or (gone <= came and added <= left)}
+    # A note that has come off one message, and differs, has most likely gone onto another.
+    return notes | {at for at, (gone, _) in beside.items() if not gone and any(beside[other][0] for other in notes)}
 
 
 def _edits(earlier: History, history: History, changed: list[int]) -> list[TypedChange]:
