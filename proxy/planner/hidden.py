@@ -56,8 +56,15 @@ class UpstreamReply:
 
 
 def earlier_parts(facts: Facts) -> Steps[dict[int, History]]:
-    turn, key = facts.known.turn, facts.session_key
-    return (yield ReadEarlier(facts.request.tenant, key, turn.id if turn else None)) if key else {}
+    request, known, key = facts.request, facts.known, facts.session_key
+    continued = known.turn.id if known.turn and not known.replaced else None
+    return (yield ReadEarlier(request.tenant, key, continued, request.history.links[-1])) if key else {}
+
+
+def follows_earlier_part(facts: Facts) -> Steps[bool]:
+    """Is this the first turn after the client replaced its history? It may have kept its last rounds."""
+    known = facts.known
+    return known.replaced or (known.turn is None and bool((yield from earlier_parts(facts))))
 
 
 def answers(calls: list[Json], facts: Facts, draft: Draft, *, may_compact: bool, last: bool) -> Steps[list[Json]]:

@@ -27,6 +27,7 @@ class Known:
     view: View
     shadow: Checkpoint | None = None
     drift: Drift | None = None  # for the new turn's record
+    replaced: bool = False  # the client has put something of its own in place of that turn's history
 
     @classmethod
     def after(
@@ -63,7 +64,7 @@ class Known:
         # A recall in the hidden rounds may have brought back the very text that is now removed.
         if hidden and not (outdated or match.replaced or covers_removed_text(match, match.last_round)):
             view = view.restored(length(turn), hidden)
-        return cls(turn, view, checkpoint_after_drift(shadow, match), match.drift)
+        return cls(turn, view, checkpoint_after_drift(shadow, match), match.drift, match.replaced)
 
     @property
     def session(self) -> str | None:

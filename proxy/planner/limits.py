@@ -50,11 +50,6 @@ def limits_for(facts: Facts, policy: Policy, record: Turn, lessons: Lessons) -> 
     return replace(limits, budget=budget, max_target=DEPTH_TOKENS, summary_from=0)
 
 
-def may_bring_tools(view: View, limits: Limits) -> bool:
-    """Our tools are not due yet, but could be added at no cost."""
-    return bool(limits.tools) and not (limits.adds_tools or view.tools) and _is_opening(view.history)
-
-
 def _is_opening(history: History) -> bool:
     return len(history.opening) == len(history)
 

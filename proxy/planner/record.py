@@ -121,6 +121,11 @@ class Turn(msgspec.Struct, kw_only=True):
     pings: int = 0  # that kept its cache warm
     duration_ms: float = 0
 
+    @property
+    def archived(self) -> bool:
+        """Its text is in the store. Under `--no-archive` only its figures are."""
+        return bool(self.preamble)
+
     @classmethod
     def following(cls, previous: "Turn | None", request: Request, now: float, *, side: bool) -> "Turn":
         history = request.history

@@ -68,6 +68,7 @@ class ReadEarlier:
     tenant: str
     session_key: bytes
     continued: str | None  # the id of the turn that this one continues, whose own part is not wanted
+    link: bytes  # of this request's history
 
 
 @dataclass(frozen=True)

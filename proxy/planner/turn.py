@@ -15,9 +15,9 @@ from proxy.messages.errors import ErrorReply
 from proxy.planner.cost import Bill
 from proxy.planner.cutting import Cutter
 from proxy.planner.facts import Facts
-from proxy.planner.hidden import STOPPED, UpstreamReply, answers, earlier_parts, failures
+from proxy.planner.hidden import STOPPED, UpstreamReply, answers, failures, follows_earlier_part
 from proxy.planner.lessons import Lessons
-from proxy.planner.limits import limits_for, may_bring_tools
+from proxy.planner.limits import limits_for
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Refusal, Turn
 from proxy.planner.recovery import Recovery
@@ -74,7 +74,8 @@ class Planner:
             self.cutter.keep(self.view, limits)
             return self.view
         # A client that has replaced its history gets our tools at once, so that the model can recall the old one.
-        if may_bring_tools(self.view, limits) and (yield from earlier_parts(self.facts)):
+        lacks_tools = limits.tools and not (limits.adds_tools or self.view.tools)
+        if lacks_tools and (yield from follows_earlier_part(self.facts)):
             limits = replace(limits, adds_tools=True)
         return (yield from self.cutter.cut_if_due(self.view, limits))
 

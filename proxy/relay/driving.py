@@ -55,8 +55,8 @@ async def carry_out(services: "Services", pins: Collection[Pin], step: Step) -> 
 
 def _earlier(reader: Reader, step: ReadEarlier) -> dict[int, History]:
     parts = takewhile(lambda part: step.continued not in part.turn_ids, reader.parts(step.session_key))
-    # One that never got past its opening may be this very request, sent before. With no preamble, no text was kept.
-    kept = [part for part in parts if part.tip.depth > 1 and part.tip.preamble]
+    # This very request may be in the store already, as a part of its own.
+    kept = [part for part in parts if part.tip.archived and part.tip.link != step.link]
     return {part.number: reader.transcript(step.tenant, part.tip) for part in kept}
 
 

@@ -15,6 +15,7 @@ async def before(proxy):
     await agent.turn([call("read", path="notes")], headers=SESSION)
     agent.answer("the launch word is quince")
     await agent.work(2, headers=SESSION)
+    return agent
 
 
 async def recalled(agent, headers, **arguments):
@@ -29,6 +30,18 @@ async def test_recall_reads_what_the_session_held_before(proxy, before):
     await agent.work(2, headers=SESSION)
     assert "p1:m2.0" in await recalled(agent, SESSION, query="launch word")
     assert "quince" in await recalled(agent, SESSION, ref="p1:m2")
+
+
+@pytest.mark.parametrize("kept", ["a reply in words", "a round with a call"])
+async def test_a_client_that_keeps_its_last_round_can_recall_too(before, sim, kept):
+    sim.api.binds_thinking = False
+    if kept == "a reply in words":
+        await before.turn("Done.", headers=SESSION)
+        before.say("Now the next part.")
+    before.history[:-2] = [user("Here is a summary of the work so far.")]
+    found = await recalled(before, SESSION, query="quince|summary")
+    assert "recall_history" in tool_names(sim.turns[-2])
+    assert "quince" in found and "p2:" not in found
 
 
 @pytest.mark.parametrize(("key", "session"), [("another-key", "one"), ("test-key", "two")])
