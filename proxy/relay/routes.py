@@ -30,6 +30,7 @@ ANTHROPIC_ASKS: dict[str, Asks] = {"/v1/messages": "message", "/v1/messages/coun
 BEDROCK_ASKS: dict[str, Asks] = {"invoke": "message", "invoke-with-response-stream": "message", "count-tokens": "count"}
 AWS_ERROR_TYPES = {
     401: "AccessDeniedException",
+    403: "AccessDeniedException",
     404: "ResourceNotFoundException",
     503: "ServiceUnavailableException",
     504: "ModelTimeoutException",
@@ -139,11 +140,22 @@ class _Bedrock(_Cloud):
         return super().framing(content_type) or (FRAMES if self._streams and "json" not in content_type else None)
 
     def refusal(self, error: ApiError) -> ErrorReply:
-        """AWS's clients read the type in a header, and the message at the top. Anthropic's also read `error`."""
-        body, usual = error.body(), "ValidationException" if error.status < 500 else "InternalServerException"
-        kind = AWS_ERROR_TYPES.get(error.status, usual)
-        headers = [(b"content-type", b"application/json"), (b"x-amzn-errortype", kind.encode())]
-        return ErrorReply(error.status, headers, encode({"message": body["error"]["message"]} | body))
+        return _aws_refusal(error)
+
+
+class _BedrockProfiles(Route):
+    """Bedrock's list of inference profiles, which is passed on."""
+
+    def refusal(self, error: ApiError) -> ErrorReply:
+        return _aws_refusal(error)
+
+
+def _aws_refusal(error: ApiError) -> ErrorReply:
+    """AWS's clients read the type in a header, and the message at the top. Anthropic's also read `error`."""
+    body, usual = error.body(), "ValidationException" if error.status < 500 else "InternalServerException"
+    kind = AWS_ERROR_TYPES.get(error.status, usual)
+    headers = [(b"content-type", b"application/json"), (b"x-amzn-errortype", kind.encode())]
+    return ErrorReply(error.status, headers, encode({"message": body["error"]["message"]} | body))
 
 
 class _Invocation(msgspec.Struct):
@@ -175,7 +187,7 @@ class _BedrockCount(_Bedrock):
         return self._outer.replace(self._encoded, encode(body))  # JSON takes bytes in base64
 
 
-class _Signs(msgspec.Struct):
+class _ClaudeFields(msgspec.Struct):
     anthropic_version: msgspec.Raw = msgspec.Raw()
     messages: msgspec.Raw = msgspec.Raw()
 
@@ -183,10 +195,10 @@ class _Signs(msgspec.Struct):
 def _for_another_model(body: bytes) -> bool:
     """All of Bedrock's models are invoked at the same paths, and an ARN need not say whose it is."""
     try:
-        signs = msgspec.json.decode(body, type=_Signs)
+        found = msgspec.json.decode(body, type=_ClaudeFields)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return True  # some take images or text as they are
-    return not (signs.anthropic_version and signs.messages)
+    return not (found.anthropic_version and found.messages)
 
 
 def route_of(target: str) -> Route:
@@ -196,6 +208,8 @@ def route_of(target: str) -> Route:
         return _Vertex(match, mark + query)
     if match := BEDROCK_PATH.fullmatch(path):
         return (_BedrockCount if match["action"] == "count-tokens" else _Bedrock)(match, mark + query)
+    if path.startswith("/inference-profiles"):
+        return _BedrockProfiles(path, mark + query)
     if f"/v1{path}" in ANTHROPIC_ASKS:  # some clients take /v1 to be part of the base URL
         path = f"/v1{path}"
     return Route(path, mark + query, ANTHROPIC_ASKS.get(unquote(path)))

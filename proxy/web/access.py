@@ -8,13 +8,13 @@ from typing import Annotated, Literal
 
 from fastapi import Depends, Query, Request
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.messages.errors import ApiError
 from proxy.relay.services import Services
 from proxy.relay.wire import SESSION_ID
 from proxy.settings import BadSettings, Settings, read_text
+from proxy.web.refusals import refuse
 
 Role = Literal["admin", "reader", "tenant"]
 
@@ -84,7 +84,9 @@ class Access:
         if self.role(headers) != "tenant":
             return None
         if self._settings.tenant_by != "credential":
-            raise ApiError(401, "only the admin token reads here; send it as x-api-key or as a bearer token")
+            raise ApiError(
+                401, "only the admin token or the read token reads here; send it as x-api-key or as a bearer token"
+            )
         if not _credentials(headers):
             raise ApiError(
                 401, "send the key that made the session, or the admin token, as x-api-key or as a bearer token"
@@ -101,8 +103,9 @@ class ReadTokenGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         changes = scope["type"] == "http" and scope["method"] not in ("GET", "HEAD")
         if changes and self._access.role(Headers(scope=scope)) == "reader":
-            error = ApiError(403, "the read token only reads; use your own key, or the admin token")
-            await JSONResponse(error.body(), error.status)(scope, receive, send)
+            error = ApiError(403, "the read token only reads; use your own key")
+            response = await refuse(Request(scope), error)
+            await response(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 

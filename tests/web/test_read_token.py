@@ -1,4 +1,5 @@
 import re
+from itertools import product
 
 import pytest
 
@@ -42,9 +43,15 @@ def test_every_route_that_changes_something_refuses_it(proxy, headers):
 
 
 @pytest.mark.parametrize("tenant_by", ["credential", "single"])
-def test_a_turn_sent_with_it_reaches_neither_upstream_nor_the_store(start, sim, tenant_by):
+def test_neither_token_reaches_upstream_or_makes_a_session(start, sim, tenant_by):
     proxy = start(read_token=READ, tenant_by=tenant_by)
-    assert proxy.agent(key=READ).send().status_code == 403
+    bedrock = ["/model/m/invoke", "/inference-profiles"]
+    for token in READ, ADMIN:
+        assert proxy.agent(key=token).send().status_code == 403
+        for method, path in product(["GET", "POST"], ["/v1/models", "/api/hello", "/projects/p", *bedrock]):
+            response = proxy.http.request(method, path, headers={"x-api-key": KEY, "authorization": f"Bearer {token}"})
+            assert (response.status_code, response.json()["error"]["type"]) == (403, "permission_error")
+            assert (response.headers.get("x-amzn-errortype") == "AccessDeniedException") == (path in bedrock)
     assert not sim.requests and proxy.read("/sessions", READ)["data"] == []
 
 
