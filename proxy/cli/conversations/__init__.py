@@ -18,7 +18,7 @@ import msgspec
 
 from proxy.cli.conversations.claude_code import BOOKKEEPING, Line, log_records
 from proxy.cli.conversations.finding import name_of
-from proxy.cli.conversations.records import Conversation, RecordedMessage, Recording
+from proxy.cli.conversations.records import Conversation, RecordedMessage, Recording, RecordingInParts
 from proxy.cli.conversations.sendable import conversation_of
 
 T = TypeVar("T")
@@ -94,6 +94,8 @@ def _values(data: bytes) -> tuple[dict[int, Any], list[int]]:
 
 def _records(values: dict[int, Any]) -> list[Recording] | None:
     match list(values.values()):
+        case [{"messages": _, "parts": [{"messages": _}, _, *_]} as export]:
+            return [_convert(export, RecordingInParts, "not a session's export")]
         case [{"messages": _} as whole]:
             return [_convert(whole, Recording, "not a Messages conversation")]
         case [list(messages)] if not messages or any(isinstance(each, dict) and "role" in each for each in messages):

@@ -29,9 +29,12 @@ class Recording(msgspec.Struct):
     session: Any = None  # An export's totals.
 
 
-class LogRecording(Recording):
-    billed: Usage | None = None
+class RecordingInParts(Recording):
     parts: list[Recording] = []
+
+
+class LogRecording(RecordingInParts):
+    billed: Usage | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Conversation:
     @property
     def opening(self) -> str:
         """What the user said first. A harness's own notes start with a tag."""
-        blocks = (block for message in self.messages if message["role"] == "user" for block in message["content"])
+        messages = (self.parts[0] if self.parts else self).messages
+        blocks = (block for message in messages if message["role"] == "user" for block in message["content"])
         texts = (block["text"].strip() for block in blocks if block["type"] == "text")
         return next((text for text in texts if not text.startswith("<")), "")

@@ -7,7 +7,7 @@ from itertools import accumulate
 import msgspec
 
 from proxy.cli.conversations.caching import cache_shown
-from proxy.cli.conversations.records import Conversation, LogRecording, RecordedMessage, Recording
+from proxy.cli.conversations.records import Conversation, LogRecording, RecordedMessage, Recording, RecordingInParts
 from proxy.messages.blocks import as_blocks, unmarked
 from proxy.messages.codec import Json
 
@@ -45,7 +45,7 @@ def conversation_of(name: str, record: Recording) -> Conversation | None:
     model, system = record.model or "unknown", clean_blocks(record.system or [])
     logged = isinstance(record, LogRecording)
     whole = Conversation(name, model, system, tools, messages, _elapsed(times), logged, sizes, cache_shown(record))
-    parts = (conversation_of(name, part) for part in (record.parts if isinstance(record, LogRecording) else []))
+    parts = (conversation_of(name, part) for part in (record.parts if isinstance(record, RecordingInParts) else []))
     return replace(whole, parts=[replace(part, model=model, cache=whole.cache) for part in parts if part])
 
 
