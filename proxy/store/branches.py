@@ -60,9 +60,9 @@ def branches(lines: Parents, turns: list[Turn]) -> list[Branch]:
             found.append(Branch(tip, [turn for link in links for turn in at_link.get(link, [])], links[0]))
             # A side request extends the conversation without ending it, so it hides no other tip.
             passed.update(links[-1:] if tip.side else links)
-    return sorted(found, key=lambda branch: (not branch.tip.side, steps_of(branch), branch.tip.at), reverse=True)
+    return sorted(found, key=lambda branch: (not branch.tip.side, main_turn_count(branch), branch.tip.at), reverse=True)
 
 
-def steps_of(branch: Branch) -> int:
+def main_turn_count(branch: Branch) -> int:
     """Its turns, without retries and side requests."""
     return len({turn.link for turn in branch.turns if not turn.side})

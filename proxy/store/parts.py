@@ -8,7 +8,7 @@ from proxy.messages.history import History
 from proxy.planner.drift.gaps import length
 from proxy.planner.drift.replies import reply_starts
 from proxy.planner.record import Turn
-from proxy.store.branches import Branch, branches, joined, steps_of, successions
+from proxy.store.branches import Branch, branches, joined, main_turn_count, successions
 from proxy.store.histories import Parents
 
 Conversation = list[Branch]  # those that start alike, the longest first
@@ -28,13 +28,13 @@ def parts_of(parents: Parents, turns: list[Turn], tool_names: Callable[[Turn], s
     grouped: dict[bytes, Conversation] = {}
     for branch in branches(joined(parents, steps), turns):
         grouped.setdefault(branch.root, []).append(branch)
-    told = _without_errands(list(grouped.values()), tool_names)
-    told.sort(key=lambda each: min(turn.at for branch in each for turn in branch.turns))
-    told = _without_retellings(told)
-    lines = [_line(each, ended=each is not told[-1]) for each in told]
+    kept = _without_one_off_requests(list(grouped.values()), tool_names)
+    kept.sort(key=lambda each: min(turn.at for branch in each for turn in branch.turns))
+    kept = _rejoined_after_old_drift(kept)
+    lines = [_line(each, ended=each is not kept[-1]) for each in kept]
     return [
         Part(number, line.turns, line.tip, frozenset(turn.id for branch in each for turn in branch.turns))
-        for number, (each, line) in enumerate(zip(told, lines, strict=True), 1)
+        for number, (each, line) in enumerate(zip(kept, lines, strict=True), 1)
     ]
 
 
@@ -51,30 +51,35 @@ def _starts_anew(before: Turn, turn: Turn) -> bool:
     return bool(turn.drift and turn.drift.replaced) and turn.depth < before.depth
 
 
-def _without_errands(conversations: list[Conversation], tool_names: Callable[[Turn], set[str]]) -> list[Conversation]:
+def _without_one_off_requests(
+    conversations: list[Conversation], tool_names: Callable[[Turn], set[str]]
+) -> list[Conversation]:
     """A client also asks for titles and summaries under its session's id.
 
     It asks once, and with none of its agent's tools; or, where the agent has none, of another model.
     """
-    going = [each for each in conversations if not each[0].tip.side and not _came_to_nothing(each)]
+    going = [each for each in conversations if not each[0].tip.side and not _all_failed(each)]
     if len(going) < 2:
         return going or conversations[:1]
-    longest = max(going, key=lambda each: (steps_of(each[0]), each[0].tip.history_tokens))
+    longest = max(going, key=lambda each: (main_turn_count(each[0]), each[0].tip.history_tokens))
     tools = tool_names(longest[0].tip)
 
-    def is_errand(line: Branch) -> bool:
+    def is_one_off(line: Branch) -> bool:
         unlike = not tools & tool_names(line.tip) if tools else line.tip.model != longest[0].tip.model
-        return steps_of(line) == 1 and unlike
+        return main_turn_count(line) == 1 and unlike
 
-    return [each for each in going if not is_errand(each[0])]
+    return [each for each in going if not is_one_off(each[0])]
 
 
-def _came_to_nothing(conversation: Conversation) -> bool:
+def _all_failed(conversation: Conversation) -> bool:
     return all(turn.status not in (None, 200) for branch in conversation for turn in branch.turns)
 
 
-def _without_retellings(conversations: list[Conversation]) -> list[Conversation]:
-    """Turns from before drift was followed have no trail. Where the opening changed, each starts a chain of its own."""
+def _rejoined_after_old_drift(conversations: list[Conversation]) -> list[Conversation]:
+    """Joins the turns of store format 0001 that would each be a part, since their client changed its opening.
+
+    That format did not follow drift, so all that links such a turn to the one before is that it is a round longer.
+    """
     merged = conversations[:1]
     for before, each in pairwise(conversations):
         last, first = before[0].tip, each[0].turns[0]
@@ -86,7 +91,11 @@ def _without_retellings(conversations: list[Conversation]) -> list[Conversation]
 
 
 def _line(conversation: Conversation, *, ended: bool) -> Branch:
-    """The newest. But one last request on a shortened history is the client asking for its summary."""
+    """The branch that the client went on with, which is usually the newest.
+
+    Before it compacts, a client may ask for its summary on a shortened history. So where a part has ended, and its
+    newest branch is shorter than the longest and has only one turn of its own, the longest is taken.
+    """
     longest = conversation[0]
     newest = max(conversation, key=lambda branch: (not branch.tip.side, branch.tip.at))
     own = {turn.link for turn in newest.turns} - {turn.link for turn in longest.turns}
