@@ -30,13 +30,15 @@ def search(
     Example: compact-proxy search ReadTimeout utils/date.ts
     """
     from proxy.cli.reading import opened
+    from proxy.web.owners import tenant_named
     from proxy.web.search import check, hits
 
     typed = " ".join(words)
     with opened(settings) as reader:
         check(typed)
+        tenant = None if tenant is None else tenant_named(reader.database, tenant)
         _catch_up(reader.database)
-        found = hits(reader.database, tenant and one_line(tenant), typed, limit, 0, None)
+        found = hits(reader.database, tenant, typed, limit, 0, None)
     if as_json:
         print_json(found.model_dump(mode="json"))
     else:

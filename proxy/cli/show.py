@@ -40,7 +40,7 @@ def show(
     part: Annotated[int | None, typer.Option(metavar="N", min=1, help="Read only this part.")] = None,
     totals: Annotated[bool, typer.Option("--totals", help="Print only the totals and compactions.")] = False,
     wanted: Annotated[
-        str | None, typer.Option("--ref", metavar="REF", help="Print only this message or block: m41, m41.2, p1:m41.")
+        str | None, typer.Option("--ref", metavar="REF", help="Print only these: m41, m41.2, m41-m44, p1:m41.")
     ] = None,
     view: Annotated[bool, typer.Option("--view", help="Print what the model saw at the last turn.")] = False,
     as_json: AsJson = False,
@@ -62,7 +62,8 @@ def show(
         if totals:
             _show_totals(report, format)
         elif wanted is not None:
-            _show_original(report.original(wanted, branch or report.latest()), format)
+            # After a rewind the story is the newest line, and a ref that was read there must mean the same here.
+            _show_originals(report, wanted, branch or report.latest(), format)
         elif view:
             _show_view(report.view(branch or report.latest()), format, full)
         else:
@@ -78,15 +79,20 @@ def _show_totals(report: "SessionReport", format: str) -> None:
         _print_figures(console(), report)
 
 
-def _show_original(original: Json, format: str) -> None:
+def _show_originals(report: "SessionReport", wanted: str, branch: str | None, format: str) -> None:
     """One block comes bare, so that it can be piped."""
-    blocks = original["content"]
+    in_range = report.originals(wanted, branch)
+    originals = in_range or [report.original(wanted, branch)]
     if format == "json":
-        print_json(original)
-    elif len(blocks) == 1:
+        print_json({"data": in_range} if in_range else originals[0])
+    elif not in_range and len(blocks := originals[0]["content"]) == 1:
         _write(body(blocks[0]).removesuffix("\n") + "\n")
     else:
-        sections = [f"{original['ref']}.{at} {one_line(label(each))}\n{body(each)}\n" for at, each in enumerate(blocks)]
+        sections = [
+            f"{original['ref']}.{at} {one_line(label(block))}\n{body(block)}\n"
+            for original in originals
+            for at, block in enumerate(original["content"])
+        ]
         _write("\n".join(sections))
 
 
@@ -130,11 +136,15 @@ def _show_story(report: "SessionReport", branch: str | None, part: int | None, f
         _print_figures(out, report)
         if not parts:
             say(out, f"\nThis session {NOT_ARCHIVED}.")
-        for told in parts:
-            if told.part:
-                say(out, (f"\nPart {told.part} of {len(report.parts)}", "bold"), (f"  {told.note()}".rstrip(), "dim"))
-            for at, message in told.messages():
-                _print_message(out, in_part(told.part or part, ref(at)), message, full)
+        for chapter in parts:
+            if chapter.part:
+                say(
+                    out,
+                    (f"\nPart {chapter.part} of {len(report.parts)}", "bold"),
+                    (f"  {chapter.note()}".rstrip(), "dim"),
+                )
+            for at, message in chapter.messages():
+                _print_message(out, in_part(chapter.part or part, ref(at)), message, full)
 
 
 def _write(text: str) -> None:
@@ -171,8 +181,8 @@ def _print_figures(out: "Console", report: "SessionReport") -> None:
     if len(session.parts) > 1:
         spans = [f"{each.part} (turns {each.first_turn}–{each.last_turn})" for each in session.parts]
         fact(out, "Parts", ", ".join(spans))
-    told = {part.branch for part in session.parts}
-    if others := [branch for branch in session.branches if branch.id not in told]:
+    shown = {part.branch for part in session.parts}
+    if others := [branch for branch in session.branches if branch.id not in shown]:
         named = [f"{each.id} ({count(each.messages, 'message')})" for each in others if not each.side]
         sides = len(others) - len(named)
         fact(out, "Branches", ", ".join(named + [count(sides, "side request")] * bool(sides)))

@@ -32,12 +32,18 @@ def stats(
     """
     from proxy.cli.display import console, say
     from proxy.cli.reading import opened, place
+    from proxy.messages.errors import ApiError
     from proxy.store.totals import Period
     from proxy.web import totals
+    from proxy.web.owners import tenant_named
 
+    try:
+        start = totals.start(since, time.time())
+    except ApiError as error:
+        raise typer.BadParameter(error.message) from None
     with opened(settings) as reader:
-        period = Period(reader.database, tenant and one_line(tenant), totals.start(since, time.time()))
-        found = totals.stats(period, by)
+        tenant = None if tenant is None else tenant_named(reader.database, tenant)
+        found = totals.stats(Period(reader.database, tenant, start), by)
     if as_json:
         print_json(found.model_dump(mode="json", exclude_unset=True))
     elif isinstance(found, totals.Stats) and found.sessions:

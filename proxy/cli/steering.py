@@ -2,26 +2,31 @@
 
 import os
 import time
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from proxy.cli.options import STORE, with_settings
-from proxy.cli.terminal import Failure, inert, one_line
+from proxy.cli.terminal import Failure, inert, one_line, program
 from proxy.settings import Settings
+
+if TYPE_CHECKING:
+    from proxy.store.database import Database
 
 Session = Annotated[
     str | None,
     typer.Option(
         metavar="ID",
-        help="The session, by its id or the start of it.  [default: Claude Code's own, or else the last active]",
+        help="The session, by its id or the start of it.  [default: Claude Code's own, or the only tenant's latest]",
     ),
 ]
 
 
 @with_settings(STORE)
 def pin(
-    settings: Settings, text: Annotated[list[str], typer.Argument(help="The note.")], session: Session = None
+    settings: Settings,
+    text: Annotated[list[str], typer.Argument(help="The note. Put -- before one that starts with a dash.")],
+    session: Session = None,
 ) -> None:
     """Keep a note in view through a session's later compactions.
 
@@ -56,7 +61,7 @@ def compact(
     focus: Annotated[list[str] | None, typer.Argument(help="What the summary should attend to.")] = None,
     session: Session = None,
 ) -> None:
-    """Have a session summarised on its next turn.
+    """Have a session summarised, on the next turn that has something to cut.
 
     Example: compact-proxy compact the time zone bug
     """
@@ -65,19 +70,13 @@ def compact(
 
 def steer(settings: Settings, session: str | None, command: str, text: str = "") -> str:
     """Carries out one of the commands above, and returns what to tell the user."""
-    from proxy.cli.reading import find, opened, place
+    from proxy.cli.reading import find, opened
     from proxy.store import steering
 
     with opened(settings) as reader:
         database = reader.database
-        if session is None:
-            # A session that was resumed under another tenant is stored twice, and the later one is the live one.
-            own = os.environ.get("CLAUDE_CODE_SESSION_ID") or None
-            session = steering.last_active(database, own) or own
-        if session is None:
-            raise Failure(f"there is no session in {place(settings)} yet")
-        report = find(reader, session, settings)
-        key, name = report.key, f"session {one_line(report.row['id'])}"
+        report = find(reader, _unnamed_session(database, settings) if session is None else session, settings)
+        key, name = report.key, one_line(f"session {report.row['id']} of {report.owner}")
         match command:
             case "pin":
                 added = steering.add_pin(database, key, text, time.time())
@@ -86,7 +85,27 @@ def steer(settings: Settings, session: str | None, command: str, text: str = "")
                 removed = steering.remove_pin(database, key, text.strip())
                 return f"Removed from {name}, as of the next compaction: {one_line(removed.text)}"
             case "compact":
+                if report.in_shadow:
+                    raise Failure(f"the last turn of {name} was in shadow mode, where nothing is compacted")
                 steering.request_compaction(database, key, text, time.time())
-                return f"The next turn of {name} will be summarised."
+                return f"The next turn of {name} will be summarised, or else the first that has something to cut."
         lines = [f"{each.id}  {inert(each.text)}" for each in steering.read(database, key).pins]
         return "\n".join([f"Pins in {name}:", *lines]) if lines else f"There are no pins in {name}."
+
+
+def _unnamed_session(database: "Database", settings: Settings) -> str:
+    """Among several tenants the last active may be anyone's, and a note must not reach a stranger's model."""
+    from proxy.cli.reading import place
+    from proxy.store.listing import tenants
+    from proxy.store.steering import last_active
+
+    if own := os.environ.get("CLAUDE_CODE_SESSION_ID"):
+        # A session that was resumed under another tenant is stored twice, and the later one is the live one.
+        return last_active(database, own) or own
+    latest = last_active(database)
+    if (number := len(tenants(database))) > 1:
+        hint = f"`{program()} sessions` lists them"
+        raise Failure(f"{number} tenants have sessions in {place(settings)}, so name one with --session; {hint}")
+    if latest is None:
+        raise Failure(f"there is no session in {place(settings)} yet")
+    return latest

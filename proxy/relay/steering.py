@@ -49,7 +49,7 @@ class Steerer:
 
     async def settle(self, request: CompactRequest, turn: Turn) -> None:
         """A request stays open until a turn is answered, since a client may go back to before a turn that failed."""
-        if turn.status == 200:
+        if turn.status == 200 and not _could_not_cut(turn):
             self._served[request.id] = True
             change = partial(steering.close_request, self._database, turn.session_key, request.id)
         elif turn.checkpoint and "summary" in turn.stages:
@@ -62,6 +62,15 @@ class Steerer:
     def forget(self, session_keys: Collection[bytes]) -> None:
         for key in session_keys:
             self._pins.pop(key, None)
+
+
+def _could_not_cut(turn: Turn) -> bool:
+    """It had nothing old enough to cut, or upstream allowed no edits.
+
+    A summary that failed does not count, since trying it again on every turn would hold up each of them.
+    """
+    untouched = turn.stages in ("", "spill") and not turn.summary_calls
+    return untouched and turn.decision is not None and turn.decision.reason in ("client asked", "edits off")
 
 
 def pinned_text(pins: Collection[Pin]) -> str:

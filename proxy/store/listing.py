@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from sqlalchemy import RowMapping
+from sqlalchemy import RowMapping, select
 
 from proxy.messages.voices import tidy_title
+from proxy.store.database import Database
+from proxy.store.schema import sessions
 from proxy.tools.finding import fold
 
 Order = Literal["created", "active"]
@@ -19,6 +21,12 @@ TIMES: dict[Order, str] = {"created": "created_at", "active": "updated_at"}
 class Listed:
     row: RowMapping
     depth: int = 0  # how many of the sessions that it works for are listed above it
+
+
+def tenants(database: Database) -> list[str]:
+    """Those that have a session."""
+    with database.reading() as connection:
+        return list(connection.scalars(select(sessions.c.tenant).distinct()))
 
 
 def matching(rows: Iterable[RowMapping], text: str) -> Iterator[RowMapping]:

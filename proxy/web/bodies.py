@@ -28,17 +28,22 @@ async def read_body(request: Request, timeout: float) -> tuple[bytes, bytes]:
     encoding = request.headers.get("content-encoding", "identity").strip().lower()
     if encoding != "identity" and encoding not in DECODERS:
         raise ApiError(415, f"content-encoding {encoding!r:.40} is not supported; use {', '.join(DECODERS)} or none")
+    wire = await receive_body(request, timeout, MAX_BYTES, _too_large())
+    return wire if encoding == "identity" else await asyncio.to_thread(_decode, encoding, wire), wire
+
+
+async def receive_body(request: Request, timeout: float, most_bytes: int, too_large: ApiError) -> bytes:
+    """The body as it came."""
     received = io.BytesIO()  # grows in place, where joining chunks would hold the body twice
     try:
         async with asyncio.timeout(timeout):
             async for chunk in request.stream():
-                if received.tell() + len(chunk) > MAX_BYTES:
-                    raise _too_large()
+                if received.tell() + len(chunk) > most_bytes:
+                    raise too_large
                 received.write(chunk)
     except TimeoutError:
         raise ApiError(408, f"the body did not arrive within {timeout:g} s") from None
-    wire = received.getvalue()
-    return wire if encoding == "identity" else await asyncio.to_thread(_decode, encoding, wire), wire
+    return received.getvalue()
 
 
 async def stream_body(request: Request, timeout: float) -> AsyncIterator[bytes]:

@@ -19,10 +19,11 @@ from proxy.store import steering
 from proxy.store.branches import Branch
 from proxy.store.parts import Part, repeated
 from proxy.store.reading import Reader
+from proxy.tools.past import RANGE
 from proxy.web import shapes, views
 from proxy.web.owners import owner
 from proxy.web.savings import savings, totals
-from proxy.web.story import Told
+from proxy.web.story import Chapter
 
 NOT_ARCHIVED = "was not archived: the proxy ran with --no-archive, and kept only its figures"
 
@@ -45,6 +46,11 @@ class SessionReport:
     @property
     def archived(self) -> bool:
         return bool(self._sums["archived"])
+
+    @property
+    def in_shadow(self) -> bool:
+        """Whether its last turn was."""
+        return bool(self._turns) and self._turns[-1].shadow_tokens is not None
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -129,15 +135,15 @@ class SessionReport:
         turn = self._archived_turn(branch)
         return turn, self.reader.transcript(self.row["tenant"], turn)
 
-    def story(self, branch: str | None = None) -> list[Told]:
+    def story(self, branch: str | None = None) -> list[Chapter]:
         """Every part that was archived; or only the history up to the turn that `branch` names."""
         story = []
         for before, part in zip([None, *self.parts], [] if branch else self.parts, strict=False):
             if tip := _last_archived(part):
                 history = self.reader.transcript(self.row["tenant"], tip)
                 again = repeated(before, part, history) if before and _last_archived(before) else range(0)
-                story.append(Told(part.number if len(self.parts) > 1 else None, tip, history, again))
-        return story or [Told(None, *self.history(branch))]
+                story.append(Chapter(part.number if len(self.parts) > 1 else None, tip, history, again))
+        return story or [Chapter(None, *self.history(branch))]
 
     def transcript(self, branch: str | None = None, start: int = 0, *, speech: bool = False) -> Json:
         """As `shapes.Transcript`, with the messages left as bytes."""
@@ -151,8 +157,8 @@ class SessionReport:
         # A reader that follows the session with `start` has the rest already.
         if not (branch or start) and [_last_archived(part) for part in self.parts] != [turn]:
             found["parts"] = [
-                {"part": told.part or 1, "branch": told.tip.id, **prompt(told.tip, told.history, 0)}
-                for told in self.story()
+                {"part": chapter.part or 1, "branch": chapter.tip.id, **prompt(chapter.tip, chapter.history, 0)}
+                for chapter in self.story()
             ]
         return found
 
@@ -167,6 +173,18 @@ class SessionReport:
             hint = f"; this session has {len(self.parts)} parts, and p1:m0 is in the first" * several
             raise ApiError(404, f"{why}{hint}") from None
         return {"ref": in_part(part, ref(at, index)), "role": history[at].role, "content": blocks}
+
+    def originals(self, wanted: str, branch: str | None = None) -> list[Json] | None:
+        """The messages of a range, such as `m4-m8`, as far as the history goes. None if `wanted` is no range."""
+        part, within = split_part(wanted)
+        if not (span := RANGE.fullmatch(within.strip())):
+            return None
+        _, history = self.history(branch if part is None else self.chosen(None, part))
+        if not (places := range(int(span[1]), min(int(span[2]) + 1, len(history)))):
+            raise ApiError(404, f"that range is empty: the history runs from m0 to {ref(len(history) - 1)}")
+        return [
+            {"ref": in_part(part, ref(at)), "role": history[at].role, "content": history[at].blocks} for at in places
+        ]
 
     def view(self, which: str | None = None, *, shadow: bool = False, speech: bool = False) -> Json:
         """As `shapes.View`."""
@@ -223,8 +241,10 @@ class SessionReport:
         return self.parts[number - 1]
 
     def _turn(self, which: str | None) -> Turn:
-        """By id or number; else the main line's last that was archived."""
+        """By id or number; else the last that was archived, of the latest of several parts or of the main line."""
         turns = self._turns
+        if which is None and len(self.parts) > 1:
+            which = self.latest()
         if which is None and turns:
             return next(filter(None, map(_last_archived, self._branches)), self._branches[0].tip)
         for number, turn in enumerate(turns, 1):

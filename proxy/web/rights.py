@@ -1,16 +1,12 @@
 """`GET /access`, from which the page learns what to offer."""
 
-from fastapi import APIRouter, Request
+from fastapi import Request
 
-from proxy.web import sessions
 from proxy.web.access import Access, Role
+from proxy.web.routing import private_router
 from proxy.web.shapes import Shape
 
-router = APIRouter(
-    route_class=sessions.router.route_class,
-    responses=sessions.router.responses,
-    dependencies=sessions.router.dependencies,
-)
+router = private_router()
 
 
 class Rights(Shape):

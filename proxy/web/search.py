@@ -6,30 +6,31 @@ from datetime import datetime
 from itertools import islice
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import Query, Request
 
 from proxy.messages.errors import ApiError
 from proxy.store.database import Database, StoreError
+from proxy.store.reading import Reader
+from proxy.store.records import session_key
 from proxy.store.search import index
 from proxy.store.search.finding import find
 from proxy.web import sessions
 from proxy.web.access import Tenant
+from proxy.web.owners import owner
+from proxy.web.routing import private_router
 from proxy.web.shapes import Shape
 
 QUERY_CHARS = 500
 MOST_HITS, MOST_SKIPPED = 100, 1_000
 CATCH_UP_SECONDS = 2
 
-router = APIRouter(
-    route_class=sessions.router.route_class,
-    responses=sessions.router.responses,
-    dependencies=sessions.router.dependencies,
-)
+router = private_router()
 
 
 class Hit(Shape):
     session: str
     tenant: str
+    owner: str
     title: str
     part: int | None
     """Null for a request that is in none of the session's parts, such as for a title."""
@@ -64,8 +65,11 @@ def search(
     """The messages that have all the words of `q`, newest first."""
     services, deadline = request.app.state.services, time.monotonic() + CATCH_UP_SECONDS
     check(q)
+    # Anybody can make up a key, and must not get to write with it.
+    is_token = request.app.state.access.role(request.headers) != "tenant"
+    is_known = is_token or Reader(services.database, tenant).sessions(1, None, None, "", "active")
     with suppress(StoreError):  # a store that cannot be written can still be searched
-        for _ in index.catching_up(services.database) if services.settings.archive else ():
+        for _ in index.catching_up(services.database) if services.settings.archive and is_known else ():
             if time.monotonic() > deadline:
                 break
     found = hits(services.database, tenant, q, limit, offset, session)
@@ -81,5 +85,7 @@ def check(typed: str) -> None:
 
 def hits(database: Database, tenant: str | None, typed: str, limit: int, offset: int, session: str | None) -> Hits:
     found = list(islice(find(database, tenant, typed, session), offset, offset + limit + 1))
-    data = [Hit.model_validate(hit) for hit in found[:limit]]
+    keys = [session_key(hit.tenant, hit.session) for hit in found[:limit]]
+    users = {key: sums["user"] for key, sums in Reader(database, tenant).totals(keys).items()}
+    data = [Hit(**vars(hit), owner=owner(hit.tenant, users.get(key))) for hit, key in zip(found, keys, strict=False)]
     return Hits(data=data, has_more=len(found) > limit, pending_turns=index.pending_turns(database, tenant))

@@ -1,12 +1,9 @@
 """The routes that read and erase. They are plain functions, so FastAPI runs them in threads."""
 
-from collections.abc import Callable, Coroutine
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response, Security
-from fastapi.routing import APIRoute
-from fastapi.security import APIKeyHeader, HTTPBearer
+from fastapi import Depends, Header, Path, Query, Request, Response
 
 from proxy.messages.codec import encode
 from proxy.messages.errors import ApiError
@@ -16,6 +13,7 @@ from proxy.web import listing, shapes, story
 from proxy.web.access import Tenant, chosen_tenant
 from proxy.web.owners import file_name
 from proxy.web.reports import SessionReport
+from proxy.web.routing import private_router
 
 TEXT = r"^[^\x00]*$"  # PostgreSQL takes no NUL
 Name = Annotated[str | None, Query(max_length=500, pattern=TEXT)]
@@ -23,28 +21,8 @@ Id = Annotated[str, Path(max_length=500, pattern=TEXT)]
 Start = Annotated[int, Query(ge=0)]
 PartNumber = Annotated[int | None, Query(ge=1)]
 EXTENSIONS = {"json": "json", "jsonl": "jsonl", "markdown": "md"}
-ERRORS: dict[int | str, dict[str, Any]] = {code: {"model": shapes.Error} for code in ("4XX", 503)}
 
-
-class _PrivateRoute(APIRoute):
-    """Adds headers that stop caches from keeping a conversation, and browsers from rendering one as HTML."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def privately(request: Request) -> Response:
-            response = await handle(request)
-            response.headers.update({"cache-control": "no-store", "x-content-type-options": "nosniff"})
-            return response
-
-        return privately
-
-
-router = APIRouter(
-    route_class=_PrivateRoute,
-    responses=ERRORS,
-    dependencies=[Security(APIKeyHeader(name="x-api-key", auto_error=False)), Security(HTTPBearer(auto_error=False))],
-)
+router = private_router()
 
 
 def _reader(request: Request, tenant: Tenant) -> Reader:
@@ -95,11 +73,10 @@ def get_session(report: Report, if_none_match: Annotated[str, Header()] = "") ->
 @router.delete("/sessions/{id}")
 async def delete_session(request: Request, tenant: Tenant, id: Id) -> shapes.Deleted:
     """Erase all that only this session and its subagents hold."""
-    caller, (owner, _, name) = request.app.state.access.readable_tenant(request.headers), id.rpartition("/")
-    visible = name and (not tenant or owner in ("", tenant))
-    if not visible or not (count := await request.app.state.services.eraser.session(caller, owner or tenant, name)):
+    caller = request.app.state.access.readable_tenant(request.headers)
+    if not (count := await request.app.state.services.eraser.session(caller, tenant, id)):
         raise ApiError(404, f"there is no session {id!r:.220}")
-    return shapes.Deleted(id=name, sessions=count)
+    return shapes.Deleted(id=id, sessions=count)
 
 
 @router.delete("/tenants/{id}")
@@ -126,7 +103,7 @@ def get_transcript(
 ) -> Response:
     """The whole history with the last reply: of one `part`, or up to the turn that `branch` names.
 
-    With neither, JSON has the main line in `messages`, and the other formats have every part.
+    With neither, every format has every part. JSON has them in `parts`, and the latest also in `messages`.
     `start` leaves out that many messages, to follow a live session. `speech` says who spoke.
     """
     branch = report.chosen(branch, part)
@@ -154,7 +131,7 @@ def list_turns(report: Report, branch: Name = None, part: PartNumber = None, sta
 def get_view(
     report: Report, turn: Name = None, part: PartNumber = None, shadow: bool = False, speech: bool = False
 ) -> Response:
-    """What went upstream at a turn, by id or number; else at the last of a `part`, or of the main line.
+    """What went upstream at a turn, by id or number; else at the last of a `part`, by default the latest.
 
     `shadow`: what would have. `speech` says who spoke.
     """

@@ -167,7 +167,7 @@ class Turn(Shape):
     messages: int
     """The length of its history."""
     decision: Decision | None
-    """Null for a turn that an earlier version recorded."""
+    """Null only for a turn of store format 0001. Its reason is `edits off` where none were allowed."""
     fallback: Literal["no-tools", "history"] | None
     """How it was sent, since upstream refused the proxy's edits."""
     stages: list[str]
@@ -253,7 +253,7 @@ class PartTranscript(Prompt):
 
 class Transcript(Prompt):
     parts: list[PartTranscript] | None = None
-    """The whole story, where `messages` is not all of it."""
+    """The whole story, where `messages` is not all of it. Of several parts, `messages` is the latest."""
 
 
 class Source(Shape):

@@ -1,26 +1,22 @@
 """The routes that steer a session from outside its client: pins, and a request to compact."""
 
-import asyncio
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import Depends, Request
 from pydantic import ConfigDict, ValidationError
 from starlette.requests import ClientDisconnect
 
 from proxy.messages.errors import ApiError
 from proxy.store import steering
-from proxy.web import sessions
+from proxy.web.bodies import receive_body
+from proxy.web.routing import private_router
 from proxy.web.sessions import Id, Report
 from proxy.web.shapes import Shape
 
 BODY_BYTES = 64 << 10
 
-router = APIRouter(
-    route_class=sessions.router.route_class,
-    responses=sessions.router.responses,
-    dependencies=sessions.router.dependencies,
-)
+router = private_router()
 
 
 class NewPin(Shape):
@@ -49,16 +45,11 @@ Given = TypeVar("Given", bound=Shape)
 
 async def _body(request: Request, _: Report) -> bytes:
     """FastAPI would read a body of any size, and before it knows who is asking."""
-    body, seconds = bytearray(), request.app.state.services.settings.body_timeout
+    too_large = ApiError(413, f"the body is larger than {BODY_BYTES >> 10} KB")
     try:
-        async with asyncio.timeout(seconds):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > BODY_BYTES:
-                    raise ApiError(413, f"the body is larger than {BODY_BYTES >> 10} KB")
-    except (TimeoutError, ClientDisconnect):
-        raise ApiError(408, f"the body did not arrive within {seconds:g} s") from None
-    return bytes(body)
+        return await receive_body(request, request.app.state.services.settings.body_timeout, BODY_BYTES, too_large)
+    except ClientDisconnect:
+        raise ApiError(408, "the client left before its body had arrived") from None
 
 
 Body = Annotated[bytes, Depends(_body)]
@@ -104,6 +95,8 @@ def remove_pin(report: Report, pin: Id) -> Pin:
 
 @router.post("/sessions/{id}/compact", status_code=202, openapi_extra=_takes(Focus, required=False))
 def compact(request: Request, report: Report, body: Body) -> Focus:
-    """Have the session's next main turn summarised."""
+    """Have the session summarised, on the next main turn that has something to cut."""
+    if request.app.state.services.settings.shadow:
+        raise ApiError(409, "in shadow mode nothing is edited, so a session cannot be compacted")
     focus, now = _storable(request, _parsed(body, Focus).focus or ""), request.app.state.services.clock()
     return Focus(focus=steering.request_compaction(report.reader.database, report.key, focus, now).focus or None)

@@ -10,13 +10,13 @@ from proxy.planner.record import Turn
 
 
 @dataclass(frozen=True)
-class Told:
+class Chapter:
     """One part, or the history up to one turn."""
 
-    part: int | None  # None where it is told alone, so that its refs need name no part
+    part: int | None  # None where it stands alone, so that its refs need name no part
     tip: Turn
     history: History
-    repeated: range = range(0)  # the messages that were told in the part before
+    repeated: range = range(0)  # the messages that the part before has too
 
     def messages(self) -> Iterator[tuple[int, Message]]:
         return ((at, message) for at, message in enumerate(self.history) if at not in self.repeated)
@@ -32,20 +32,20 @@ class Told:
         return note
 
 
-def messages(story: list[Told]) -> list[Message]:
-    return [message for told in story for _, message in told.messages()]
+def messages(story: list[Chapter]) -> list[Message]:
+    return [message for chapter in story for _, message in chapter.messages()]
 
 
-def as_markdown(story: list[Told], start: int = 0) -> str:
+def as_markdown(story: list[Chapter], start: int = 0) -> str:
     """`start` leaves out that many messages."""
     sections = []
-    for told in story:
-        places = [at for at, _ in told.messages()]
+    for chapter in story:
+        places = [at for at, _ in chapter.messages()]
         if shown := places[start:]:
-            history = list(told.history)
-            sections += [f"# Part {told.part} of {story[-1].part}\n"] * (told.part is not None)
-            sections += [f"{told.note()}\n"] * bool(told.note())
-            runs = (shown[0], told.repeated.start), (max(shown[0], told.repeated.stop), len(history))
+            history = list(chapter.history)
+            sections += [f"# Part {chapter.part} of {story[-1].part}\n"] * (chapter.part is not None)
+            sections += [f"{chapter.note()}\n"] * bool(chapter.note())
+            runs = (shown[0], chapter.repeated.start), (max(shown[0], chapter.repeated.stop), len(history))
             sections += [markdown(history[:stop], first) for first, stop in runs if first < stop]
         start = max(start - len(places), 0)
     return "\n".join(sections) or "\n"

@@ -6,22 +6,19 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from fastapi import APIRouter, Request
+from fastapi import Request
 
 from proxy.messages.errors import ApiError
 from proxy.store.totals import DAY, By, Period
 from proxy.web import sessions, shapes
 from proxy.web.access import Tenant
+from proxy.web.routing import private_router
 from proxy.web.savings import totals
 
 UNITS = {"m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
 SPAN = re.compile(rf"([0-9]{{1,9}})([{''.join(UNITS)}])")
 
-router = APIRouter(
-    route_class=sessions.router.route_class,
-    responses=sessions.router.responses,
-    dependencies=sessions.router.dependencies,
-)
+router = private_router()
 
 
 class Spread(shapes.Shape):

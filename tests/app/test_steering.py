@@ -131,6 +131,26 @@ async def test_a_request_to_compact_waits_for_a_main_turn(agent, sim, header):
     assert "summary" in agent.stages
 
 
+async def test_a_request_to_compact_waits_until_there_is_something_to_cut(proxy, sim):
+    agent = proxy.agent()
+    await agent.work(1, chars=10)
+    await compact(agent, focus="the time zones")
+    await agent.work(1, chars=10)
+    assert not agent.stages and (await proxy.read(f"/sessions/{agent.session}"))["compact_requested"]
+
+    await agent.work(6)
+    (summary,) = sim.summaries
+    assert "the time zones" in flat(summary.body)
+    assert not (await proxy.read(f"/sessions/{agent.session}"))["compact_requested"]
+
+
+async def test_in_shadow_mode_a_request_to_compact_is_refused(start):
+    agent = (await start(shadow=True)).agent()
+    await agent.work(1)
+    answer = await ask(agent, "POST", "compact")
+    assert answer.status_code == 409 and "shadow mode" in answer.text
+
+
 async def test_a_turn_that_fails_and_comes_again_pays_for_one_summary(agent, sim):
     await compact(agent)
     sim.script(Refusal(429, "Slow down"))

@@ -70,7 +70,7 @@ async def test_the_downloads_hold_both_parts(two_parts):
     marks = ["# Part 1 of 2", "result 5 of Old work.", "# Part 2 of 2", "result 3 of A summary."]
     assert [page.index(mark) for mark in marks] == sorted(page.index(mark) for mark in marks)
     whole = await app.read(f"{PATH}/transcript")
-    assert whole["messages"] == old.history
+    assert whole["messages"] == new.history
     assert [part["messages"] for part in whole["parts"]] == [old.history, new.history]
 
 
@@ -78,11 +78,30 @@ async def test_a_part_is_addressed_by_its_number(two_parts):
     app, old, new = two_parts
 
     assert await app.read(f"{PATH}/refs/p2:m2") == {"ref": "p2:m2", **new.history[2]}
-    assert (await app.read(f"{PATH}/refs/m2"))["content"] == old.history[2]["content"]
+    assert (await app.read(f"{PATH}/refs/m2", part=1))["content"] == old.history[2]["content"]
     assert (await app.read(f"{PATH}/refs/m2", part=2))["content"] == new.history[2]["content"]
     assert (await app.read(f"{PATH}/view", part=2))["messages"] == new.history[:-1]
     assert [row["turn"] for row in (await app.read(f"{PATH}/turns", part=2))["data"]] == [7, 8, 9, 10]
     assert [(each["main"], each["part"]) for each in (await app.read(PATH))["branches"]] == [(True, 1), (False, 2)]
+
+
+async def test_the_default_is_the_latest_part_though_it_is_the_shorter(two_parts):
+    app, _, new = two_parts
+
+    assert (await app.read(f"{PATH}/refs/m2"))["content"] == new.history[2]["content"]
+    assert (await app.read(f"{PATH}/view"))["messages"] == new.history[:-1]
+    assert (await app.read(f"{PATH}/transcript", start=6))["messages"] == new.history[6:]
+
+
+async def test_show_takes_a_range(two_parts):
+    _, old, new = two_parts
+
+    assert cli("show", "--ref", "m0-m1").stdout.startswith("m0.0 text\nA summary.\n\nm1.0 ")
+    assert [each["content"] for each in report("show", "--ref", "m6–m99")["data"]] == [
+        message["content"] for message in new.history[6:]
+    ]
+    assert report("show", "--ref", "p1:m2-m2") == {"data": [{"ref": "p1:m2", **old.history[2]}]}
+    assert "runs from m0 to m7" in error("show", "--ref", "m8-m9")
 
 
 async def test_show_tells_both_parts(two_parts):
@@ -101,8 +120,8 @@ async def test_show_tells_both_parts(two_parts):
 
 
 async def test_an_export_of_parts_can_be_replayed(two_parts, tmp_path):
-    """JSON gives the main line. Of every part's messages, replay drops the call that was never answered."""
-    for format, turns in (("json", 6), ("jsonl", 9)):
+    """JSON Lines make one history of the parts, from which replay drops the call that was never answered."""
+    for format, turns in (("json", 10), ("jsonl", 9)):
         (export := tmp_path / f"export.{format}").write_text(cli("show", "--format", format).stdout)
         assert report("replay", export)["results"][0]["total"]["turns"] == turns
 

@@ -37,6 +37,7 @@ def named(proxy):  # noqa: F811
 def test_the_next_turn_has_the_pins_and_the_focus(command, named, sim):
     agent = named("shop", rounds=7)
     command("pin", "Staging", "is on 5544.")
+    assert command("pin", "--", "--force is banned") and "  --force is banned" in command("pins")
     id = re.search(r"Pinned as (\w+)", command("pin", HOSTILE))[1]
     assert is_inert(listed := command("pins")) and f"\n{id}  " in listed
     assert is_inert(command("unpin", id))
@@ -53,7 +54,7 @@ def test_the_session_is_the_named_one_or_claude_codes_or_the_last_active(command
     for session in "shop", "blog", "wiki":
         named(session)
 
-    assert command("pins") == "There are no pins in session wiki.\n"
+    assert re.fullmatch(r"There are no pins in session wiki of key_\w{8}\.\n", command("pins"))
     monkeypatch.setenv("CLAUDE_CODE_SESSION_ID", "blog")
     assert "session blog" in command("pins")
     assert "session shop" in command("pins", "--session", "sh")
@@ -74,3 +75,17 @@ def test_a_session_that_is_not_archived_takes_no_text(command, start_on_store): 
     for words in ("pin", "A note"), ("compact", "A focus"):
         assert "--no-archive" in command(*words, status=1)
     assert "will be summarised" in command("compact")
+
+
+def test_among_several_tenants_the_session_must_be_named(command, named, proxy):  # noqa: F811
+    named("mine")
+    proxy.agent(key="other", metadata={"user_id": "bob"}).work(1, headers={"x-compact-session": "theirs"})
+    for words in ["pin", "A note"], ["pins"], ["unpin", "abc"], ["compact"]:
+        assert "name one with --session" in command(*words, status=1)
+    assert proxy.read("/sessions/theirs/pins", "other")["data"] == []
+    assert "session theirs of bob (key_" in command("pin", "A note", "--session", "theirs")
+
+
+def test_a_session_in_shadow_mode_is_not_compacted(command, start_on_store):  # noqa: F811
+    start_on_store(shadow=True).agent().work(1)
+    assert "shadow mode" in command("compact", status=1)
