@@ -98,7 +98,12 @@ class SummaryCall:
 def covered(view: View) -> int:
     """How much of the history a summary made now covers: all but the newest round, if that can stay alone."""
     settled = [entry for entry in view.entries if entry.at < len(view.history)]
-    cuts = [cut for cut in rounds.cuts([entry.message for entry in settled]) if settled[cut].origin != "kept"]
+    cuts = [
+        cut
+        for cut in rounds.cuts([entry.message for entry in settled])
+        # Hidden rounds stand for one message of the history, and are covered together or not at all.
+        if settled[cut].origin != "kept" and settled[cut - 1].at != settled[cut].at
+    ]
     return settled[cuts[-1]].at if cuts else len(view.history)
 
 

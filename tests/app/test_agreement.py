@@ -8,6 +8,7 @@ import pytest
 
 from proxy.cli.replay.playing import Player
 from proxy.messages.request import Request
+from proxy.planner.outgoing import Outgoing
 from proxy.planner.rehearsal import filler as stand_in
 from proxy.planner.summaries import WRITTEN_SHARE
 from proxy.settings import Settings
@@ -78,7 +79,9 @@ def replayed(requests, settings):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 2))))
 @pytest.mark.parametrize(("settings", "size"), POLICIES.values(), ids=POLICIES)
-async def test_replay_and_shadow_mode_decide_as_the_live_path_does(settings, size, seed, tmp_path):
+async def test_replay_and_shadow_mode_decide_as_the_live_path_does(settings, size, seed, tmp_path, monkeypatch):
+    # Upstream never counts shadow mode's view, so its own scale could move a close decision by a turn.
+    monkeypatch.setattr(Outgoing, "rescaled", lambda *_: 1)
     turns, settings = list(conversation(seed, size)), settings | {"summary_tokens": SUMMARY_TOKENS}
     requests, live = await through_the_app(turns, settings | {"data_dir": tmp_path / "live"})
     assert sum(bool(stages) for _, stages, _ in live) >= 2

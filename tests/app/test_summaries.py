@@ -26,7 +26,7 @@ async def talk_until_a_summary_is_ordered(agent):
     """In rounds whose notes outgrow what code can keep of them."""
     background = Background()
     while not agent.sim.summaries:
-        notes = text(filler("notes", 400))
+        notes = text(filler(len(agent.history), 400))
         await agent.turn([thinking(), notes, call("bash", command=f"make part{len(agent.history)}")])
         agent.answer("ok")
         assert not agent.stages

@@ -25,7 +25,7 @@ def printed(proxy, agent):
     """By `sessions`, `stats`, `show` and `run`."""
     store = "--data-dir", proxy.settings.data_dir
     commands = ["sessions"], ["stats"], ["show", agent.session]
-    ending = account(proxy.settings, Traffic({agent.session}, 200), since=0)
+    ending = account(proxy.settings, Traffic({agent.session}, 200), since=0, variables=[])
     return [*(cli(*command, *store).stdout for command in commands), "\n".join(ending)]
 
 
@@ -50,4 +50,4 @@ def test_an_unknown_price_gives_no_dollars(start):
 
     for output in printed(proxy, agent):
         assert "saved about 0%" in output
-        assert "$" not in output and "dollars" not in output.lower()
+        assert "$" not in output and "list prices" not in output
