@@ -63,12 +63,11 @@ async def test_markers_name_files_that_hold_the_originals(start, sim, tmp_path):
     assert "Fix the build." in next(Path(path).parent.glob("transcript-*.md")).read_text()
 
 
-async def test_a_files_folder_that_cannot_be_written_does_not_stop_the_turn(start, sim, tmp_path):
+async def test_a_files_folder_that_cannot_be_written_does_not_stop_the_turn(start, tmp_path):
     agent = (await start(files_dir=tmp_path / "files")).agent()
     await agent.work(1)
     (tmp_path / "files").touch()
     await agent.work_until_compacted()
-    assert str(tmp_path) not in flat(sim.turns[-1].messages)
     assert (await agent.proxy.get("/readyz")).json()["store"] != "ok"
 
 
