@@ -25,6 +25,7 @@ from proxy.compaction.policy import PRESETS, Policy
 from proxy.messages.models import model_named
 
 PREFIX = "COMPACT_PROXY_"
+SINGLE_TENANT = "default"  # everyone's under `--tenant-by single`, and so under `run`
 FREE_TEXT = ("pinned_text",)
 # These keep what they are given. Numbers, lists, tokens and the upstream lose the white space around them.
 LITERAL_TEXT = ("host", "data_dir", "database_url", "files_dir", "pinned_file", "tenant_header", "summary_model")
@@ -77,7 +78,7 @@ class Settings(Policy):
     pinned_file: UserPath | None = None
     """A UTF-8 file of rules to put in every carry-over, read anew at each compaction."""
     tenant_by: Literal["credential", "header", "single"] = "credential"
-    """What tells tenants apart. With `header` or `single`, only the admin token reads."""
+    """What tells tenants apart. With `header` or `single`, only the admin token and the read token read."""
     tenant_header: str = "x-compact-tenant"
     """The header that names the tenant. Only a gateway that you trust may set it."""
     retention_days: NonNegativeFloat = 30

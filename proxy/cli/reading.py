@@ -1,7 +1,7 @@
 """Reading the store with no proxy running."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,39 +9,54 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import RowMapping
 
 from proxy.cli.options import DEMO
-from proxy.cli.terminal import Failure, ask, can_ask, one_line, program, show_command
+from proxy.cli.terminal import Failure, ask, can_ask, one_line, program, show_command, tell
 from proxy.messages.errors import ApiError
-from proxy.settings import Settings
-from proxy.store.database import FILE_NAME, Database, StoreError
+from proxy.settings import SINGLE_TENANT, Settings
+from proxy.store.database import FILE_NAME, Database, NeedsUpgrade, StoreError
 from proxy.store.listing import nested
-from proxy.store.read_only import open_read_only
+from proxy.store.read_only import open_read_only, open_upgraded_copy
 from proxy.store.reading import Reader
 from proxy.store.sqlite_file import is_read_only
 from proxy.web.owners import short_tenant
 from proxy.web.reports import SessionReport
 
-RUNS_TENANT = "default"
-
 
 @contextmanager
-def opened(settings: Settings, tenant: str | None = None) -> Iterator[Reader]:
+def opened(
+    settings: Settings, tenant: str | None = None, *, writes: bool = False, may_upgrade: bool = False
+) -> Iterator[Reader]:
+    """An older proxy cannot start on an upgraded store, so an older SQLite store is read through a copy.
+
+    Where a copy will not do, it is refused. `may_upgrade` is for the commands that have always worked on such a store.
+    """
     url = settings.plain_database_url
     try:
         with ExitStack() as stack:
             folder = settings.data_dir
             if not url and not (folder / FILE_NAME).exists():
                 folder = Path(stack.enter_context(TemporaryDirectory()))  # opening a store would create it
-            if not url and is_read_only(folder / FILE_NAME):
-                database = stack.enter_context(open_read_only(folder))
-            else:  # a mistyped URL must not put our tables in someone else's database
-                database = stack.enter_context(closing(Database(folder, url, create=not url)))
-            yield Reader(database, tenant)
+            yield Reader(stack.enter_context(_database(folder, url, writes, may_upgrade)), tenant)
     except StoreError as error:
         raise Failure(error) from None
     except ApiError as error:
         raise Failure(error.message) from None
     except PermissionError as error:
         raise Failure(f"{error.filename}: {error.strerror}") from None
+
+
+def _database(folder: Path, url: str | None, writes: bool, may_upgrade: bool) -> AbstractContextManager[Database]:
+    if not url and is_read_only(folder / FILE_NAME):
+        return open_read_only(folder)
+    try:
+        # A mistyped URL must not put our tables in someone else's database.
+        return closing(Database(folder, url, create=not url, upgrade=False))
+    except NeedsUpgrade as older:
+        if not (url or writes):
+            return open_upgraded_copy(folder)
+        if not may_upgrade:
+            raise Failure(f"{older}, and must first be upgraded by `{program()} serve` or `run`") from None
+        tell(f"{older}, and is being upgraded; an older compact-proxy will not start on it")
+    return closing(Database(folder, url, create=False))
 
 
 def place(settings: Settings) -> str:
@@ -81,7 +96,7 @@ def _one_of(namesakes: list[RowMapping]) -> RowMapping:
     if len(namesakes) == 1:
         return namesakes[0]
     choices = [
-        f"{full_name(row['tenant'], row['id'])} ({'as under run, ' * (row['tenant'] == RUNS_TENANT)}"
+        f"{full_name(row['tenant'], row['id'])} ({'as under run, ' * (row['tenant'] == SINGLE_TENANT)}"
         f"last active {datetime.fromtimestamp(row['updated_at']):%Y-%m-%d %H:%M})"
         for row in namesakes
     ]

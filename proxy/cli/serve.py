@@ -12,6 +12,7 @@ from proxy.cli.terminal import Failure, budget
 from proxy.settings import Settings
 
 if TYPE_CHECKING:
+    from fastapi import FastAPI
     from starlette.types import ASGIApp
     from uvicorn import Server
 
@@ -44,17 +45,15 @@ def serve(settings: Settings) -> None:
     server(app, settings.shutdown_timeout, settings.body_timeout).run([listener])
 
 
-def open_app(settings: Settings, *, as_server: bool = False) -> "ASGIApp":
+def open_app(settings: Settings, *, as_server: bool = False) -> "FastAPI":
     """Only a server may change the limits of a store that a server has used."""
     from proxy.store.database import StoreError
     from proxy.web.app import create_app
 
     try:
-        app = create_app(settings)
+        return create_app(settings, is_server=as_server)
     except StoreError as error:
         raise Failure(error) from None
-    app.state.services.eraser.is_server = as_server
-    return app
 
 
 def server(app: "ASGIApp", grace_seconds: float, stall_seconds: float = 60) -> "Server":

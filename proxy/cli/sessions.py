@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from proxy.cli.options import STORE, AsJson, with_settings
-from proxy.cli.terminal import LIST_PRICES, Failure, ask, count, one_line, print_json, program
+from proxy.cli.terminal import LIST_PRICES, Failure, ask, count, one_line, print_json, program, tell
 from proxy.settings import Settings
 
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from proxy.store.database import Database
     from proxy.web.shapes import Session
 
 TITLE_CHARS = 76
@@ -33,7 +34,7 @@ def sessions(
     from proxy.cli.reading import full_name, opened, place
     from proxy.web import listing
 
-    with opened(settings) as reader:
+    with opened(settings, may_upgrade=True) as reader:
         page = listing.page(reader, limit, text=one_line(" ".join(words or [])), order="active", nest=True)
         shared = reader.namesakes([each.id for each in page.data])
     if as_json:
@@ -83,19 +84,20 @@ def delete(
     Example: compact-proxy delete s_1f2e
     """
     from proxy.cli.reading import find, opened
-    from proxy.store.erasing import erase
+    from proxy.store import families
 
-    with opened(settings) as reader:
+    with opened(settings, writes=True) as reader:
         report = find(reader, one_line(id), settings)
-        session, subagents = report.detail(), len(reader.keys(report.row)) - 1
+        session = report.detail()
+        subagents = len(families.family(families.stored(reader.database, session.tenant), session.id)) - 1
         what = one_line(f"session {session.id} of {session.owner}")
         what += f" and its {count(subagents, 'subagent')}" * bool(subagents)
         about = ", ".join(filter(None, [one_line(session.title)[:TITLE_CHARS], count(session.turns, "turn")]))
         question = f"Erase {what} ({about})? This cannot be undone. [y/N]"
         if not yes and ask(question).lower() not in ("y", "yes"):
             raise Failure("nothing was erased; --yes erases without asking")
-        # Looked up again, since a subagent may have started while the question stood.
-        erased = erase(reader.database, settings.files_dir, reader.keys(report.row), time.time())
+        erased = families.erase(reader.database, settings.files_dir, session.tenant, session.id, time.time)
+        _purge_index(reader.database)
         if not reader.database.scrub():
             raise Failure(
                 f"{what} is erased, but its text is still in SQLite's log, since another program is reading the store. "
@@ -105,3 +107,14 @@ def delete(
         print_json({"id": session.id, "sessions": len(erased)})
     else:
         print(f"Erased {what}.")
+
+
+def _purge_index(database: "Database") -> None:
+    from proxy.store.database import StoreError
+    from proxy.store.search import index
+
+    try:
+        for _ in index.purging(database):
+            pass
+    except StoreError as error:
+        tell(f"hashes of its words stay in the search index until a proxy can take them out: {error}")

@@ -1,7 +1,7 @@
 """`compact-proxy status`: one line for a status bar.
 
-It must be quick, so it imports only the standard library, and reads the store with plain SQL. It never writes to the
-store or upgrades it, so the turns that it reads may lack the newer columns.
+It must be quick, so it loads no library but the standard one, and reads the store with plain SQL. It never writes to
+the store or upgrades it, so the turns that it reads may lack the newer columns.
 """
 
 import argparse
@@ -11,7 +11,6 @@ import io
 import json
 import os
 import re
-import sqlite3
 import sys
 import threading
 import tomllib
@@ -22,6 +21,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+from proxy.store.sqlite_file import connect_to_read
 
 Row = dict[str, Any]
 
@@ -157,8 +158,7 @@ def _session_id() -> str | None:
 def _sqlite_turns(file: Path, session: str | None) -> list[Row]:
     if not file.exists():
         return []
-    # With `ro`, SQLite would leave its log's files behind.
-    with closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True, timeout=WAIT_SECONDS)) as connection:
+    with closing(connect_to_read(file, WAIT_SECONDS)) as connection:
         return _turns(connection, "?", session)
 
 

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Iterator
 
+from proxy.relay.log_lines import log_fault
 from proxy.relay.services import Services
 from proxy.store.database import StoreError
 from proxy.store.search import index
@@ -30,11 +31,22 @@ async def keep_indexed(services: Services) -> None:
             if not failing:
                 log.warning("Indexing for search is put off: %s", error)
             failing = True
+        except Exception as error:
+            if not failing:
+                log_fault("Indexing for search failed, and will be tried again", error)
+            failing = True
 
 
 async def _carry_out(steps: Iterator[None]) -> bool:
     """A step at a time, so that it can be cancelled. False if there was nothing to do."""
     worked = False
-    while await asyncio.to_thread(next, steps, "done") is None:
+    while await asyncio.to_thread(_take_step, steps):
         worked = True
     return worked
+
+
+def _take_step(steps: Iterator[None]) -> bool:
+    """False if none was left."""
+    for _ in steps:
+        return True
+    return False

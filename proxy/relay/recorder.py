@@ -18,6 +18,9 @@ from proxy.relay.wire import Incoming
 from proxy.store.records import Record, session_key
 
 KEY_REFUSED = (*CREDENTIAL_REFUSED, 402)  # a key with no credit could fill the store for nothing, too
+# What a credential may store between two 200s, since any error can last: some say "no credit" with a 400.
+ALLOWANCE_BYTES = 4 << 20
+LEAST_TURN_BYTES = ALLOWANCE_BYTES // 32  # so that small turns use it up too
 
 
 class Recorder:
@@ -53,7 +56,8 @@ class Recorder:
     async def responded(self, response: httpx.Response) -> None:
         self.turn.request_id = response.headers.get(self._incoming.route.request_id_header)
         if response.status_code == 200:
-            self._answered = self._services.credentials[self._incoming.credential] = True
+            self._answered = True
+            self._services.credentials[self._incoming.credential] = ALLOWANCE_BYTES
             await self._archive()
 
     def replied(self, content: list[Json]) -> None:
@@ -72,7 +76,7 @@ class Recorder:
         services, turn = self._services, self.turn
         # Keys that were never good are not remembered, or they could crowd out those that were.
         if status in KEY_REFUSED and (self._accepted or self._incoming.credential in services.credentials):
-            services.credentials[self._incoming.credential] = False
+            services.credentials[self._incoming.credential] = 0
         if isinstance(self._planner, ShadowPlanner):
             turn.shadow_checkpoint = self._store.attach(self._record, self._planner.shadow_checkpoint)
         turn.status, turn.duration_ms = status, round(1000 * (time.perf_counter() - self._incoming.received), 1)
@@ -89,14 +93,22 @@ class Recorder:
 
     @property
     def _accepted(self) -> bool:
-        """Nothing is stored for a credential that upstream has not accepted, or has refused since."""
-        if self._answered or self._saved:  # a turn that is in the store must end there
-            return True
+        """Nothing is stored for a credential that upstream has not accepted, or has refused or long failed since."""
+        return self._answered or self._saved or self._allowance() > 0  # a turn that is in the store must end there
+
+    def _allowance(self) -> int:
         if (previous := self._planner.facts.known.turn) is None:
-            return False
+            return 0
         # After a restart the earlier turn is all that there is to go by, unless the tenant has many credentials.
         was_good = self._incoming.credential == self._incoming.tenant and previous.status not in KEY_REFUSED
-        return self._services.credentials.get(self._incoming.credential, was_good)
+        return self._services.credentials.get(self._incoming.credential, ALLOWANCE_BYTES if was_good else 0)
+
+    def _new_bytes(self) -> int:
+        """About what this turn adds to the store. In another session, or after drift, it may be the whole history."""
+        previous, history = self._planner.facts.known.turn, self._record.history
+        grew = previous and previous.session_key == self.turn.session_key and previous.link in history.links
+        added = [*history.raws[previous.depth if previous and grew else 0 :], *self._record.pieces.values()]
+        return max(LEAST_TURN_BYTES, sum(map(len, added)))
 
     async def _archive(self) -> None:
         """The history is stored before a view that drops any of it is answered."""
@@ -109,6 +121,8 @@ class Recorder:
     async def _save(self) -> bool:
         if not self._accepted:
             return False
+        if not (self._answered or self._saved):
+            self._services.credentials[self._incoming.credential] = self._allowance() - self._new_bytes()
         self._saved = True
         return await self._store.save(self._record)
 

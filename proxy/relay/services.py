@@ -10,6 +10,7 @@ from proxy.relay.eraser import Eraser
 from proxy.relay.file_writer import FileWriter
 from proxy.relay.metrics import Metrics
 from proxy.relay.own_calls import OwnCalls
+from proxy.relay.retention import Retention
 from proxy.relay.steering import Steerer
 from proxy.relay.summariser import Summariser
 from proxy.relay.upstream import Upstream
@@ -21,7 +22,14 @@ from proxy.store.database import Database
 
 class Services:
     def __init__(
-        self, settings: Settings, database: Database, upstream: Upstream, metrics: Metrics, clock: Callable[[], float]
+        self,
+        settings: Settings,
+        database: Database,
+        upstream: Upstream,
+        metrics: Metrics,
+        clock: Callable[[], float],
+        *,
+        is_server: bool,
     ) -> None:
         self.settings, self.database, self.upstream, self.metrics = settings, database, upstream, metrics
         self.clock, self.shared = clock, Shared(settings.policy, clock)
@@ -30,17 +38,14 @@ class Services:
         calls = OwnCalls(upstream, metrics)
         self.summariser, self.warmer = Summariser(calls, self.store), Warmer(calls)
         self.files = FileWriter(settings.files_dir, metrics)
-        self.eraser = Eraser(settings, self.store, clock, self._forget)
-        self.credentials = LRUCache[str, bool](10_000)  # by hash: whether upstream took it the last time
+        self.eraser = Eraser(settings.files_dir, self.store, clock, self.forget)
+        self.retention = Retention(settings, database, clock, self.forget, is_server=is_server)
+        self.credentials = LRUCache[str, int](10_000)  # by hash: the bytes that it may store before its next 200
         metrics.store_up.set_function(lambda: self.healthy)
 
     @property
     def healthy(self) -> bool:
         return not (self.store.trouble or self.files.trouble)
-
-    async def retain(self) -> None:
-        """Runs for as long as the proxy does."""
-        await self.eraser.retain()
 
     async def close(self) -> None:
         self.warmer.stop()
@@ -49,7 +54,7 @@ class Services:
         await self.store.close()
         self.database.close()
 
-    def _forget(self, session_keys: set[bytes]) -> None:
+    def forget(self, session_keys: set[bytes]) -> None:
         self.store.forget(session_keys)
         self.files.forget(session_keys)
         self.steerer.forget(session_keys)

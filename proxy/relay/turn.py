@@ -58,6 +58,14 @@ async def _parse(incoming: Incoming) -> Request | None:
 
 async def _facts(services: Services, incoming: Incoming, request: Request) -> tuple[Facts, str, Steering]:
     """What the planner is told, the turn's session, and what that session was told from outside its client."""
+    facts, session, steering = await _look_up(services, incoming, request)
+    if steering.erased and (previous := facts.known.turn):  # by a command, or by another replica
+        services.forget({previous.session_key})
+        return await _look_up(services, incoming, request)
+    return facts, session, steering
+
+
+async def _look_up(services: Services, incoming: Incoming, request: Request) -> tuple[Facts, str, Steering]:
     known = await services.store.find(request.history)
     session = incoming.session_or(known.session)
     key = session_key(incoming.tenant, session)

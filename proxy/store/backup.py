@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from proxy.store.database import FILE_NAME, START_SECONDS, StoreError
+from proxy.store.ownership import FILES_DIR
 from proxy.store.sqlite_file import BACKUP_MARK, connect, connect_to_read, is_read_only
 
 
@@ -23,7 +24,7 @@ def back_up(data_dir: Path, target: Path) -> int:
         with TemporaryDirectory(prefix=f".{FILE_NAME}-", dir=target.parent) as folder:
             copy = Path(folder, FILE_NAME).absolute()
             copy.touch(mode=0o600)
-            _copy(store, copy)
+            snapshot(store, copy)
             count = _finish(copy)
             copy.rename(target)
     except OSError as error:
@@ -33,7 +34,7 @@ def back_up(data_dir: Path, target: Path) -> int:
     return count
 
 
-def _copy(store: Path, copy: Path) -> None:
+def snapshot(store: Path, copy: Path) -> None:
     """It reads one snapshot, and holds up no turn. SQLite's backup API would start again after each one."""
     # A connection that may not write could not remove a log that it had to make.
     in_use = Path(f"{store}-wal").exists() or is_read_only(store)
@@ -47,5 +48,8 @@ def _finish(copy: Path) -> int:
     """The mark tells a proxy that a log beside this file is another's. Writing it also flushes the copy to the disk."""
     with closing(connect(copy, "mode=rw")) as connection:
         [(count,)] = connection.execute("SELECT count(*) FROM sessions")
+        if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'remembered'").fetchall():  # not in format 0001
+            # Or to erase a session in the copy would erase the files of the store that it was copied from.
+            connection.execute("DELETE FROM remembered WHERE name GLOB ?", [f"{FILES_DIR}*"])
         connection.execute(f"PRAGMA user_version={BACKUP_MARK}")
     return int(count)

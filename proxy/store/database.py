@@ -49,6 +49,10 @@ class NeedsWriting(StoreError):
     """A store that cannot be read until it is migrated, or its log is recovered."""
 
 
+class NeedsUpgrade(StoreError):
+    """A store of an older format, which an older proxy may still be using."""
+
+
 FAILURES = {
     sqlite3.SQLITE_BUSY: Locked,
     sqlite3.SQLITE_FULL: Full,
@@ -65,10 +69,12 @@ class Database:
         on_loss: Callable[[], None] = lambda: None,
         *,
         create: bool = True,
+        upgrade: bool = True,
         read_only: bool = False,
     ) -> None:
         """`on_loss` is called when the store has vanished, and an empty one has taken its place."""
         self._create, self.read_only = create and not read_only, read_only
+        self._upgrade = upgrade
         path = data_dir / FILE_NAME
         self.file = None if url else path
         self._watched = None if url or read_only else SqliteFile(path, WAIT_SECONDS)
@@ -88,7 +94,7 @@ class Database:
         self._scrubbing: threading.Thread | None = None
         self._closing = threading.Event()
         self._on_loss: Callable[[], None] = lambda: None
-        self.with_room(self._start)
+        self.using_reserve(self._start)
         self._on_loss = on_loss
 
     def insert(self, table: Table) -> Any:
@@ -102,14 +108,14 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        with self.changing() as connection, connection.begin():
+        with self.outside_transaction() as connection, connection.begin():
             if self.file:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
     @contextmanager
-    def changing(self) -> Iterator[Connection]:
-        """For what SQLite does only outside a transaction."""
+    def outside_transaction(self) -> Iterator[Connection]:
+        """For the writes that SQLite does only there, such as emptying its log."""
         with self._writer, self.reading() as connection:
             if self._damage:  # writing to a damaged file could spoil what can still be recovered
                 raise StoreError(self._damage)
@@ -129,7 +135,7 @@ class Database:
         if self.file:
             reserve.keep(self.file)
 
-    def with_room(self, work: Callable[[], T]) -> T:
+    def using_reserve(self, work: Callable[[], T]) -> T:
         """For the small writes that erasing needs. On a full disk they get the reserve."""
         try:
             return work()
@@ -157,7 +163,7 @@ class Database:
 
     def _empty_log(self, wait_seconds: float) -> bool:
         def checkpoint() -> bool:
-            with self.changing() as connection:
+            with self.outside_transaction() as connection:
                 connection.exec_driver_sql(f"PRAGMA busy_timeout={wait_seconds * 1000:.0f}")
                 try:
                     return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy
@@ -165,7 +171,7 @@ class Database:
                     connection.exec_driver_sql(f"PRAGMA busy_timeout={WAIT_SECONDS * 1000:.0f}")
 
         try:
-            return self.with_room(checkpoint)
+            return self.using_reserve(checkpoint)
         except StoreError:
             return False
 
@@ -234,6 +240,8 @@ class Database:
             if found != schema.REVISION:
                 if self.read_only:
                     raise NeedsWriting(f"the store at {self.name} is read-only, and its format is {found}")
+                if found and found < schema.REVISION and not self._upgrade:
+                    raise NeedsUpgrade(f"the store at {self.name} has the older format {found}")
                 self._migrate(connection)
             if self._watched:
                 engines.put_to_use(connection)

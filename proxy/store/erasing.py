@@ -11,12 +11,12 @@ from proxy.store import files, histories
 from proxy.store.database import Database, Full, StoreError, chunks
 from proxy.store.engines import INCREMENTAL
 from proxy.store.ownership import files_dirs
-from proxy.store.schema import compactions, erasures, holdings, passages, pieces, secrets, sessions, summaries, turns
+from proxy.store.schema import compactions, erasures, holdings, passages, pieces, remembered, sessions, summaries, turns
 
 # One step on a full disk. What it changes must fit in the reserve.
 STEP_ROWS = 10
 STEP_PAGES = 50
-STALE_INDEX = "stale_index"  # the name of a row in `secrets`
+STALE_INDEX = "stale_index"  # the name of a row in `remembered`
 
 PIECES_OF_A_TURN = turns.c.preamble, turns.c.checkpoint, turns.c.shadow_checkpoint, turns.c.reply, turns.c.hidden
 
@@ -29,7 +29,7 @@ def mark(database: Database, key: bytes, now: float) -> None:
             database.lock_new_sessions(connection, shared=False)
             _note_erasure(database, connection, key, now)
 
-    database.with_room(write)
+    database.using_reserve(write)
 
 
 def erase(
@@ -45,8 +45,8 @@ def erase(
         try:
             gone = at_once()
         except Full:
-            database.with_room(partial(_erase_in_steps, database, key))
-            gone = database.with_room(at_once)
+            database.using_reserve(partial(_erase_in_steps, database, key))
+            gone = database.using_reserve(at_once)
         if gone:
             erased.append(key)
     return erased
@@ -54,14 +54,14 @@ def erase(
 
 def rebuild_stale_index(database: Database) -> None:
     """Once there is room, takes out of the search index what erasing on a full disk had to leave there."""
-    stale = secrets.c.name == STALE_INDEX
+    stale = remembered.c.name == STALE_INDEX
     with database.reading() as connection:
         if not (database.file and connection.scalar(select(exists().where(stale)))):
             return
     database.require_room()
     with database.writing() as connection:
         connection.exec_driver_sql("INSERT INTO passage_words (passage_words) VALUES ('rebuild')")
-        connection.execute(delete(secrets).where(stale))
+        connection.execute(delete(remembered).where(stale))
 
 
 def trim(database: Database, files_dir: Path | None, key: bytes, before: float) -> None:
@@ -129,7 +129,7 @@ def _erase_in_steps(database: Database, key: bytes) -> None:
             indexed = update(passages).where(passages.c.session_key == key, passages.c.piece.in_(some))
             if connection.execute(indexed.values(words="")).rowcount:
                 connection.execute(
-                    database.insert(secrets).values(name=STALE_INDEX, value=b"").on_conflict_do_nothing()
+                    database.insert(remembered).values(name=STALE_INDEX, value=b"").on_conflict_do_nothing()
                 )
             connection.execute(delete(holdings).where(holdings.c.session_key == key, holdings.c.piece.in_(some)))
             _drop_unheld(connection, some)
@@ -142,7 +142,7 @@ def _step(database: Database) -> Iterator[Connection]:
     SQLite would write each freed page to its log, as zeros. Here they are left as they are, and then filled with pages
     from the end of the file or cut off with it, a few at a time.
     """
-    with database.changing() as connection:
+    with database.outside_transaction() as connection:
         sql = connection.exec_driver_sql
         sql("PRAGMA wal_checkpoint(RESTART)")
         try:

@@ -1,11 +1,13 @@
-"""A store that cannot be written, as on a read-only mount."""
+"""A store that cannot be written, as on a read-only mount, or must not be, since an older proxy may be using it."""
 
 import shutil
+import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from proxy.store.backup import snapshot
 from proxy.store.database import FILE_NAME, Database, NeedsWriting, StoreError
 
 
@@ -21,6 +23,18 @@ def open_read_only(data_dir: Path) -> Iterator[Database]:
             Database(folder).close()
             database = Database(folder, read_only=True)
         yield stack.enter_context(closing(database))
+
+
+@contextmanager
+def open_upgraded_copy(data_dir: Path) -> Iterator[Database]:
+    """A private one, which is removed afterwards. The store may be in use meanwhile."""
+    with TemporaryDirectory() as folder:
+        try:
+            snapshot(data_dir / FILE_NAME, Path(folder, FILE_NAME))
+        except sqlite3.Error as error:
+            raise StoreError(f"the store in {data_dir} can be read only as a copy, which failed: {error}") from None
+        with closing(Database(Path(folder))) as database:
+            yield database
 
 
 def _copy(data_dir: Path, folder: Path) -> None:

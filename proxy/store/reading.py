@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, RowMapping, Select, and_, func, select, true, tuple_
+from sqlalchemy import ColumnElement, RowMapping, Select, func, select, true, tuple_
 
 from proxy.messages.codec import decode
 from proxy.messages.history import History
@@ -16,14 +16,14 @@ from proxy.store.database import Database, StoreError
 from proxy.store.listing import TIMES, Order, matching
 from proxy.store.parts import Part, parts_of
 from proxy.store.records import turn_in
-from proxy.store.schema import compactions, sessions, turns
+from proxy.store.schema import ARCHIVED, compactions, sessions, turns
 from proxy.store.totals import TOTALS
 
 T = TypeVar("T")
 
 ABOUT = [
     func.max(turns.c.user).label("user"),
-    (func.count(turns.c.id).filter(turns.c.preamble != b"") > 0).label("archived"),
+    (func.count(turns.c.id).filter(ARCHIVED) > 0).label("archived"),
 ]
 
 
@@ -66,13 +66,6 @@ class Reader:
         query = query.order_by(*(column if before else column.desc() for column in place))
         with self.database.reading() as connection, connection.execute(query) as rows:
             return list(islice(matching(rows.mappings(), text), limit))
-
-    def keys(self, within: RowMapping) -> list[bytes]:
-        """Of this session, and of its subagents at any depth."""
-        family = select(sessions.c.key, sessions.c.id).where(sessions.c.key == within["key"]).cte(recursive=True)
-        child = and_(sessions.c.tenant == within["tenant"], sessions.c.parent == family.c.id)
-        family = family.union(select(sessions.c.key, sessions.c.id).join(family, child))
-        return [row["key"] for row in self._rows(select(family.c.key))]
 
     def totals(self, keys: list[bytes]) -> dict[bytes, dict[str, Any]]:
         sums = select(sessions.c.key, *TOTALS, *ABOUT).join(turns, isouter=True).where(sessions.c.key.in_(keys))

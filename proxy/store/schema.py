@@ -37,6 +37,14 @@ secrets = Table(
     Column("value", LargeBinary, nullable=False),
 )
 
+# What processes that share the store must know of each other: limits, folders and work that is left to do.
+remembered = Table(
+    "remembered",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", LargeBinary, nullable=False),
+)
+
 sessions = Table(
     "sessions",
     metadata,
@@ -123,6 +131,8 @@ turns = Table(
     Index("ix_turns_session", "session_key", "at"),
     Index("ix_turns_trail", "trail", "at"),
 )
+
+ARCHIVED = turns.c.preamble != b""  # `Turn.archived`, in SQL
 
 # Which pieces make up the history of a turn that has drifted. Any other turn's are the chain that ends in its link.
 layouts = Table(

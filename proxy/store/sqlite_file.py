@@ -21,7 +21,7 @@ LOG_LOST = "lost its -wal file while in use; restart the proxy"
 
 
 class Spoiled(Exception):
-    """The file must be neither read nor written. The text goes on from "the store"."""
+    """The file must be neither read nor written. Its message completes a sentence that starts with the store's name."""
 
 
 class _Header(NamedTuple):
@@ -162,7 +162,14 @@ def connect(path: Path, how: str, wait_seconds: float = 0) -> sqlite3.Connection
 
 def connect_to_read(path: Path, wait_seconds: float) -> sqlite3.Connection:
     """Writes nothing in the folder. Unless it is told that there is no log, SQLite would make one."""
-    return connect(path, "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1", wait_seconds)
+    has_log = Path(f"{path}-wal").exists() and not _is_backup(path)  # a log beside a backup is the replaced store's
+    return connect(path, "mode=ro" if has_log else "immutable=1", wait_seconds)
+
+
+def _is_backup(path: Path) -> bool:
+    with closing(connect(path, "immutable=1")) as alone, suppress(sqlite3.DatabaseError):
+        return _pragma(alone, "user_version") == BACKUP_MARK
+    return False
 
 
 def is_read_only(path: Path) -> bool:

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, LargeBinary, bindparam, delete, insert, literal, null, select, union_all, update
 
 from proxy.messages.errors import ApiError
+from proxy.planner.record import Turn
 from proxy.store.database import Database
-from proxy.store.schema import compact_requests, pins, sessions, turns
+from proxy.store.ownership import unarchived_since
+from proxy.store.schema import ARCHIVED, compact_requests, erasures, pins, sessions, turns
 
 MOST_PINS = 20  # in a session
 MOST_CHARS = 1_000  # of a pin or a focus
@@ -37,19 +39,22 @@ class CompactRequest:
 class Steering:
     pins: tuple[Pin, ...] = ()  # oldest first
     request: CompactRequest | None = None
+    erased: bool = False  # the turn that this one continues is gone from the store, so memory must forget it too
 
 
-# Every turn asks, so both tables are read in one query.
+# Every turn asks, so the three tables are read in one query.
 _asked, _key = compact_requests.c, bindparam("key", type_=LargeBinary)
+_continued = bindparam("continued", type_=LargeBinary)
 _STEERING = union_all(
-    select(literal(False), _asked.id, _asked.focus, _asked.at, _asked.checkpoint).where(_asked.session_key == _key),
-    select(literal(True), pins.c.id, pins.c.text, pins.c.at, null()).where(pins.c.session_key == _key),
+    select(literal("request"), _asked.id, _asked.focus, _asked.at, _asked.checkpoint).where(_asked.session_key == _key),
+    select(literal("pin"), pins.c.id, pins.c.text, pins.c.at, null()).where(pins.c.session_key == _key),
+    select(literal("erasure"), null(), null(), erasures.c.at, null()).where(erasures.c.session_key == _continued),
 ).order_by("at", "id")
 
 
-def read(database: Database, key: bytes) -> Steering:
+def read(database: Database, key: bytes, previous: Turn | None = None) -> Steering:
     with database.reading() as connection:
-        return _read(connection, key)
+        return _read(connection, key, previous)
 
 
 def last_active(database: Database, id: str | None = None) -> str | None:
@@ -61,13 +66,16 @@ def last_active(database: Database, id: str | None = None) -> str | None:
     return f"{row.tenant}/{row.id}" if row else None
 
 
-def add_pin(database: Database, key: bytes, text: str, now: float) -> Pin:
-    """Text that is pinned already gives that pin, so a call can be made again."""
+def add_pin(database: Database, key: bytes, text: str, now: float, *, archives: bool | None = None) -> Pin:
+    """Text that is pinned already gives that pin, so a call can be made again.
+
+    `archives` is the proxy's setting, which a command does not know.
+    """
     if not (text := _checked(text, "a pin")):
         raise ApiError(400, "a pin needs some text")
     with database.writing() as connection:
         _lock(connection, key)
-        _check_archived(connection, key)
+        _check_archived(connection, key, archives)
         earlier = {pin.text: pin for pin in _read(connection, key).pins}
         if text in earlier:
             return earlier[text]
@@ -87,13 +95,15 @@ def remove_pin(database: Database, key: bytes, id: str) -> Pin:
     return found[0]
 
 
-def request_compaction(database: Database, key: bytes, focus: str, now: float) -> CompactRequest:
+def request_compaction(
+    database: Database, key: bytes, focus: str, now: float, *, archives: bool | None = None
+) -> CompactRequest:
     """It takes the place of one that is still waiting."""
     request = CompactRequest(secrets.token_hex(8), _checked(focus, "a focus"))
     with database.writing() as connection:
         _lock(connection, key)
         if request.focus:
-            _check_archived(connection, key)
+            _check_archived(connection, key, archives)
         connection.execute(delete(compact_requests).where(_asked.session_key == key))
         connection.execute(insert(compact_requests).values(session_key=key, id=request.id, focus=request.focus, at=now))
     return request
@@ -111,14 +121,17 @@ def close_request(database: Database, key: bytes, id: str) -> None:
         connection.execute(delete(compact_requests).where(_asked.session_key == key, _asked.id == id))
 
 
-def _read(connection: Connection, key: bytes) -> Steering:
-    pinned, request = [], None
-    for is_pin, id, text, at, checkpoint in connection.execute(_STEERING, {"key": key}):
-        if is_pin:
+def _read(connection: Connection, key: bytes, previous: Turn | None = None) -> Steering:
+    pinned, request, erased = [], None, False
+    keys = {"key": key, "continued": previous.session_key if previous else b""}
+    for kind, id, text, at, checkpoint in connection.execute(_STEERING, keys):
+        if kind == "pin":
             pinned.append(Pin(id, text, at))
-        else:
+        elif kind == "request":
             request = CompactRequest(id, text, checkpoint)
-    return Steering(tuple(pinned), request)
+        elif previous:
+            erased = at >= previous.at
+    return Steering(tuple(pinned), request, erased)
 
 
 def _lock(connection: Connection, key: bytes) -> None:
@@ -127,10 +140,13 @@ def _lock(connection: Connection, key: bytes) -> None:
         raise ApiError(404, "the session has been erased")
 
 
-def _check_archived(connection: Connection, key: bytes) -> None:
-    """By the session's latest turn, since a command does not know the proxy's settings."""
-    latest = select(turns.c.preamble).where(turns.c.session_key == key).order_by(turns.c.at.desc()).limit(1)
-    if connection.scalar(latest) == b"":
+def _check_archived(connection: Connection, key: bytes, archives: bool | None) -> None:
+    """A command goes by the session's latest turn, and by the last proxy to start, if that was after the turn."""
+    query = select(ARCHIVED, turns.c.at).where(turns.c.session_key == key).order_by(turns.c.at.desc()).limit(1)
+    archived, at = connection.execute(query).first() or (True, 0)
+    if archives is None:
+        archives = unarchived_since(connection) <= at
+    if not (archives and archived):
         raise ApiError(409, UNARCHIVED)
 
 

@@ -16,7 +16,8 @@ from proxy.relay.metrics import Metrics
 from proxy.relay.services import Services
 from proxy.relay.upstream import Upstream, network
 from proxy.settings import Settings
-from proxy.store.database import Database
+from proxy.store.database import Database, StoreError
+from proxy.store.ownership import note_archiving
 from proxy.web import page, probes, refusals, rights, search, sessions, steering, totals
 from proxy.web.access import Access, ReadTokenGuard
 from proxy.web.forwarding import PATHS, Forwarding
@@ -25,9 +26,16 @@ log = logging.getLogger(__name__)
 
 
 def create_app(
-    settings: Settings, clock: Callable[[], float] = time.time, transport: httpx.AsyncBaseTransport | None = None
+    settings: Settings,
+    clock: Callable[[], float] = time.time,
+    transport: httpx.AsyncBaseTransport | None = None,
+    *,
+    is_server: bool = True,
 ) -> FastAPI:
-    """Raises BadSettings or StoreError if it cannot start. A `transport` takes the place of the network."""
+    """Raises BadSettings or StoreError if it cannot start. A `transport` takes the place of the network.
+
+    A server owns its store's retention limits. A proxy that lasts for one command is none.
+    """
 
     def store_was_lost() -> None:
         metrics.store_errors.inc()
@@ -35,13 +43,17 @@ def create_app(
 
     metrics, base_url = Metrics(), str(settings.upstream)
     database = Database(settings.data_dir, settings.plain_database_url, store_was_lost)
+    try:
+        note_archiving(database, settings.archive, clock())
+    except StoreError as error:
+        log.warning("The store could not note whether this proxy archives: %s", error)
     upstream = Upstream(base_url, settings.upstream_timeout, transport or network(base_url))
-    services = Services(settings, database, upstream, metrics, clock)
+    services = Services(settings, database, upstream, metrics, clock, is_server=is_server)
     access = Access(services)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        retention = asyncio.create_task(services.retain())
+        retention = asyncio.create_task(services.retention.run())
         indexing = asyncio.create_task(keep_indexed(services))
         yield
         retention.cancel()

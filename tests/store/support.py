@@ -137,3 +137,7 @@ def health(proxy):
 
 def recovered(proxy):
     return eventually(lambda: health(proxy) == "ok")
+
+
+def flags(store):
+    return ("--database-url", store.url) if store.url else ("--data-dir", store.data_dir)

@@ -10,10 +10,10 @@ from sqlalchemy import MetaData, create_engine
 
 from proxy.messages.models import model_named
 from proxy.store.schema import REVISION
-from tests.cli.support import report
+from tests.cli.support import cli, error, report
 from tests.store.formats import FOLDER, SESSION
-from tests.store.support import extends, plain
-from tests.support import MODEL, flat
+from tests.store.support import extends, flags, plain
+from tests.support import MODEL, eventually, flat
 
 REVISIONS = [f"{number:04}" for number in range(1, int(REVISION) + 1)]
 
@@ -74,7 +74,11 @@ def test_a_stored_format_opens_whole_and_goes_on_with_the_same_view(store, start
 @pytest.mark.parametrize("revision", REVISIONS)
 def test_a_stored_format_is_searched_with_no_proxy_running(store, revision):
     restore(store, revision)
-    at = ("--database-url", store.url) if store.url else ("--data-dir", store.data_dir)
+    at = flags(store)
+    if store.url and revision != REVISION:
+        assert "must first be upgraded" in error("search", "build", *at)
+        with store.open():
+            pass
     found = [(hit["session"], hit["ref"]) for hit in report("search", "src/file_3.py", *at)["data"]]
     assert found == [(SESSION, "m4.0"), (SESSION, "m3.1")]
 
@@ -90,3 +94,30 @@ def test_the_first_formats_turns_get_dollars_where_the_price_is_known(store):
     assert unknown == (None, None)
     assert long == pytest.approx((0.1, 1.5))  # only the history is over the size at which its prices rise
     assert others and all(each == pytest.approx((price, 3 * price)) for each in others)
+
+
+def revision_of(store):
+    return store.sql("SELECT * FROM alembic_version")[0][0]
+
+
+@pytest.mark.parametrize("words", [["sessions"], ["show", SESSION], ["stats"]])
+def test_reading_upgrades_only_a_store_that_cannot_be_copied_and_says_so(store, words):
+    restore(store, "0001")
+    done = cli(*words, *flags(store))
+    assert done.stdout
+    assert (revision_of(store), "upgraded" in done.stderr) == ((REVISION, True) if store.url else ("0001", False))
+
+
+@pytest.mark.parametrize("words", [["delete", SESSION, "-y"], ["pin", "quince"]])
+def test_a_command_that_writes_leaves_the_upgrade_to_a_proxy(store, words):
+    restore(store, "0001")
+    assert "must first be upgraded" in error(*words, *flags(store))
+    assert revision_of(store) == "0001"
+
+
+def test_turns_that_an_older_replica_goes_on_writing_get_dollars(store, start_on_store):
+    restore(store, "0001")
+    with store.open():
+        store.sql("UPDATE turns SET cost_usd = NULL, direct_cost_usd = NULL WHERE depth = 3")
+    proxy = start_on_store(retention_days=0)
+    assert eventually(lambda: proxy.read("/stats")["savings"]["cost_usd"])

@@ -22,13 +22,14 @@ from proxy.cli.run.account import LOG_FILE, Traffic, account
 from proxy.cli.run.child import LOOPBACK, past_http_proxies, run_child
 from proxy.cli.run.claude import equipped
 from proxy.cli.run.claude_settings import ClaudeSettings
-from proxy.cli.run.routes import Route, Variables, routes
+from proxy.cli.run.routes import Redirect, Variables, routes
 from proxy.cli.serve import listen, open_app, server, url_of
 from proxy.cli.terminal import Failure, tell
 from proxy.compaction.policy import Policy
 from proxy.settings import Settings, amended
 
 if TYPE_CHECKING:
+    from fastapi import FastAPI
     from starlette.types import Message, Receive, Scope, Send
 
 LOG_BYTES = 5_000_000
@@ -53,17 +54,20 @@ def run(
     # One tenant, or a login token that rotates would leave its checkpoints behind.
     settings = amended(settings, tenant_by="single")
     found, traffic, started = routes(settings, claude, tell), Traffic(), time.time()
-    urls, own = _sorted_out(found)
+    urls, own = _existing_and_needed_proxies(found)
     with ExitStack() as stack:
         if own:
             _log_to_file(settings)
-        for upstream, its_settings in own.items():
-            urls[upstream] = stack.enter_context(_private_proxy(its_settings, traffic))
+        apps = {upstream: open_app(its_settings) for upstream, its_settings in own.items()}
+        if apps:
+            _tell_of_unknown_limits(next(iter(apps.values())))  # they share one store
+        for upstream, app in apps.items():
+            urls[upstream] = stack.enter_context(_private_proxy(app, own[upstream], traffic))
         changes = {name: value for route in found for name, value in route.pointed_at(urls[route.upstream]).items()}
         if any(urlsplit(url).hostname == LOOPBACK for url in urls.values()):
             changes |= past_http_proxies(Variables(claude.sources if claude else []).values)
         if claude:
-            command = stack.enter_context(equipped(claude, changes, settings if own else None))
+            command = stack.enter_context(equipped(claude, changes, settings if own else None, traffic))
         status = run_child(command, changes)
     if own:
         with suppress(OSError):  # the terminal may be gone
@@ -72,7 +76,7 @@ def run(
     raise typer.Exit(status)
 
 
-def _sorted_out(found: list[Route]) -> tuple[dict[str, str], dict[str, Settings]]:
+def _existing_and_needed_proxies(found: list[Redirect]) -> tuple[dict[str, str], dict[str, Settings]]:
     """By upstream: the URLs of those that are compact-proxies already, and the settings of those that need one."""
     urls, own = {}, {}
     for upstream, route in {route.upstream: route for route in found}.items():
@@ -107,11 +111,21 @@ def _refuse_compaction_settings(settings: Settings, upstream: str) -> None:
         )
 
 
-@contextmanager
-def _private_proxy(settings: Settings, traffic: Traffic) -> Iterator[str]:
-    from proxy.relay.routes import route_of
+def _tell_of_unknown_limits(app: "FastAPI") -> None:
+    from proxy.store.database import StoreError
 
-    app = open_app(settings)
+    with suppress(StoreError):  # retention will say so in the log
+        if names := app.state.services.retention.unknown_limits():
+            flags = " ".join(f"{flag_name(name)} {Settings.model_fields[name].default}" for name in names)
+            tell(
+                f"this store is from a version that kept no note of its limits, so retention waits for them: "
+                f"run once with {flags} (the default), or with 0 to keep everything"
+            )
+
+
+@contextmanager
+def _private_proxy(app: "FastAPI", settings: Settings, traffic: Traffic) -> Iterator[str]:
+    from proxy.relay.routes import route_of
 
     async def noting_turns(scope: "Scope", receive: "Receive", send: "Send") -> None:
         async def note(message: "Message") -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from proxy.cli.terminal import LIST_PRICES, Failure, count, known_sum, show_command, verdict
-from proxy.settings import Settings
+from proxy.settings import SINGLE_TENANT, Settings
 
 if TYPE_CHECKING:
     from starlette.types import Message
@@ -21,6 +21,7 @@ class Traffic:
     sessions: set[str] = field(default_factory=set)
     status: int | None = None  # of the last turn
     body: bytes = b""  # its end, if it failed
+    steered: bool = False  # a slash command was answered, which takes no turn
 
     def note(self, message: "Message") -> None:
         if message["type"] == "http.response.start":
@@ -40,6 +41,8 @@ class Traffic:
 
 
 def account(settings: Settings, traffic: Traffic, since: float, variables: list[str]) -> list[str]:
+    if traffic.status is None and traffic.steered:
+        return []
     if traffic.status is None:
         return [f"no conversation came through; the command has to take its base URL from {' or '.join(variables)}"]
     lines, failure = _savings(settings, traffic.sessions, since), traffic.failure()
@@ -54,7 +57,7 @@ def _savings(settings: Settings, sessions: set[str], since: float) -> list[str]:
     from proxy.web.reports import SessionReport
 
     try:
-        with opened(settings, tenant="default") as reader:
+        with opened(settings, tenant=SINGLE_TENANT) as reader:
             reports = {id: SessionReport(reader, id) for id in sessions if reader.session(id)}
             own = {id: [t for t in each.turns().data if t.at.timestamp() >= since] for id, each in reports.items()}
             made = sum(c.at.timestamp() >= since for each in reports.values() for c in each.compactions().data)

@@ -9,14 +9,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from proxy.cli.options import STORE, with_settings
+from proxy.cli.run.account import Traffic
 from proxy.cli.run.claude_settings import ClaudeSettings
 from proxy.cli.steering import steer
 from proxy.cli.terminal import Failure, one_line
 from proxy.messages.codec import Json
-from proxy.settings import Settings
+from proxy.settings import SINGLE_TENANT, Settings
 
 PLUGIN = "proxy"  # the commands are typed as /proxy:pin
 HOOK = "claude-hook"
+HOOK_RAN = "hook-ran"  # an empty file, by which the run learns of it
 SLASH_COMMANDS = {
     "pin": ("NOTE", "Keep a note in view through later compactions"),
     "pins": ("", "List the pinned notes"),
@@ -29,7 +31,7 @@ WITHOUT_HOOK = "Tell the user only that this command of compact-proxy did nothin
 
 @contextmanager
 def equipped(
-    claude: ClaudeSettings, changes: Mapping[str, str | None], settings: Settings | None
+    claude: ClaudeSettings, changes: Mapping[str, str | None], settings: Settings | None, traffic: Traffic
 ) -> Iterator[list[str]]:
     """The command to run, so that its settings do not undo the `changes` to its variables.
 
@@ -42,12 +44,14 @@ def equipped(
             values["env"] = values.get("env", {}) | overridden
         if settings:
             config = _write_config(folder / "store.toml", settings)
-            flags.append(f"--plugin-dir={_write_plugin(folder / PLUGIN, _shell_command(HOOK, config))}")
+            hook = f": > {shlex.quote(str(folder / HOOK_RAN))}; {_shell_command(HOOK, config)}"
+            flags.append(f"--plugin-dir={_write_plugin(folder / PLUGIN, hook)}")
             if not claude.has_status_line:
                 values["statusLine"] = {"type": "command", "command": _shell_command("status", config)}
         if values:
             flags.append(f"--settings={_write_json(folder / 'settings.json', values)}")
         yield [claude.command[0], *flags, *claude.command[1:]]
+        traffic.steered = (folder / HOOK_RAN).exists()
 
 
 @with_settings(STORE)
@@ -59,7 +63,7 @@ def claude_hook(settings: Settings) -> None:
     plugin, _, command = event["command_name"].partition(":")
     if plugin != PLUGIN or command not in SLASH_COMMANDS:
         return
-    session = f"default/{event['session_id']}"  # a run has one tenant
+    session = f"{SINGLE_TENANT}/{event['session_id']}"
     try:
         with opened(settings) as reader:
             if not reader.session(session):

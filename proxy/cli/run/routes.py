@@ -16,9 +16,11 @@ NAME = re.compile(r"[\w-]+", re.ASCII)  # anything more could change the host th
 
 
 @dataclass(frozen=True)
-class Route:
+class Redirect:
+    """A variable that is pointed at the proxy, and the upstream that it stood for."""
+
     variable: str
-    settings: Settings  # with this route's upstream
+    settings: Settings  # with that upstream
     may_be_proxy: bool  # the user gave the URL, so a compact-proxy may be there already
     path: str = ""
     displaces: tuple[str, ...] = ()
@@ -30,6 +32,9 @@ class Route:
     def pointed_at(self, url: str) -> dict[str, str | None]:
         """The changes to the command's variables. None removes one."""
         return {self.variable: url + self.path, **dict.fromkeys(self.displaces)}
+
+
+Route = Redirect
 
 
 class Variables:
@@ -65,7 +70,7 @@ class _GoesDirect(Exception):
     """Why a cloud's requests would fail behind the proxy. They work without it, so they are left alone."""
 
 
-def routes(settings: Settings, claude: ClaudeSettings | None, note: Callable[[str], None]) -> list[Route]:
+def routes(settings: Settings, claude: ClaudeSettings | None, note: Callable[[str], None]) -> list[Redirect]:
     """Claude Code takes the clouds that it is switched to. Another program may take any that it is set up for."""
     variables, found = Variables(claude.sources if claude else []), []
     for cloud in CLOUDS:
@@ -78,16 +83,16 @@ def routes(settings: Settings, claude: ClaudeSettings | None, note: Callable[[st
     if not (claude and found):
         given = _is_given(settings)
         url = None if given else variables.trusted(BASE_URL)
-        found.append(Route(BASE_URL, with_upstream(settings, url, variables.origin(BASE_URL)), given or bool(url)))
+        found.append(Redirect(BASE_URL, with_upstream(settings, url, variables.origin(BASE_URL)), given or bool(url)))
     for route in found:
         if variables.is_managed(route.variable):
             note(f"Claude Code will go past the proxy: nothing overrides {variables.origin(route.variable)}")
     return found
 
 
-def _through(cloud: Cloud, settings: Settings, variables: Variables) -> Route:
+def _through(cloud: Cloud, settings: Settings, variables: Variables) -> Redirect:
     if _is_given(settings):
-        return Route(cloud.base_url, settings, True, cloud.path, cloud.displaces)
+        return Redirect(cloud.base_url, settings, True, cloud.path, cloud.displaces)
     if cloud.keys and not variables.first_set(*cloud.keys) and not variables.is_on(cloud.skips_auth):
         raise _GoesDirect(f"they are signed with SigV4, which no proxy can pass on. Set {cloud.keys[0]} to an API key")
     if own := variables.trusted(cloud.base_url).rstrip("/"):
@@ -95,7 +100,7 @@ def _through(cloud: Cloud, settings: Settings, variables: Variables) -> Route:
     else:
         url, path = _address(cloud, variables), cloud.path
     chained = with_upstream(settings, url, variables.origin(cloud.base_url))
-    return Route(cloud.base_url, chained, bool(own), path, cloud.displaces)
+    return Redirect(cloud.base_url, chained, bool(own), path, cloud.displaces)
 
 
 def _address(cloud: Cloud, variables: Variables) -> str:

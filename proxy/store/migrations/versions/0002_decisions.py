@@ -12,11 +12,10 @@ from sqlalchemy import (
     LargeBinary,
     Text,
     false,
-    text,
 )
 from sqlalchemy.dialects.postgresql import ARRAY
 
-from proxy.messages.models import model_named
+from proxy.store.pricing import price_older_turns
 
 revision = "0002"
 down_revision = "0001"
@@ -29,31 +28,14 @@ def upgrade() -> None:
     op.add_column("turns", Column("cost_usd", Double))
     op.add_column("turns", Column("direct_cost_usd", Double))
     op.add_column("turns", Column("pings", Integer, nullable=False, server_default="0"))
-    _price_turns()
+    price_older_turns(op.get_bind())
     _add_drift()
     for name in ("own_calls", "refusals"):
         op.add_column("turns", Column(name, LargeBinary))
     op.add_column("turns", Column("user", Text))
     _add_steering()
     _add_search()
-
-
-def _price_turns() -> None:
-    """Their costs are in tokens of plain input, so a model's list price makes dollars of them.
-
-    Which model wrote a summary was not stored. It is priced as the turn's own, which writes it by default.
-    """
-    connection = op.get_bind()
-    price = text("""
-        UPDATE turns SET
-            cost_usd = cost * :usd * CASE WHEN coalesce(shadow_tokens, view_tokens) > :above THEN :times ELSE 1 END,
-            direct_cost_usd = direct_cost * :usd * CASE WHEN history_tokens > :above THEN :times ELSE 1 END
-        WHERE model = :model
-    """)
-    for name in connection.scalars(text("SELECT DISTINCT model FROM turns")).all():
-        if (model := model_named(name)).input_usd is not None:
-            above, times = model.long_prompt or (0, 1)
-            connection.execute(price, {"model": name, "usd": model.input_usd / 1e6, "above": above, "times": times})
+    op.create_table("remembered", Column("name", Text, primary_key=True), Column("value", LargeBinary, nullable=False))
 
 
 def _add_drift() -> None:
