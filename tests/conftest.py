@@ -22,9 +22,12 @@ for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """CI installs the browser and the database, so there a skip means that something is broken."""
+    """CI installs the browser and the database, so there a skip means that something is broken.
+
+    Whether the kernel allows a mount namespace is not up to it.
+    """
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and os.environ.get("CI") and "mount namespace" not in str(report.longrepr):
         report.outcome = "failed"
     return report
 

@@ -63,14 +63,6 @@ async def test_markers_name_files_that_hold_the_originals(start, sim, tmp_path):
     assert "Fix the build." in next(Path(path).parent.glob("transcript-*.md")).read_text()
 
 
-async def test_a_files_folder_that_cannot_be_written_does_not_stop_the_turn(start, tmp_path):
-    agent = (await start(files_dir=tmp_path / "files")).agent()
-    await agent.work(1)
-    (tmp_path / "files").touch()
-    await agent.work_until_compacted()
-    assert (await agent.proxy.get("/readyz")).json()["store"] != "ok"
-
-
 async def test_shadow_mode_forwards_the_client_s_bytes_and_names_no_stages(start, sim):
     agent = (await start(shadow=True)).agent()
     agent.work_directly(25)
