@@ -8,7 +8,7 @@ from enum import StrEnum
 from urllib.parse import quote
 
 from proxy.cli.inherited import with_inherited_upstream
-from proxy.cli.run.routes import Route, Variables, routes
+from proxy.cli.run.routes import Redirect, Variables, routes
 from proxy.cli.terminal import Failure
 from proxy.messages.codec import Json
 from proxy.settings import Settings
@@ -64,10 +64,10 @@ def _part(variable: str) -> str:
     return quote(value, safe="")
 
 
-def _way_to(variable: str, settings: Settings, path: str = "") -> Route:
+def _way_to(variable: str, settings: Settings, path: str = "") -> Redirect:
     """The upstream that `run` would choose for the cloud that this variable points at."""
     if "upstream" in settings.model_fields_set:
-        return Route(variable, settings, True, path)
+        return Redirect(variable, settings, True, path)
     notes: list[str] = []
     found = next((each for each in routes(settings, None, notes.append) if each.variable == variable), None)
     if not found:
