@@ -27,7 +27,7 @@ def successions(turns: list[Turn]) -> list[tuple[Turn, Turn]]:
     for turn in turns:
         if turn.drift and turn.drift.previous in by_id:
             found.append((by_id[turn.drift.previous], turn))
-        elif not turn.preamble and (shorter := [latest[at] for at in _a_round_before(turn) if at in latest]):
+        elif not turn.archived and (shorter := [latest[at] for at in _a_round_before(turn) if at in latest]):
             found.append((max(shorter, key=lambda each: each.at), turn))
         if not turn.side:
             latest[turn.depth] = turn

@@ -253,7 +253,7 @@ class SessionReport:
         raise ApiError(404, f"there is no turn or branch {which!r:.60}: this session has turns 1 to {len(turns)}")
 
     def _archived_turn(self, which: str | None) -> Turn:
-        if not (turn := self._turn(which)).preamble:
+        if not (turn := self._turn(which)).archived:
             raise ApiError(404, f"this {'turn' if self.archived else 'session'} {NOT_ARCHIVED}")
         return turn
 
@@ -268,14 +268,14 @@ def _row(number: int, turn: Turn) -> shapes.Turn:
         **msgspec.structs.asdict(turn)
         | {"checkpoint": turn.checkpoint and turn.checkpoint.hex(), "stages": _stages(turn.stages)},
         turn=number,
-        archived=bool(turn.preamble),
+        archived=turn.archived,
         messages=length(turn),
         savings=savings(*costs, shadow=turn.shadow_tokens is not None),
     )
 
 
 def _last_archived(line: Part | Branch) -> Turn | None:
-    return next((turn for turn in [line.tip, *reversed(line.turns)] if turn.preamble), None)
+    return next((turn for turn in [line.tip, *reversed(line.turns)] if turn.archived), None)
 
 
 def _messages(turn: Turn) -> int:
