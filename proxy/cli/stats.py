@@ -41,7 +41,7 @@ def stats(
         start = totals.start(since, time.time())
     except ApiError as error:
         raise typer.BadParameter(error.message) from None
-    with opened(settings) as reader:
+    with opened(settings, may_upgrade=True) as reader:
         tenant = None if tenant is None else tenant_named(reader.database, tenant)
         found = totals.stats(Period(reader.database, tenant, start), by)
     if as_json:

@@ -28,7 +28,7 @@ class Steerer:
         # With no earlier reply there is nothing to cut. A request for a title is of this kind.
         if not any(traits.role == "assistant" for traits in facts.request.history.traits[:-1]):
             return Steering()
-        found = await self._store.read(partial(steering.read, self._database, key))
+        found = await self._store.read(partial(steering.read, self._database, key, facts.known.turn))
         if found is None:
             return Steering(self._pins.get(key, ()))
         if found.pins:
@@ -37,7 +37,7 @@ class Steerer:
             self._pins.pop(key, None)
         wishes = facts.wishes
         waits = wishes.side or wishes.off or wishes.focus is not None or facts.request.repeats_earlier
-        return Steering(found.pins) if waits else found
+        return replace(found, request=None) if waits else found
 
     def apply(self, request: CompactRequest | None, facts: Facts) -> Facts:
         """With the request among the wishes, unless an earlier turn has made its summary."""

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from proxy.messages.errors import ApiError
 from proxy.relay.services import Services
 from proxy.relay.wire import SESSION_ID
-from proxy.settings import BadSettings, Settings, read_text
+from proxy.settings import SINGLE_TENANT, BadSettings, Settings, read_text
 from proxy.web.refusals import refuse
 
 Role = Literal["admin", "reader", "tenant"]
@@ -66,7 +66,7 @@ class Access:
     def named_tenant(self, headers: Headers) -> str | None:
         """The tenant under `tenant_by` header or single. None when tenants are told apart by credential."""
         if self._settings.tenant_by == "single":
-            return "default"
+            return SINGLE_TENANT
         if self._settings.tenant_by == "header":
             name = self._settings.tenant_header
             if len(given := headers.getlist(name)) != 1 or not SESSION_ID.fullmatch(given[0]):

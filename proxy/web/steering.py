@@ -63,12 +63,6 @@ def _parsed(body: bytes, shape: type[Given]) -> Given:
         raise ApiError(400, "; ".join(causes)) from None
 
 
-def _storable(request: Request, text: str) -> str:
-    if text.strip() and not request.app.state.services.settings.archive:
-        raise ApiError(409, steering.UNARCHIVED)
-    return text
-
-
 def _takes(shape: type[Shape], *, required: bool) -> dict[str, Any]:
     content = {"application/json": {"schema": shape.model_json_schema()}}
     return {"requestBody": {"required": required, "content": content}}
@@ -83,8 +77,9 @@ def list_pins(report: Report) -> Pins:
 @router.post("/sessions/{id}/pins", openapi_extra=_takes(NewPin, required=True))
 def add_pin(request: Request, report: Report, body: Body) -> Pin:
     """Put this text in every later carry-over of the session."""
-    text, now = _storable(request, _parsed(body, NewPin).text), request.app.state.services.clock()
-    return Pin.model_validate(steering.add_pin(report.reader.database, report.key, text, now))
+    text, services = _parsed(body, NewPin).text, request.app.state.services
+    pin = steering.add_pin(services.database, report.key, text, services.clock(), archives=services.settings.archive)
+    return Pin.model_validate(pin)
 
 
 @router.delete("/sessions/{id}/pins/{pin}")
@@ -96,7 +91,10 @@ def remove_pin(report: Report, pin: Id) -> Pin:
 @router.post("/sessions/{id}/compact", status_code=202, openapi_extra=_takes(Focus, required=False))
 def compact(request: Request, report: Report, body: Body) -> Focus:
     """Have the session summarised, on the next main turn that has something to cut."""
-    if request.app.state.services.settings.shadow:
+    focus, services = _parsed(body, Focus).focus or "", request.app.state.services
+    if services.settings.shadow:
         raise ApiError(409, "in shadow mode nothing is edited, so a session cannot be compacted")
-    focus, now = _storable(request, _parsed(body, Focus).focus or ""), request.app.state.services.clock()
-    return Focus(focus=steering.request_compaction(report.reader.database, report.key, focus, now).focus or None)
+    asked = steering.request_compaction(
+        services.database, report.key, focus, services.clock(), archives=services.settings.archive
+    )
+    return Focus(focus=asked.focus or None)
