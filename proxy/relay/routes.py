@@ -18,7 +18,7 @@ from proxy.messages.events import SERVER_SENT, Framing
 from proxy.messages.frames import FRAMES
 from proxy.messages.request import Request
 
-Asks = Literal["message", "count"] | None  # None for all that is passed on unread
+Kind = Literal["message", "count"] | None  # None for all that is passed on unread
 
 # They match the path as it came, since a model's ARN holds an escaped `/`.
 VERTEX_PATH = re.compile(
@@ -26,8 +26,12 @@ VERTEX_PATH = re.compile(
     r"/(?P<model>[^/]+)(?::|%3[Aa])(?:rawPredict|streamRawPredict)"
 )
 BEDROCK_PATH = re.compile(r"(?P<models>/model)/(?P<model>.+)/(?P<action>[^/]+)")
-ANTHROPIC_ASKS: dict[str, Asks] = {"/v1/messages": "message", "/v1/messages/count_tokens": "count"}
-BEDROCK_ASKS: dict[str, Asks] = {"invoke": "message", "invoke-with-response-stream": "message", "count-tokens": "count"}
+ANTHROPIC_KINDS: dict[str, Kind] = {"/v1/messages": "message", "/v1/messages/count_tokens": "count"}
+BEDROCK_KINDS: dict[str, Kind] = {
+    "invoke": "message",
+    "invoke-with-response-stream": "message",
+    "count-tokens": "count",
+}
 AWS_ERROR_TYPES = {
     401: "AccessDeniedException",
     403: "AccessDeniedException",
@@ -47,8 +51,8 @@ class Route:
     request_id_header = "request-id"
     tokens_rotate = False
 
-    def __init__(self, path: str, query: str = "", asks: Asks = None) -> None:
-        self.target, self.asks, self._query = path + query, asks, query
+    def __init__(self, path: str, query: str = "", kind: Kind = None) -> None:
+        self.target, self.kind, self._query = path + query, kind, query
         self.header_fields: Json = {}  # those of the request, once it is read
 
     def read(self, tenant: str, body: bytes) -> Request | None:
@@ -71,7 +75,7 @@ class Route:
         """An error of ours, in the shape that this route's clients read."""
         return ErrorReply.of(error)
 
-    def understood(self, error: ErrorReply, sent_bytes: int) -> ErrorReply:
+    def with_cause(self, error: ErrorReply, sent_bytes: int) -> ErrorReply:
         """Upstream's error, with what the route knows of its cause."""
         return error
 
@@ -82,8 +86,8 @@ class _Cloud(Route):
     body_limit: int
     whole_reply: str  # how the path for a reply that is not streamed ends
 
-    def __init__(self, match: re.Match[str], query: str, asks: Asks) -> None:
-        super().__init__(match[0], query, asks)
+    def __init__(self, match: re.Match[str], query: str, kind: Kind) -> None:
+        super().__init__(match[0], query, kind)
         self._models, self._model = match["models"], match["model"]
 
     def read(self, tenant: str, body: bytes) -> Request | None:
@@ -99,7 +103,7 @@ class _Cloud(Route):
             model = quote(named, safe=":@")
         return f"{self._models}/{model}{self.whole_reply}{self._query}", encode(self.header_fields | fields)
 
-    def understood(self, error: ErrorReply, sent_bytes: int) -> ErrorReply:
+    def with_cause(self, error: ErrorReply, sent_bytes: int) -> ErrorReply:
         """The clouds have no known words for a body that is too large, and may call it a prompt that is too long."""
         unexplained = errors.overflow(error.status, error.body) in (None, Overflow())
         if sent_bytes <= self.body_limit or error.status not in (400, 413) or not unexplained:
@@ -120,7 +124,7 @@ class _Vertex(_Cloud):
 
     def read(self, tenant: str, body: bytes) -> Request | None:
         """A count names its model in the body."""
-        return Request(tenant, body) if self.asks == "count" else super().read(tenant, body)
+        return Request(tenant, body) if self.kind == "count" else super().read(tenant, body)
 
 
 class _Bedrock(_Cloud):
@@ -129,7 +133,7 @@ class _Bedrock(_Cloud):
     whole_reply = "/invoke"
 
     def __init__(self, match: re.Match[str], query: str) -> None:
-        super().__init__(match, query, BEDROCK_ASKS.get(match["action"]))
+        super().__init__(match, query, BEDROCK_KINDS.get(match["action"]))
         self._streams = match["action"] == "invoke-with-response-stream"
 
     def read(self, tenant: str, body: bytes) -> Request | None:
@@ -210,6 +214,6 @@ def route_of(target: str) -> Route:
         return (_BedrockCount if match["action"] == "count-tokens" else _Bedrock)(match, mark + query)
     if path.startswith("/inference-profiles"):
         return _BedrockProfiles(path, mark + query)
-    if f"/v1{path}" in ANTHROPIC_ASKS:  # some clients take /v1 to be part of the base URL
+    if f"/v1{path}" in ANTHROPIC_KINDS:  # some clients take /v1 to be part of the base URL
         path = f"/v1{path}"
-    return Route(path, mark + query, ANTHROPIC_ASKS.get(unquote(path)))
+    return Route(path, mark + query, ANTHROPIC_KINDS.get(unquote(path)))

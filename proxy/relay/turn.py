@@ -138,5 +138,5 @@ class _Turn:
         except ApiError as error:
             reply = route.refusal(error)
         if isinstance(reply, ErrorReply):
-            return Failed(route.understood(reply, len(step.body)), self.splice.midway)
+            return Failed(route.with_cause(reply, len(step.body)), self.splice.midway)
         return reply

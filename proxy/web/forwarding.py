@@ -95,13 +95,13 @@ class Forwarding:
                 pass
 
         try:
-            if request.method == "POST" and route.asks:
+            if request.method == "POST" and route.kind:
                 credential = self.access.credential(request.headers)
                 tenant = self.access.named_tenant(request.headers) or credential
                 body, wire = await read_body(request, timeout)
                 body_read.set()
                 incoming = Incoming(tenant, credential, route, headers, body, wire)
-                if route.asks == "count":
+                if route.kind == "count":
                     work = count_tokens(self.services, incoming, client)
                 else:
                     work = create_message(self.services, incoming, client, self._rotation)

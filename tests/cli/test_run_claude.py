@@ -108,7 +108,8 @@ def test_a_session_with_a_base_url_in_the_settings_a_slash_command_and_the_statu
     assert own.read_bytes() == before and not plugin.exists()
 
 
-def test_a_run_that_only_answered_a_slash_command_misses_no_conversation(claude):
+def test_a_run_that_only_answered_a_slash_command_misses_no_conversation(claude, home, upstream):
+    write(home / ".claude/settings.json", {"env": {BASE_URL: upstream}})
     run = claude()
     (hook,) = json.loads((flag(run.words, "plugin-dir") / "hooks/hooks.json").read_text())["hooks"][
         "UserPromptExpansion"

@@ -71,7 +71,7 @@ def test_a_bad_group_or_time_is_refused_by_name(start, tmp_path):
     for name in ("by", "since"):
         response = proxy.get("/stats", **{name: "lately"})
         assert response.status_code == 400 and f"{name}: " in response.json()["error"]["message"]
-    assert "7d" in error("stats", "--since", "lately", "--data-dir", tmp_path)
+    assert "7d" in error("stats", "--since", "lately", "--data-dir", tmp_path, status=2)
 
 
 def test_shadow_savings_are_never_added_to_real_ones(start_on_store):

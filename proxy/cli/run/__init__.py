@@ -132,7 +132,7 @@ def _private_proxy(app: "FastAPI", settings: Settings, traffic: Traffic) -> Iter
             traffic.note(message)
             await send(message)
 
-        is_turn = scope["type"] == "http" and route_of(scope["raw_path"].decode("latin-1")).asks == "message"
+        is_turn = scope["type"] == "http" and route_of(scope["raw_path"].decode("latin-1")).kind == "message"
         await app(scope, receive, note if is_turn else send)
 
     listener = listen(LOOPBACK, 0)

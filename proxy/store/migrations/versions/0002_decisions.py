@@ -35,7 +35,12 @@ def upgrade() -> None:
     op.add_column("turns", Column("user", Text))
     _add_steering()
     _add_search()
-    op.create_table("remembered", Column("name", Text, primary_key=True), Column("value", LargeBinary, nullable=False))
+    op.create_table(
+        "remembered",
+        Column("name", Text, primary_key=True),
+        Column("value", LargeBinary, nullable=False),
+        sqlite_with_rowid=False,
+    )
 
 
 def _add_drift() -> None:
