@@ -34,9 +34,6 @@ class Redirect:
         return {self.variable: url + self.path, **dict.fromkeys(self.displaces)}
 
 
-Route = Redirect
-
-
 class Variables:
     """As the command will see them: Claude Code puts the `env` of its settings before the environment."""
 
