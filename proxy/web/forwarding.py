@@ -26,10 +26,7 @@ PATHS = [
     *("/v1beta1/{rest:path}", "/projects/{rest:path}"),
     *("/model/{rest:path}", "/inference-profiles{rest:path}"),
 ]
-OWN_TOKEN = (
-    "the admin token and the read token read every tenant's conversations, so they are never sent upstream; "
-    "use your own key"
-)
+OWN_TOKEN = "this token reads every tenant's conversations, so it is not sent upstream; use your own key"
 SIGNED = (
     "a request signed with AWS SigV4 cannot pass through a proxy, since the signature covers the host and the body. "
     "Use a Bedrock API key: set AWS_BEARER_TOKEN_BEDROCK"
@@ -60,7 +57,7 @@ class Forwarding:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, client, body_read = Request(scope, receive), _Client(send), asyncio.Event()
         broken: ClientDisconnect | ApiError | None = None  # why a body that is passed on did not end
-        if self.access.role(request.headers) != "tenant":
+        if self.access.holds_own_token(request.headers):
             raise ApiError(403, OWN_TOKEN)
         if ".." in scope["path"].split("/"):
             raise ApiError(400, "a path may not hold `..`")

@@ -44,15 +44,19 @@ def test_every_route_that_changes_something_refuses_it(proxy, headers):
 
 @pytest.mark.parametrize("tenant_by", ["credential", "single"])
 def test_neither_token_reaches_upstream_or_makes_a_session(start, sim, tenant_by):
-    proxy = start(read_token=READ, tenant_by=tenant_by)
+    proxy = start(read_token=READ, admin_token=None, tenant_by=tenant_by)
     bedrock = ["/model/m/invoke", "/inference-profiles"]
-    for token in READ, ADMIN:
+    for token in READ, proxy.settings.token_file.read_text().strip():
         assert proxy.agent(key=token).send().status_code == 403
         for method, path in product(["GET", "POST"], ["/v1/models", "/api/hello", "/projects/p", *bedrock]):
             response = proxy.http.request(method, path, headers={"x-api-key": KEY, "authorization": f"Bearer {token}"})
             assert (response.status_code, response.json()["error"]["type"]) == (403, "permission_error")
             assert (response.headers.get("x-amzn-errortype") == "AccessDeniedException") == (path in bedrock)
     assert not sim.requests and proxy.read("/sessions", READ)["data"] == []
+
+
+def test_an_admin_token_that_was_set_can_be_the_api_key_too(proxy):
+    assert proxy.agent(key=ADMIN).send().status_code == 200
 
 
 def test_a_credential_can_ask_what_it_may_do(proxy):
