@@ -37,7 +37,7 @@ def new_layout(connection: Connection, record: Record) -> Layout | None:
     if (drift := record.turn.drift) is None:
         return None
     history, base = record.history.with_gaps(drift.gaps), _turn(connection, record.turn.session_key, drift.previous)
-    base = base if base and base.preamble else None  # or it was not archived
+    base = base if base and base.archived else None
     places = [*drift.changed, *range(length(base), len(history))] if base else range(len(history))
     tenant = record.tenant.encode()
     ids = {at: digest(tenant, b"message", history.traits[at].id) for at in places if at not in history.gone}
