@@ -1,41 +1,47 @@
 // Download and delete.
 
-import { byId, fill, html } from "./dom.js";
-import { count, nameOf, quoted } from "./format.js";
+import { here } from "./address.js";
+import { openDialog } from "./dialogs.js";
+import { byId, html } from "./dom.js";
+import { count, nameOf, quoted, undirected } from "./format.js";
 import { dropFromList } from "./list.js";
-import { say } from "./notice.js";
-import { currentLine } from "./session.js";
+import { say, warn } from "./notice.js";
+import { forgetHits } from "./search.js";
+import { shown } from "./shown.js";
+import { failed } from "./sign-in.js";
 
 const RELEASE_MS = 60_000;
 
-export function watchActions(refresh, failed) {
-  for (const button of byId("formats").children) button.onclick = () => download(currentLine(), button.value).catch(failed);
+export function watchActions(updateList) {
+  for (const button of byId("formats").children) button.onclick = () => download(shown.conversation, button.value).catch(failed);
   byId("delete").onclick = () => {
-    const line = currentLine(); // the one that the question names, wherever the address goes meanwhile
-    const { session } = line;
-    fill(byId("doomed"),
-      html("b", { dir: "auto" }, nameOf(session)),
-      html("span", {}, "Owner ", html("bdi", {}, session.owner)),
-      html("span", {}, "Session ", html("bdi", {}, session.id), ` · ${count(session.turns, "turn")}`));
-    byId("erase").onclick = () => erase(line).then(refresh, failed);
-    byId("confirm").showModal();
+    const { conversation } = shown;
+    const { session } = conversation;
+    const parts = session.parts.length;
+    byId("confirm-title").textContent = parts > 1 ? `Delete all ${parts} parts of this session?` : "Delete this session?";
+    byId("erase").onclick = () => erase(conversation, session).then(updateList, failed);
+    openDialog("confirm", session);
   };
 }
 
-async function erase(line) {
-  const { sessions } = await (await line.request("", {}, { method: "DELETE" })).json();
+/** `named` is the session as the question described it. */
+async function erase(conversation, named) {
+  const { parts } = await conversation.checkSame();
+  if (parts.length > named.parts.length) return warn("Nothing was deleted: the session has begun another part since you were asked.");
+  const { sessions } = await (await conversation.request("", {}, { method: "DELETE" })).json();
   const subagents = sessions > 1 ? `, and its ${count(sessions - 1, "subagent")}` : "";
-  say(`Deleted ${quoted(nameOf(line.session))} of ${line.session.owner}${subagents}.`);
-  dropFromList(line.session);
-  location.replace("#");
+  say(`Deleted ${quoted(nameOf(named))} of ${undirected(named.owner)}${subagents}.`);
+  dropFromList(named);
+  forgetHits();
+  if (here().session === named.id && here().tenant === named.tenant) location.replace("#");
 }
 
 /** Fetched and handed over, since a plain link cannot carry the credential's header. */
-async function download(line, format) {
+async function download(conversation, format) {
   byId("formats").hidePopover();
   // The newest part of several is downloaded with those before it.
-  const whole = line.branch === line.newest && line.session.parts.length > 1;
-  const response = await line.request("/transcript", { branch: !whole && line.branch.id, format });
+  const whole = conversation.branch.isNewest && conversation.session.parts.length > 1;
+  const response = await conversation.request("/transcript", { branch: !whole && conversation.branch.id, format });
   const href = URL.createObjectURL(await response.blob());
   const [, name] = response.headers.get("content-disposition").split("filename*=UTF-8''");
   html("a", { href, download: decodeURIComponent(name) }).click();

@@ -21,11 +21,11 @@ export function move(changes) {
 export const sessionLink = ({ id, tenant }, rest) => link({ session: id, tenant, ...rest });
 
 /** Writes the same place in other words, so the page is not told. */
-export const reword = (place) => history.replaceState(null, "", location.pathname + link(place).replace(/#$/, ""));
+export const replaceAddress = (place) => history.replaceState(null, "", location.pathname + link(place).replace(/#$/, ""));
 
 /** The token of a sign-in link, which is gone from the address once this returns. */
 export function takeToken() {
   const token = fields().get("token");
-  if (token !== null) reword(here());
+  if (token !== null) replaceAddress(here());
   return token;
 }

@@ -3,7 +3,7 @@
 const STORED_AS = "compact-proxy credential";
 const PATIENCE_MS = 60_000;
 
-export class Refused extends Error {
+class RequestError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -20,21 +20,22 @@ export const credential = {
 export const access = {};
 
 /** Paths are relative, so that the page also works under a gateway's prefix. */
-export async function request(path, query = {}, { method = "GET", headers = {}, json } = {}) {
-  if (!/^[ -~]+$/.test(credential.get())) throw new Refused(401, "a token or key has only printable ASCII characters");
+export async function request(path, query = {}, { method = "GET", headers = {}, json, signal } = {}) {
+  if (!/^[ -~]+$/.test(credential.get())) throw new RequestError(401, "a token or key has only printable ASCII characters");
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
   const response = await fetch(`${path}?${given}`, {
     method,
     headers: { ...headers, ...(json && { "content-type": "application/json" }), "x-api-key": credential.get() },
     body: JSON.stringify(json),
     redirect: "error", // the credential would follow
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), signal].filter(Boolean)),
   }).catch(() => {
-    throw new Refused(0, "the proxy is not answering");
+    signal?.throwIfAborted();
+    throw new RequestError(0, "the proxy is not answering");
   });
   if (response.ok || response.status === 304) return response;
   const body = await response.json().catch(() => null);
-  throw new Refused(response.status, body?.error?.message?.replace("compact-proxy: ", "") ?? `HTTP ${response.status}`);
+  throw new RequestError(response.status, body?.error?.message?.replace("compact-proxy: ", "") ?? `HTTP ${response.status}`);
 }
 
 /** Calls that come while it runs become one more run, so that answers never land out of order. All wait for the last. */
@@ -49,7 +50,10 @@ export function oneAtATime(work, failed) {
   };
   return () => {
     wanted = true;
-    return (running ??= run().finally(() => (running = null)));
+    running ??= run().finally(() => {
+      running = null;
+    });
+    return running;
   };
 }
 

@@ -1,79 +1,42 @@
-// Signs in, then keeps the list and the main area up to date.
+// The entry: signs in, attaches the handlers, and polls.
 
 import { watchActions } from "./actions.js";
-import { here, takeToken } from "./address.js";
+import { takeToken } from "./address.js";
 import { access, credential, oneAtATime, read } from "./api.js";
-import { byId, showMain } from "./dom.js";
-import { showFinding, watchFinding } from "./finding.js";
-import { showHome } from "./home.js";
+import { watchBranches } from "./branches.js";
+import { byId } from "./dom.js";
+import { watchFind } from "./find.js";
+import { watchHome } from "./home.js";
 import { watchKeys } from "./keys.js";
-import { readList, restorePlace, showList, watchList } from "./list.js";
-import { warn } from "./notice.js";
-import { closeSession, showSession, watchSession } from "./session.js";
+import { readList, restorePlace, watchList } from "./list.js";
+import { watchRefLinks } from "./ref-clicks.js";
+import { pollHome, route } from "./router.js";
+import { watchSearch } from "./search.js";
+import { pollSession } from "./session.js";
+import { askToSignIn, failed, watchSignIn } from "./sign-in.js";
 import { watchSteering } from "./steering.js";
+import { watchStepping } from "./stepping.js";
 import { watchTheme } from "./theme.js";
+import { watchTabs } from "./view.js";
 
 const SESSION_POLL_MS = 2000;
 const LIST_POLL_MS = 5000;
 
-let stale = true; // whether to ask if the session has grown
+const updateList = oneAtATime(() => (byId("app").hidden ? enter() : readList()), failed);
 
-const updateList = oneAtATime(async () => {
-  if (!byId("app").hidden) return readList();
+async function enter() {
   Object.assign(access, await read("access"));
   document.body.classList.toggle("read-only", !access.can_change);
   await readList();
   byId("sign-in").hidden = true;
   byId("app").hidden = false;
   restorePlace();
-  updateMain();
-}, failed);
-
-const updateMain = oneAtATime(async () => {
-  if (byId("app").hidden) return;
-  if (!here().session) {
-    closeSession();
-    return here().show === "search" ? showFinding() : showHome();
-  }
-  const poll = stale;
-  stale = false;
-  await showSession(poll).then(showList, (error) => {
-    if (error.status !== 404) throw error;
-    closeSession();
-    // The proxy keeps no keys, so it takes any mistyped credential for a key that has made no sessions.
-    showMain(access.tenant === null ? "missing" : "locked");
-  });
-}, failed);
-
-function refresh() {
-  stale = true;
-  return Promise.all([updateList(), updateMain()]);
-}
-
-function failed(error) {
-  if (error.status === 401) return askToSignIn(`Refused: ${error.message}.`);
-  if (error.status === undefined) reportError(error);
-  warn(`That failed: ${error.message}.`);
-}
-
-function askToSignIn(why) {
-  credential.forget();
-  closeSession();
-  showMain(null);
-  byId("app").hidden = true;
-  byId("sign-in").hidden = false;
-  byId("refusal").textContent = why;
-  byId("credential").focus();
+  route();
 }
 
 function signIn(value) {
   credential.set(value);
   updateList();
-}
-
-function signOut() {
-  credential.forget();
-  location.reload(); // so that nothing that was read stays in memory
 }
 
 function poll(update, period) {
@@ -82,34 +45,29 @@ function poll(update, period) {
   document.addEventListener("visibilitychange", inSight);
 }
 
-byId("sign-in").onsubmit = (event) => {
-  event.preventDefault();
-  signIn(byId("credential").value);
-  byId("credential").value = "";
-};
-byId("sign-out").onclick = byId("sign-in-again").onclick = signOut;
 window.onhashchange = () => {
   const token = takeToken();
-  if (token) {
-    credential.set(token);
-    return location.reload();
-  }
-  showList();
-  updateMain();
+  if (!token) return route();
+  credential.set(token);
+  location.reload();
 };
 
 const given = takeToken() || credential.get();
 watchTheme();
 watchKeys();
+watchSignIn(signIn);
 watchList(updateList);
-watchSession();
-watchFinding(failed);
-watchActions(refresh, failed);
-watchSteering(refresh);
-poll(() => updateList().then(() => here().session || updateMain()), LIST_POLL_MS);
-poll(() => {
-  stale = true;
-  if (here().session) updateMain();
-}, SESSION_POLL_MS);
+watchHome();
+watchSearch();
+watchBranches();
+watchStepping();
+watchTabs();
+watchFind();
+watchRefLinks();
+watchActions(updateList);
+watchSteering(pollSession);
+poll(updateList, LIST_POLL_MS);
+poll(pollHome, LIST_POLL_MS);
+poll(pollSession, SESSION_POLL_MS);
 if (given) signIn(given);
-else askToSignIn("");
+else askToSignIn();

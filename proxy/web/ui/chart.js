@@ -3,7 +3,7 @@
 import { byId, fill, html, redraw, svg } from "./dom.js";
 import { KINDS } from "./events.js";
 import { short, whole } from "./format.js";
-import { viewTokens } from "./line.js";
+import { viewTokens } from "./conversation.js";
 import { mark, markIcon } from "./marks.js";
 
 const MARGIN = { right: 10, bottom: 18, left: 38 };
@@ -13,16 +13,16 @@ const SERIES = { history: (turn) => turn.history_tokens, view: viewTokens };
 
 const chart = byId("chart");
 const cursor = svg("g", { class: "cursor" });
-let line, chosen, x, y;
+let conversation, chosen, x, y;
 
 export function watchChart(choose) {
   const pick = (event) => {
     const pointed = event.clientX - chart.getBoundingClientRect().left;
-    const distance = (turn) => Math.abs(x(line.turns.indexOf(turn)) - pointed);
+    const distance = (turn) => Math.abs(x(conversation.turns.indexOf(turn)) - pointed);
     const nearest = (turns) => turns.reduce((best, turn) => (distance(turn) < distance(best) ? turn : best), turns[0]);
     // With many turns to a pixel, a click beside a mark means that mark.
-    const marked = event.type === "pointerdown" && nearest(line.turns.filter((turn) => line.eventsAt(turn).length));
-    choose(marked && distance(marked) < SNAP_PIXELS ? marked : nearest(line.turns));
+    const marked = event.type === "pointerdown" && nearest(conversation.turns.filter((turn) => conversation.eventsAt(turn).length));
+    choose(marked && distance(marked) < SNAP_PIXELS ? marked : nearest(conversation.turns));
   };
   chart.onpointerdown = (event) => {
     chart.setPointerCapture(event.pointerId);
@@ -32,23 +32,23 @@ export function watchChart(choose) {
     if (chart.hasPointerCapture(event.pointerId)) pick(event);
   };
   chart.onkeydown = (event) => {
-    const last = line.turns.length - 1;
+    const last = conversation.turns.length - 1;
     const by = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -10, PageUp: 10, Home: -last, End: last }[event.key];
     if (by === undefined || event.altKey || event.metaKey) return;
     event.preventDefault();
-    choose(line.turns[Math.min(Math.max(line.turns.indexOf(chosen) + by, 0), last)]);
+    choose(conversation.turns[Math.min(Math.max(conversation.turns.indexOf(chosen) + by, 0), last)]);
   };
-  new ResizeObserver(() => chosen && drawChart(line)).observe(chart);
+  new ResizeObserver(() => chosen && drawChart(conversation)).observe(chart);
 }
 
 export function drawChart(shown) {
-  line = shown;
-  const { turns } = line;
+  conversation = shown;
+  const { turns } = conversation;
   const { width, height } = chart.getBoundingClientRect();
   const most = turns.reduce((size, turn) => Math.max(size, turn.history_tokens, viewTokens(turn)), 1);
   const last = turns.length - 1;
   x = (at) => MARGIN.left + (width - MARGIN.left - MARGIN.right) * (last ? at / last : 0.5);
-  const top = 3 + MARK_PIXELS * turns.reduce((rows, turn) => Math.max(rows, line.eventsAt(turn).length), 1);
+  const top = 3 + MARK_PIXELS * turns.reduce((rows, turn) => Math.max(rows, conversation.eventsAt(turn).length), 1);
   y = (size) => top + (height - top - MARGIN.bottom) * (1 - size / most);
 
   const rules = ticks(most, 4).flatMap((size) => [
@@ -66,25 +66,25 @@ export function drawChart(shown) {
       svg("polyline", { class: "curve", points }));
   });
   fill(chart, rules, numbers, series, cursor, turns.flatMap(marks));
-  const kinds = Object.keys(KINDS).filter((kind) => turns.some((turn) => line.eventsAt(turn).some((event) => event.kind === kind)));
+  const kinds = Object.keys(KINDS).filter((kind) => turns.some((turn) => conversation.eventsAt(turn).some((event) => event.kind === kind)));
   redraw(byId("mark-keys"), kinds, () => kinds.map((kind) => html("span", {}, markIcon(kind), KINDS[kind])));
   if (turns.includes(chosen)) moveCursor(chosen);
 }
 
 export function moveCursor(turn) {
   chosen = turn;
-  const at = x(line.turns.indexOf(turn));
+  const at = x(conversation.turns.indexOf(turn));
   fill(cursor,
     svg("line", { x1: at, x2: at, y1: MARK_PIXELS, y2: y(0) }),
     Object.entries(SERIES).map(([name, size]) => svg("circle", { class: name, cx: at, cy: y(size(turn)), r: 4 })));
-  chart.ariaValueMin = line.turns[0].turn;
-  chart.ariaValueMax = line.turns.at(-1).turn;
+  chart.ariaValueMin = conversation.turns[0].turn;
+  chart.ariaValueMax = conversation.turns.at(-1).turn;
   chart.ariaValueNow = turn.turn;
   chart.ariaValueText = `Turn ${turn.turn}: history ${whole(turn.history_tokens)} tokens, view ${whole(viewTokens(turn))}`;
 }
 
 function marks(turn, at) {
-  const events = line.eventsAt(turn);
+  const events = conversation.eventsAt(turn);
   const cut = events.some((event) => event.compaction);
   return [
     cut && svg("line", { class: "drop", x1: x(at), x2: x(at), y1: MARK_PIXELS, y2: y(viewTokens(turn)) }),

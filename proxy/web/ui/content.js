@@ -1,16 +1,22 @@
 // Messages as data. A request that upstream refused is recorded too, so any field may have any type.
 
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"]; // no SVG: it is a document
-const TERMINAL_CODES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\([0-9A-Z])|[\x00-\x08\x0b-\x1f\x7f-\x9f]/g;
+const TERMINAL_CODES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\([0-9A-Z]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))|[\x00-\x08\x0b-\x1f\x7f-\x9f]/g;
 const LONG_PATH = /(?<!\S)(?:\/[^\s/]+){2,}((?:\/[^\s/]+){3})/g;
-const GIST_CHARS = 640;
+const ARGUMENT_CHARS = 640;
 
 export const REF = /\b((?:p\d+:)?m\d+(?:\.\d+)?)\b/g; // "p1:" leads to an earlier part of the session
 
-/** A ref's message and block, as numbers. Null if it is not a ref. */
+/** A ref's part, message and block, as numbers, and the ref as it is written within that part. Null if it is not a ref. */
 export function parseRef(ref) {
-  const [, at, block] = /^m(\d+)(?:\.(\d+))?$/.exec(ref) ?? [];
-  return at ? { at: Number(at), block: block && Number(block) } : null;
+  const [, part, inPart, at, block] = /^(?:p(\d+):)?(m(\d+)(?:\.(\d+))?)$/.exec(ref) ?? [];
+  return at ? { part: part && Number(part), inPart, at: Number(at), block: block && Number(block) } : null;
+}
+
+/** The place in this branch of the message that a ref names. */
+export function placeOf(ref) {
+  const parsed = parseRef(ref);
+  return parsed?.part === undefined ? parsed?.at : undefined;
 }
 
 /** Text as it is shown and searched: with no terminal codes, and with each accent joined to its letter. */
@@ -55,7 +61,7 @@ function blockPart(block) {
 /** The first text among its arguments. It is the end of a path that tells one from another. */
 function keyArgument(call) {
   const text = Object.values(argumentsOf(call)).find((value) => typeof value === "string");
-  return text && readable(text.slice(0, GIST_CHARS)).replace(LONG_PATH, "…$1");
+  return text && readable(text.slice(0, ARGUMENT_CHARS)).replace(LONG_PATH, "…$1");
 }
 
 /** A data: URL, for a raster image that the message itself holds. */

@@ -1,11 +1,16 @@
 // The one way that elements are made. A string child becomes a text node, so no text is ever read as markup.
 
+import { undirected } from "./format.js";
+
 export const byId = (id) => document.getElementById(id);
 
 export const html = (tag, attributes, ...children) => build(document.createElement(tag), attributes, children);
 
 export const svg = (tag, attributes, ...children) =>
   build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+/** A name that a client chose, which cannot reorder what is around it. */
+export const isolated = (text) => html("bdi", {}, undirected(text));
 
 const present = (value) => value !== null && value !== undefined && value !== false;
 
@@ -61,7 +66,7 @@ export function table(headings, rows) {
 }
 
 export function showMain(id) {
-  if (byId(id)?.hidden) scrollTo(0, 0); // on a phone the window scrolls, and this is another screen
+  if (byId(id)?.hidden) window.scrollTo(0, 0); // on a phone the window scrolls, and this is another screen
   for (const main of document.querySelectorAll("main")) main.hidden = main.id !== id;
 }
 

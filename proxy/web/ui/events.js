@@ -5,11 +5,18 @@ import { count, quoted, short, size, whole } from "./format.js";
 /** The kinds of event, with their names in the chart's key. */
 export const KINDS = { compaction: "Compaction", recall: "Recall", refusal: "Refusal", fallback: "Fallback", failure: "Failed", left: "Interrupted" };
 
+// Sizes that differ are given in full where they would round to the same.
+const beside = (tokens, other) => (short(tokens) === short(other) ? whole(tokens) : short(tokens));
+const messages = (d) => `the messages (${beside(d.size, d.limit)} tokens)`;
+const limit = (d) => beside(d.limit, d.size);
+// The view's size is on show just above, and may be the larger.
+const budget = (d) => `the budget of ${limit(d)}, which leaves out the system prompt, tools and first message`;
+
 // Each takes the turn's decision, and ends a sentence. docs/cutting.md has the rules.
 const WHY = {
-  "over budget": (d) => `the messages (${size(d.size)}) were over the budget of ${short(d.limit)}`,
-  "over ceiling": (d) => `the messages (${size(d.size)}) were over the ${short(d.limit)} that the ceiling leaves them`,
-  "near ceiling": (d) => `the messages (${size(d.size)}) were nearing the ${short(d.limit)} that the ceiling leaves them`,
+  "over budget": (d) => `${messages(d)} were over ${budget(d)}`,
+  "over ceiling": (d) => `${messages(d)} were over the ${limit(d)} that the ceiling leaves them`,
+  "near ceiling": (d) => `${messages(d)} were nearing the ${limit(d)} that the ceiling leaves them`,
   "rent paid": (d) => `resending old messages had cost ${size(d.rent)} since the last cut, and a cut costs ${short(d.price)}`,
   "too many messages": () => "the view had more messages than the setting allows",
   "over cap": () => "the request was past a limit of upstream's on bytes or attachments",
@@ -22,9 +29,9 @@ const WHY = {
 const WHY_NOT = {
   "under budget": (d) =>
     d.size > d.limit
-      ? `the messages (${size(d.size)}) are over the budget of ${short(d.limit)}, but have grown little since the last cut`
-      : `the messages (${size(d.size)}) are within the budget of ${short(d.limit)}`,
-  "under floor": (d) => `the messages (${size(d.size)}) have too little to remove for a cut to pay`,
+      ? `${messages(d)} are over ${budget(d)}, but have grown little since the last cut`
+      : `${messages(d)} are within ${budget(d)}`,
+  "under floor": (d) => `${messages(d)} have too little to remove for a cut to pay`,
   "cheaper to keep": (d) =>
     `${d.rent < d.price ? "it would not pay yet" : "the session might end before it paid back"}. ` +
     `Resending old messages has cost ${size(d.rent)} so far, and a cut would cost ${short(d.price)}`,
@@ -40,12 +47,12 @@ export function eventsOf(turn, compactions, previous) {
   const failed = turn.status !== null && turn.status !== 200 && turn.status !== 499;
   const refusals = failed ? turn.refusals.slice(0, -1) : turn.refusals;
   const cuts = compactions.map((compaction) => ({ kind: "compaction", text: cutText(compaction, turn.decision), compaction }));
-  const mending = (event) => ["reactive", "thinking"].includes(event.compaction.trigger);
+  const afterRefusal = (event) => ["reactive", "thinking"].includes(event.compaction.trigger);
   const recalls = turn.own_calls.filter((name) => name === "recall_history").length;
   return [
-    ...cuts.filter((event) => !mending(event)),
+    ...cuts.filter((event) => !afterRefusal(event)),
     ...refusals.map((refusal) => ({ kind: "refusal", text: refusalText(refusal) })),
-    ...cuts.filter(mending),
+    ...cuts.filter(afterRefusal),
     turn.fallback && turn.fallback !== previous?.fallback && { kind: "fallback", text: `Upstream would not take the proxy's edits, so it was sent ${FALLBACKS[turn.fallback]}.` },
     recalls > 0 && { kind: "recall", text: `The model made ${count(recalls, "call")} to recall archived messages. The proxy answered, unseen by the client.` },
     failed && { kind: "failure", text: `The turn failed with ${turn.status}.${turn.refusals.length ? ` The reason given: ${quoted(turn.refusals.at(-1).reason)}` : ""}` },
@@ -69,9 +76,9 @@ function cutText({ trigger, stages, pre_tokens, post_tokens, shadow }, decision)
   const cut = `${shadow ? "Would have cut" : "Cut"} from about ${short(pre_tokens)} to ${size(post_tokens)}`;
   if (stages.join() === "spill") return `${cut}, because new results were very large. They were sent as previews.`;
   // Where a refusal led to a second cut, the decision has that one's reason, but still the first one's numbers.
-  const own = decision && !Object.values(REASONS).includes(decision.reason);
-  const reason = REASONS[trigger] ?? (own ? decision.reason : null);
-  const overLimit = decision?.size > decision?.limit && `the messages (${size(decision.size)}) were over their limit of ${short(decision.limit)}`;
+  const isFirstReason = decision && !Object.values(REASONS).includes(decision.reason);
+  const reason = REASONS[trigger] ?? (isFirstReason ? decision.reason : null);
+  const overLimit = decision?.size > decision?.limit && `${messages(decision)} were over their limit of ${limit(decision)}`;
   const why = WHY[reason]?.(decision) ?? overLimit;
   return why ? `${cut}, because ${why}.` : `${cut}.`;
 }

@@ -1,9 +1,9 @@
 // Says what became of the chosen message at the chosen turn and, if it was archived, what was left of it.
 
-import { parseRef, readable } from "./content.js";
+import { placeOf, readable } from "./content.js";
 import { byId, html, redraw } from "./dom.js";
-import { whole } from "./format.js";
-import { withLinks } from "./part.js";
+import { quoted, whole } from "./format.js";
+import { withLinks } from "./refs.js";
 
 const SAID = {
   kept: "was in the view, whole.",
@@ -11,16 +11,16 @@ const SAID = {
   archived: "was archived.",
 };
 
-export function showFate(ref, line, turn, view) {
+export function showFate(ref, conversation, turn, view) {
   byId("fate").hidden = !ref || !turn.archived;
   if (byId("fate").hidden) return;
-  const at = parseRef(ref)?.at;
+  const at = placeOf(ref);
   const state = view.states[at];
   const left = (view.left[`m${at}`] ?? []).map(readable);
   const repeated = view.sources.some((source) => source.origin === "kept" && source.ref === `m${at}`);
-  const sentence = line.messages[at]
+  const sentence = at !== undefined && conversation.has(ref)
     ? `At turn ${whole(turn.turn)}, ${ref} ${SAID[state] ?? "had not been sent yet."} ${state === "archived" ? remains(left, repeated) : ""}`
-    : `This branch has no message ${ref}.`;
+    : `This branch has no ${conversation.messages[at] ? "block" : "message"} ${quoted(ref)}.`;
   redraw(byId("fate-text"), [sentence, left], () => [html("p", {}, sentence), ...left.map((text) => html("blockquote", { dir: "auto" }, withLinks(text)))]);
 }
 

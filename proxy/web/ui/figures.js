@@ -15,13 +15,15 @@ export function showFigures(element, totals, compactions) {
   const priced = savings.saved_usd !== null;
   redraw(element, [totals, compactions], () => [
     figure(saved, text, `input cost ${short(savings.direct_cost)} → ${short(savings.cost)}`, tone, HOW),
-    priced && inDollars(savings, tone),
+    priced ? inDollars(savings, tone) : totals.unpriced_turns > 0 && figure("Dollars saved", "–", unpriced(totals)),
     figure("Largest view", short(totals.peak_view_tokens), `history ${short(totals.peak_history_tokens)}`),
     figure("Compactions", whole(compactions), count(totals.summary_calls, "summary call")),
     figure("Turns", whole(turns), shadow_savings && !shadow ? shadowNote(totals) : count(totals.hidden_rounds, "hidden round")),
     priced && html("div", { class: "footnote" }, html("dt", { hidden: "" }, "Dollars"), html("dd", {}, LIST_PRICES)),
   ]);
 }
+
+export const unpriced = ({ unpriced_turns }) => `no known price for ${count(unpriced_turns, "turn")}`;
 
 const shadowNote = ({ shadow_turns, shadow_savings }) => `${whole(shadow_turns)} in shadow: ${saving(shadow_savings).text} if on`;
 

@@ -6,7 +6,7 @@ const money = new Intl.NumberFormat("en", { style: "currency", currency: "USD", 
 
 export const whole = (number) => Math.round(number).toLocaleString("en");
 export const short = (number) => compact.format(Math.round(number)).replace("K", "k");
-export const count = (number, noun, plural = `${noun}s`) => `${whole(number)} ${number === 1 ? noun : plural}`;
+export const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 export const clock = (time) => new Date(time).toLocaleTimeString();
 export const dollars = (amount) => money.format(amount).replace("-", "−");
@@ -22,7 +22,9 @@ export function ago(time) {
 }
 
 export const size = (tokens) => `${short(tokens)} tokens`;
-export const quoted = (text) => `“\u2068${text}\u2069”`; // isolated, so that right-to-left text cannot reorder the sentence
+/** Without the codes that change the direction of text. One that is left open would also reverse our own words after it. */
+export const undirected = (text) => text.replace(/[\u202a-\u202e\u2066-\u2069]/g, "");
+export const quoted = (text) => `“\u2068${undirected(text)}\u2069”`; // isolated, so that right-to-left text cannot reorder the sentence
 export const nameOf = (session) => session.title || session.id;
 
 /** The share saved, which is negative where the proxy cost more. */

@@ -2,10 +2,10 @@
 
 import { byId, fill, html } from "./dom.js";
 import { stepSession } from "./list.js";
-import { stepMessage } from "./session.js";
-import { currentRow, toggleFolds } from "./transcript.js";
+import { stepMessage } from "./stepping.js";
+import { toggleFolds } from "./transcript.js";
 
-const press = (id) => () => byId(id).click();
+const press = (id) => () => byId(id).hidden || byId(id).click();
 const focus = (id) => () => byId(id).focus();
 
 const ANYWHERE = {
@@ -19,9 +19,9 @@ const IN_A_SESSION = {
   "Previous, next compaction": { p: press("earlier-compaction"), n: press("later-compaction") },
   "Go to the latest turn, and follow": { l: press("latest") },
   "Next, previous message": { j: () => stepMessage(1), k: () => stepMessage(-1) },
-  "Unfold or fold the message": { o: () => toggleFolds(currentRow()) },
-  "Let go of the message": { Escape: press("let-go") },
-  "Search; Enter finds the next": { "/": focus("search") },
+  "Unfold or fold the message": { o: toggleFolds },
+  "Deselect the message": { Escape: press("deselect") },
+  "Find; Enter goes to the next": { "/": focus("find") },
   "Go to the chart, transcript, view": { c: focus("chart"), t: focus("transcript"), v: focus("view") },
   "Download": { d: press("download") },
 };
@@ -38,8 +38,7 @@ export function watchKeys() {
     // Many layouts need AltGr or Option for brackets.
     const command = event.metaKey || (event.ctrlKey && !event.altKey) || (event.altKey && /^\w$/.test(event.key));
     if (typing || command || byId("app").hidden || document.querySelector("dialog[open], :popover-open")) return;
-    const { hidden, inert } = byId("session");
-    const available = Object.values({ ...ANYWHERE, ...(hidden || inert ? {} : IN_A_SESSION) });
+    const available = Object.values({ ...ANYWHERE, ...(byId("session").hidden ? {} : IN_A_SESSION) });
     const act = available.find((keys) => Object.hasOwn(keys, event.key))?.[event.key];
     if (act) event.preventDefault();
     act?.();

@@ -2,7 +2,7 @@
 
 import { here, link, sessionLink } from "./address.js";
 import { access, read } from "./api.js";
-import { byId, html, redraw, sync } from "./dom.js";
+import { byId, html, isolated, redraw, sync } from "./dom.js";
 import { ago, count, isLive, nameOf, quoted, saving, whole } from "./format.js";
 
 const PAGE = 50;
@@ -12,12 +12,15 @@ const [list, filter, scroller] = ["sessions", "filter", "listing"].map(byId);
 
 const place = { q: "", limit: PAGE, top: 0, ...JSON.parse(sessionStorage.getItem(STORED_AS)) };
 let answer = { data: [] }; // the latest, with what was asked
-let rows = []; // the sessions on show, which lag behind it while the pointer is on them
+let rows = []; // the sessions on show, which lag behind it while they hold still
 let pointedAt = false;
+let walk = {}; // for J and K: the open session's link, and the order of all the links when the reader chose it
 
 const keyOf = ({ tenant, id }) => `${tenant}/${id}`;
 const links = () => [...list.querySelectorAll("a")];
 const age = (session) => (isLive(session) ? "live" : ago(session.updated_at));
+// A finger gives no warning of where it will land, so on a touch screen the rows hold still while they are in sight.
+const holdsStill = () => pointedAt || (matchMedia("(hover: none)").matches && list.checkVisibility());
 const remember = (changes) => sessionStorage.setItem(STORED_AS, JSON.stringify(Object.assign(place, changes)));
 
 export function watchList(update) {
@@ -36,10 +39,15 @@ export function watchList(update) {
     update();
   };
   scroller.onscroll = () => remember({ top: scroller.scrollTop });
-  scroller.onpointerenter = () => (pointedAt = true);
-  scroller.onpointerleave = () => {
-    pointedAt = false;
+  scroller.onpointerenter = scroller.onpointerleave = ({ type, pointerType }) => {
+    if (pointerType === "touch") return; // a finger leaves before its click arrives
+    pointedAt = type === "pointerenter";
     showList();
+  };
+  byId("waiting").onclick = () => {
+    rows = answer.data;
+    showList();
+    scroller.scrollTop = 0;
   };
   list.onkeydown = (event) => {
     const by = { ArrowUp: -1, ArrowDown: 1 }[event.key];
@@ -49,13 +57,13 @@ export function watchList(update) {
   };
 }
 
-export const restorePlace = () => (scroller.scrollTop = place.top);
+export const restorePlace = () => scroller.scrollTo(0, place.top);
 
 export async function readList() {
   const [before, asked] = [answer, { q: place.q.trim(), limit: place.limit }];
   answer = { ...asked, ...(await read("sessions", { ...asked, order: "active", nested: true })) };
   const { q, limit, data, has_more } = answer;
-  if (q !== before.q || limit !== before.limit) rows = data;
+  if (q !== before.q || limit !== before.limit) [rows, walk] = [data, {}];
   if (q !== before.q) scroller.scrollTop = 0;
   byId("older").hidden = !has_more || limit === MOST;
   byId("list-note").textContent =
@@ -69,24 +77,29 @@ export function dropFromList(session) {
 }
 
 export function showList() {
-  // Under the pointer a row may change its words but not its place, or a click would open another session.
+  // While it holds still a row may change its words but not its place, or a click would open another session.
   const fresh = new Map(answer.data.map((each) => [keyOf(each), each]));
-  rows = pointedAt && rows.length ? rows.map((each) => fresh.get(keyOf(each)) ?? each) : answer.data;
+  rows = holdsStill() && rows.length ? rows.map((each) => fresh.get(keyOf(each)) ?? each) : answer.data;
   const waiting = answer.data.filter((each) => !rows.includes(each)).length;
-  byId("waiting").textContent = waiting ? `${whole(waiting)} new` : "";
+  Object.assign(byId("waiting"), { hidden: !waiting, textContent: `${whole(waiting)} new` });
 
   const byKey = new Map(rows.map((each) => [keyOf(each), each]));
   showLevel(list, Map.groupBy(rows, (each) => parentOf(each, byKey)));
+  const open = list.querySelector("[aria-current]");
+  if (!open || open.href !== walk.at) walk = { at: open?.href, order: links().map((each) => each.href) };
   // The list is one stop for Tab; the arrows move within it.
-  const stop = list.querySelector("[aria-current]") ?? links()[0];
+  const stop = open ?? links()[0];
   for (const each of links()) each.tabIndex = each === stop ? 0 : -1;
 }
 
+/** In the order in which the reader found them, since a live session keeps moving to the top. Newcomers come first. */
 export function stepSession(by) {
-  const all = links();
-  const next = all[all.findIndex((each) => each.hasAttribute("aria-current")) + by];
-  next?.focus();
-  next?.click();
+  const all = links().toSorted((a, b) => walk.order.indexOf(a.href) - walk.order.indexOf(b.href));
+  const next = all[all.findIndex((each) => each.href === walk.at) + by];
+  if (!next) return;
+  walk.at = next.href;
+  next.focus();
+  next.click();
 }
 
 /** Clients name the parent, so there can be cycles. A session in one is listed at the top level. */
@@ -114,7 +127,7 @@ function showRow(row, session) {
     html("span", { dir: "auto" }, nameOf(session)),
     html("span", { class: "quiet" }, html("span", {}, facts(session)), html("span", { class: isLive(session) && "live" }, age(session))),
     // A key sees only its own.
-    access.tenant === null && html("span", { class: "quiet" }, html("bdi", {}, session.owner)),
+    access.tenant === null && html("span", { class: "quiet" }, isolated(session.owner)),
   ]);
 }
 

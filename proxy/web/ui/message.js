@@ -2,7 +2,8 @@
 
 import { asText } from "./content.js";
 import { html, sync } from "./dom.js";
-import { isUnfolded, partElement, refLink, unfold } from "./part.js";
+import { isUnfolded, partElement, unfold } from "./part.js";
+import { refLink } from "./refs.js";
 
 // Who spoke in the user's role, by the first of these kinds of part that the message has.
 const SPEAKERS = { words: "user", picture: "user", result: "tool", program: "program", instructions: "client", harness: "client" };

@@ -8,7 +8,7 @@ const timers = new Map();
 function show(element, text) {
   Object.assign(element, { hidden: false, textContent: text });
   clearTimeout(timers.get(element));
-  timers.set(element, setTimeout(() => (element.hidden = true), SHOWN_MS));
+  timers.set(element, setTimeout(() => element.toggleAttribute("hidden", true), SHOWN_MS));
 }
 
 export const say = (text) => show(byId("done"), text);

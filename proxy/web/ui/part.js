@@ -1,11 +1,12 @@
 // One part of a message on the page. What is folded or cut short is not built until it is asked for.
 
-import { REF } from "./content.js";
 import { byId, fill, html } from "./dom.js";
 import { count } from "./format.js";
+import { withLinks } from "./refs.js";
 
 const SHOWN_CHARS = 900;
 const SHOWN_LINES = 14;
+const LEAST_HIDDEN_CHARS = 160; // fewer are not worth a button
 const GIST_CHARS = 160;
 const STYLED_CHARS = 200_000;
 const EMPHASIS = /(^#{1,4} .+|\*\*[^*\n]+\*\*|`[^`\n]+`)/m;
@@ -18,11 +19,6 @@ export const SEARCHED = ".call summary b, pre, .words";
 
 export const unfold = (element) => held.get(element).unfold?.();
 export const isUnfolded = (element) => Boolean(element?.querySelector("details[open], .unfolded"));
-
-/** Its target is filled in when it is pointed at, since that depends on where the reader is. */
-export const refLink = (ref, attributes) => html("a", { "data-ref": ref, href: "#", ...attributes }, ref);
-
-export const withLinks = (text) => text.split(REF).map((piece, at) => (at % 2 ? refLink(piece) : piece));
 
 export function partElement(part) {
   const classes = ["part", part.kind === "call" && "call", part.failed && "failed", part.ours && "ours"];
@@ -49,7 +45,7 @@ function folded(element, { name, text, gist = text }, write) {
 
 function shortened(element, { text, whole }, write) {
   const start = text.slice(0, SHOWN_CHARS).split("\n", SHOWN_LINES).join("\n");
-  if (whole || text.length - start.length < GIST_CHARS) {
+  if (whole || text.length - start.length < LEAST_HIDDEN_CHARS) {
     element.append(words(text, write));
     return null;
   }

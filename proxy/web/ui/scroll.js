@@ -17,7 +17,7 @@ function settle(pane, jump) {
 }
 
 /** Brings a row, or a range of text in it, into sight, if it is not. */
-export function scrollTo(row, part = row) {
+export function bringIntoSight(row, part = row) {
   const pane = row?.closest(".scrolls");
   if (!pane) return;
   settle(pane, () => {
@@ -28,7 +28,7 @@ export function scrollTo(row, part = row) {
   });
 }
 
-export const scrollToEnd = (pane) => settle(pane, () => (pane.scrollTop = pane.scrollHeight));
+export const scrollToEnd = (pane) => settle(pane, () => pane.scrollTo(0, pane.scrollHeight));
 
 export const isAtEnd = (pane) => pane.children.length > 0 && pane.scrollHeight - pane.scrollTop - pane.clientHeight < NEAR_PIXELS;
 

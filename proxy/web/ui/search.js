@@ -1,105 +1,82 @@
-// Finds text in both panes, inside the folds too. Typing only counts the matches; Enter goes to one.
+// Search across sessions.
 
+import { here, link, sessionLink } from "./address.js";
+import { access, read } from "./api.js";
 import { readable } from "./content.js";
-import { byId } from "./dom.js";
-import { whole } from "./format.js";
-import { SEARCHED, textsOf, unfold } from "./part.js";
-import { scrollTo } from "./scroll.js";
+import { byId, html, isolated, showMain } from "./dom.js";
+import { count, moment, quoted } from "./format.js";
+import { failed } from "./sign-in.js";
 
-const MOST_HIGHLIGHTS = 500;
-const input = byId("search");
-let found = []; // each part that has matches, with how many
-let current = null; // a part, and which of its matches
-
-const patternOf = (...phrases) => new RegExp(phrases.map((each) => readable(each).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|"), "giu");
-const total = (parts) => parts.reduce((sum, { matches }) => sum + matches, 0);
+const PAGE = 30;
+const [input, hits, note, more] = ["words", "hits", "search-note", "more-hits"].map(byId);
+let searched = null; // the words whose hits are on show
+let latest = null; // the only request whose answer is still wanted
 
 export function watchSearch() {
-  input.oninput = () => {
-    current = null;
-    CSS.highlights.clear();
-    searchAgain();
+  byId("search-form").onsubmit = (event) => {
+    event.preventDefault();
+    if (input.value.trim() === searched) search(searched);
+    else location.assign(link({ show: "search", find: input.value.trim() }));
   };
-  input.onkeydown = (event) => {
-    if (event.key === "Enter" && !event.isComposing) step(event.shiftKey ? -1 : 1);
-  };
-  byId("earlier-match").onclick = () => step(-1);
-  byId("later-match").onclick = () => step(1);
+  more.onclick = readMore;
 }
 
-/** For when the panes have changed. */
-export function searchAgain() {
-  const pattern = patternOf(input.value);
-  const matchesIn = (part) => textsOf(part).reduce((sum, text) => sum + (text.match(pattern)?.length ?? 0), 0);
-  const parts = readable(input.value) ? [...document.querySelectorAll(".panes .part")] : [];
-  found = parts.map((part) => ({ part, matches: matchesIn(part) })).filter(({ matches }) => matches);
-  showMatches();
+/** Hits stay as they are until the reader searches again or a session is erased, so Back leads to the same list. */
+export function showSearch() {
+  const { find = "" } = here();
+  const arriving = byId("search").hidden;
+  document.title = "Search · compact-proxy";
+  showMain("search");
+  if (arriving && !find) input.focus();
+  if (find !== searched) search(find);
 }
 
-/** The current match's place among all, from 0; or -1. */
-function place() {
-  const at = found.findIndex(({ part }) => part === current?.part);
-  return at < 0 ? -1 : total(found.slice(0, at)) + current.nth;
+export function forgetHits() {
+  searched = latest = null;
+  hits.replaceChildren();
+  note.textContent = "";
+  more.hidden = true;
 }
 
-function step(by) {
-  if (!found.length) return;
-  let nth = ((by < 0 ? Math.max(place(), 0) : place()) + by + total(found)) % total(found);
-  let at = 0;
-  while (nth >= found[at].matches) nth -= found[at++].matches;
-  const { part } = found[at];
-  current = { part, nth };
-  unfold(part);
-  showMatches();
-  reveal(part, rangesIn(part, patternOf(input.value), nth, 1)[0]);
+function search(words) {
+  forgetHits();
+  searched = input.value = words;
+  if (words) readMore();
 }
 
-function showMatches() {
-  const inView = total(found.filter(({ part }) => part.closest("#view")));
-  const all = place() < 0 ? `${whole(total(found))} found` : `${whole(place() + 1)} of ${whole(total(found))}`;
-  byId("matches").textContent = input.value && (found.length ? `${all}${inView ? `, ${whole(inView)} in the view` : ""}` : "no match");
-  byId("earlier-match").disabled = byId("later-match").disabled = !found.length;
-  if (!input.value) return;
-  // A common letter has too many matches to paint, so those from the current one on come first.
-  const at = Math.max(found.findIndex(({ part }) => part === current?.part), 0);
-  const ranges = [];
-  for (const { part } of [...found.slice(at), ...found.slice(0, at)].slice(0, MOST_HIGHLIGHTS)) {
-    ranges.push(...rangesIn(part, patternOf(input.value), 0, MOST_HIGHLIGHTS - ranges.length));
+async function readMore() {
+  const asked = read("search", { q: searched, limit: PAGE, offset: hits.children.length });
+  latest = asked;
+  note.textContent = "Searching…";
+  try {
+    const answer = await asked;
+    if (asked === latest) addHits(answer);
+  } catch (error) {
+    if (asked === latest) note.textContent = `That failed: ${error.message}.`;
+    failed(error);
   }
-  CSS.highlights.set("found", new Highlight(...ranges));
 }
 
-/** Shows the words that a search across sessions found in these parts. */
-export function showFound(parts, words) {
-  const pattern = patternOf(...words.split(/[\s"]+/).filter(Boolean));
-  const part = parts.find((each) => textsOf(each).some((text) => text.match(pattern)?.[0]));
-  if (!part) return;
-  unfold(part);
-  const ranges = rangesIn(part, pattern, 0, MOST_HIGHLIGHTS);
-  CSS.highlights.set("found", new Highlight(...ranges));
-  reveal(part, ranges[0]);
+function addHits({ data, has_more, pending_turns }) {
+  hits.append(...data.map((hit) => hitItem(hit, searched)));
+  more.hidden = !has_more;
+  const none = hits.children.length ? "" : `No message holds ${quoted(searched)}. Only whole words are found. `;
+  note.textContent = none + (pending_turns ? `${count(pending_turns, "older turn")} cannot be searched yet.` : "");
 }
 
-function reveal(part, range) {
-  CSS.highlights.set("current", Object.assign(new Highlight(range), { priority: 1 }));
-  part.closest("section").scrollIntoView({ block: "nearest" }); // on a phone, the panes are one above the other
-  scrollTo(part, range);
+function hitItem(hit, find) {
+  const { session: id, tenant, owner, title, ref, turn, at } = hit;
+  return html("li", {}, html("a", { href: sessionLink({ id, tenant }, { branch: turn, message: ref, find }) },
+    html("b", { dir: "auto" }, title || id),
+    html("span", { class: "quiet" }, access.tenant === null && isolated(owner), `${ref} · ${moment(at)}`),
+    html("p", { dir: "auto" }, marked(hit))));
 }
 
-/** At most `most` of a part's matches, from the one numbered `first`. A match may run across styled text. */
-function rangesIn(part, pattern, first, most) {
-  const matches = [...part.querySelectorAll(SEARCHED)].flatMap((element) =>
-    Array.from(element.textContent.matchAll(pattern), (match) => ({ element, start: match.index, end: match.index + match[0].length })));
-  return matches.slice(first, first + most).map(({ element, start, end }) => {
-    const range = new Range();
-    range.setStart(...positionIn(element, start));
-    range.setEnd(...positionIn(element, end));
-    return range;
+function marked({ snippet, marks }) {
+  const characters = [...snippet]; // the marks count code points
+  const edges = [0, ...marks.flat(), characters.length];
+  return edges.slice(1).map((end, at) => {
+    const text = readable(characters.slice(edges[at], end).join(""));
+    return at % 2 ? html("mark", {}, text) : text;
   });
-}
-
-function positionIn(element, offset) {
-  const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
-  while (texts.nextNode().length < offset) offset -= texts.currentNode.length;
-  return [texts.currentNode, offset];
 }

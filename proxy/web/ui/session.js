@@ -1,82 +1,106 @@
-// Brings the page in line with the address: the session, its branch, the turn and the message.
+// Brings the session's screen in line with the address: its branch, the turn and the message.
 
-import { here, link, move, reword } from "./address.js";
-import { drawChart, moveCursor, watchChart } from "./chart.js";
+import { here, link, replaceAddress } from "./address.js";
+import { access, oneAtATime } from "./api.js";
+import { holdBranch, showBranches } from "./branches.js";
+import { drawChart } from "./chart.js";
+import { Conversation } from "./conversation.js";
+import { closeDialogs } from "./dialogs.js";
 import { byId, showMain } from "./dom.js";
 import { showFate } from "./fate.js";
-import { showHeading, showTurn } from "./heading.js";
-import { Line } from "./line.js";
+import { findAgain, showFound } from "./find.js";
+import { showHeading } from "./heading.js";
+import { showList } from "./list.js";
 import { partElements } from "./message.js";
-import { say } from "./notice.js";
-import { isAtEnd, scrollTo, scrollToEnd } from "./scroll.js";
-import { searchAgain, showFound, watchSearch } from "./search.js";
-import { steer, updatePins } from "./steering.js";
+import { warn } from "./notice.js";
+import { forgetHits } from "./search.js";
+import { shown } from "./shown.js";
+import { failed } from "./sign-in.js";
+import { showPins, updatePins } from "./steering.js";
+import { scrollToTurn, showChosenTurn } from "./stepping.js";
 import { openEntry } from "./timeline.js";
-import { chooseMessage, clearTranscript, currentRow, rowAt, showMessages, showStates } from "./transcript.js";
-import { clearView, pointAt, showView } from "./view.js";
+import { chooseMessage, clearStates, clearTranscript, rowAt, showMessages, showStates } from "./transcript.js";
+import { clearView, pointAt, showNoView, showView } from "./view.js";
 
-let line = null;
-let shown = {}; // the line, turn, view and tab in the panes, and the address that they were scrolled for
+let pollDue = false;
 
-export const currentLine = () => line;
+export const updateSession = oneAtATime(async () => {
+  const { conversation } = shown;
+  if (conversation) await update(conversation).catch((error) => showFailure(conversation, error));
+}, failed);
 
-export function closeSession() {
-  line = null;
+/** Asks whether the session has grown. */
+export function pollSession() {
+  pollDue = true;
+  updateSession();
 }
 
-/** With `poll`, asks whether the session has grown. */
-export async function showSession(poll) {
-  const place = await openLine(here(), poll);
-  const changed = await line.follow(place.branch ?? place.turn);
-  if (shown.line !== line) {
-    shown = { line, place: {} };
-    clearTranscript();
-    clearView();
-    steer(line);
+export function openSession(id, tenant) {
+  if (shown.conversation?.id === id && shown.conversation.tenant === tenant) return;
+  closeSession();
+  shown.conversation = new Conversation(id, tenant);
+  byId("opening-note").textContent = "Opening…";
+  showMain("opening");
+}
+
+export function closeSession() {
+  if (!shown.conversation) return;
+  if (shown.place) closeDialogs();
+  shown.conversation.close();
+  Object.assign(shown, { conversation: null, turn: null, view: null, tab: null, place: null });
+}
+
+async function update(conversation) {
+  const [asked, known] = [here(), conversation.branches];
+  if (pollDue || !conversation.session) {
+    pollDue = false;
+    await conversation.poll();
   }
-  showMain("session");
-  byId("session").inert = false;
+  if (here().session !== asked.session || here().tenant !== asked.tenant) return; // the router is about to hear of it
+  // The address is made to say the place in full, so that it goes on meaning what the reader sees.
+  const place = { ...here(), tenant: conversation.tenant, ...holdBranch(known) };
+  if (link(place) !== link(here())) replaceAddress(place);
+
+  const changed = await conversation.follow(place);
+  if (!shown.place) startScreen();
   byId("session").classList.toggle("following", !place.turn);
-  showHeading(line);
+  showHeading(conversation);
+  showBranches(conversation, place);
   if (changed) {
-    showMessages(line.messages, !place.turn);
-    drawChart(line);
+    showMessages(conversation.messages, !place.turn);
+    drawChart(conversation);
   }
+  await Promise.all([updateView(conversation, place, changed), changed && updatePins(conversation)]);
+}
+
+function startScreen() {
+  shown.place = {};
+  clearTranscript();
+  clearView();
+  showPins([]);
+  showMain("session");
+  showList(); // the address may only now name the tenant
+}
+
+async function updateView(conversation, place, changed) {
   const turn = showChosenTurn();
   const newTurn = turn !== shown.turn;
   if (newTurn) {
     byId("view").ariaBusy = true;
-    Object.assign(shown, { view: await line.viewAt(turn), turn });
+    shown.view = await conversation.viewAt(turn);
+    shown.turn = turn;
     byId("view").ariaBusy = false;
   }
   if (changed || newTurn || shown.tab !== place.show) {
-    showView(line, turn, shown.view, (shown.tab = place.show), !place.turn);
+    shown.tab = place.show;
+    showView(conversation, turn, shown.view, place.show, !place.turn);
     showStates(shown.view.states, turn.status === 200);
-    searchAgain();
+    findAgain();
   }
   pointAt(place.message, shown.view, false);
-  showFate(place.message, line, turn, shown.view);
+  showFate(place.message, conversation, turn, shown.view);
   // If the address has moved on meanwhile, another run follows.
   if (link(place) === link(here())) scrollFor(place, turn);
-  if (changed) await updatePins();
-}
-
-/** Returns the place in full, and makes the address say it, so that it goes on meaning what the reader sees. */
-async function openLine(given, poll) {
-  if (line?.id !== given.session || line.tenant !== given.tenant) {
-    line = new Line(given.session, given.tenant);
-    byId("session").inert = true; // it still shows the last one
-  }
-  const parts = line.session?.parts.length;
-  if (poll || !line.session) await line.poll();
-  const place = { ...given, tenant: line.tenant };
-  // A new part has other messages under the same refs. Only a reader who was following is taken there.
-  if (line.branch && line.session.parts.length > parts && !place.branch && !place.turn) {
-    if (place.message || !isAtEnd(byId("transcript"))) place.branch = String(line.branchField);
-    say(`The client has compacted its history, and the conversation goes on in part ${line.session.parts.length}.`);
-  }
-  if (link(given) === link(here()) && link(given) !== link(place)) reword(place);
-  return place;
 }
 
 /** The panes move only when the address has, never because the session has grown. */
@@ -90,82 +114,26 @@ function scrollFor(place, turn) {
   shown.place = place;
 }
 
-/** Unless a message is chosen: then the reader is watching what becomes of it. */
-function scrollToTurn(turn) {
-  if (!here().message) scrollTo(rowAt(`m${turn.messages - 1}`));
-}
-
-/** All that needs no request, so that the chart answers at once. */
-function showChosenTurn() {
-  const turn = line.turn(here().turn);
-  showTurn(line, turn);
-  moveCursor(turn);
-  for (const [id, target] of Object.entries(steps())) byId(id).disabled = !target;
-  byId("latest").ariaPressed = !here().turn;
-  return turn;
-}
-
-function steps() {
-  const at = line.turns.indexOf(line.turn(here().turn));
-  const [earlier, later] = [line.turns.slice(0, at).reverse(), line.turns.slice(at + 1)];
-  const compacted = (turn) => line.eventsAt(turn).some((event) => event.compaction);
-  return {
-    "earlier-compaction": earlier.find(compacted),
-    "earlier-turn": earlier[0],
-    "later-turn": later[0],
-    "later-compaction": later.find(compacted),
-  };
-}
-
-function chooseTurn(turn) {
-  move({ branch: line.branchField, turn: turn.turn });
-  scrollToTurn(showChosenTurn());
-}
-
-export function stepMessage(by) {
-  const row = rowAt(here().message);
-  const next = row ? (by > 0 ? row.nextSibling : row.previousSibling) : currentRow();
-  if (!next) return;
-  next.focus({ preventScroll: true });
-  chooseMessage(next.dataset.ref);
-  move({ message: next.dataset.ref, find: null });
-}
-
-/** A ref leads to its message in the transcript. The pane that the reader clicked in stays where it is. */
-function followRef(anchor) {
-  const { ref } = anchor.dataset;
-  const fromView = !anchor.closest("#history");
-  chooseMessage((shown.place.message = ref));
-  pointAt(ref, shown.view, !fromView);
-  if (fromView) byId("history").scrollIntoView({ block: "nearest" }); // on a phone, the panes are one above the other
-}
-
-export function watchSession() {
-  watchChart(chooseTurn);
-  watchSearch();
-  for (const button of byId("turn-steps").children) button.onclick = () => chooseTurn(steps()[button.id]);
-  for (const button of byId("tabs").children) button.onclick = () => move({ show: button.value !== "messages" && button.value });
-  byId("branch").onchange = ({ target }) => move({ branch: target.value, turn: null, message: null });
-  byId("let-go").onclick = () => move({ message: null, find: null });
-  byId("story").onclick = ({ target }) => {
-    if (!target.matches("button")) return;
-    move({ branch: line.branchField, turn: target.value, show: "events" });
-    byId("view").parentElement.scrollIntoView({ block: "nearest" });
-  };
-  byId("latest").onclick = () => {
-    const fork = line.branch !== line.newest && line.branch.part === line.newest.part; // which may be growing too
-    move({ branch: fork && line.branch.own_turns.at(-1), turn: null, message: null, find: null });
-    showChosenTurn();
-    scrollToEnd(byId("transcript"));
-    if (!here().show) scrollToEnd(byId("view"));
-  };
-  for (const type of ["pointerover", "click"]) {
-    document.querySelector(".panes").addEventListener(type, ({ target, ctrlKey, metaKey, shiftKey }) => {
-      if (!target.matches("a[data-ref]")) return;
-      const [, part, ref] = /^(?:p(\d+):)?(.*)/.exec(target.dataset.ref);
-      const elsewhere = part && { branch: line.session.parts[part - 1]?.last_turn, turn: null };
-      target.href = link({ ...here(), ...elsewhere, message: ref, find: null });
-      if (type === "click" && !(elsewhere || ctrlKey || metaKey || shiftKey)) followRef(target);
-    });
+/** Nothing of another session or turn stays under the heading. The next poll tries again. */
+function showFailure(conversation, error) {
+  if (conversation.closed) return;
+  if (error.status === 404) return showGone(conversation);
+  if (!shown.place) {
+    byId("opening-note").textContent = "This session could not be read. Trying again…";
+  } else if (conversation.turn(here().turn) !== shown.turn) {
+    Object.assign(shown, { turn: null, view: null });
+    showNoView("This turn could not be read. Trying again…");
+    clearStates();
+    byId("fate").hidden = true;
   }
+  throw error;
+}
+
+function showGone({ id, tenant }) {
+  if (shown.place) warn("The session that you were reading has been erased.");
+  closeSession();
+  forgetHits();
+  shown.conversation = new Conversation(id, tenant); // polling goes on, since its first turn may be yet to come
+  // The proxy keeps no keys, so it takes any mistyped credential for a key that has made no sessions.
+  showMain(access.tenant === null || access.tenant === tenant ? "missing" : "locked");
 }

@@ -9,6 +9,7 @@ export function watchTheme() {
   dataset.theme = localStorage.getItem(STORED_AS) ?? "";
   byId("theme").onclick = () => {
     const other = matchMedia("(prefers-color-scheme: dark)").matches ? "light" : "dark";
-    localStorage.setItem(STORED_AS, (dataset.theme = dataset.theme === other ? "" : other));
+    dataset.theme = dataset.theme === other ? "" : other;
+    localStorage.setItem(STORED_AS, dataset.theme);
   };
 }

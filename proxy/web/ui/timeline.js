@@ -4,8 +4,8 @@ import { link } from "./address.js";
 import { html, markCurrent, sync, table } from "./dom.js";
 import { short, whole } from "./format.js";
 import { eventLine } from "./marks.js";
-import { withLinks } from "./part.js";
-import { scrollTo } from "./scroll.js";
+import { withLinks } from "./refs.js";
+import { bringIntoSight } from "./scroll.js";
 
 const STAGES = {
   spill: "very large new results became previews",
@@ -32,26 +32,26 @@ const PARTS = {
 };
 const OUTCOMES = { kept: "Kept", shortened: "Shortened", "no room": "Left out: there was no room", "over its share": "Left out: that part had used its share" };
 
-export function showTimeline(pane, line, chosen) {
-  const turns = line.turns.filter((turn) => line.eventsAt(turn).length);
+export function showTimeline(pane, conversation, chosen) {
+  const turns = conversation.turns.filter((turn) => conversation.eventsAt(turn).length);
   const none = () => html("p", { class: "sheet quiet" }, "The proxy has cut nothing on this branch, and no turn has failed.");
   if (!turns.length) return sync(pane, [null], () => null, none);
-  const keyOf = (turn) => JSON.stringify([turn.id, line.branchField, line.eventsAt(turn).map((event) => event.text)]);
-  markCurrent(pane, sync(pane, turns, keyOf, (turn) => entry(line, turn))[turns.indexOf(chosen)]);
+  const keyOf = (turn) => JSON.stringify([turn.id, conversation.branchInAddress, conversation.eventsAt(turn).map((event) => event.text)]);
+  markCurrent(pane, sync(pane, turns, keyOf, (turn) => entry(conversation, turn))[turns.indexOf(chosen)]);
 }
 
 /** Unfolds the chosen turn's entry, and brings it into sight. */
 export function openEntry(pane) {
   const current = pane.querySelector(".entry[aria-current]");
   for (const details of current?.querySelectorAll("details") ?? []) details.open = true;
-  scrollTo(current);
+  bringIntoSight(current);
 }
 
-function entry(line, turn) {
-  const href = link({ session: line.id, tenant: line.tenant, branch: line.branchField, turn: turn.turn, show: "events" });
+function entry(conversation, turn) {
+  const href = link({ session: conversation.id, tenant: conversation.tenant, branch: conversation.branchInAddress, turn: turn.turn, show: "events" });
   return html("div", { class: "entry" },
     html("a", { href }, `Turn ${whole(turn.turn)}`),
-    html("div", {}, line.eventsAt(turn).flatMap((event) => [eventLine(event), event.compaction && choicesFold(event.compaction)])));
+    html("div", {}, conversation.eventsAt(turn).flatMap((event) => [eventLine(event), event.compaction && choicesFold(event.compaction)])));
 }
 
 function choicesFold(compaction) {

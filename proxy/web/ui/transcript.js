@@ -1,17 +1,17 @@
 // The whole history, with each message marked by what had become of it at the chosen turn.
 
-import { parseRef, partsOf } from "./content.js";
+import { parseRef, partsOf, placeOf } from "./content.js";
 import { byId, fill, html, markCurrent, sync } from "./dom.js";
 import { whole } from "./format.js";
 import { emptyRow, partElements, setState, showMessage } from "./message.js";
 import { unfold } from "./part.js";
-import { keepingEnd, scrollTo } from "./scroll.js";
+import { keepingEnd, bringIntoSight } from "./scroll.js";
 
 const STATES = ["kept", "stubbed", "archived"];
 const pane = byId("transcript");
 const shownIn = new WeakMap();
 
-export const rowAt = (ref) => pane.children[parseRef(ref)?.at ?? -1];
+export const rowAt = (ref) => pane.children[placeOf(ref) ?? -1];
 
 export const clearTranscript = () => pane.replaceChildren();
 
@@ -22,6 +22,12 @@ export function showMessages(messages, following) {
       shownIn.set(row, messages[at]);
     });
   });
+}
+
+export function clearStates() {
+  for (const row of pane.children) setState(row, "");
+  fill(byId("strip"));
+  fill(byId("tally"));
 }
 
 export function showStates(states, replied) {
@@ -52,7 +58,7 @@ export function chooseMessage(ref) {
   const parts = row ? partElements(row).filter((part) => Number(part.dataset.block) === parseRef(ref).block) : [];
   markCurrent(pane, row);
   parts.forEach(unfold);
-  scrollTo(row, parts[0]);
+  bringIntoSight(row, parts[0]);
 }
 
 /** The chosen message; else the first in sight. */
@@ -61,8 +67,10 @@ export function currentRow() {
   return pane.querySelector("[aria-current]") ?? [...pane.children].find((row) => row.getBoundingClientRect().bottom > top + 1);
 }
 
-export function toggleFolds(row) {
+export function toggleFolds() {
+  const row = currentRow();
+  if (!row) return;
   const open = row.querySelectorAll("details[open]");
-  if (open.length) open.forEach((details) => (details.open = false));
+  if (open.length) open.forEach((details) => details.removeAttribute("open"));
   else partElements(row).forEach(unfold);
 }

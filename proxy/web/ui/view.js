@@ -1,10 +1,11 @@
 // What the model saw at the chosen turn: its messages, the carry-over, the summary, or the system prompt and tools.
 
-import { asText, blocksOf, parseRef, partsOf, proseOf, textOf } from "./content.js";
+import { move } from "./address.js";
+import { asText, blocksOf, parseRef, partsOf, placeOf, proseOf, textOf } from "./content.js";
 import { byId, html, markCurrent, sync } from "./dom.js";
-import { isShadow } from "./line.js";
+import { isShadow } from "./conversation.js";
 import { emptyRow, setState, showMessage, showParts } from "./message.js";
-import { keepingEnd, scrollTo } from "./scroll.js";
+import { keepingEnd, bringIntoSight } from "./scroll.js";
 import { showTimeline } from "./timeline.js";
 
 const pane = byId("view");
@@ -30,22 +31,31 @@ const SHEETS = {
   ],
 };
 
+export function watchTabs() {
+  for (const button of byId("tabs").children) button.onclick = () => move({ show: button.value !== "messages" && button.value });
+}
+
 export function clearView() {
   pane.replaceChildren();
   pane.scrollTop = 0;
 }
 
+export function showNoView(why) {
+  pane.ariaBusy = false;
+  sync(pane, [why], String, () => html("p", { class: "sheet quiet" }, why));
+}
+
 /** While the tab is the same, only what has changed is replaced, so the reader keeps their place. */
-export function showView(line, turn, view, wanted, following) {
+export function showView(conversation, turn, view, wanted, following) {
   const was = tab;
   tab = wanted === "events" || Object.hasOwn(SHEETS, wanted) ? wanted : "messages";
   if (tab !== was) clearView();
   const [did, saw] = isShadow(turn) ? ["What it would have done", "What it would have seen"] : ["What the proxy did", "What the model saw"];
   byId("view-title").textContent = tab === "events" ? did : saw;
   for (const button of byId("tabs").children) button.ariaPressed = button.value === tab;
-  if (tab === "events") showTimeline(pane, line, turn);
-  else if (!turn.archived) sync(pane, ["unarchived"], String, () => html("p", { class: "sheet quiet" }, "No text of this turn was kept."));
-  else if (tab === "messages") keepingEnd(pane, following, () => showRows(view, line.messages));
+  if (tab === "events") showTimeline(pane, conversation, turn);
+  else if (!turn.archived) showNoView("No text of this turn was kept.");
+  else if (tab === "messages") keepingEnd(pane, following, () => showRows(view, conversation.messages));
   else showSheets(SHEETS[tab](view, isShadow(turn)));
 }
 
@@ -74,9 +84,9 @@ function showRows({ messages, sources, states }, history) {
 
 /** Marks what the view has of a message of the history, or else the carry-over that stands in for it. */
 export function pointAt(ref, view, scroll) {
-  const at = parseRef(ref)?.at;
-  const own = `.message[data-ref="m${at}"]:not([data-state="carry-over"], [data-state="hidden"])`;
-  const row = pane.querySelector(own) ?? (view.states[at] === "archived" ? pane.querySelector('.message[data-state="carry-over"]') : null);
+  const at = placeOf(ref);
+  const itself = `.message[data-ref="m${at}"]:not([data-state="carry-over"], [data-state="hidden"])`;
+  const row = pane.querySelector(itself) ?? (view.states[at] === "archived" ? pane.querySelector('.message[data-state="carry-over"]') : null);
   if (tab === "messages") markCurrent(pane, row);
-  if (scroll) scrollTo(row);
+  if (scroll) bringIntoSight(row);
 }

@@ -65,3 +65,16 @@ def compacted(proxy, *opening, **fields):
 
 def stays_text(page):
     return page.locator("body script, [onerror], [href^=javascript]").count() == 0 and not page.evaluate("window.ran")
+
+
+def listed(page, title):
+    return page.locator("#sessions a", has_text=title)
+
+
+def hold(page, pattern):
+    """These requests get no answer."""
+    page.route(pattern, lambda _: None)
+
+
+def fail(page, pattern, status=503, times=None):
+    page.route(pattern, lambda route: route.fulfill(status=status, body="{}"), times=times)

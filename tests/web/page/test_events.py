@@ -8,7 +8,7 @@ from proxy.planner.decision import CUTS
 from proxy.simulator import Refusal, call
 from tests.cli.support import Running
 from tests.support import TOOLS
-from tests.web.page.support import MARKUP, button, compacted, stays_text, visit
+from tests.web.page.support import MARKUP, PHONE, button, compacted, stays_text, visit
 
 
 def test_a_cut_says_why_with_its_numbers_and_what_was_kept(page, proxy):
@@ -17,7 +17,7 @@ def test_a_cut_says_why_with_its_numbers_and_what_was_kept(page, proxy):
     size = proxy.read(f"/sessions/{agent.session}/turns")["data"][0]["decision"]["size"]
     agent.work(1)
     visit(page, proxy, agent.session)
-    expect(page.locator("#story")).to_contain_text(re.compile(r"No cut: .* within the budget of 8k"))
+    expect(page.locator("#story")).to_contain_text(re.compile(r"No cut: .* within the budget of 8k, which leaves out"))
 
     page.locator("#chart .compaction").click()
     expect(page.locator("#story")).to_contain_text(f"({size / 1000:.3g}k tokens) were over the budget of 8k")
@@ -39,6 +39,8 @@ def test_every_reason_to_cut_has_its_words(page, proxy):
     }
     assert len(texts) == len(CUTS)
     assert all(text.startswith("Cut from about 9k to 2k tokens, because ") for text in texts)
+    barely = turn | {"decision": decision | {"reason": "over budget", "size": 10_012}}
+    assert "(10,012 tokens) were over the budget of 10,000" in page.evaluate(said, [barely, cut])
 
 
 def test_recalls_refusals_fallbacks_and_failures_each_have_a_mark_and_a_sentence(page, proxy):
@@ -49,7 +51,9 @@ def test_recalls_refusals_fallbacks_and_failures_each_have_a_mark_and_a_sentence
     agent.send()
     proxy.sim.rule = lambda request: Refusal(400, "Unknown tool") if request.body["tools"] != TOOLS else None
     agent.turn("Done.")
+    page.set_viewport_size(PHONE)
     visit(page, proxy, agent.session)
+    assert page.locator("#story").evaluate("(story) => story.scrollHeight === story.clientHeight")
 
     said = {
         "recall": "made 1 call to recall archived messages",
@@ -104,6 +108,7 @@ def test_dollars_are_shown_only_where_the_price_is_known(page, start):
     page.get_by_role("link", name="Paint the shed.").click()
     expect(figures).to_contain_text("Compactions0")
     expect(figures).not_to_contain_text("$")
+    expect(figures).to_contain_text("no known price for 1 turn")
 
 
 def test_totals_by_day_user_and_model(page, proxy):

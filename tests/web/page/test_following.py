@@ -73,6 +73,12 @@ def test_following_goes_on_when_the_main_line_changes_and_after_an_outage(page, 
 
     expect(page.locator("#transcript article")).to_have_count(6)
     expect(row(page, "m2")).to_contain_text("Rewound.")
+    expect(page.locator("#done")).to_contain_text("gone on in another branch")
+
+    agent.work(3)  # both forks are live, so the page does not change sides again
+    poll(page)
+    expect(button(page, "Newest branch")).to_be_visible()
+    expect(row(page, "m2")).to_contain_text("Rewound.")
 
 
 @pytest.mark.parametrize("how", ["interrupted", "edited"])
@@ -95,6 +101,10 @@ def test_folds_and_place_outlast_a_turn_that_was(how, page, proxy):
     agent.say("No, the tests.")
     agent.work(2, chars=200)
     poll(page)
+    expect(button(page, "Newest branch")).to_be_visible()
+    expect(row(page, "m42")).to_contain_text("Now the docs.")
+    assert top(row(page, "m16")) == before
+    button(page, "Newest branch").click()
     expect(row(page, "m42")).to_contain_text("No, the tests.")
     expect(row(page, "m16").locator("details")).to_have_attribute("open", "")
     assert top(row(page, "m16")) == before
@@ -143,11 +153,14 @@ def test_the_clients_own_compaction_starts_a_part_and_leaves_the_reader_in_their
     agent.history = [user("This session is being continued from a previous conversation. We read twenty files.")]
     agent.work(2, headers=named("long"))
     poll(page)
-    expect(page.locator("#done")).to_contain_text("goes on in part 2")
+    expect(page.locator("#done")).to_contain_text("begun a new history, in part 2")
     expect(page.get_by_label("Branch").locator(":checked")).to_contain_text("Part 1 of 2")
     expect(row(page, "m0")).to_contain_text("Fix the build.")
     button(page, "Latest").click()
     expect(row(page, "m0")).to_contain_text("We read twenty files.")
+    expect(page.locator("#about")).to_contain_text("2 parts")
+    button(page, "Delete").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Delete all 2 parts")
 
 
 def test_the_keyboard_alone_gets_everywhere(page, proxy):

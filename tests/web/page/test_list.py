@@ -5,16 +5,12 @@ import re
 from playwright.sync_api import expect
 
 from tests.support import ADMIN
-from tests.web.page.support import PHONE, button, named, poll, row, top, visit
+from tests.web.page.support import PHONE, button, listed, named, poll, row, top, visit
 
 
 def many(proxy, number):
     for each in range(number):
         proxy.agent(f"Job {each}.").turn("Done.")
-
-
-def listed(page, title):
-    return page.locator("#sessions a", has_text=title)
 
 
 def test_the_empty_page_says_how_to_connect_and_notices_the_first_session(page, proxy):
@@ -142,14 +138,31 @@ def test_rows_do_not_shift_under_the_pointer(page, proxy):
     expect(page.locator("#sessions a").first).to_contain_text("Job 2.")
 
 
-def test_a_resumed_session_is_among_the_newest(page, proxy):
+def test_rows_do_not_shift_under_a_finger(browser, proxy):
+    many(proxy, 1)
+    with browser.new_page(viewport=PHONE, has_touch=True, is_mobile=True) as page:
+        visit(page, proxy)
+        before = top(listed(page, "Job 0."))
+        proxy.agent("Job 1.").turn("Done.")
+        poll(page)
+        expect(button(page, "1 new")).to_be_visible()
+        assert top(listed(page, "Job 0.")) == before
+        button(page, "1 new").tap()
+        expect(page.locator("#sessions a")).to_contain_text(["Job 1.", "Job 0."])
+
+
+def test_a_resumed_session_is_among_the_newest_and_the_next_is_still_the_next(page, proxy):
+    many(proxy, 1)
     old = proxy.agent("The old one.")
     old.turn("Done.")
-    many(proxy, 1)
+    proxy.agent("The new one.").turn("Done.")
+    visit(page, proxy, old.session)
     old.say("Go on.")
     old.turn("Done again.")
-    visit(page, proxy)
-    expect(page.locator("#sessions a")).to_contain_text(["The old one.", "Job 0."])
+    poll(page)
+    expect(page.locator("#sessions a")).to_contain_text(["The old one.", "The new one.", "Job 0."])
+    page.keyboard.press("J")
+    expect(page.locator("#title")).to_have_text("Job 0.")
 
 
 def test_enter_in_the_filter_waits_for_its_results(page, proxy):

@@ -16,8 +16,10 @@ from tests.web.page.support import (
     DESKTOP,
     button,
     compacted,
+    fail,
     image,
     named,
+    poll,
     row,
     scroll,
     states,
@@ -104,6 +106,40 @@ def test_the_ref_of_a_block_in_the_address_selects_and_unfolds_it(page, proxy):
     expect(row(page, "m3").locator("details[open]")).to_contain_text("path: src/file_3.py")
 
 
+def test_what_is_missing_or_cannot_be_read_is_not_passed_off_as_something_else(page, proxy):
+    agent = proxy.agent()
+    agent.work(3)
+    visit(page, proxy, agent.session, rest="&branch=77&turn=999&message=m3.9")
+    expect(page.locator("#not-found")).to_contain_text(re.compile("no branch .*77.* no turn .*999"))
+    expect(page.locator("#fate")).to_contain_text(re.compile(r"no block .*m3\.9"))
+
+    fail(page, "**/view?*")
+    button(page, "Previous turn").click()
+    expect(page.locator("#view")).to_have_text("This turn could not be read. Trying again…")
+    expect(page.locator("#view")).to_have_attribute("aria-busy", "false")
+    expect(page.locator("#not-found")).to_be_hidden()
+    page.unroute("**/view?*")
+    poll(page)
+    expect(page.locator("#view article")).to_have_count(3)
+
+
+def test_only_refs_that_the_proxy_wrote_and_that_lead_somewhere_are_links(page, proxy, monkeypatch):
+    monkeypatch.setattr(proxy.sim, "summariser", lambda _: "See m4.0, m4.7, m900 and p8:m2.")
+    agent = proxy.agent()
+    agent.work_directly(3)
+    agent.turn("Done.")
+    agent.say("Use an m5.1 instance.")
+    agent.work_directly(24)
+    agent.work(1, headers={"x-compact": "now"})
+    visit(page, proxy, agent.session, rest="&show=carry-over")
+    expect(page.locator("#view")).to_contain_text("Use an m5.1 instance.")
+    assert not [
+        each for each in page.locator("#view a").all() if "instance" in each.evaluate("a => a.nextSibling?.data ?? ''")
+    ]
+    button(page, "Summary").click()
+    expect(page.locator("#view a")).to_have_text(["m4.0"])
+
+
 def test_an_archived_message_shows_what_was_left_of_it(page, proxy):
     agent = proxy.agent()
     agent.work_directly(6)
@@ -111,7 +147,9 @@ def test_an_archived_message_shows_what_was_left_of_it(page, proxy):
     agent.answer("fix -> fix")
     agent.work_directly(24)
     agent.work(1)
+    page.set_viewport_size({"width": 1280, "height": 620})
     visit(page, proxy, agent.session, rest="&message=m13")
+    expect(page.locator("#fate")).to_be_in_viewport(ratio=0.99)
     expect(page.locator("#fate")).to_contain_text("m13 was archived")
     expect(page.locator("#fate blockquote")).to_contain_text('"git push origin fix" → ok')
     page.keyboard.press("Escape")
@@ -193,6 +231,8 @@ def test_with_no_archive_the_page_says_that_no_text_was_kept(page, start):
     expect(page.locator("#unarchived")).to_contain_text("no text was kept")
     expect(page.locator("#story")).to_contain_text("over the budget")
     expect(page.locator("#session > header button:visible")).to_have_text(["Compact now", "Delete"])
+    page.keyboard.type("od")
+    expect(page.locator("#formats")).to_be_hidden()
 
 
 def test_a_ref_into_an_earlier_part_leads_there(page, proxy, monkeypatch):

@@ -5,8 +5,8 @@ import re
 from playwright.sync_api import expect
 
 from proxy.simulator import assistant, call, result, user
-from tests.support import filler
-from tests.web.page.support import MARKUP, button, compacted, row, scroll, settle, states, stays_text, top, visit
+from tests.support import ADMIN, filler
+from tests.web.page.support import MARKUP, button, compacted, fail, row, scroll, settle, states, stays_text, top, visit
 
 
 def highlighted(page):
@@ -42,7 +42,7 @@ def test_search_and_links_reach_into_two_thousand_messages(page, proxy):
     assert len(states(page)) == 2002
     assert page.locator("#transcript pre").count() == 0
     page.keyboard.type("/needle (1+1)")
-    for match in (["m602", "1 of 2"], ["m1802", "2 of 2"], ["m602", "1 of 2"]):
+    for match in (["m1802", "2 of 2"], ["m602", "1 of 2"], ["m1802", "2 of 2"]):
         page.keyboard.press("Enter")
         page.wait_for_function(in_sight, arg=match)
 
@@ -67,13 +67,13 @@ def test_after_a_search_the_chart_still_moves_the_transcript(page, proxy):
     visit(page, proxy, agent.session)
     page.keyboard.type("/the build")
     page.keyboard.press("Enter")
-    page.locator("#search").fill("")
+    page.locator("#find").fill("")
     button(page, "Previous turn").click()
     expect(row(page, "m36")).to_be_in_viewport()
 
 
 def test_colour_codes_are_neither_shown_nor_in_the_way(page, proxy):
-    with_result(page, proxy, "\x1b[1;31m3 tests\x1b[0m failed\x1b[K")
+    with_result(page, proxy, "\x1b[1;31m3 \x1b]8;;file:///t\x1b\\tests\x1b]8;;\x07\x1b[0m failed\x1b[K")
     expect(row(page, "m2").locator("summary span")).to_have_text("3 tests failed")
     page.keyboard.type("/tests failed\n")
     assert highlighted(page) == [["tests failed", 2]]
@@ -81,7 +81,7 @@ def test_colour_codes_are_neither_shown_nor_in_the_way(page, proxy):
 
 def test_accents_match_however_they_are_written(page, proxy):
     with_result(page, proxy, "Un e\u0301te\u0301 chaud")
-    page.locator("#search").fill("ÉTÉ")
+    page.locator("#find").fill("ÉTÉ")
     expect(page.locator("#matches")).to_contain_text(re.compile(r"\d"))
     page.keyboard.press("Enter")
     assert highlighted(page) == [["été", 3]]
@@ -126,4 +126,19 @@ def test_a_search_across_sessions_leads_to_the_match_on_its_branch(page, proxy):
     page.go_back()
     page.get_by_label("Words to find").fill("wombat")
     page.keyboard.press("Enter")
-    expect(page.locator("#find-note")).to_contain_text("No message holds")
+    expect(page.locator("#search-note")).to_contain_text("No message holds")
+
+
+def test_hits_name_their_owner_and_more_can_be_asked_for_again(page, proxy):
+    agent = proxy.agent(metadata={"user_id": "ann\u202e"})
+    for number in range(31):
+        agent.history += [assistant(f"Okapi {number}."), user("Go on.")]
+    agent.turn("Done.")
+    page.goto(f"{proxy.url}/ui#token={ADMIN}&show=search&find=okapi")
+    expect(page.locator("#hits bdi").first).to_have_text(re.compile(r"^ann \(key_\w{8}\)$"))
+
+    fail(page, "**/search?*", times=1)
+    button(page, "Show more").click()
+    expect(page.locator("#search-note")).to_contain_text("That failed")
+    button(page, "Show more").click()
+    expect(page.locator("#hits li")).to_have_count(31)

@@ -1,19 +1,29 @@
 // One branch of one session, as far as it has been read. Following it fetches only what is new.
 
 import { request } from "./api.js";
-import { parseRef } from "./content.js";
+import { blocksOf, parseRef } from "./content.js";
 import { eventsOf } from "./events.js";
 
-export class Line {
+export class Conversation {
   turns = [];
   messages = [];
   #compactions = [];
   #events = new Map();
   #version;
   #readAt;
+  #reading = new AbortController();
 
   constructor(id, tenant) {
     Object.assign(this, { id, tenant });
+  }
+
+  /** Ends every read. Changes and downloads go on. */
+  close() {
+    this.#reading.abort();
+  }
+
+  get closed() {
+    return this.#reading.signal.aborted;
   }
 
   request(path, query, options) {
@@ -21,16 +31,34 @@ export class Line {
   }
 
   async read(path, query) {
-    return (await this.request(path, query)).json();
+    return this.#body(await this.request(path, query, { signal: this.#reading.signal }));
+  }
+
+  async #body(response) {
+    const body = await response.json();
+    this.#reading.signal.throwIfAborted();
+    return body;
   }
 
   async poll() {
-    const response = await this.request("", {}, { headers: this.#version ? { "if-none-match": this.#version } : {} });
+    const headers = this.#version ? { "if-none-match": this.#version } : {};
+    const response = await this.request("", {}, { headers, signal: this.#reading.signal });
     if (response.status === 304) return;
-    this.session = await response.json();
+    this.session = this.#same(await this.#body(response));
     this.tenant = this.session.tenant; // from now on it is always named: another may use the same id
     this.branches = branchesOf(this.session);
     this.#version = response.headers.get("etag");
+  }
+
+  /** For just before a change, since the last poll may be old. Returns the session as it now is. */
+  async checkSame() {
+    return this.#same(await (await this.request("")).json());
+  }
+
+  /** The id of an erased session can be used again. */
+  #same(session) {
+    if (!this.session || session.created_at === this.session.created_at) return session;
+    throw Object.assign(new Error("the session was erased, and another now has its id"), { status: 404 });
   }
 
   get tip() {
@@ -39,11 +67,11 @@ export class Line {
 
   /** The branch that the conversation is now on. */
   get newest() {
-    return this.branches.find((each) => each.id === this.session.parts.at(-1).branch);
+    return this.branches.find((each) => each.isNewest);
   }
 
   /** How the address names the branch. On the main line a turn is enough. */
-  get branchField() {
+  get branchInAddress() {
     return this.branch.main && this.session.parts.length === 1 ? null : this.branch.own_turns.at(-1);
   }
 
@@ -56,24 +84,27 @@ export class Line {
     return { ...view, states, messages: withSpeech(view, 0) };
   }
 
-  /** Reads the branch that holds this turn, else the newest. Returns whether anything has changed. */
-  async follow(number) {
+  /** Reads the branch that the address leads to. Returns whether anything has changed. */
+  async follow(place) {
     const { session, tip } = this;
-    const branch = this.branches.find((each) => each.own_turns.includes(Number(number))) ?? this.newest;
+    const branch = branchFor(this.branches, place);
     if (branch === this.branch && session === this.#readAt) return false;
 
     // If the old tip is still in its place, all before it is too. Its reply is read again: clients alter their echo.
     let start = Math.max(0, this.turns.indexOf(tip));
     let { data: turns } = await this.read("/turns", { branch: branch.id, start });
     const extended = tip && turns[0]?.id === tip.id;
-    if (start && !extended) ({ data: turns } = await this.read("/turns", { branch: branch.id, start: (start = 0) }));
-    const stay = extended && tip.archived ? tip.messages : 0;
+    if (start && !extended) {
+      start = 0;
+      turns = (await this.read("/turns", { branch: branch.id })).data;
+    }
+    const unchanged = extended && tip.archived ? tip.messages : 0;
     const [transcript, compactions] = await Promise.all([
-      turns.at(-1).archived ? this.read("/transcript", { branch: branch.id, start: stay, speech: true }) : { messages: [] },
+      turns.at(-1).archived ? this.read("/transcript", { branch: branch.id, start: unchanged, speech: true }) : { messages: [] },
       session.compactions === this.#compactions.length ? { data: this.#compactions } : this.read("/compactions"),
     ]);
     this.turns = this.turns.slice(0, start).concat(turns);
-    this.messages = this.messages.slice(0, stay).concat(withSpeech(transcript, stay));
+    this.messages = this.messages.slice(0, unchanged).concat(withSpeech(transcript, unchanged));
     this.#compactions = compactions.data;
     const byTurn = Map.groupBy(compactions.data, (compaction) => compaction.turn_id);
     this.#events = new Map(this.turns.map((turn, at) => [turn, eventsOf(turn, byTurn.get(turn.id) ?? [], this.turns[at - 1])]));
@@ -87,6 +118,13 @@ export class Line {
     return this.turns.find((turn) => turn.turn === Number(number)) ?? this.tip;
   }
 
+  /** Whether a ref leads anywhere. Of another part, only the length is known. */
+  has(ref) {
+    const { part, at, block = null } = parseRef(ref) ?? {};
+    if (part !== undefined) return at < this.session.parts[part - 1]?.messages;
+    return at < this.messages.length && (block === null || block < blocksOf(this.messages[at].content).length);
+  }
+
   eventsAt(turn) {
     return this.#events.get(turn);
   }
@@ -98,8 +136,13 @@ function branchesOf({ branches, parts }) {
     const { own_turns } = branches.find((each) => each.own_turns.includes(last_turn));
     return { id: branch, part, messages, own_turns: own_turns.filter((turn) => turn >= first_turn && turn <= last_turn) };
   });
-  return [...inside, ...branches];
+  return [...inside, ...branches].map((each) => ({ ...each, isNewest: each.id === parts.at(-1).branch }));
 }
+
+export const branchAt = (branches, turn) => branches.find((each) => each.own_turns.includes(Number(turn)));
+
+/** The branch that an address leads to. */
+export const branchFor = (branches, { branch, turn }) => branchAt(branches, branch ?? turn) ?? branches.find((each) => each.isNewest);
 
 const withSpeech = ({ messages, speech }, start) => messages.map(({ role, content }, at) => ({ role, content, speech: speech?.[start + at] }));
 
