@@ -3,7 +3,7 @@
 import { here, move } from "./address.js";
 import { branchAt, branchFor } from "./conversation.js";
 import { byId, html, redraw } from "./dom.js";
-import { count, quoted } from "./format.js";
+import { count, nameOf, quoted } from "./format.js";
 import { say } from "./notice.js";
 import { isAtEnd } from "./scroll.js";
 import { shown } from "./shown.js";
@@ -19,14 +19,15 @@ export function watchBranches() {
  * it must add to stay. `known` are the branches from before the poll.
  */
 export function holdBranch(known) {
-  const [{ branch, branches, newest }, place] = [shown.conversation, here()];
+  const [{ session, branch, branches, newest }, place] = [shown.conversation, here()];
   if (!branch) return {};
   const tip = branch.own_turns.at(-1);
   if (branchFor(known, place) !== branchAt(known, tip)) return {}; // the reader is the one who moved
   if (branchFor(branches, place) === branchAt(branches, tip)) return {};
 
   const newPart = newest.part > branch.part;
-  say(newPart ? `The client has begun a new history, in part ${newest.part}.` : "The conversation has gone on in another branch.");
+  const news = newPart ? `has begun a new history, in part ${newest.part}` : "has gone on in another branch";
+  say(`${quoted(nameOf(session))} ${news}.`);
   // Following a fork that was there before would mean changing sides on every turn, while both grow.
   const isNew = newPart || !known.some((each) => newest.own_turns.includes(each.own_turns.at(-1)));
   const following = !place.branch && !place.turn && !place.message && isAtEnd(byId("transcript"));
