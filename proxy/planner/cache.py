@@ -1,55 +1,74 @@
 """How much of a prompt upstream's cache holds, judged from what the turn before left in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from proxy.compaction.view import View
-from proxy.messages.codec import canonical, digest, encode
+from proxy.messages.codec import Json, canonical, digest, encode
+from proxy.messages.history import History
 from proxy.messages.markers import markers
+from proxy.messages.message import Message, Traits
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import CacheEntry
 
 
+@dataclass(frozen=True)
 class Prompt:
-    """A view with its prefix, as the cache sees it."""
+    """Messages with their prefix, as the cache sees them."""
 
-    def __init__(self, view: View, outgoing: Outgoing) -> None:
-        request, options = outgoing.request, outgoing.request.options
-        self._view, self._outgoing = view, outgoing
-        self._prefix = digest(options.model.encode(), request.preamble.digest, encode(outgoing.own_tools(view)))
-        # A change to any of these spares the prefix, but not the messages.
-        self._settings = canonical([options.thinking, options.tool_choice, (options.output_config or {}).get("effort")])
+    outgoing: Outgoing
+    history: History
+    own_tools: list[Json]
+    places: list[int]  # of each message, in the history
+    traits: list[Traits]
+    message: Callable[[int], Message]  # by its position here
+    tokens: int  # by our estimate, with the prefix
+
+    @classmethod
+    def of(cls, view: View, outgoing: Outgoing) -> "Prompt":
+        places, traits = [entry.at for entry in view.entries], [message.traits for message in view.messages]
+        tools, tokens = outgoing.own_tools(view), outgoing.estimate(view)
+        return cls(outgoing, view.history, tools, places, traits, view.messages.__getitem__, tokens)
+
+    @classmethod
+    def unedited(cls, view: View, outgoing: Outgoing) -> "Prompt":
+        """What the client sent. It can be far longer than the view, so no view is made of it."""
+        history, tokens = view.history, outgoing.request.preamble.tokens + view.history_tokens
+        places = [at for at in range(len(history)) if at not in history.gone]
+        traits = [history.traits[at] for at in places]
+        return cls(outgoing, history, [], places, traits, lambda position: history[places[position]], tokens)
 
     def entries(self, *, marked_by_us: bool = False) -> list[CacheEntry]:
         """What its markers write."""
-        view, request = self._view, self._outgoing.request
+        request, in_hidden_round = self.outgoing.request, self.places[-1] == len(self.history)
         ends = [(0, 0)] if request.preamble.lifetimes or marked_by_us else []
-        if marked_by_us or request.options.cache_control or (view.under_way and self._outgoing.client_lifetime):
-            ends.append((len(view.entries), 0))
+        if marked_by_us or request.options.cache_control or (in_hidden_round and self.outgoing.client_lifetime):
+            ends.append((len(self.places), 0))
         else:
-            ends += [self._end_of_marker(at) for at in view.history.marked[-4:]]
+            ends += [self._end_of_marker(at) for at in self.history.marked[-4:]]
         return [self._entry(*end) for end in ends]
 
     def cached(self, entries: Sequence[CacheEntry]) -> CacheEntry | None:
         """The longest of an earlier prompt's entries that this one starts with."""
-        within = (
-            entry for entry in reversed(entries) if entry.messages + bool(entry.blocks) <= len(self._view.entries)
-        )
+        within = (entry for entry in reversed(entries) if entry.messages + bool(entry.blocks) <= len(self.places))
         return next(
             (entry for entry in within if self._entry(entry.messages, entry.blocks).digest == entry.digest), None
         )
 
     def _end_of_marker(self, at: int) -> tuple[int, int]:
         """Some clients put a passing note after the marked block, so a marker can fall inside a message."""
-        entries = self._view.entries
-        position = next((n for n in reversed(range(len(entries))) if entries[n].at <= at), 0)
-        blocks = entries[position].message.blocks
-        marked = [blocks.index(block) + 1 for block, _ in markers(self._view.history[at]) if block in blocks]
+        position = next((n for n in reversed(range(len(self.places))) if self.places[n] <= at), 0)
+        blocks = self.message(position).blocks
+        marked = [blocks.index(block) + 1 for block, _ in markers(self.history[at]) if block in blocks]
         return (position, marked[-1]) if marked and marked[-1] < len(blocks) else (position + 1, 0)
 
     def _entry(self, count: int, blocks: int) -> CacheEntry:
-        whole = self._view.messages[:count]
-        rest = self._view.messages[count].blocks[:blocks] if blocks else []
-        ids = b"".join([message.traits.id for message in whole])
-        name = digest(self._prefix, self._settings, ids, canonical(rest)) if count or blocks else self._prefix
-        after = self._view.messages[count + bool(blocks) :]
-        return CacheEntry(count, blocks, name, self._outgoing.estimate(self._view) - sum([m.tokens for m in after]))
+        request, options = self.outgoing.request, self.outgoing.request.options
+        name = digest(options.model.encode(), request.preamble.digest, encode(self.own_tools))
+        if count or blocks:
+            # A change to any of these spares the prefix, but not the messages.
+            settings = canonical([options.thinking, options.tool_choice, (options.output_config or {}).get("effort")])
+            rest = self.message(count).blocks[:blocks] if blocks else []
+            name = digest(name, settings, b"".join([each.id for each in self.traits[:count]]), canonical(rest))
+        after = self.traits[count + bool(blocks) :]
+        return CacheEntry(count, blocks, name, self.tokens - sum([each.tokens for each in after]))

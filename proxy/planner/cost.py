@@ -69,7 +69,8 @@ class Bill:
 
     def cached_tokens(self, view: View) -> int:
         """How much of this view upstream should read from its cache."""
-        return 0 if self.cache_expired else self._covered(view, self._sent_entry(view), self.size(view))
+        entry = None if self.cache_expired else self._sent_entry(view)
+        return self._covered(self._outgoing.estimate(view), entry, self.size(view))
 
     def cache_is_cold(self, view: View) -> bool:
         """The client caches its messages, but none of them will be read. With no record, we cannot know that."""
@@ -85,7 +86,7 @@ class Bill:
     def answered(self, view: View, reply: Json) -> None:
         record, usage, reported = self._record, Usage.read(reply.get("usage")), prompt_size(reply)
         record.scale = self._outgoing.rescaled(view, reported, record.scale)
-        whole = Prompt(View.of(view.history), self._outgoing)
+        whole = Prompt.unedited(view, self._outgoing)
         if self._last_output is None:
             self._measure(view, reported or self.size(view))
             direct = self._direct_usage(view, usage, whole)
@@ -93,7 +94,7 @@ class Bill:
         # The output of hidden rounds is our doing. The last round's would have been paid for anyway.
         self._charge(replace(usage, output=self._last_output or 0), self.prices)
         record.usage += usage
-        sent = Prompt(view, self._outgoing).entries(marked_by_us=self._outgoing.adds_markers)
+        sent = Prompt.of(view, self._outgoing).entries(marked_by_us=self._outgoing.adds_markers)
         record.cached, self._last_output = Cached(sent, whole.entries(), record.at), usage.output
 
     def summarised(self, usage: Usage) -> None:
@@ -118,11 +119,11 @@ class Bill:
         self._record.history_tokens = max(0, size + round(removed * self._record.scale))
 
     def _sent_entry(self, view: View) -> CacheEntry | None:
-        return Prompt(view, self._outgoing).cached(self._earlier.sent) if self._earlier else None
+        return Prompt.of(view, self._outgoing).cached(self._earlier.sent) if self._earlier else None
 
-    def _covered(self, view: View, entry: CacheEntry | None, size: int) -> int:
+    def _covered(self, estimate: int, entry: CacheEntry | None, size: int) -> int:
         """Only the short part after the entry is estimated, since a token of it costs many times one that is read."""
-        return max(0, size - round((self._outgoing.estimate(view) - entry.tokens) * self._record.scale)) if entry else 0
+        return max(0, size - round((estimate - entry.tokens) * self._record.scale)) if entry else 0
 
     def _direct_usage(self, view: View, sent: Usage, whole: Prompt) -> Usage:
         """What the client would have been billed with no proxy, the cache breaks of its own making included."""
@@ -143,7 +144,7 @@ class Bill:
             cached = sent.cache_read  # upstream lost its cache, and would have done so anyway
         elif self._earlier:
             entry = whole.cached(self._earlier.direct)
-            cached = max(self._covered(View.of(view.history), entry, size), min(sent.cache_read, prefix))
+            cached = max(self._covered(whole.tokens, entry, size), min(sent.cache_read, prefix))
         else:  # the turn before was stored with no cache entries
             cached = previous.history_tokens
         return estimated_usage(size, cached, lifetime)
