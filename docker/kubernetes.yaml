@@ -35,7 +35,7 @@ spec:
             periodSeconds: 30
             timeoutSeconds: 5
           resources:
-            requests: { cpu: 100m, memory: 250Mi }
+            requests: { cpu: 100m, memory: 300Mi }
             limits: { memory: 1Gi }
           securityContext:
             allowPrivilegeEscalation: false
