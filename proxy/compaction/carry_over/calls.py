@@ -5,20 +5,17 @@ an effect that is repeated is the greater harm.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from enum import Enum, auto
-from posixpath import basename
 
 from propcache import cached_property
 
 from proxy.compaction.carry_over.edits import OLD_KEY, Edit, edits_of, patch_edits
 from proxy.compaction.carry_over.outcomes import EDGE_CHARS, confirms, has_failed
-from proxy.compaction.carry_over.shell import Command, Reach, join, read_command, written_by
-from proxy.messages.blocks import CALLS, parts, strings, text_block, text_of
+from proxy.compaction.carry_over.shell import Command, Reach, join, read_command
+from proxy.messages.blocks import parts, strings, text_of
 from proxy.messages.codec import Json
-from proxy.messages.message import Message
-from proxy.messages.speech import ASKS_USER, SHELL_FENCE, Speaker, Speech, action_in, holds_users_word
+from proxy.messages.speech import ASKS_USER, holds_users_word
 
 WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 PATH_KEY = re.compile(r"(?!dir).*(path|file|file_?name)", re.IGNORECASE)
@@ -27,9 +24,6 @@ COMMAND_KEY = re.compile(r"command(_?line)?|cmd|script", re.IGNORECASE)
 ACTION_KEY = re.compile(r"command|method|action|operation|op|verb", re.IGNORECASE)
 REMARK_KEY = re.compile(r"description|explanation|instruction|justification|summary|thought|task_progress|\w*_risk")
 TEXT_KEY = re.compile(r".*(content|text|body|data|str|diff|patch|edit|old|new|search|replace|line).*", re.IGNORECASE)
-PARAMETER = re.compile(
-    r"<(?:parameter[= ](?:name=)?\"?(\w+)\"?|(\w+))>\n?(.*?)\n?(?:</(?:parameter|\2)>|\Z)", re.DOTALL
-)
 
 EDITOR_ACTIONS = {"view", "create", "str_replace", "insert", "undo_edit", "delete", "rename"}
 READING = {"read", "view", "get", "list", "ls", "search", "grep", "glob", "find", "fetch", "show", "think", "wait"}
@@ -299,55 +293,6 @@ class Call:
         known = (PATH_KEY, TEXT_KEY, REMARK_KEY, COMMAND_KEY)
         texts = [key for key, value in self.arguments.items() if isinstance(value, str)]
         return all(any(kind.fullmatch(key) for kind in known) for key in texts)
-
-
-def calls_in(messages: Sequence[Message], speech: Sequence[Speech] = ()) -> list[Call]:
-    """In order. Ids can recur, so a result belongs to the latest reply that has its id."""
-    calls: list[Call] = []
-    by_id: dict[str, list[Call]] = {}
-    outputs: dict[int, list[Speech]] = defaultdict(list)
-    for each in speech:
-        if each.speaker == Speaker.PROGRAM:
-            outputs[each.at].append(each)
-    for at, message in enumerate(messages):
-        if at in outputs and (spoken := _spoken(messages[at - 1], at - 1, outputs[at])):
-            calls.append(spoken)
-        for index, block in enumerate(message.blocks):
-            if block["type"] in CALLS:
-                calls.append(call := Call(block, at, index))
-                by_id[block["id"]] = [*(other for other in by_id.get(block["id"], []) if other.at == at), call]
-            elif asked := by_id.get(block.get("tool_use_id", "")):
-                call = next((call for call in asked if not call.result), asked[-1])
-                call.running = block.get("status") == "running"
-                if not call.result:
-                    call.result, call.result_at, call.result_index = block, at, index
-    _follow_scripts(calls)
-    return calls
-
-
-def _follow_scripts(calls: list[Call]) -> None:
-    """To run a script that the agent wrote may change the files that the script names."""
-    scripts: dict[str, str] = {}
-    for call in calls:
-        if call.command and call.command_line:
-            scripts |= {
-                basename(path): call.command_line for path in call.command.rewrites if "<<" in call.command_line
-            }
-            for script in call.command.runs:
-                call.command.rewrites += written_by(scripts.get(basename(script), ""), call.folder)
-        else:
-            scripts |= {basename(edit.path): edit.new for edit in call.edits if edit.new and edit.old is None}
-
-
-def _spoken(reply: Message, at: int, output: list[Speech]) -> Call | None:
-    if reply.role != "assistant" or not (action := action_in(reply)):
-        return None
-    index = max(index for index, block in enumerate(reply.blocks) if block["type"] == "text")
-    call = Call(reply.blocks[index], at, index, text_block("\n".join(speech.text for speech in output)))
-    call.result_at, call.result_index, call.name = output[-1].at, output[-1].index, action.name[:40] or "shell"
-    tagged = {(a or b): value for a, b, value in PARAMETER.findall(action.body)} if action.body[:1] == "<" else {}
-    call.arguments = tagged or {"command" if SHELL_FENCE.fullmatch(action.name) else "input": action.body}
-    return call
 
 
 def _readable(content: object) -> Iterator[str]:

@@ -5,8 +5,9 @@ from weakref import WeakKeyDictionary
 
 from propcache import cached_property
 
-from proxy.compaction.carry_over.calls import Call, calls_in
+from proxy.compaction.carry_over.calls import Call
 from proxy.compaction.carry_over.changes import Changes
+from proxy.compaction.carry_over.pairing import calls_in
 from proxy.compaction.draft import Draft
 from proxy.compaction.view import Entry
 from proxy.messages.history import History
