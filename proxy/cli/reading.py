@@ -12,11 +12,11 @@ from proxy.cli.options import DEMO
 from proxy.cli.terminal import Failure, ask, can_ask, one_line, program, show_command, tell
 from proxy.messages.errors import ApiError
 from proxy.settings import SINGLE_TENANT, Settings
-from proxy.store.database import FILE_NAME, Database, NeedsUpgrade, StoreError
+from proxy.store.database import Database, NeedsUpgrade, StoreError
 from proxy.store.listing import nested
 from proxy.store.read_only import open_read_only, open_upgraded_copy
 from proxy.store.reading import Reader
-from proxy.store.sqlite_file import is_read_only
+from proxy.store.sqlite_file import FILE_NAME, is_read_only
 from proxy.web.owners import short_tenant
 from proxy.web.reports import SessionReport
 

@@ -22,14 +22,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from proxy.store.sqlite_file import connect_to_read
+from proxy.store.sqlite_file import FILE_NAME, connect_to_read
 
 Row = dict[str, Any]
 
 DEADLINE_SECONDS = 0.35  # for all that can wait; starting Python takes some of the rest of half a second
 WAIT_SECONDS = 0.1  # for a lock, and for the proxy
 BASE_URL = re.compile(r"ANTHROPIC_\w*BASE_URL")  # each cloud has its own
-STORE_FILE = "compact-proxy.db"
 STORE_DOWN = b"\ncompact_proxy_store_up 0"
 FALLBACKS = {"no-tools": "falling back: no recall tools", "history": "falling back: sending the whole history"}
 COLUMNS = {"status", "side", "depth", "fallback", "history_tokens", "view_tokens", "shadow_tokens"}
@@ -74,7 +73,7 @@ def _in_time(work: Callable[[], list[str]]) -> list[str]:
 def _parts(data_dir: Path, url: str | None) -> list[str]:
     session = _session_id()
     try:
-        turns = _postgres_turns(url, session) if url else _sqlite_turns(data_dir / STORE_FILE, session)
+        turns = _postgres_turns(url, session) if url else _sqlite_turns(data_dir / FILE_NAME, session)
     except Exception as error:
         # PostgreSQL's errors can quote the URL, with its password.
         return [f"⚠ the store is failing: {type(error).__name__ if url else error}"]

@@ -17,6 +17,7 @@ from proxy.messages.errors import ApiError
 from proxy.messages.message import Message, Traits
 
 REF = re.compile(r"m([0-9]{1,9})(?:\.([0-9]{1,9}))?")
+RANGE = re.compile(r"m([0-9]{1,9}) ?(?:[-–—]|\.\.) ?(?:p[0-9]+:)?m?([0-9]{1,9})")
 
 Gaps = Sequence[tuple[int, int]]  # each from its start up to its stop, in order
 GONE = Message.make("user", [])  # holds the place of a message that the client no longer sends
@@ -113,6 +114,14 @@ class History:
     def reply_key(self, at: int) -> bytes | None:
         echo = self.echo(at)
         return reply_key([block for each in echo for block in self[each].blocks]) if echo else None
+
+    def span(self, text: str) -> range | None:
+        """The messages of a range such as `m4-m8`, as far as the history goes. None if the text is no range."""
+        if not (match := RANGE.fullmatch(text.strip())):
+            return None
+        if not (places := range(int(match[1]), min(int(match[2]) + 1, len(self)))):
+            raise BadRef(f"that range is empty: the history runs from m0 to {ref(len(self) - 1)}")
+        return places
 
     def resolve(self, text: str) -> tuple[int, int | None, list[Json]]:
         """The message number, block number and blocks that a ref names."""

@@ -45,8 +45,8 @@ async def count_tokens(services: Services, incoming: Incoming, client: Client) -
     if request and not request.thread:
         facts, _, steering = await _facts(services, incoming, request)
         steps = first_body(facts, shadow=services.settings.shadow)
-        view = await drive(steps, partial(carry_out, services, steering.pins))
-        body = body if view is request.body else incoming.route.wrap(view)
+        planned = await drive(steps, partial(carry_out, services, steering.pins))
+        body = body if planned is request.body else incoming.route.wrap(planned)
     await pass_on(services, "POST", incoming.route.target, *incoming.sent_as(body), client)
 
 

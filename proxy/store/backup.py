@@ -6,9 +6,9 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from proxy.store.database import FILE_NAME, START_SECONDS, StoreError
+from proxy.store.database import START_SECONDS, StoreError
 from proxy.store.ownership import FILES_DIR
-from proxy.store.sqlite_file import BACKUP_MARK, connect, connect_to_read, is_read_only
+from proxy.store.sqlite_file import BACKUP_MARK, FILE_NAME, connect, connect_to_read, is_read_only
 
 
 def back_up(data_dir: Path, target: Path) -> int:

@@ -20,13 +20,12 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
 
 from proxy.store import engines, files, reserve, schema
-from proxy.store.sqlite_file import REMEDY, Spoiled, SqliteFile, connect_to_read
+from proxy.store.sqlite_file import FILE_NAME, REMEDY, Spoiled, SqliteFile, connect_to_read
 
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
-FILE_NAME = "compact-proxy.db"
 WAIT_SECONDS = 2  # for a lock or a connection
 START_SECONDS = 20  # for another process that is setting up the same file
 SCRUB_SECONDS = 0.5  # between tries to empty a log that another program is reading

@@ -33,7 +33,7 @@ def limits_in_force(
     The owner's are stored for the others.
     """
     with database.reading() as connection:
-        found = connection.scalar(select(remembered.c.value).where(remembered.c.name == LIMITS))
+        found = _get(connection, LIMITS)
         is_new = not connection.scalar(select(exists().where(sessions.c.created_at < now - NEW_SECONDS)))
     stored = msgspec.json.decode(found, type=_Stored) if found else _Stored()
     if stored.by_server and not is_server:
@@ -52,14 +52,14 @@ def limits_in_force(
 def note_archiving(database: Database, archives: bool, now: float) -> None:
     """Call at start. Commands that would store text do not know the proxy's settings."""
     with database.reading() as connection:
-        found = connection.scalar(select(remembered.c.value).where(remembered.c.name == NO_ARCHIVE))
+        found = _get(connection, NO_ARCHIVE)
     if found or not archives:
         _put(database, NO_ARCHIVE, b"" if archives else str(now).encode(), replacing=found)
 
 
 def unarchived_since(connection: Connection) -> float:
     """When the last proxy started, if that was with `--no-archive`. Else 0."""
-    return float(connection.scalar(select(remembered.c.value).where(remembered.c.name == NO_ARCHIVE)) or 0)
+    return float(_get(connection, NO_ARCHIVE) or 0)
 
 
 def note_files_dir(database: Database, files_dir: Path) -> None:
@@ -79,6 +79,11 @@ def files_dirs(connection: Connection, own: Path | None) -> set[Path]:
 
 def _keeping_more(one: float, other: float) -> float:
     return one and other and max(one, other)
+
+
+def _get(connection: Connection, name: str) -> bytes | None:
+    value: bytes | None = connection.scalar(select(remembered.c.value).where(remembered.c.name == name))
+    return value
 
 
 def _put(database: Database, name: str, value: bytes, replacing: bytes | None = None) -> None:

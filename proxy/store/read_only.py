@@ -8,7 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from proxy.store.backup import snapshot
-from proxy.store.database import FILE_NAME, Database, NeedsWriting, StoreError
+from proxy.store.database import Database, NeedsWriting, StoreError
+from proxy.store.sqlite_file import FILE_NAME
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+FILE_NAME = "compact-proxy.db"
 BACKUP_MARK = 1  # the `user_version` of a backup that has not been put to use
 REMEDY = "restore it, or move it aside to begin a new one"
 OVERWRITTEN = "was overwritten while in use; restart the proxy to use what is there now"

@@ -1,6 +1,5 @@
 """All that can be recalled, and which of it a ref names."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -8,8 +7,6 @@ from proxy.messages.codec import Json
 from proxy.messages.history import BadRef, History, ref
 from proxy.messages.part_refs import in_part, split_part
 from proxy.messages.prose import as_written, body, label, quote
-
-RANGE = re.compile(r"m([0-9]{1,9}) ?(?:[-–—]|\.\.) ?(?:p[0-9]+:)?m?([0-9]{1,9})")
 
 
 @dataclass(frozen=True)
@@ -50,14 +47,11 @@ class Past:
         if part is not None and part not in self.earlier:
             raise BadRef(f"this session has no earlier part {part}")
         history = self.history if part is None else self.earlier[part]
-        if span := RANGE.fullmatch(rest.strip()):
-            first, last = int(span[1]), min(int(span[2]), len(history) - 1)
-            if first > last:
-                raise BadRef(f"that range is empty: the history runs from m0 to {ref(len(history) - 1)}")
-            name = f"{ref(first)}–{ref(last)}"
-            if history.gone.issuperset(range(first, last + 1)):
+        if span := history.span(rest):
+            name = f"{ref(span[0])}–{ref(span[-1])}"
+            if history.gone.issuperset(span):
                 raise BadRef(f"{name} is gone: the client has dropped it from its history")
-            return in_part(part, name), list(self._blocks(part, history, range(first, last + 1)))
+            return in_part(part, name), list(self._blocks(part, history, span))
         at, index, _ = history.resolve(rest)
         blocks = list(self._blocks(part, history, range(at, at + 1)))
         return in_part(part, ref(at, index)), blocks if index is None else [blocks[index]]

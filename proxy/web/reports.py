@@ -10,7 +10,7 @@ from proxy.compaction.checkpoint import Checkpoint, Hidden, choices_of, load
 from proxy.compaction.view import View
 from proxy.messages.codec import Json, decode, digest
 from proxy.messages.errors import ApiError
-from proxy.messages.history import BadRef, History, ref
+from proxy.messages.history import RANGE, BadRef, History, ref
 from proxy.messages.part_refs import in_part, split_part
 from proxy.messages.voices import tidy_title
 from proxy.planner.drift.gaps import length
@@ -19,7 +19,6 @@ from proxy.store import steering
 from proxy.store.branches import Branch
 from proxy.store.parts import Part, repeated
 from proxy.store.reading import Reader
-from proxy.tools.past import RANGE
 from proxy.web import shapes, views
 from proxy.web.owners import owner
 from proxy.web.savings import savings, totals
@@ -177,11 +176,13 @@ class SessionReport:
     def originals(self, wanted: str, branch: str | None = None) -> list[Json] | None:
         """The messages of a range, such as `m4-m8`, as far as the history goes. None if `wanted` is no range."""
         part, within = split_part(wanted)
-        if not (span := RANGE.fullmatch(within.strip())):
+        if not RANGE.fullmatch(within.strip()):
             return None
         _, history = self.history(branch if part is None else self.chosen(None, part))
-        if not (places := range(int(span[1]), min(int(span[2]) + 1, len(history)))):
-            raise ApiError(404, f"that range is empty: the history runs from m0 to {ref(len(history) - 1)}")
+        try:
+            places = history.span(within) or ()
+        except BadRef as why:
+            raise ApiError(404, str(why)) from None
         return [
             {"ref": in_part(part, ref(at)), "role": history[at].role, "content": history[at].blocks} for at in places
         ]

@@ -84,7 +84,7 @@ def test_it_warns_while_the_proxy_cannot_store(status, start, sqlite, monkeypatc
 def test_a_store_of_the_first_format_is_read_and_left_as_it_is(status, tmp_path):
     old = gzip.decompress((Path(formats.__file__).parent / "0001.db.gz").read_bytes())
     (tmp_path / "data").mkdir()
-    (file := tmp_path / "data" / module.STORE_FILE).write_bytes(old)
+    (file := tmp_path / "data" / module.FILE_NAME).write_bytes(old)
 
     assert re.fullmatch(r"view .* · (saved \d+%|cost \d+% more)", status())
     assert file.read_bytes() == old
@@ -101,7 +101,7 @@ def test_whatever_is_wrong_becomes_the_line(status, tmp_path):
     assert failing == "⚠ the store is failing: OperationalError"
 
     (tmp_path / "data").mkdir()
-    (tmp_path / "data" / module.STORE_FILE).write_text("not a database " * 20)
+    (tmp_path / "data" / module.FILE_NAME).write_text("not a database " * 20)
     assert status() == "⚠ the store is failing: file is not a database"
 
 

@@ -9,7 +9,8 @@ import psycopg
 import zstandard
 
 from proxy.simulator import call, thinking
-from proxy.store.database import FILE_NAME, Database
+from proxy.store.database import Database
+from proxy.store.sqlite_file import FILE_NAME
 from tests.support import eventually
 
 NOW = {"x-compact": "now"}

@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.store.backup import back_up
-from proxy.store.database import FILE_NAME
+from proxy.store.sqlite_file import FILE_NAME
 from tests.cli.support import cli, error
 from tests.store.support import NOW, erase, flags
 from tests.support import KEY, flat

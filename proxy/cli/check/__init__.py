@@ -1,6 +1,5 @@
 """`compact-proxy check`: try what the proxy assumes of the API, with the user's own key."""
 
-import sys
 from collections import Counter
 from typing import Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 from proxy.cli.check.destination import DEFAULT_MODEL, RouteName, destination
 from proxy.cli.options import AsJson, with_settings
-from proxy.cli.terminal import Failure, tell
+from proxy.cli.terminal import Failure, ask, can_ask, tell
 from proxy.settings import Settings
 
 PRICES = ["cache_read_price", "cache_write_price", "cache_write_1h_price"]
@@ -64,9 +63,8 @@ def check(
 
 
 def _ask(plan: str) -> None:
-    if not (sys.stdin and sys.stdin.isatty()):
+    if not can_ask():
         raise Failure(f"{plan} Nothing was sent: there is no terminal to ask on, so add --yes.")
     tell(plan)
-    print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+    if ask("Go on? [y/N]").lower() not in ("y", "yes"):
         raise Failure("nothing was sent")

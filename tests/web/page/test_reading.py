@@ -9,7 +9,7 @@ import zlib
 from playwright.sync_api import expect
 
 from proxy.simulator import call, text, user
-from proxy.store.database import FILE_NAME
+from proxy.store.sqlite_file import FILE_NAME
 from tests.store.formats import FOLDER, SESSION
 from tests.support import ADMIN
 from tests.web.page.support import (
