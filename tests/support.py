@@ -2,6 +2,7 @@
 
 import copy
 import json
+import random
 import sqlite3
 import time
 from contextlib import ExitStack, closing
@@ -178,6 +179,12 @@ def history_of(*messages, tenant="tenant"):
 
 def filler(label, chars):
     return "".join(f"line {number} of {label}, which says little\n" for number in range(chars // 30 + 1))[:chars]
+
+
+def prose(label, chars):
+    """As varied as a model's own words, and the same for the same label."""
+    choose = random.Random(label).choices
+    return " ".join("".join(choose("bdfgklmnprstaeiou", k=7)) for _ in range(chars // 8))
 
 
 def flat(value):

@@ -26,7 +26,7 @@ def test_each_setting_gets_one_row_and_a_new_one_is_advanced():
     assert r"| `novelty` | `some` | Either a \| or a \*. One of `some`, `none`. |" in page.partition("## Advanced")[2]
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -22,6 +22,8 @@ COMMON = (
 MORE = "The other settings in docs/settings.md are flags too: keep_results is --keep-results."
 
 Command = Callable[..., None]
+Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's.")]
+User = Annotated[str | None, typer.Option(metavar="ID", help="Only this end user's, as metadata.user_id names them.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -17,7 +17,7 @@ from proxy.store.listing import nested
 from proxy.store.read_only import open_read_only, open_upgraded_copy
 from proxy.store.reading import Reader
 from proxy.store.sqlite_file import FILE_NAME, is_read_only
-from proxy.web.owners import short_tenant
+from proxy.web.owners import short_tenant, tenant_named, user_reader
 from proxy.web.reports import SessionReport
 
 
@@ -57,6 +57,11 @@ def _database(folder: Path, url: str | None, writes: bool, may_upgrade: bool) ->
             raise Failure(f"{older}, and must first be upgraded by `{program()} serve` or `run`") from None
         tell(f"{older}, and is being upgraded; an older compact-proxy will not start on it")
     return closing(Database(folder, url, create=False))
+
+
+def narrowed(reader: Reader, tenant: str | None, user: str | None) -> Reader:
+    """For `--tenant` and `--user`."""
+    return user_reader(reader.database, None if tenant is None else tenant_named(reader.database, tenant), user)
 
 
 def place(settings: Settings) -> str:

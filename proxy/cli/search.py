@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from proxy.cli.options import STORE, AsJson, with_settings
+from proxy.cli.options import STORE, AsJson, Tenant, User, with_settings
 from proxy.cli.terminal import command_in, count, one_line, print_json, tell
 from proxy.settings import Settings
 
@@ -22,23 +22,23 @@ def search(
     settings: Settings,
     words: Annotated[list[str], typer.Argument(help="Whole words. Case and accents are ignored.")],
     limit: Annotated[int, typer.Option(min=1, max=1_000, help="How many to list.")] = 20,
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's sessions.")] = None,
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """Find the messages that have all these words, in any session.
 
     Example: compact-proxy search ReadTimeout utils/date.ts
     """
-    from proxy.cli.reading import opened
-    from proxy.web.owners import tenant_named
+    from proxy.cli.reading import narrowed, opened
     from proxy.web.search import check, hits
 
     typed = " ".join(words)
     with opened(settings) as reader:
         check(typed)
-        tenant = None if tenant is None else tenant_named(reader.database, tenant)
+        reader = narrowed(reader, tenant, user)
         _catch_up(reader.database)
-        found = hits(reader.database, tenant, typed, limit, 0, None)
+        found = hits(reader, typed, limit, 0, None)
     if as_json:
         print_json(found.model_dump(mode="json"))
     else:

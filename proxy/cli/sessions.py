@@ -5,14 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from proxy.cli.options import STORE, AsJson, with_settings
+from proxy.cli.options import STORE, AsJson, Tenant, User, with_settings
 from proxy.cli.terminal import LIST_PRICES, Failure, ask, count, one_line, print_json, program, tell
+from proxy.messages.codec import Json
 from proxy.settings import Settings
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from proxy.store.database import Database
+    from proxy.store.reading import Reader
     from proxy.web.shapes import Session
 
 TITLE_CHARS = 76
@@ -24,6 +26,8 @@ def sessions(
     settings: Settings,
     words: Annotated[list[str] | None, typer.Argument(help="Words to find in the id, title or model.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many to list.")] = 20,
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """List sessions, the last active first.
@@ -31,11 +35,13 @@ def sessions(
     Example: compact-proxy sessions --limit 5 invoices
     """
     from proxy.cli.display import console, say
-    from proxy.cli.reading import full_name, opened, place
+    from proxy.cli.reading import full_name, narrowed, opened, place
     from proxy.web import listing
 
     with opened(settings, may_upgrade=True) as reader:
-        page = listing.page(reader, limit, text=one_line(" ".join(words or [])), order="active", nest=True)
+        page = listing.page(
+            narrowed(reader, tenant, user), limit, text=one_line(" ".join(words or [])), order="active", nest=True
+        )
         shared = reader.namesakes([each.id for each in page.data])
     if as_json:
         print_json(page.model_dump(mode="json"))
@@ -49,7 +55,8 @@ def sessions(
     if page.has_more:
         say(out, "There are more. Raise --limit to list them.")
     elif not page.data:
-        hint = "has those words." if words else f"yet. To make one: {program()} run -- claude"
+        hint = "matches." if tenant or user is not None else f"yet. To make one: {program()} run -- claude"
+        hint = "has those words." if words else hint
         say(out, f"No session in {place(settings)} {hint}")
 
 
@@ -75,28 +82,23 @@ def _print_session(out: "Console", session: "Session", name: str, *, with_owner:
 @with_settings([*STORE, "files_dir"])
 def delete(
     settings: Settings,
-    id: Annotated[str, typer.Argument(metavar="ID", help="A session's id, or the start of it.")],
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A session's id, or the start of it.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Erase this end user's turns, in any session.")] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Whose it is, if two tenants use the id.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Erase a session and its subagents, for good.
+    """Erase a session and its subagents, or an end user's turns, for good.
 
     Example: compact-proxy delete s_1f2e
     """
-    from proxy.cli.reading import find, opened
-    from proxy.store import families
+    from proxy.cli.reading import narrowed, opened
 
+    if (id is None) == (user is None):
+        raise typer.BadParameter("give either a session's ID or --user")
     with opened(settings, writes=True) as reader:
-        report = find(reader, one_line(id), settings)
-        session = report.detail()
-        subagents = len(families.family(families.stored(reader.database, session.tenant), session.id)) - 1
-        what = one_line(f"session {session.id} of {session.owner}")
-        what += f" and its {count(subagents, 'subagent')}" * bool(subagents)
-        about = ", ".join(filter(None, [one_line(session.title)[:TITLE_CHARS], count(session.turns, "turn")]))
-        question = f"Erase {what} ({about})? This cannot be undone. [y/N]"
-        if not yes and ask(question).lower() not in ("y", "yes"):
-            raise Failure("nothing was erased; --yes erases without asking")
-        erased = families.erase(reader.database, settings.files_dir, session.tenant, session.id, time.time)
+        reader = narrowed(reader, tenant, user)
+        what, erased = _erase_user(reader, settings, yes) if id is None else _erase_session(reader, id, settings, yes)
         _purge_index(reader.database)
         if not reader.database.scrub():
             raise Failure(
@@ -104,9 +106,44 @@ def delete(
                 "It goes when the last one closes the store, or at a running proxy's next retention after that reading"
             )
     if as_json:
-        print_json({"id": session.id, "sessions": len(erased)})
+        print_json(erased)
     else:
         print(f"Erased {what}.")
+
+
+def _erase_session(reader: "Reader", id: str, settings: Settings, yes: bool) -> tuple[str, Json]:
+    from proxy.cli.reading import find
+    from proxy.store import families
+
+    session = find(reader, one_line(id), settings).detail()
+    subagents = len(families.family(families.stored(reader.database, session.tenant), session.id)) - 1
+    what = one_line(f"session {session.id} of {session.owner}")
+    if subagents:
+        what += f" and its {count(subagents, 'subagent')}"
+    _confirm(what, ", ".join(filter(None, [one_line(session.title)[:TITLE_CHARS], count(session.turns, "turn")])), yes)
+    erased = families.erase(reader.database, settings.files_dir, session.tenant, session.id, time.time)
+    return what, {"id": session.id, "sessions": len(erased)}
+
+
+def _erase_user(reader: "Reader", settings: Settings, yes: bool) -> tuple[str, Json]:
+    from proxy.cli.reading import place
+    from proxy.store.erasing import erase_user
+    from proxy.store.totals import Period
+    from proxy.web.owners import owner
+
+    tenant, user = reader.tenant, reader.user
+    totals = Period(reader.database, tenant, user=user).totals()
+    if not (tenant and user and totals["turns"]):
+        raise Failure(f"there is no user {user!r} in {place(settings)}; `{program()} stats --by user` lists them")
+    what = one_line(f"user {owner(tenant, [user])}")
+    _confirm(what, f"{count(totals['turns'], 'turn')} in {count(totals['sessions'], 'session')}", yes)
+    erased = erase_user(reader.database, settings.files_dir, tenant, user, time.time())
+    return what, {"id": user, "sessions": len(erased), "turns": sum(erased.values())}
+
+
+def _confirm(what: str, about: str, yes: bool) -> None:
+    if not yes and ask(f"Erase {what} ({about})? This cannot be undone. [y/N]").lower() not in ("y", "yes"):
+        raise Failure("nothing was erased; --yes erases without asking")
 
 
 def _purge_index(database: "Database") -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from proxy.cli.options import STORE, AsJson, with_settings
+from proxy.cli.options import STORE, AsJson, Tenant, User, with_settings
 from proxy.cli.terminal import LIST_PRICES, count, dollars, one_line, print_json, program, saving
 from proxy.settings import Settings
 
@@ -23,7 +23,8 @@ def stats(
     since: Annotated[
         str | None, typer.Option(metavar="WHEN", help="A date or time in UTC, or a span such as 12h or 7d.")
     ] = None,
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's sessions.")] = None,
+    tenant: Tenant = None,
+    user: User = None,
     as_json: AsJson = False,
 ) -> None:
     """Print totals over all sessions.
@@ -31,26 +32,25 @@ def stats(
     Example: compact-proxy stats --by day --since 7d
     """
     from proxy.cli.display import console, say
-    from proxy.cli.reading import opened, place
+    from proxy.cli.reading import narrowed, opened, place
     from proxy.messages.errors import ApiError
     from proxy.store.totals import Period
     from proxy.web import totals
-    from proxy.web.owners import tenant_named
 
     try:
         start = totals.start(since, time.time())
     except ApiError as error:
         raise typer.BadParameter(error.message) from None
     with opened(settings, may_upgrade=True) as reader:
-        tenant = None if tenant is None else tenant_named(reader.database, tenant)
-        found = totals.stats(Period(reader.database, tenant, start), by)
+        reader = narrowed(reader, tenant, user)
+        found = totals.stats(Period(reader.database, reader.tenant, start, reader.user), by)
     if as_json:
         print_json(found.model_dump(mode="json", exclude_unset=True))
     elif isinstance(found, totals.Stats) and found.sessions:
         _print_whole(found)
     elif isinstance(found, totals.Groups) and found.data:
         _print_groups(found.data, str(by))
-    elif since or tenant:
+    elif since or tenant or user is not None:
         say(console(), f"No turn in {place(settings)} matches.")
     else:
         say(console(), f"No session in {place(settings)} yet. To make one: {program()} run -- claude")

@@ -43,6 +43,16 @@ class Choice(msgspec.Struct, frozen=True):
     refs: list[str]  # of the newest few
 
 
+class Recipe(msgspec.Struct, frozen=True):
+    """What a carry-over was made to, so that the same history gives the same one again. Sizes are estimated tokens."""
+
+    depth: int  # of the history at the cut
+    heading: str
+    target: float
+    room: float
+    transcript: str | None = None  # the path of a file that holds the removed messages
+
+
 class Checkpoint(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     """The history up to `link` is shown as these entries.
 
@@ -59,6 +69,7 @@ class Checkpoint(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     recalled: list[int]  # messages that the model asked to have back
     cut_tokens: int = 0  # what the cuts up to here removed, in upstream's tokens
     choices: list[Choice] = []  # of the carry-over, if this compaction made one
+    recipe: Recipe | None = None
 
     @classmethod
     def uncut(cls, link: bytes, tools: list[Json], summary: Summary | None = None) -> Checkpoint:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from proxy.compaction.caps import fit_caps
-from proxy.compaction.carry_over import choices_in
+from proxy.compaction.carry_over import making_of
 from proxy.compaction.carry_over.working_set import recalled
 from proxy.compaction.draft import Draft, Limits
 from proxy.compaction.fit import fit, fit_window
@@ -61,7 +61,7 @@ def compact(view: View, limits: Limits, stages: Sequence[Stage]) -> Outcome:
             summary=draft.summary,
             trigger=limits.trigger if draft.stages else None,
             recalled=recalled(draft),
-            choices=choices_in(draft.entries),
+            **making_of(draft.entries),
             **sizes,
         )
     wants_summary = draft.wants_summary and draft.policy.summary

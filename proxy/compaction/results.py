@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from propcache import cached_property
 
-from proxy.compaction.draft import Draft
+from proxy.compaction.draft import Draft, Limits
 from proxy.messages import rounds
 from proxy.messages.blocks import by_code, parts, text_block, text_of
 from proxy.messages.codec import Json
@@ -14,6 +14,7 @@ from proxy.messages.tokens import block_tokens, text_tokens
 
 STUB = "[Earlier tool result saved at "
 PREVIEW = "<persisted-output>"
+HOW_TO_RECALL = " recall_history returns it, a page at a time."
 APPENDED_CHARS = 4_000
 REPLACEABLE = ("text", "image", "document", "search_result")  # a tool_reference, or an unknown block, must stay
 
@@ -46,8 +47,7 @@ class Result:
 
     def stub(self) -> None:
         where, block = self._original
-        status = ", an error" if block.get("is_error") else ""
-        self._replace("stub", f"{STUB}{where}: {self.call.get('name', 'tool')}, {_size(block)}{status}]")
+        self._replace("stub", _stub(block, where, self.call))
 
     def preview(self, stage: str, keep: int) -> None:
         where, block = self._original
@@ -76,6 +76,20 @@ def results(draft: Draft) -> list[Result]:
     return found
 
 
+def shortened_like(ours: Json, history: History, at: int, index: int, limits: Limits) -> Json:
+    """A result of the history, shortened in the way that `ours`, our copy of an earlier form of it, was."""
+    block, shown, policy, where = history[at].blocks[index], text_of(ours), limits.policy, ref(at, index)
+    if shown.startswith(STUB):
+        calls = history.reply(next(history.reply_starts(at), at))
+        text = _stub(block, where, next((call for call in calls if call.get("id") == block["tool_use_id"]), {}))
+    elif shown.startswith(PREVIEW):
+        keep = policy.spill_preview_chars if len(shown) > policy.spill_preview_chars else policy.fit_preview_chars
+        text = preview(block, where, keep, can_recall=HOW_TO_RECALL in shown)
+    else:  # it lost attachments to a cap, which the next cut sees to again
+        return block
+    return with_text(block, text) if text_tokens(text) < block_tokens(block) else block
+
+
 def result_file(history: History, at: int, index: int) -> str:
     """The link tells forks apart."""
     return f"{ref(at, index)}-{history.links[at].hex()[:8]}.txt"
@@ -91,7 +105,7 @@ def place(history: History, at: int, index: int, folder: str | None) -> str:
 
 def preview(block: Json, where: str, keep: int, can_recall: bool) -> str:
     text = text_of(block)
-    how = " recall_history returns it, a page at a time." if can_recall else ""
+    how = HOW_TO_RECALL if can_recall else ""
     # An error or a verdict is most often at the end, and so is what the user typed while the tool ran.
     start, end = keep - keep // 4, len(text) - keep // 4
     if (appended := appended_at(text)) is not None:
@@ -103,6 +117,11 @@ def preview(block: Json, where: str, keep: int, can_recall: bool) -> str:
 def with_text(result: Json, text: str) -> Json:
     staying = [part for part in parts(result) if part["type"] not in REPLACEABLE]
     return result | {"content": [text_block(text), *staying] if staying else text}
+
+
+def _stub(block: Json, where: str, call: Json) -> str:
+    status = ", an error" if block.get("is_error") else ""
+    return f"{STUB}{where}: {call.get('name', 'tool')}, {_size(block)}{status}]"
 
 
 def _size(block: Json) -> str:

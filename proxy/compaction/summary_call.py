@@ -36,6 +36,8 @@ become untrue; if you must shorten, merge facts rather than drop them."""
 
 # Fields that would shape or redirect the answer, or tie the call to the client's own request.
 LEFT_OUT = ("stream", "stop_sequences", "output_format", "container", "diagnostics", "server_timeout_minutes")
+# Fields that say where a call runs, who pays for it and whom it is for. Every call of ours keeps them.
+ALWAYS_KEPT = ("inference_geo", "billing_policy", "service_tier", "metadata")
 # Thinking counts toward max_tokens, and a summary that is cut off is thrown away.
 THINKING_TOKENS = {"low": 4_000, "medium": 8_000, "high": 16_000}
 MOST_THINKING_TOKENS = 64_000
@@ -92,6 +94,7 @@ class SummaryCall:
             "max_tokens": self.max_tokens + THINKING_TOKENS["high"] * model_named(model).thinks_unasked,
             "system": GUARD,
             "messages": [{"role": "user", "content": text}],
+            **{name: request.fields[name] for name in ALWAYS_KEPT if name in request.fields},
         }
 
 

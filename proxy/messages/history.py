@@ -19,7 +19,7 @@ from proxy.messages.message import Message, Traits
 REF = re.compile(r"m([0-9]{1,9})(?:\.([0-9]{1,9}))?")
 RANGE = re.compile(r"m([0-9]{1,9}) ?(?:[-–—]|\.\.) ?(?:p[0-9]+:)?m?([0-9]{1,9})")
 
-Gaps = Sequence[tuple[int, int]]  # each from its start up to its stop, in order
+Gaps = list[tuple[int, int]]  # each from its start up to its stop, in order
 GONE = Message.make("user", [])  # holds the place of a message that the client no longer sends
 
 # Clients resend the whole history on every turn. This memo lets a turn parse only the messages that are new.
@@ -52,6 +52,7 @@ def ref(at: int, block: int | None = None) -> str:
 class History:
     def __init__(self, tenant: str, raws: Sequence[msgspec.Raw]) -> None:
         self.tenant, self.raws = tenant, raws
+        self.gaps: Gaps = []
         self.gone: frozenset[int] = frozenset()
         self.links: list[bytes] = []  # links[n] is a hash of the tenant and the first n + 1 messages
         self.traits: list[Traits] = []
@@ -89,8 +90,14 @@ class History:
             links[start:start] = [links[max(start - 1, 0)]] * (stop - start)
             traits[start:start] = [GONE.traits] * (stop - start)
         spaced.raws, spaced.links, spaced.traits = raws, links, traits
-        spaced.gone = frozenset(at for gap in gaps for at in range(*gap))
+        spaced.gaps, spaced.gone = gaps, frozenset(at for gap in gaps for at in range(*gap))
         return spaced
+
+    def up_to(self, depth: int) -> History:
+        start = History(self.tenant, [])
+        start.raws, start.links, start.traits = self.raws[:depth], self.links[:depth], self.traits[:depth]
+        start.gone, start._messages = self.gone, self._messages
+        return start
 
     @cached_property
     def tokens(self) -> int:
@@ -111,9 +118,15 @@ class History:
         """The reply that starts here. A client may send it back as several messages, which are one to the API."""
         return range(at, next((end for end in range(at, len(self)) if self.traits[end].role != "assistant"), len(self)))
 
-    def reply_key(self, at: int) -> bytes | None:
-        echo = self.echo(at)
-        return reply_key([block for each in echo for block in self[each].blocks]) if echo else None
+    def reply(self, at: int) -> list[Json]:
+        """The blocks of the reply that starts here."""
+        return [block for each in self.echo(at) for block in self[each].blocks]
+
+    def reply_starts(self, end: int) -> Iterator[int]:
+        """Of the replies before `end`, newest first."""
+        for at in reversed(range(end)):
+            if self.traits[at].role == "assistant" and not (at and self.traits[at - 1].role == "assistant"):
+                yield at
 
     def span(self, text: str) -> range | None:
         """The messages of a range such as `m4-m8`, as far as the history goes. None if the text is no range."""
@@ -146,14 +159,3 @@ def _parse(raw: msgspec.Raw, at: int) -> Message:
         raise ApiError(400, f"messages.{at} is not a message: {error}") from None
     except (KeyError, TypeError, AttributeError) as error:
         raise ApiError(400, f"messages.{at} has a block with a missing or mistyped field: {error}") from None
-
-
-def reply_key(blocks: list[Json]) -> bytes:
-    """What survives a client's echo of a reply: 8 bytes for its call ids, then 8 for its text.
-
-    Clients rewrite tool input, drop server calls and blank text, and move text before the calls.
-    """
-    calls = sorted(str(block.get("id")) for block in blocks if block["type"] == "tool_use")
-    text = "".join(word for block in blocks if block["type"] == "text" for word in str(block["text"]).split())
-    said = digest(text.encode())[:8]
-    return (digest(canonical(calls))[:8] if calls else said) + said

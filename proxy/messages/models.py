@@ -20,6 +20,7 @@ class Model:
     cache_read: float = 0.1  # as a multiple of plain input
     long_prompt: tuple[int, float] | None = None  # above this many tokens, all prices are this many times higher
     generation: int | None = None
+    takes_region: bool = True  # models before 4.6 refuse `inference_geo`
 
     @property
     def thinks_unasked(self) -> bool:
@@ -41,13 +42,13 @@ MODELS = {
     "sonnet-5-5": Model(LONG_WINDOW, 2, 0.05, generation=5),
     "sonnet-5-6": Model(LONG_WINDOW, 2, generation=5),
     "haiku-5-5": Model(LONG_WINDOW, 0.1, long_prompt=(100_000, 5), generation=5),
-    "opus-4-5": Model(STANDARD_WINDOW, 5, generation=4),
+    "opus-4-5": Model(STANDARD_WINDOW, 5, generation=4, takes_region=False),
     "opus-4-6": Model(LONG_WINDOW, 5, generation=4),
     "opus-4-7": Model(LONG_WINDOW, 5, generation=4),
     "opus-4-8": Model(LONG_WINDOW, 5, generation=4),
-    "sonnet-4-5": Model(STANDARD_WINDOW, 3, generation=4),
+    "sonnet-4-5": Model(STANDARD_WINDOW, 3, generation=4, takes_region=False),
     "sonnet-4-6": Model(LONG_WINDOW, 3, generation=4),
-    "haiku-4-5": Model(STANDARD_WINDOW, 1, generation=4),
+    "haiku-4-5": Model(STANDARD_WINDOW, 1, generation=4, takes_region=False),
 }
 
 
@@ -58,4 +59,6 @@ def model_named(name: str) -> Model:
         return Model()
     minor, generation = match["minor"], int(match["major"])
     listed = f"{match['family']}-{generation}" + (f"-{minor}" if minor and minor != "0" else "")
-    return MODELS.get(listed) or Model(STANDARD_WINDOW if generation < 5 else None, generation=generation)
+    if generation < 5:
+        return MODELS.get(listed) or Model(STANDARD_WINDOW, generation=generation, takes_region=False)
+    return MODELS.get(listed) or Model(generation=generation)

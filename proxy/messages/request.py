@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import msgspec
+from propcache import cached_property
 
 from proxy.messages.blocks import as_blocks, unmarked
-from proxy.messages.codec import Json, decode, digest, encode
+from proxy.messages.codec import Json, canonical, decode, digest, encode
 from proxy.messages.errors import ApiError
 from proxy.messages.history import History
 from proxy.messages.tokens import block_tokens, text_tokens
 
 MAX_MESSAGES = 100_000
 MAX_MODEL_CHARS = 2_048  # the name is kept in memory, as a key
+MAX_USER_CHARS = 512  # the API takes no longer id
 MAX_VALUES = 2_000_000  # a parsed value takes far more memory than its JSON
 PREAMBLE = ("system", "tools")
 CLIENT_TOOL_TYPES = ("custom", "bash_", "text_editor_", "computer_", "memory_", "browser_toolset_", "wait_")
@@ -57,9 +60,22 @@ class Preamble(msgspec.Struct, frozen=True):
 
     tokens: int
     digest: bytes  # of what the cache depends on, which leaves out markers and deferred tools
+    system: bytes  # a digest of the system prompt alone
     tool_names: frozenset[str]
     server_tools: bool
     lifetimes: tuple[str, ...]  # of its cache markers
+
+
+@dataclass(frozen=True)
+class Sent:
+    """All the text of a request. The history has its gaps."""
+
+    history: History
+    preamble_json: bytes
+
+    @property
+    def system(self) -> list[Json]:
+        return [unmarked(block) for block in as_blocks(decode(self.preamble_json).get("system"))]
 
 
 class Request:
@@ -94,17 +110,11 @@ class Request:
     def system(self) -> list[Json]:
         return as_blocks(decode(self.preamble_json).get("system"))
 
-    @property
+    @cached_property
     def user(self) -> str | None:
-        """Claude Code writes its session into the user id too, and that is left out."""
         metadata = self.options.metadata
-        if not (isinstance(metadata, dict) and isinstance(named := metadata.get("user_id"), str)):
-            return None
-        try:
-            ids = msgspec.json.decode(named, type=_ClaudeCodeUser)
-        except (msgspec.DecodeError, RecursionError):
-            return SESSION_SUFFIX.sub("", named) or None
-        return ids.account_uuid or ids.device_id or named
+        named = metadata.get("user_id") if isinstance(metadata, dict) else None
+        return user_named(named) or None if isinstance(named, str) else None
 
     @property
     def thread(self) -> str | None:
@@ -153,6 +163,20 @@ class Request:
         return self.fields | {"tools": [*(self.fields.get("tools") or []), *extra]}
 
 
+def user_named(id: str) -> str:
+    """An end user as we know them. Claude Code writes its session into the id too, and that is left out."""
+    try:
+        ids = msgspec.json.decode(id, type=_ClaudeCodeUser)
+        user = ids.account_uuid or ids.device_id or id
+    except (msgspec.DecodeError, RecursionError):
+        user = SESSION_SUFFIX.sub("", id)
+    return user[:MAX_USER_CHARS].replace("\0", " ")  # PostgreSQL takes no NUL
+
+
+def system_digest(blocks: list[Json]) -> bytes:
+    return digest(canonical([unmarked(block) for block in blocks]))
+
+
 def _has_too_many_values(body: bytes) -> bool:
     """A small body is safe to parse whatever it holds. Strings are slow to take out, so that is tried last."""
     if len(body) <= 4 * MAX_VALUES or _count_values(body) <= MAX_VALUES:
@@ -172,6 +196,7 @@ def _preamble(json: bytes) -> Preamble:
     return Preamble(
         tokens=sum(map(block_tokens, blocks)) + sum(text_tokens(encode(tool).decode()) for tool in loaded),
         digest=digest(encode([unmarked(item) for item in loaded + blocks])),
+        system=system_digest(blocks),
         tool_names=frozenset(tool.get("name", "") for tool in definitions),
         server_tools=any(not (tool.get("type") or "custom").startswith(CLIENT_TOOL_TYPES) for tool in definitions),
         lifetimes=tuple(

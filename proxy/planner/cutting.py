@@ -1,6 +1,7 @@
 """Carrying a decision through: the stages, the summary that they want, and the one that the next cut will want."""
 
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -8,18 +9,19 @@ from proxy.compaction import pipeline
 from proxy.compaction.checkpoint import Summary
 from proxy.compaction.draft import Draft, Limits
 from proxy.compaction.pipeline import Outcome
+from proxy.compaction.removed_text import without_removed
 from proxy.compaction.summary_call import SummaryCall
 from proxy.compaction.view import View
+from proxy.messages.request import Sent
 from proxy.planner.cost import Bill
 from proxy.planner.decision import CUTS, Moment, asked_for, decide, nears_budget
 from proxy.planner.economy import account, caches_messages
 from proxy.planner.facts import Facts
 from proxy.planner.limits import without_cut
 from proxy.planner.outgoing import Outgoing
-from proxy.planner.record import Compaction, Turn
-from proxy.planner.steps import Compact, FindSummary, Steps, Summarise
-from proxy.planner.summaries import SummaryJob, is_paused
-from proxy.planner.summary_key import summary_key
+from proxy.planner.record import Compaction, Prepared, Turn
+from proxy.planner.steps import Compact, Compute, FindSummary, ReadSent, Steps, Summarise
+from proxy.planner.summaries import SummaryJob, is_paused, summary_key
 
 
 class Cutter:
@@ -99,15 +101,24 @@ class Cutter:
         deadline, forms = self._clock() + self._summary_wait, [call.limits]
         if not call.limits.focus:  # a client that gave up on this request may be sending it again, to be cut otherwise
             forms += [replace(call.limits, trigger=other) for other in ("auto", "reactive")]
-        keys = [summary_key(call.view.history, call.depth, limits) for limits in forms]
-        if self._record.prepared and call.limits.trigger in ("auto", "idle"):
-            keys.append(self._record.prepared.key)
+        keys = [summary_key(call, self._facts.request, limits) for limits in forms]
         summary: Summary | None = yield FindSummary(list(dict.fromkeys(keys)), self._summary_wait)
+        if not summary and self._record.prepared and call.limits.trigger in ("auto", "idle"):
+            summary = yield from self._prepared(self._record.prepared, call.view, max(0, deadline - self._clock()))
         if not summary and self._can_summarise() and self._clock() < deadline:
             cold = not call.view.under_way and self._bill.cache_is_cold(self._facts.known.view)
             summary = yield Summarise(self._job(call, cold=cold), deadline - self._clock())
         self._summary_wait = max(0, deadline - self._clock())
         return summary
+
+    def _prepared(self, prepared: Prepared, view: View, timeout: float) -> Steps[Summary | None]:
+        """It was ordered some turns ago, and the client may have removed text since."""
+        summary: Summary | None = yield FindSummary([prepared.key], timeout)
+        if summary is None or prepared.held_by is None:
+            return summary
+        earlier: Sent | None = yield ReadSent(self._record.tenant, prepared.held_by)
+        now = Sent(view.history, self._facts.request.preamble_json)
+        return (yield Compute(partial(without_removed, summary, earlier, now))) if earlier else None
 
     def _can_summarise(self) -> bool:
         return self._outgoing.policy.summary and not is_paused(self._facts.shared, self._outgoing)

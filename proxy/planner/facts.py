@@ -48,4 +48,3 @@ class Facts:
     shared: Shared
     wishes: Wishes = field(default_factory=Wishes)
     folder: str | None = None  # where the agent can read archived results
-    session_key: bytes | None = None  # where there is a store, which may hold earlier parts of the session

@@ -8,10 +8,8 @@ from proxy.compaction.draft import Draft
 from proxy.compaction.view import View
 from proxy.messages.blocks import is_own, live_calls, resendable, text_block
 from proxy.messages.codec import Json
-from proxy.messages.history import History
 from proxy.messages.message import Message
-from proxy.planner.facts import Facts
-from proxy.planner.steps import Compute, ReadEarlier, Steps
+from proxy.planner.steps import Compute, Steps
 from proxy.tools import compact, recall
 from proxy.tools.answer import answer, with_note
 from proxy.tools.past import Past
@@ -55,23 +53,10 @@ class UpstreamReply:
         return Hidden(view.under_way, Message.make("assistant", last) if last else None, [])
 
 
-def earlier_parts(facts: Facts) -> Steps[dict[int, History]]:
-    request, known, key = facts.request, facts.known, facts.session_key
-    continued = known.turn.id if known.turn and not known.replaced else None
-    return (yield ReadEarlier(request.tenant, key, continued, request.history.links[-1])) if key else {}
-
-
-def follows_earlier_part(facts: Facts) -> Steps[bool]:
-    """Is this the first turn after the client replaced its history? It may have kept its last rounds."""
-    known = facts.known
-    return known.replaced or (known.turn is None and bool((yield from earlier_parts(facts))))
-
-
-def answers(calls: list[Json], facts: Facts, draft: Draft, *, may_compact: bool, last: bool) -> Steps[list[Json]]:
+def answers(calls: list[Json], draft: Draft, *, may_compact: bool, last: bool) -> Steps[list[Json]]:
     # The model has to see the pages before they can be cut, so they must fit even at a token a character.
     page_chars = int(min(draft.policy.recall_page_chars, max(draft.target / len(calls), LEAST_PAGE_CHARS)))
-    earlier = (yield from earlier_parts(facts)) if any(call["name"] == recall.NAME for call in calls) else {}
-    past, results = Past(draft.history, earlier, draft.limits.progress_notes), []
+    past, results = Past(draft.history, draft.limits.progress_notes), []
     for call in calls:
         if call["name"] == recall.NAME:
             work = partial(recall.recall, call, past, page_chars)

@@ -1,33 +1,36 @@
-"""Which earlier turn a history continues, and so which checkpoint it is shown under."""
+"""What a request inherits from the turn that it continues. Where the two disagree, the request is right."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import msgspec
 
 from proxy.compaction.checkpoint import Checkpoint, Hidden
+from proxy.compaction.draft import Limits
+from proxy.compaction.policy import Policy
+from proxy.compaction.rebuild import rebuilt, without_thinking
+from proxy.compaction.removed_text import echo_is_whole, without_removed
 from proxy.compaction.view import View
+from proxy.messages.alignment import Alignment, align
 from proxy.messages.history import History
-from proxy.planner.drift.gaps import gaps, length
-from proxy.planner.drift.matching import Match
-from proxy.planner.drift.moving import checkpoint_after_drift, covers_removed_text
-from proxy.planner.drift.replies import Trail, latest_trails
-from proxy.planner.record import Drift, Turn
+from proxy.messages.request import Request, Sent
+from proxy.planner.parent import Lineage, Match
+from proxy.planner.record import Drift, Pieces, Turn
+from proxy.planner.steps import Compute, ReadPieces, ReadSent, Rebuild, Steps
 
 
 @dataclass(frozen=True)
 class Known:
-    """What earlier turns say about a history.
+    """The view's history has gaps where the client has dropped messages. Refs and depths count in that one."""
 
-    The view's history has gaps where the client has dropped messages. Refs, and the depths of checkpoints and
-    summaries, count in that one, and not in the request's.
-    """
-
-    turn: Turn | None
+    turn: Turn | None  # the parent, or an earlier try at this very history
     view: View
     shadow: Checkpoint | None = None
-    drift: Drift | None = None  # for the new turn's record
-    replaced: bool = False  # the client has put something of its own in place of that turn's history
+    # The rest is for the new turn's record.
+    parent: str | None = None
+    unseen: int = 0
+    drift: Drift | None = None
+    starts_part: bool = False
 
     @classmethod
     def after(
@@ -36,60 +39,78 @@ class Known:
         turn: Turn | None = None,
         checkpoint: Checkpoint | None = None,
         hidden: Hidden | None = None,
-        shadow: Checkpoint | None = None,
     ) -> "Known":
-        """The view that this turn left, with its hidden rounds put back if the history holds its reply."""
-        if turn is None:
-            return cls(None, View.of(history, checkpoint), shadow)
-        view = View.of(history.with_gaps(gaps(turn)) if gaps(turn) else history, checkpoint)
-        if hidden and _holds_reply(history, turn):
-            view = view.restored(length(turn), hidden)
-        return cls(turn, view, shadow, turn.drift and Drift(turn.id, turn.drift.gaps, [], turn.drift.counters))
-
-    @classmethod
-    def drifted(
-        cls, match: Match, checkpoint: Checkpoint | None, hidden: Hidden | None, shadow: Checkpoint | None = None
-    ) -> "Known":
-        """The same, for a history that holds the turn's reply, but not the turn's history as it was."""
-        turn = match.turn
-        if turn.prepared and (match.replaced or covers_removed_text(match, turn.prepared.depth)):
-            # The rent has bought that summary, and has to be paid again before the next is ordered.
-            decision = turn.decision and msgspec.structs.replace(turn.decision, rent=0)
-            turn = msgspec.structs.replace(turn, prepared=None, decision=decision)
-        lasting = checkpoint_after_drift(checkpoint, match)
-        outdated = checkpoint is not None and lasting is None
-        if checkpoint and outdated and checkpoint.tools:  # without them, the whole prefix would be written again
-            lasting = Checkpoint.uncut(match.history.links[-1], checkpoint.tools)
-        view = View.of(match.history, lasting)
-        # A recall in the hidden rounds may have brought back the very text that is now removed.
-        if hidden and not (outdated or match.replaced or covers_removed_text(match, match.last_round)):
-            view = view.restored(length(turn), hidden)
-        return cls(turn, view, checkpoint_after_drift(shadow, match), match.drift, match.replaced)
-
-    @property
-    def session(self) -> str | None:
-        """The session to go on in. The same opening again, after it was answered, starts a new one."""
-        answered = any(traits.role == "assistant" for traits in self.view.history.traits)
-        return self.turn.session if self.turn and (answered or not self.turn.reply) else None
+        """For a driver that plays a conversation itself, and so knows that the history has only grown."""
+        view = View.of(history, checkpoint)
+        return cls(turn, view.restored(turn.length, hidden) if turn and hidden else view)
 
 
-def continued_turn(history: History, candidates: Iterable[Turn | None]) -> Turn | None:
-    """The one that covers most of the history; then the one whose reply the history holds; then the newest."""
-    return max(filter(None, candidates), key=lambda t: (t.depth, _holds_reply(history, t), t.at), default=None)
+def known_from(request: Request, lineage: Lineage, policy: Policy) -> Steps[Known]:
+    if (match := lineage.match) is None:
+        return Known(None, View.of(request.history), unseen=lineage.unseen)
+    turn, is_retry = match.turn, match.at == len(request.history)
+    known = Known(turn, View.of(request.history), None, turn.parent if is_retry else turn.id, lineage.unseen)
+    known = replace(known, starts_part=is_retry and turn.starts_part)
+    pieces: Pieces = yield ReadPieces(turn)
+    limits = Limits(policy, manual_thinking=request.manual_thinking, progress_notes=request.shows_progress_notes)
+
+    # A carry-over holds the pins of the session that it was made in.
+    same_setting = turn.system == request.preamble.system and lineage.session == turn.session
+    if match.exact and (same_setting or not (any(pieces) or turn.prepared)):
+        history = request.history.with_gaps(turn.gaps) if turn.gaps else request.history
+        view = View.of(history, pieces.checkpoint)
+        if pieces.hidden:
+            view = yield Compute(partial(_after_reply, view, request, turn.length, pieces.hidden, match, limits))
+        return replace(known, view=view, shadow=pieces.shadow, drift=turn.drift and Drift(turn.id, turn.gaps))
+
+    earlier: Sent | None = match.earlier or (yield ReadSent(request.tenant, turn.id))
+    if earlier is None:
+        return _anew(known, turn, pieces.checkpoint)
+    aligned: Alignment = yield Compute(partial(align, earlier.history, request.history, match.at))
+    if aligned.replaced:
+        return replace(_anew(known, turn, pieces.checkpoint), starts_part=True)
+    if turn.prepared and not turn.prepared.held_by:
+        turn = msgspec.structs.replace(turn, prepared=msgspec.structs.replace(turn.prepared, held_by=turn.id))
+    view, shadow = yield Rebuild(partial(_views, pieces, aligned, earlier, request, match, limits))
+    drifted = turn.drift or not match.exact
+    drift = Drift(turn.id, aligned.history.gaps, aligned.changed) if drifted else None
+    return replace(known, turn=turn, view=view, shadow=shadow, drift=drift)
 
 
-def made_last_reply(history: History, turn: Turn) -> bool:
-    """If so, no other turn can be a better match."""
-    later = history.traits[history.echo(turn.depth).stop :]
-    return _holds_reply(history, turn) and all(traits.role != "assistant" for traits in later)
+def _anew(known: Known, turn: Turn, checkpoint: Checkpoint | None) -> Known:
+    """Nothing that was made of the earlier history holds. Our tools stay, or the prefix would be written again."""
+    history, tools = known.view.history, checkpoint.tools if checkpoint else []
+    decision = turn.decision and msgspec.structs.replace(turn.decision, rent=0)
+    return replace(
+        known,
+        turn=msgspec.structs.replace(turn, prepared=None, decision=decision),
+        view=View.of(history, Checkpoint.uncut(history.links[-1], tools) if tools else None),
+        unseen=min(known.unseen, len(history)),
+    )
 
 
-def unexplained(history: History, exact: Turn | None) -> Iterator[Trail]:
-    """The trails to try, newest first: of replies that are later than the turn that the chain of links has found."""
-    return latest_trails(history, exact.depth + _holds_reply(history, exact) if exact else 0)
+def _views(
+    pieces: Pieces, aligned: Alignment, earlier: Sent, request: Request, match: Match, limits: Limits, pinned: str
+) -> tuple[View, Checkpoint | None]:
+    """The view, and shadow mode's checkpoint, for a request that differs from the earlier one."""
+    now, limits = Sent(aligned.history, request.preamble_json), replace(limits, pinned=pinned)
+    intact = aligned.same_until if match.turn.system == request.preamble.system else 0
+
+    def again(checkpoint: Checkpoint | None) -> View:
+        if checkpoint is None:
+            return View.of(aligned.history)
+        summary = checkpoint.summary and without_removed(checkpoint.summary, earlier, now)
+        return rebuilt(checkpoint, summary, aligned, intact, limits)
+
+    view = again(pieces.checkpoint)
+    if pieces.hidden:
+        same_before = intact == aligned.reply == len(aligned.earlier) and view.checkpoint is pieces.checkpoint
+        view = _after_reply(view, request, aligned.reply, pieces.hidden if same_before else None, match, limits)
+    return view, again(pieces.shadow).checkpoint
 
 
-def _holds_reply(history: History, turn: Turn) -> bool:
-    """Only the first half of the key is compared: the call ids, where the reply has any, and else its text."""
-    key = history.reply_key(turn.depth)
-    return bool(key and turn.reply_key and key[:8] == turn.reply_key[:8])
+def _after_reply(view: View, request: Request, at: int, hidden: Hidden | None, match: Match, limits: Limits) -> View:
+    """The reply at `at` had hidden rounds. Puts them back; or, if they must go, drops the thinking bound to them."""
+    if hidden and match.holds_reply and echo_is_whole(hidden, Sent(view.history, request.preamble_json), at):
+        return view.restored(at, hidden)
+    return without_thinking(view, len(view.entries) - (len(view.history) - at), limits)

@@ -1,12 +1,15 @@
 """What is recorded of a turn. The next turn of its conversation starts from this, so stored fields never change."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
+from proxy.compaction.checkpoint import Checkpoint, Hidden
+from proxy.messages.codec import Json
 from proxy.messages.errors import Cause
-from proxy.messages.request import Request
+from proxy.messages.fingerprint import fingerprint_at, signature
+from proxy.messages.history import Gaps, History
 from proxy.messages.usage import Usage
 
 Fallback = Literal["no-tools", "history"]
@@ -19,6 +22,7 @@ class Prepared(msgspec.Struct, frozen=True):
     depth: int
     tokens: int
     deadline: float
+    held_by: str | None = None  # once the request has changed: the last turn that held all that it was made from
 
 
 class Decision(msgspec.Struct, frozen=True):
@@ -64,10 +68,16 @@ class Drift(msgspec.Struct, frozen=True, omit_defaults=True):
     """How a turn's history stands to an earlier turn's, in a conversation that has done more than grow."""
 
     previous: str  # that turn's id
-    gaps: list[tuple[int, int]] = []  # the messages that the client has dropped, by the numbers that they had
-    changed: list[int] = []  # those that it sent otherwise in that turn
-    counters: list[int] = []  # which of the opening's numbers were not the same then
-    replaced: bool = False  # the client has put a text of its own, such as a summary, in place of the start
+    gaps: Gaps = []  # the messages that the client has dropped, by the numbers that they had
+    changed: list[int] = []  # the numbers at which that turn had another message
+
+
+class Pieces(NamedTuple):
+    """What a turn left for the next one's view."""
+
+    checkpoint: Checkpoint | None = None
+    hidden: Hidden | None = None
+    shadow: Checkpoint | None = None
 
 
 class Refusal(msgspec.Struct, frozen=True):
@@ -79,21 +89,26 @@ class Refusal(msgspec.Struct, frozen=True):
 
 class Turn(msgspec.Struct, kw_only=True):
     id: str = ""
+    tenant: str = ""
     session: str = ""
     session_key: bytes = b""
     at: float
     model: str
     user: str | None = None  # as the request's metadata names them
+    parent: str | None = None  # the id of the turn whose reply its history continues
+    starts_part: bool = False  # the client has put a text of its own, such as a summary, in place of the start
     link: bytes  # of the history's last message
     depth: int
+    unseen: int = 0  # how many messages its conversation already had when we first met it
+    system: bytes = b""  # a digest of the system prompt
     side: bool = False  # a request that the client makes beside its conversation
     preamble: bytes = b""  # this and the next four are ids of stored pieces
     checkpoint: bytes | None = None
     shadow_checkpoint: bytes | None = None
     reply: bytes | None = None
     hidden: bytes | None = None
-    reply_key: bytes | None = None
-    trail: bytes | None = None  # finds it by its reply, once the history has drifted
+    fingerprint: bytes | None = None  # of its reply
+    signature: bytes | None = None  # a digest of that of its reply's thinking
     drift: Drift | None = None
     hidden_rounds: int = 0
     own_calls: tuple[str, ...] = ()  # the names of the proxy's tools that the model called
@@ -126,14 +141,18 @@ class Turn(msgspec.Struct, kw_only=True):
         """Its text is in the store. Under `--no-archive` only its figures are."""
         return bool(self.preamble)
 
-    @classmethod
-    def following(cls, previous: "Turn | None", request: Request, now: float, *, side: bool) -> "Turn":
-        history = request.history
-        turn = cls(at=now, model=request.options.model, link=history.links[-1], depth=len(history), side=side)
-        turn.user = request.user
-        if previous:
-            turn.scale, turn.prepared, turn.cached = previous.scale, previous.prepared, previous.cached
-        return turn
+    @property
+    def gaps(self) -> Gaps:
+        return self.drift.gaps if self.drift else []
+
+    @property
+    def length(self) -> int:
+        """Of its history with the gaps, which is the number of its reply."""
+        return self.depth + sum(stop - start for start, stop in self.gaps)
+
+    def replied(self, history: History, reply: list[Json]) -> None:
+        """Notes what will find this turn when its reply comes back."""
+        self.fingerprint, self.signature = fingerprint_at(history, len(history), reply), signature(reply)
 
 
 @dataclass(frozen=True)

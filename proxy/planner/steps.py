@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from proxy.compaction import pipeline
 from proxy.compaction.draft import Limits
 from proxy.compaction.view import View
 from proxy.messages.errors import ErrorReply
+from proxy.planner.record import Turn
 
 if TYPE_CHECKING:
     from proxy.planner.summaries import SummaryJob
     from proxy.planner.warming import Warming
 
 T = TypeVar("T")
+Lookup = Literal["link", "fingerprint", "parent"]
+
+LOOK_ALIKES = 8
 
 
 @dataclass(frozen=True)
@@ -62,13 +66,38 @@ class FindSummary:
 
 
 @dataclass(frozen=True)
-class ReadEarlier:
-    """Answer with what the session held before the client replaced its history: each part's messages, by its number."""
+class FindTurns:
+    """Answer with turns whose `field` is the first of these values that any turn has.
+
+    A common opening has thousands, so give only `LOOK_ALIKES` of them: this user's first, and then the newest.
+    """
+
+    field: Lookup
+    values: Sequence[bytes | str]
+    user: str | None
+    stored: bool  # look in the store too, and not only in memory
+
+
+@dataclass(frozen=True)
+class ReadSent:
+    """Answer with what a turn's client sent, as a `Sent`, or with None if that is no longer held."""
 
     tenant: str
-    session_key: bytes
-    continued: str | None  # the id of the turn that this one continues, whose own part is not wanted
-    link: bytes  # of this request's history
+    turn_id: str
+
+
+@dataclass(frozen=True)
+class ReadPieces:
+    """Answer with the turn's `Pieces`, leaving out any that is no longer held."""
+
+    turn: Turn
+
+
+@dataclass(frozen=True)
+class Rebuild:
+    """Answer with what `run` returns when it is given the pinned text. It can take seconds."""
+
+    run: Callable[[str], Any]
 
 
 @dataclass(frozen=True)
@@ -96,7 +125,7 @@ class Reply:
     warming: Warming | None = None
 
 
-Step = Send | Compact | Compute | FindSummary | ReadEarlier | Summarise | Ask
+Step = Send | Compact | Compute | FindSummary | FindTurns | ReadSent | ReadPieces | Rebuild | Summarise | Ask
 Steps = Generator[Step, Any, T]
 
 

@@ -9,13 +9,15 @@ from dataclasses import replace
 
 from proxy.compaction.checkpoint import Hidden
 from proxy.compaction.draft import Draft, Limits
+from proxy.compaction.policy import Policy
 from proxy.compaction.view import View
 from proxy.messages.codec import Json
 from proxy.messages.errors import ErrorReply
+from proxy.messages.models import model_named
 from proxy.planner.cost import Bill
 from proxy.planner.cutting import Cutter
 from proxy.planner.facts import Facts
-from proxy.planner.hidden import STOPPED, UpstreamReply, answers, failures, follows_earlier_part
+from proxy.planner.hidden import STOPPED, UpstreamReply, answers, failures
 from proxy.planner.lessons import Lessons
 from proxy.planner.limits import limits_for
 from proxy.planner.outgoing import Outgoing
@@ -38,8 +40,8 @@ class Planner:
 
     def __init__(self, facts: Facts) -> None:
         request, wishes = facts.request, facts.wishes
-        self.facts, self.policy = facts, facts.shared.policy(request.options.model).with_budget(wishes.budget)
-        self.record = record = Turn.following(facts.known.turn, request, facts.shared.clock(), side=wishes.side)
+        self.facts, self.policy = facts, _policy(facts)
+        self.record = record = _new_record(facts)
         # Start from the stored view even when edits are off: the thinking in the history is signed against it.
         self.view = facts.known.view
         self.hidden: Hidden | None = None
@@ -73,10 +75,6 @@ class Planner:
         if not self._may_edit:
             self.cutter.keep(self.view, limits)
             return self.view
-        # A client that has replaced its history gets our tools at once, so that the model can recall the old one.
-        lacks_tools = limits.tools and not (limits.adds_tools or self.view.tools)
-        if lacks_tools and (yield from follows_earlier_part(self.facts)):
-            limits = replace(limits, adds_tools=True)
         return (yield from self.cutter.cut_if_due(self.view, limits))
 
     def _send(self) -> Steps[Json | ErrorReply]:
@@ -125,7 +123,7 @@ class Planner:
         results = failures(reply.own_calls)
         with self._surviving_faults():
             draft, last = Draft(self.view, self._limits()), record.hidden_rounds == cap
-            results = yield from answers(reply.own_calls, self.facts, draft, may_compact=self._may_edit, last=last)
+            results = yield from answers(reply.own_calls, draft, may_compact=self._may_edit, last=last)
         if reply.calls_client:
             self.hidden = reply.owing(self.view, results)
             return Reply()
@@ -157,3 +155,33 @@ class Planner:
             yield
         except Exception as fault:
             self.cutter.faults.append(fault)
+
+
+def _policy(facts: Facts) -> Policy:
+    request = facts.request
+    policy = facts.shared.policy(request.options.model).with_budget(facts.wishes.budget)
+    # A summary must be written in the conversation's region. If its model cannot promise that, the request's own does.
+    if request.fields.get("inference_geo") and not model_named(policy.summary_model or "").takes_region:
+        return policy.model_copy(update={"summary_model": None})
+    return policy
+
+
+def _new_record(facts: Facts) -> Turn:
+    request, known = facts.request, facts.known
+    turn = Turn(
+        tenant=request.tenant,
+        at=facts.shared.clock(),
+        model=request.options.model,
+        user=request.user,
+        parent=known.parent,
+        starts_part=known.starts_part,
+        link=request.history.links[-1],
+        depth=len(request.history),
+        unseen=known.unseen,
+        system=request.preamble.system,
+        side=facts.wishes.side,
+        drift=known.drift,
+    )
+    if previous := known.turn:
+        turn.scale, turn.prepared, turn.cached = previous.scale, previous.prepared, previous.cached
+    return turn

@@ -1,6 +1,6 @@
 """The store, as a turn sees it: it never fails and is never waited on for long.
 
-Recent turns and checkpoints are also held here, so that a conversation keeps its view through an outage. What the
+Recent turns and checkpoints are also held in memory, so that a conversation keeps its view through an outage. What the
 store misses waits in a backlog, which is written when it is back.
 """
 
@@ -9,22 +9,20 @@ import logging
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 from weakref import WeakValueDictionary
-
-from cachetools import LRUCache
 
 from proxy.compaction.checkpoint import Checkpoint, Hidden, dump, load
 from proxy.messages.codec import digest
-from proxy.messages.history import History
-from proxy.planner.drift.matching import Candidate, Match, best_match
-from proxy.planner.drift.replies import Trail
-from proxy.planner.known import Known, continued_turn, made_last_reply, unexplained
-from proxy.planner.record import Turn
+from proxy.messages.request import Sent
+from proxy.planner.record import Pieces, Turn
+from proxy.planner.steps import FindTurns
 from proxy.relay.metrics import Metrics
+from proxy.relay.recent import Recent
 from proxy.store.archive import Archive
-from proxy.store.backlog import MESSAGE_BYTES, Backlog
+from proxy.store.backlog import Backlog
 from proxy.store.database import StoreError
 from proxy.store.records import Record
 
@@ -39,17 +37,7 @@ PATIENCE_TO_PROBE = 0.8
 PATIENCE_WHEN_DOWN = 0.25
 RETRY_SECONDS = 1.0
 TOKENS_A_SECOND = 2e6  # a long history takes longer to write, and that is no outage
-TURNS_HELD = 20_000
-PIECE_BYTES_HELD = 16 << 20
-HISTORY_BYTES_HELD = 32 << 20
-ROOM_WITH_NO_ARCHIVE = 4  # times as much of those two, since memory then has the only copy
-LOOK_ALIKES = 8  # turns with one trail that are compared with a history
-
-
-class _Sent(NamedTuple):
-    history: History
-    session_key: bytes
-    size: int
+ROOM_WITH_NO_ARCHIVE = 4  # times as much memory, which then has the only copy
 
 
 class BufferedStore:
@@ -62,32 +50,28 @@ class BufferedStore:
         self._backlog = Backlog()
         self._probing: asyncio.Task[None] | None = None
         self._retrying: asyncio.TimerHandle | None = None
-        # By link, the newest turn there; by link and reply key, the turn that made that reply.
-        self._turns = LRUCache[bytes, Turn](TURNS_HELD)
-        room = 1 if archive.keeps_text else ROOM_WITH_NO_ARCHIVE
-        self._pieces = LRUCache[bytes, tuple[Checkpoint | Hidden, int]](room * PIECE_BYTES_HELD, lambda held: held[1])
-        # For histories that drift: by trail, the newest turns; by id, a turn's history and whether it was continued.
-        self._trails = LRUCache[bytes, dict[str, Turn]](TURNS_HELD, len)
-        self._histories = LRUCache[str, _Sent](room * HISTORY_BYTES_HELD, lambda sent: sent.size)
-        self._continued = LRUCache[str, bool](TURNS_HELD)
+        self._recent = Recent(1 if archive.keeps_text else ROOM_WITH_NO_ARCHIVE)
         self.under_way = WeakValueDictionary[str, Record]()  # by the turn's id, until its end has been saved
 
-    async def find(self, history: History) -> Known:
-        turn, match = self._recent_turn(history), None
-        # Another replica, or this one before a restart, may know more.
-        if not (turn and made_last_reply(history, turn)):
-            stored = await self._ask(self._readers, partial(self.archive.continued_turn, history, turn))
-            turn = continued_turn(history, [turn, stored])
-        if not (turn and made_last_reply(history, turn)):
-            match = await self._drifted_from(history, turn)
-            turn = match.turn if match else turn
-        if turn is None:
-            return Known.after(history)
+    async def turns(self, step: FindTurns) -> list[Turn]:
+        recent = self._recent.turns(step)
+        if step.field == "parent":  # two people may go on from one turn at the same moment
+            recent += [each.turn for each in self.under_way.values() if each.turn.parent in step.values]
+        if not step.stored:
+            return recent
+        if recent:
+            step = replace(step, values=step.values[: step.values.index(getattr(recent[0], step.field)) + 1])
+        stored = await self._ask(self._readers, partial(self.archive.turns, step)) or []
+        if stored and getattr(stored[0], step.field) != step.values[-1]:
+            return stored
+        return list({turn.id: turn for turn in stored + recent}.values())
+
+    async def sent(self, tenant: str, turn_id: str) -> Sent | None:
+        return self._recent.sent(turn_id) or await self._ask(self._readers, partial(self.archive.sent, tenant, turn_id))
+
+    async def pieces(self, turn: Turn) -> Pieces:
         checkpoint, hidden = await self._piece(turn.checkpoint, Checkpoint), await self._piece(turn.hidden, Hidden)
-        shadow = await self._piece(turn.shadow_checkpoint, Checkpoint)
-        if match:
-            return Known.drifted(match, checkpoint, hidden, shadow)
-        return Known.after(history, turn, checkpoint, hidden, shadow)
+        return Pieces(checkpoint, hidden, await self._piece(turn.shadow_checkpoint, Checkpoint))
 
     def attach(self, record: Record, piece: Checkpoint | Hidden | None) -> bytes | None:
         """Have it saved with the record. Returns its id."""
@@ -96,14 +80,14 @@ class BufferedStore:
         body = piece.body if isinstance(piece, Checkpoint) else dump(piece)
         id = piece.id if isinstance(piece, Checkpoint) else digest(record.turn.link, body)
         record.pieces[id] = body
-        self._hold(id, piece, len(body))
+        self._recent.add_piece(id, piece, len(body))
         return id
 
     async def save(self, record: Record) -> bool:
-        """False if the store has turned it away, since its session was erased."""
+        """False if the store has turned it away, since its session or user was erased."""
         record = record.copy()
-        self._remember(record.turn)
-        self._remember_for_drift(record)
+        self._recent.add_turn(record.turn)
+        self._recent.add_request(record.turn, record.history, record.pieces[record.turn.preamble])
         if self.trouble:
             self._backlog.add(record)
             await self.probe(PATIENCE_WHEN_DOWN)
@@ -120,26 +104,21 @@ class BufferedStore:
         """Those that the store may know nothing of yet."""
         return [*self.under_way.values(), *self._backlog]
 
-    def forget(self, session_keys: Collection[bytes]) -> None:
-        self._backlog.forget(session_keys)
-        for key, turn in [(key, turn) for key, turn in self._turns.items() if turn.session_key in session_keys]:
-            del self._turns[key]
-            for piece in (turn.checkpoint, turn.shadow_checkpoint, turn.hidden):
-                self._pieces.pop(piece or b"", None)
-        for id in [id for id, sent in self._histories.items() if sent.session_key in session_keys]:
-            del self._histories[id]
-        for trail, alike in list(self._trails.items()):
-            if any(turn.session_key in session_keys for turn in alike.values()):
-                del self._trails[trail]
+    def forget(self, erased: Collection[bytes]) -> None:
+        self._backlog.forget(erased)
+        self._recent.forget(erased)
+
+    async def was_erased(self, record: Record) -> bool:
+        return bool(await self._ask(self._readers, partial(self.archive.was_erased, record)))
 
     async def summaries(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         return await self._ask(self._readers, partial(self.archive.summaries, keys)) or {}
 
-    async def claim_summary(self, key: bytes, session_key: bytes, seconds: float, *, renewing: bool = False) -> bool:
+    async def claim_summary(self, key: bytes, turn: Turn, seconds: float, *, renewing: bool = False) -> bool:
         """With the store down there is nobody to ask, and the turn must go on."""
         until = time.time() + seconds
         lapsed_by = until if renewing else time.time()
-        claim = partial(self.archive.claim_summary, key, session_key, lapsed_by, until)
+        claim = partial(self.archive.claim_summary, key, turn, lapsed_by, until)
         return await self._ask(self._writers, claim) is not False
 
     async def settle_summary(self, key: bytes, body: bytes | None) -> None:
@@ -223,55 +202,10 @@ class BufferedStore:
         self._retrying = None
         self._start_probe()
 
-    def _remember(self, turn: Turn) -> None:
-        if turn.at >= self._turns.get(turn.link, turn).at:
-            self._turns[turn.link] = turn
-        if turn.reply_key:
-            self._turns[turn.link + turn.reply_key] = turn
-
-    def _recent_turn(self, history: History) -> Turn | None:
-        for link in reversed(history.links):
-            if link in self._turns:
-                newest = self._turns[link]
-                return self._turns.get(link + (history.reply_key(newest.depth) or b""), newest)
-        return None
-
-    def _remember_for_drift(self, record: Record) -> None:
-        turn, history = record.turn, record.history
-        if turn.drift:
-            self._continued[turn.drift.previous] = True
-        if turn.trail:
-            alike = self._trails.get(turn.trail, {}) | {turn.id: turn}
-            self._trails[turn.trail] = dict(list(alike.items())[-LOOK_ALIKES:])
-            # The messages keep the whole request in memory. A copy of the history leaves behind what was parsed.
-            size = sum(map(len, history.raws)) + MESSAGE_BYTES * len(history) + sum(map(len, record.pieces.values()))
-            if size <= self._histories.maxsize:
-                self._histories[turn.id] = _Sent(history.with_gaps([]), turn.session_key, size)
-
-    async def _drifted_from(self, history: History, exact: Turn | None) -> Match | None:
-        for trail in unexplained(history, exact):
-            candidates = await self._candidates(history.tenant, trail)
-            if candidates and (match := await asyncio.to_thread(best_match, history, trail.at, candidates)):
-                return match
-        return None
-
-    async def _candidates(self, tenant: str, trail: Trail) -> list[Candidate]:
-        found = {id: (turn, False) for id, turn in self._trails.get(trail.key, {}).items()}
-        if not (found and trail.unique):
-            stored = await self._ask(self._readers, partial(self.archive.turns_at, trail.key, LOOK_ALIKES))
-            found |= {turn.id: (turn, continued) for turn, continued in stored or []}
-        candidates = []
-        for turn, continued in found.values():
-            held = self._histories.get(turn.id)
-            sent = held.history if held else await self._ask(self._readers, partial(self.archive.history, tenant, turn))
-            if sent:
-                candidates.append(Candidate(turn, sent, continued or turn.id in self._continued))
-        return candidates
-
     async def _piece(self, id: bytes | None, kind: type[Piece]) -> Piece | None:
         if id is None:
             return None
-        if id in self._pieces and isinstance(piece := self._pieces[id][0], kind):
+        if isinstance(piece := self._recent.piece(id), kind):
             return piece
         waiting = self._backlog.piece(id)
 
@@ -282,9 +216,5 @@ class BufferedStore:
         # Without it the history is compacted anew, which costs a cache break and loses nothing.
         if (found := await self._ask(self._readers, read)) is None:
             return None
-        self._hold(id, *found)
+        self._recent.add_piece(id, *found)
         return found[0]
-
-    def _hold(self, id: bytes, piece: Checkpoint | Hidden, size: int) -> None:
-        if size <= self._pieces.maxsize:
-            self._pieces[id] = piece, size

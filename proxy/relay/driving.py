@@ -4,15 +4,12 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
-from itertools import takewhile
 from typing import TYPE_CHECKING, TypeVar
 
 from proxy.compaction.pipeline import Outcome
-from proxy.messages.history import History
-from proxy.planner.steps import Compact, Compute, FindSummary, ReadEarlier, Step, Steps
+from proxy.planner.steps import Compact, Compute, FindSummary, FindTurns, ReadPieces, ReadSent, Rebuild, Step, Steps
 from proxy.relay.steering import pinned_text
 from proxy.settings import BadSettings, Settings
-from proxy.store.reading import Reader
 from proxy.store.steering import Pin
 
 if TYPE_CHECKING:
@@ -41,23 +38,27 @@ async def drive(steps: Steps[T], carry_out: Callable[[Step], Awaitable[object]])
 
 
 async def carry_out(services: "Services", pins: Collection[Pin], step: Step) -> object:
-    if isinstance(step, FindSummary):
-        return await services.summariser.find(step.keys, step.timeout)
-    if isinstance(step, ReadEarlier):
-        return await services.store.read(partial(_earlier, Reader(services.database, step.tenant), step)) or {}
+    match step:
+        case FindSummary(keys, timeout):
+            return await services.summariser.find(keys, timeout)
+        case FindTurns():
+            return await services.store.turns(step)
+        case ReadSent(tenant, turn_id):
+            return await services.store.sent(tenant, turn_id)
+        case ReadPieces(turn):
+            return await services.store.pieces(turn)
+        case Rebuild():
+            return await _with_pinned(step.run, services.settings, pins)
     assert isinstance(step, Compact)
     try:
-        async with asyncio.timeout(STAGES_SECONDS):
-            return await asyncio.to_thread(lambda: step.run(_pinned(services.settings, pins)))
+        return await _with_pinned(step.run, services.settings, pins)
     except Exception as fault:
         return Outcome(step.view, [], None, [fault])
 
 
-def _earlier(reader: Reader, step: ReadEarlier) -> dict[int, History]:
-    parts = takewhile(lambda part: step.continued not in part.turn_ids, reader.parts(step.session_key))
-    # This very request may be in the store already, as a part of its own.
-    kept = [part for part in parts if part.tip.archived and part.tip.link != step.link]
-    return {part.number: reader.transcript(step.tenant, part.tip) for part in kept}
+async def _with_pinned(work: Callable[[str], T], settings: Settings, pins: Collection[Pin]) -> T:
+    async with asyncio.timeout(STAGES_SECONDS):
+        return await asyncio.to_thread(lambda: work(_pinned(settings, pins)))
 
 
 def _pinned(settings: Settings, pins: Collection[Pin]) -> str:

@@ -4,12 +4,18 @@ import asyncio
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
 
 from proxy.messages.errors import ApiError
 from proxy.relay.buffered_store import BufferedStore
-from proxy.store import families
-from proxy.store.database import StoreError
+from proxy.store import erasing, families
+from proxy.store.database import Database, StoreError
 from proxy.store.families import Member
+from proxy.store.listing import only_tenant, tenants_of
+from proxy.store.records import user_mark
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -34,33 +40,53 @@ class Eraser:
         self._unscrubbed = False
 
     async def session(self, caller: str | None, tenant: str | None, id: str) -> int:
-        """With its subagents. Returns how many sessions went. With no tenant, the newest with this id is meant."""
-        if not tenant:
-            namesakes = await self._sessions(None, id)
-            tenant = max(namesakes, key=lambda each: each.updated_at).tenant if namesakes else ""
-        return await self._erase(caller, tenant, id)
+        """With its subagents. Returns how many sessions went."""
+        tenant = tenant or only_tenant([each.tenant for each in await self._sessions(None, id)], f"session {id!r:.220}")
+        return await self._erase_sessions(caller, tenant or "", id)
 
     async def tenant(self, caller: str | None, tenant: str) -> int:
         """Returns how many sessions went."""
-        return await self._erase(caller, tenant, None)
+        return await self._erase_sessions(caller, tenant, None)
 
-    async def _erase(self, caller: str | None, tenant: str, id: str | None) -> int:
+    async def user(self, caller: str | None, tenant: str | None, user: str) -> dict[bytes, int]:
+        """Returns how many of their turns went, by session."""
+        unstored = [each.turn for each in self._store.unstored() if each.turn.user == user]
+        if not tenant:
+            stored = await asyncio.to_thread(tenants_of, self._database, user)
+            tenant = only_tenant([*stored, *(turn.tenant for turn in unstored)], f"user {user!r:.220}")
+        found = {turn.session_key: 1 for turn in unstored if turn.tenant == tenant}
+        if tenant and await self._may_write(caller, tenant):
+            found |= await self._run(erasing.erase_user, tenant, user, self._clock())
+            self._forget({user_mark(tenant, user)})
+        await self._scrub(after_erasing=bool(found))
+        return found
+
+    async def _erase_sessions(self, caller: str | None, tenant: str, id: str | None) -> int:
         keys = set[bytes]()
-        # Anybody can make up a key, and must not get to write with it.
-        if caller is None or await self._sessions(tenant):
-            try:
-                keys = await asyncio.to_thread(
-                    families.erase, self._database, self._files_dir, tenant, id, self._clock, self._unstored(tenant)
-                )
-            except StoreError as error:
-                log.error("Erasing failed: %s", error)
-                raise
+        if await self._may_write(caller, tenant):
+            keys = await self._run(families.erase, tenant, id, self._clock, self._unstored(tenant))
             self._forget(keys)
-        if keys or self._unscrubbed:
+        await self._scrub(after_erasing=bool(keys))
+        return len(keys)
+
+    async def _may_write(self, caller: str | None, tenant: str) -> bool:
+        """Anybody can make up a key, and must not get to write with it."""
+        return caller is None or bool(await self._sessions(tenant))
+
+    async def _run(
+        self, erase: Callable[Concatenate[Database, Path | None, P], T], *arguments: P.args, **named: P.kwargs
+    ) -> T:
+        try:
+            return await asyncio.to_thread(erase, self._database, self._files_dir, *arguments, **named)
+        except StoreError as error:
+            log.error("Erasing failed: %s", error)
+            raise
+
+    async def _scrub(self, *, after_erasing: bool) -> None:
+        if after_erasing or self._unscrubbed:
             self._unscrubbed = not await asyncio.to_thread(self._database.scrub)
             if self._unscrubbed:
                 raise ApiError(503, STILL_IN_LOG)
-        return len(keys)
 
     async def _sessions(self, tenant: str | None, id: str | None = None) -> list[Member]:
         """Memory is asked first, so that one which is stored meanwhile is not missed in both."""
@@ -68,7 +94,7 @@ class Eraser:
 
     def _unstored(self, tenant: str | None, id: str | None = None) -> list[Member]:
         return [
-            Member(each.tenant, each.turn.session, each.parent_session, each.turn.at)
+            Member(each.turn.tenant, each.turn.session, each.parent_session)
             for each in self._store.unstored()
-            if tenant in (None, each.tenant) and id in (None, each.turn.session)
+            if tenant in (None, each.turn.tenant) and id in (None, each.turn.session)
         ]

@@ -7,8 +7,6 @@ import httpx
 
 from proxy.messages.codec import Json, digest, encode
 from proxy.messages.errors import CREDENTIAL_REFUSED
-from proxy.messages.history import reply_key
-from proxy.planner.drift.replies import trail
 from proxy.planner.rehearsal import ShadowPlanner
 from proxy.planner.turn import Planner
 from proxy.relay.log_lines import log_compaction, log_decision, log_fallback, log_fault
@@ -30,8 +28,7 @@ class Recorder:
         self.turn = turn = planner.record
         turn.id, turn.session = f"turn_{secrets.token_hex(8)}", session
         turn.session_key = session_key(incoming.tenant, session)
-        turn.drift = planner.facts.known.drift
-        self._record = Record(incoming.tenant, incoming.session[1], turn, request.history)
+        self._record = Record(incoming.session[1], turn, request.history)
         turn.preamble = self._add_piece(request.preamble_json)  # no other field: some hold credentials
         self._store.under_way[turn.id] = self._record
         self._answered = False  # upstream has taken the credential in this very turn
@@ -62,8 +59,7 @@ class Recorder:
 
     def replied(self, content: list[Json]) -> None:
         self.turn.reply = self._add_piece(encode({"role": "assistant", "content": content}))
-        self.turn.reply_key = reply_key(content)
-        self.turn.trail = trail(self._record.history, len(self._record.history), content)
+        self.turn.replied(self._record.history, content)
         self.turn.hidden = self._store.attach(self._record, self._planner.hidden)
 
     async def charged(self) -> None:
@@ -71,6 +67,10 @@ class Recorder:
         self._answered = True
         if self.turn.status is not None:
             await self._save()
+
+    async def was_erased(self) -> bool:
+        """Since the turn began, by any process."""
+        return await self._store.was_erased(self._record)
 
     async def end(self, status: int) -> None:
         services, turn = self._services, self.turn
@@ -139,5 +139,5 @@ class Recorder:
             metrics.stage_errors.inc()
 
     def _add_piece(self, body: bytes) -> bytes:
-        self._record.pieces[id := digest(self._record.tenant.encode(), body)] = body
+        self._record.pieces[id := digest(self.turn.tenant.encode(), body)] = body
         return id

@@ -8,7 +8,6 @@ from proxy.relay.log_lines import log_fault
 from proxy.settings import Settings
 from proxy.store import ownership
 from proxy.store.database import Database, StoreError
-from proxy.store.pricing import price_older_turns
 from proxy.store.retention import retain
 
 log = logging.getLogger(__name__)
@@ -39,7 +38,6 @@ class Retention:
                 if keys := await asyncio.to_thread(self._retain):
                     self._forget(set(keys))
                     log.info("Retention erased %d sessions", len(keys))
-                await asyncio.to_thread(self._price)
             except (StoreError, OSError) as error:
                 log.warning("Retention is put off: %s", error)
             except Exception as error:
@@ -66,7 +64,3 @@ class Retention:
                 log.warning("Retention goes by the store's own limit: %s is %g", name, limit)
         self._logged = limits
         return retain(self._database, settings.files_dir, self._clock(), *(limits[name] for name in LIMITS))
-
-    def _price(self) -> None:
-        with self._database.writing() as connection:
-            price_older_turns(connection)

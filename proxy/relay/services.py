@@ -1,6 +1,6 @@
 """What all turns share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from cachetools import LRUCache
 
@@ -54,9 +54,7 @@ class Services:
         await self.store.close()
         self.database.close()
 
-    def forget(self, session_keys: set[bytes]) -> None:
-        self.store.forget(session_keys)
-        self.files.forget(session_keys)
-        self.steerer.forget(session_keys)
-        self.summariser.forget(session_keys)
-        self.warmer.stop(session_keys)
+    def forget(self, erased: Collection[bytes]) -> None:
+        """`erased` holds the keys of sessions, and the marks of users."""
+        for memory in (self.store, self.files, self.steerer, self.summariser, self.warmer):
+            memory.forget(erased)

@@ -7,7 +7,8 @@ from functools import partial
 
 from cachetools import LRUCache
 
-from proxy.planner.facts import Facts
+from proxy.messages.request import Request
+from proxy.planner.facts import Facts, Wishes
 from proxy.planner.record import Turn
 from proxy.relay.buffered_store import BufferedStore
 from proxy.store import steering
@@ -23,20 +24,19 @@ class Steerer:
         self._pins = LRUCache[bytes, tuple[Pin, ...]](SESSIONS_HELD)  # as last read, for a cut during an outage
         self._served = LRUCache[str, bool](SESSIONS_HELD)  # requests that the store may have failed to close
 
-    async def read(self, key: bytes, facts: Facts) -> Steering:
+    async def read(self, key: bytes, request: Request, wishes: Wishes, previous: Turn | None) -> Steering:
         """What applies to this turn."""
         # With no earlier reply there is nothing to cut. A request for a title is of this kind.
-        if not any(traits.role == "assistant" for traits in facts.request.history.traits[:-1]):
+        if not any(traits.role == "assistant" for traits in request.history.traits[:-1]):
             return Steering()
-        found = await self._store.read(partial(steering.read, self._database, key, facts.known.turn))
+        found = await self._store.read(partial(steering.read, self._database, key, previous))
         if found is None:
             return Steering(self._pins.get(key, ()))
         if found.pins:
             self._pins[key] = found.pins
         else:
             self._pins.pop(key, None)
-        wishes = facts.wishes
-        waits = wishes.side or wishes.off or wishes.focus is not None or facts.request.repeats_earlier
+        waits = wishes.side or wishes.off or wishes.focus is not None or request.repeats_earlier
         return replace(found, request=None) if waits else found
 
     def apply(self, request: CompactRequest | None, facts: Facts) -> Facts:

@@ -14,12 +14,14 @@ from cachetools import LRUCache
 from proxy.compaction.checkpoint import Summary, dump, load
 from proxy.messages.codec import Json
 from proxy.messages.errors import ApiError, ErrorReply
+from proxy.planner.record import Turn
 from proxy.planner.steps import Ask, Step
 from proxy.planner.summaries import SummaryJob
 from proxy.relay.buffered_store import BufferedStore
 from proxy.relay.driving import drive
 from proxy.relay.own_calls import OwnCalls
 from proxy.relay.wire import Incoming
+from proxy.store.records import is_erased
 
 if TYPE_CHECKING:
     from proxy.relay.recorder import Recorder
@@ -39,22 +41,22 @@ class Order:
     recorder: Recorder
 
     @property
-    def session_key(self) -> bytes:
-        return self.recorder.turn.session_key
+    def turn(self) -> Turn:
+        return self.recorder.turn
 
 
 class Summariser:
     def __init__(self, calls: OwnCalls, store: BufferedStore) -> None:
         self._calls, self._store = calls, store
-        self._under_way: dict[bytes, tuple[asyncio.Task[None], bytes]] = {}  # with the session key
-        self._made = LRUCache[bytes, tuple[Summary, bytes]](256)  # likewise
+        self._under_way: dict[bytes, tuple[asyncio.Task[None], Turn]] = {}  # with the turn that ordered it
+        self._made = LRUCache[bytes, tuple[Summary, Turn]](256)  # likewise
 
     def start(self, order: Order) -> None:
         key = order.job.key
         if key not in self._made and key not in self._under_way:
             task = asyncio.create_task(self._obtain(order))
             task.add_done_callback(lambda _: self._under_way.pop(key))
-            self._under_way[key] = task, order.session_key
+            self._under_way[key] = task, order.turn
 
     async def summarise(self, order: Order, timeout: float) -> Summary | None:
         self.start(order)
@@ -66,12 +68,12 @@ class Summariser:
             await asyncio.wait(tasks, timeout=timeout)
         return next((self._made[key][0] for key in keys if key in self._made), None) or await self._stored(keys)
 
-    def forget(self, session_keys: Collection[bytes]) -> None:
+    def forget(self, erased: Collection[bytes]) -> None:
         """One that is under way stops too, since recording its cost would bring the session back."""
-        for task, session_key in self._under_way.values():
-            if session_key in session_keys:
+        for task, turn in self._under_way.values():
+            if is_erased(turn, erased):
                 task.cancel()
-        for key in [key for key, (_, session_key) in self._made.items() if session_key in session_keys]:
+        for key in [key for key, (_, turn) in self._made.items() if is_erased(turn, erased)]:
             del self._made[key]
 
     async def close(self) -> None:
@@ -89,11 +91,11 @@ class Summariser:
         try:
             async with asyncio.timeout(timeout):
                 while not (summary := await self._stored([key])):
-                    if await self._store.claim_summary(key, order.session_key, CLAIM_SECONDS):
+                    if await self._store.claim_summary(key, order.turn, CLAIM_SECONDS):
                         summary = await self._make(order)
                         break
                     await asyncio.sleep(POLL_SECONDS)  # another replica is making it
-            self._made[key] = summary, order.session_key
+            self._made[key] = summary, order.turn
         except (TimeoutError, ApiError) as caught:
             error = caught if isinstance(caught, ApiError) else ApiError(504, f"none came in {timeout:g} s")
             log.warning("No summary, so code shortens the carry-over: %s", error.message)
@@ -104,7 +106,7 @@ class Summariser:
         async def renew() -> None:
             while True:
                 await asyncio.sleep(CLAIM_SECONDS / 3)
-                await self._store.claim_summary(key, order.session_key, CLAIM_SECONDS, renewing=True)
+                await self._store.claim_summary(key, order.turn, CLAIM_SECONDS, renewing=True)
 
         key, summary, renewing = order.job.key, None, asyncio.create_task(renew())
         try:
@@ -112,7 +114,7 @@ class Summariser:
             return summary
         finally:
             renewing.cancel()
-            if order.recorder.turn.summary_calls:
+            if order.turn.summary_calls:
                 await order.recorder.charged()
             await self._store.settle_summary(key, dump(summary) if summary else None)
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
+import secrets
 from functools import partial
 
 from proxy.messages.codec import Json
 from proxy.messages.errors import ApiError, ErrorReply
 from proxy.messages.request import Request
-from proxy.planner.facts import Facts
+from proxy.planner.facts import Facts, Wishes
+from proxy.planner.known import Known, known_from
+from proxy.planner.parent import Lineage, lineage
 from proxy.planner.rehearsal import ShadowPlanner, first_body
 from proxy.planner.steps import Failed, Reply, Send, Step, Summarise
 from proxy.planner.turn import Planner
@@ -58,21 +61,29 @@ async def _parse(incoming: Incoming) -> Request | None:
 
 async def _facts(services: Services, incoming: Incoming, request: Request) -> tuple[Facts, str, Steering]:
     """What the planner is told, the turn's session, and what that session was told from outside its client."""
-    facts, session, steering = await _look_up(services, incoming, request)
-    if steering.erased and (previous := facts.known.turn):  # by a command, or by another replica
-        services.forget({previous.session_key})
-        return await _look_up(services, incoming, request)
-    return facts, session, steering
-
-
-async def _look_up(services: Services, incoming: Incoming, request: Request) -> tuple[Facts, str, Steering]:
-    known = await services.store.find(request.history)
-    session = incoming.session_or(known.session)
-    key = session_key(incoming.tenant, session)
-    folder = await services.files.folder(key, request.history)
-    facts = Facts(request, known, services.shared, incoming.wishes(request.history), folder, key)
-    steering = await services.steerer.read(key, facts)
+    wishes, named = incoming.wishes(request.history), incoming.session[0]
+    found, session, steering = await _look_up(services, request, named, wishes)
+    if steering.erased:  # by a command, or by another replica
+        services.forget(steering.erased)
+        found, session, steering = await _look_up(services, request, named, wishes)
+    steps = known_from(request, found, services.settings.policy(request.options.model))
+    try:
+        known = await drive(steps, partial(carry_out, services, steering.pins))
+    except Exception as fault:  # the stored view may hold what the client has removed, so it is not used
+        log_fault("A view could not be built again, and the turn goes on without it", fault)
+        services.metrics.stage_errors.inc()
+        known = Known.after(request.history)
+    folder = await services.files.folder(session_key(request.tenant, session), request.history)
+    facts = Facts(request, known, services.shared, wishes, folder)
     return services.steerer.apply(steering.request, facts), session, steering
+
+
+async def _look_up(
+    services: Services, request: Request, named: str | None, wishes: Wishes
+) -> tuple[Lineage, str, Steering]:
+    found = await drive(lineage(request, named), partial(carry_out, services, ()))
+    session, previous = found.session or f"s_{secrets.token_hex(6)}", found.match.turn if found.match else None
+    return found, session, await services.steerer.read(session_key(request.tenant, session), request, wishes, previous)
 
 
 class _Turn:
@@ -101,7 +112,7 @@ class _Turn:
             if ending.note:
                 await self.splice.close_with(ending.note)
             self.recorder.replied(self.splice.content)
-            rotation.answered(self.incoming, self.planner.facts, self.recorder.turn)
+            rotation.answered(self.incoming, self.planner.facts, self.recorder.turn, self.splice.content)
             await self._end(200)
             if ending.prepare:
                 self.services.summariser.start(Order(ending.prepare, self.incoming, self.recorder))

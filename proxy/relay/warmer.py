@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from proxy.messages.codec import Json
 from proxy.messages.errors import ErrorReply
+from proxy.planner.record import Turn
 from proxy.planner.steps import Ask
 from proxy.planner.warming import Warming
 from proxy.relay.own_calls import OwnCalls
 from proxy.relay.wire import Incoming
+from proxy.store.records import is_erased
 
 if TYPE_CHECKING:
     from proxy.relay.recorder import Recorder
@@ -22,7 +24,7 @@ MOST_BYTES = 256 << 20  # of the requests that are held; past it, the oldest are
 
 class _Warm(NamedTuple):
     task: asyncio.Task[None]
-    turn_id: str
+    turn: Turn
     size: int
     has_tools: bool
 
@@ -38,25 +40,31 @@ class Warmer:
             return  # a request for a title, or the like, beside the agent's conversation
         self.stop([key])
         task = asyncio.create_task(self._ping(warming, incoming, recorder))
-        self._warm[key] = warm = _Warm(task, recorder.turn.id, len(incoming.body), has_tools)
+        self._warm[key] = warm = _Warm(task, recorder.turn, len(incoming.body), has_tools)
         task.add_done_callback(lambda _: self._warm.get(key) is warm and self._warm.pop(key))
         while sum(each.size for each in self._warm.values()) > MOST_BYTES:
             self.stop([next(iter(self._warm))])
 
     def continued(self, session_key: bytes, turn_id: str) -> None:
         """The conversation has gone on from this turn, and keeps its own cache warm."""
-        if session_key in self._warm and self._warm[session_key].turn_id == turn_id:
+        if session_key in self._warm and self._warm[session_key].turn.id == turn_id:
             self.stop([session_key])
 
     def stop(self, session_keys: Collection[bytes] | None = None) -> None:
         for key in [key for key in self._warm if session_keys is None or key in session_keys]:
             self._warm.pop(key).task.cancel()
 
+    def forget(self, erased: Collection[bytes]) -> None:
+        self.stop([key for key, warm in self._warm.items() if is_erased(warm.turn, erased)])
+
     async def _ping(self, warming: Warming, incoming: Incoming, recorder: "Recorder") -> None:
         steps = warming.steps()
         step = next(steps, None)
         while isinstance(step, Ask):
-            reply: Json | ErrorReply = await self._calls.ask(step, incoming, "keep-warm")
+            await asyncio.sleep(step.pause)
+            if await recorder.was_erased():  # by a command, or by another replica
+                return
+            reply: Json | ErrorReply = await self._calls.ask(Ask(step.body), incoming, "keep-warm")
             if isinstance(reply, ErrorReply):
                 log.warning(
                     "Session %s is no longer kept warm: upstream answered %d", recorder.turn.session, reply.status

@@ -1,7 +1,6 @@
 """A request as it came from the client, and the way back."""
 
 import re
-import secrets
 import time
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -77,9 +76,6 @@ class Incoming:
         marked = [at for at, message in enumerate(recent) if message.traits.marked]
         forked = bool(marked) and marked[-1] <= rounds.last_round(recent) < len(recent)
         return forked and bool(self.header("x-claude-code-session-id"))
-
-    def session_or(self, continued: str | None) -> str:
-        return self.session[0] or continued or f"s_{secrets.token_hex(6)}"
 
     @cached_property
     def session(self) -> tuple[str | None, str | None]:

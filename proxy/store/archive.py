@@ -10,20 +10,34 @@ from sqlalchemy import Connection, Table, case, delete, exists, func, select, up
 
 from proxy.messages.codec import Json, encode
 from proxy.messages.history import History
+from proxy.messages.masking import masked
+from proxy.messages.message import Message
+from proxy.messages.request import Sent
 from proxy.messages.voices import title_of
-from proxy.planner.drift.gaps import gaps
 from proxy.planner.record import Turn
+from proxy.planner.steps import LOOK_ALIKES, FindTurns
 from proxy.store import histories
 from proxy.store.database import Database, chunks
-from proxy.store.records import Record, storable, turn_in, turn_row, without_text
-from proxy.store.schema import compactions, erasures, holdings, layouts, pieces, secrets, sessions, summaries, turns
+from proxy.store.records import Record, marks_of, storable, turn_in, turn_row, user_mark, without_text
+from proxy.store.schema import (
+    ARCHIVED,
+    compactions,
+    erasures,
+    holdings,
+    layouts,
+    pieces,
+    secrets,
+    sessions,
+    summaries,
+    turns,
+)
 
 LOOKUP_LINKS = 50  # asked for in one query, newest first
 WRITE_PIECES = 200  # held in memory at once
 TITLE_MESSAGES = 6  # a turn with a longer history never renames its session
-TITLE_CHARS = 120
+TITLE_CHARS, TITLE_SOURCE_CHARS = 120, 3_000
 
-TURNS = select(turns, sessions.c.id.label("session")).join(sessions)
+TURNS = select(turns, sessions.c.tenant, sessions.c.id.label("session")).join(sessions)
 
 
 class Archive:
@@ -36,39 +50,30 @@ class Archive:
         not_stale = turns.c.status.is_(None) | insert.excluded.status.is_not(None)
         self._upsert_turn = insert.on_conflict_do_update(index_elements=["id"], set_=changed, where=not_stale)
 
-    def continued_turn(self, history: History, known: Turn | None = None) -> Turn | None:
-        """The stored turn that covers most of this history. Among equals, the one whose reply it holds, or the newest.
-
-        If the caller already knows such a turn, only another that covers at least as much is returned.
-        """
-        newest_first = history.links[known.depth - 1 if known else 0 :][::-1]
-        deepest = TURNS.where(turns.c.id != (known.id if known else ""))
-        deepest = deepest.order_by(turns.c.depth.desc(), turns.c.at.desc()).limit(1)
+    def turns(self, step: FindTurns) -> list[Turn]:
+        column = turns.c[step.field]
         with self.database.reading() as connection:
-            for links in chunks(newest_first, LOOKUP_LINKS):
-                if found := connection.execute(deepest.where(turns.c.link.in_(links))).mappings().first():
-                    break
-            else:
+            for some in chunks(step.values, LOOKUP_LINKS):
+                present = set(connection.scalars(select(column).where(column.in_(some)).distinct()))
+                if value := next((value for value in some if value in present), None):
+                    order = turns.c.user.is_not_distinct_from(step.user).desc(), turns.c.at.desc()
+                    query = TURNS.where(column == value).order_by(*order).limit(LOOK_ALIKES)
+                    return [turn_in(row) for row in connection.execute(query).mappings()]
+        return []
+
+    def sent(self, tenant: str, turn_id: str) -> Sent | None:
+        """None if it has been erased, or was not archived."""
+        query = TURNS.where(turns.c.id == turn_id, sessions.c.tenant == tenant, ARCHIVED)
+        with self.database.reading() as connection:
+            if (row := connection.execute(query).mappings().first()) is None:
                 return None
-            if (key := history.reply_key(found["depth"])) and key != found["reply_key"]:
-                # The first 8 bytes of a reply key stand for its calls. A client may have changed the text.
-                same_calls = turns.c.reply_key.between(key[:8], key[:8] + b"\xff" * 8)
-                query = TURNS.where(turns.c.link == found["link"], same_calls)
-                query = query.order_by((turns.c.reply_key == key).desc(), turns.c.at.desc()).limit(1)
-                found = connection.execute(query).mappings().first() or found
-        return turn_in(found)
+            history = histories.as_sent(connection, turn := turn_in(row))
+            preamble = histories.bodies(connection, [turn.preamble]).get(turn.preamble)
+        return Sent(history, preamble) if history and preamble else None
 
-    def turns_at(self, trail: bytes, most: int) -> list[tuple[Turn, bool]]:
-        """The newest turns with this trail, each with whether a drifted turn has continued it."""
-        query = TURNS.add_columns(exists().where(layouts.c.base == turns.c.id).label("continued"))
-        query = query.where(turns.c.trail == trail).order_by(turns.c.at.desc()).limit(most)
+    def was_erased(self, record: Record) -> bool:
         with self.database.reading() as connection:
-            return [(turn_in(row), row["continued"]) for row in connection.execute(query).mappings()]
-
-    def history(self, tenant: str, turn: Turn) -> History | None:
-        """As the client sent it. None if it has been erased."""
-        with self.database.reading() as connection:
-            return histories.as_sent(connection, tenant, turn)
+            return bool(_erased_at(connection, record.marks(), record.turn))
 
     def piece(self, id: bytes) -> bytes | None:
         with self.database.reading() as connection:
@@ -106,33 +111,35 @@ class Archive:
             connection.execute(self.database.insert(table).on_conflict_do_nothing(), rows)
 
     def _enter_session(self, connection: Connection, record: Record) -> bool:
-        """Locks the session's row, making it if need be. False if the session was erased after this turn began."""
+        """Locks the session's row, making it if need be. False if its session or user has been erased since."""
         turn, key = record.turn, record.turn.session_key
         change = update(sessions).where(sessions.c.key == key)
         later = case((sessions.c.updated_at < turn.at, turn.at), else_=sessions.c.updated_at)
         if connection.execute(change.where(sessions.c.created_at <= turn.at).values(updated_at=later)).rowcount:
+            if turn.user and _erased_at(connection, [user_mark(turn.tenant, turn.user)], turn):
+                return False
             # The first conversation to get past one message names the session. A request for a title may come first.
             if 1 < turn.depth <= TITLE_MESSAGES and not turn.side:
                 named = exists().where(turns.c.session_key == key, turns.c.depth > 1)
                 connection.execute(change.where(~named).values(self._title_and_model(record)))
             return True
         self.database.lock_new_sessions(connection, shared=True)
-        since = erasures.c.session_key.in_([key, *record.marks()]) & (erasures.c.at >= turn.at)
-        if erased_at := connection.scalar(select(func.max(erasures.c.at)).where(since)):
+        if erased_at := _erased_at(connection, record.marks(), turn):
             # It may have been erased with its tenant or parent, by a replica that did not know of its summaries.
             self._add(connection, erasures, [{"session_key": key, "at": erased_at}])
             no_session = ~exists().where(sessions.c.key == key)
             connection.execute(delete(summaries).where(summaries.c.session_key == key, no_session))
             return False
-        session = {"key": key, "tenant": record.tenant, "id": turn.session, "parent": record.parent_session}
+        session = {"key": key, "tenant": turn.tenant, "id": turn.session, "parent": record.parent_session}
         times = {"created_at": min(each.at for each in (*record.earlier, turn)), "updated_at": turn.at}
-        self._add(connection, sessions, [session | times | self._title_and_model(record)])
+        new = self.database.insert(sessions).values(session | times | self._title_and_model(record))
+        connection.execute(new.on_conflict_do_nothing())
         return True
 
-    def _title_and_model(self, record: Record) -> dict[str, str]:
-        text = title_of(record.history[0]) if self.keeps_text else ""
-        title = " ".join(storable(text, 4 * TITLE_CHARS).split())[:TITLE_CHARS]
-        return {"title": title, "model": storable(record.turn.model)}
+    def _title_and_model(self, record: Record) -> Json:
+        turn, title = record.turn, title_for(record.history[0]) if self.keeps_text else ""
+        opener = select(turns.c.user).where(turns.c.id == turn.parent).scalar_subquery()  # in a group chat, another
+        return {"title": title, "titled_by": func.coalesce(opener, turn.user), "model": storable(turn.model)}
 
     def summaries(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         query = select(summaries.c.key, summaries.c.body).where(summaries.c.body.is_not(None))
@@ -140,14 +147,13 @@ class Archive:
             rows = [row for some in chunks(keys) for row in connection.execute(query.where(summaries.c.key.in_(some)))]
         return {row.key: row.body for row in rows}
 
-    def claim_summary(self, key: bytes, session_key: bytes, lapsed_by: float, until: float) -> bool:
+    def claim_summary(self, key: bytes, turn: Turn, lapsed_by: float, until: float) -> bool:
         """False while another replica is making it, and once it is made."""
-        claim = self.database.insert(summaries).values(key=key, session_key=session_key, claimed_until=until)
+        claim = self.database.insert(summaries).values(key=key, session_key=turn.session_key, claimed_until=until)
         lapsed = (summaries.c.claimed_until <= lapsed_by) & summaries.c.body.is_(None)
         claim = claim.on_conflict_do_update(index_elements=["key"], set_={"claimed_until": until}, where=lapsed)
-        erased = exists().where(erasures.c.session_key == session_key) & ~exists().where(sessions.c.key == session_key)
         with self.database.writing() as connection:
-            if connection.scalar(select(erased)):
+            if _erased_at(connection, marks_of(turn), turn):
                 return True  # with no claim, the summary has no row to be stored in
             return connection.scalar(claim.returning(summaries.c.key)) is not None
 
@@ -167,6 +173,18 @@ class Archive:
             )
 
 
+def title_for(opening: Message) -> str:
+    """Masked before it is cut short, which could leave too little of a key to know it by."""
+    return " ".join(storable(masked(title_of(opening)[:TITLE_SOURCE_CHARS]), TITLE_CHARS).split())
+
+
+def _erased_at(connection: Connection, marks: list[bytes], turn: Turn) -> float | None:
+    """The latest erasure under these keys since the turn began."""
+    since = erasures.c.session_key.in_(marks) & (erasures.c.at >= turn.at)
+    latest: float | None = connection.scalar(select(func.max(erasures.c.at)).where(since))
+    return latest
+
+
 def _missing_pieces(
     connection: Connection, record: Record, layout: histories.Layout | None
 ) -> Iterator[tuple[bytes, bytes | None, bytes]]:
@@ -177,7 +195,7 @@ def _missing_pieces(
         return {id for some in chunks(ids) for id in connection.scalars(query.where(holdings.c.piece.in_(some)))}
 
     if layout:
-        history = record.history.with_gaps(gaps(record.turn))
+        history = record.history.with_gaps(record.turn.gaps)
         places = {id: at for at, id in layout.messages.items()}
         for id in sorted(places.keys() - held(list(places))):
             yield id, None, _body(history, places[id])

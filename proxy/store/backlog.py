@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator
 
 from cachetools import FIFOCache
 
-from proxy.store.records import Record
+from proxy.planner.record import Turn
+from proxy.store.records import Record, is_erased
 
 MAX_BYTES = 64 << 20
 MESSAGE_BYTES = 300  # memory that a message takes beside its text
@@ -15,7 +16,7 @@ class Backlog:
     """One record for each line of a session. When it is full the oldest go, and a later turn brings their messages."""
 
     def __init__(self) -> None:
-        self._records = FIFOCache[bytes, Record](MAX_BYTES, _size)  # by session key and link
+        self._records = FIFOCache[bytes, Record](MAX_BYTES, _size)
 
     def __len__(self) -> int:
         return len(self._records)
@@ -25,7 +26,7 @@ class Backlog:
 
     def add(self, record: Record) -> None:
         for link in [] if record.turn.drift else reversed(record.history.links):
-            if missed := self._records.pop(record.turn.session_key + link, None):
+            if missed := self._records.pop(_line_key(record.turn, link), None):
                 record = record.after(missed)
         if _size(record) <= MAX_BYTES:
             self._records[_key(record)] = record
@@ -44,14 +45,19 @@ class Backlog:
     def piece(self, id: bytes) -> bytes | None:
         return next((record.pieces[id] for record in self._records.values() if id in record.pieces), None)
 
-    def forget(self, session_keys: Collection[bytes]) -> None:
-        for record in [record for record in self._records.values() if record.turn.session_key in session_keys]:
+    def forget(self, erased: Collection[bytes]) -> None:
+        for record in [record for record in self._records.values() if is_erased(record.turn, erased)]:
             self.remove(record)
 
 
 def _key(record: Record) -> bytes:
     """A turn that has drifted has messages that no later one brings, so it keeps a record of its own."""
-    return record.turn.id.encode() if record.turn.drift else record.turn.session_key + record.turn.link
+    return record.turn.id.encode() if record.turn.drift else _line_key(record.turn, record.turn.link)
+
+
+def _line_key(turn: Turn, link: bytes) -> bytes:
+    """Users' turns are kept apart, so that erasing one's leaves the others'."""
+    return turn.session_key + link + (turn.user or "").encode()
 
 
 def _size(record: Record) -> int:

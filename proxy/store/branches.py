@@ -1,68 +1,57 @@
-"""How a session's turns hang together. Rewinds, forks and side requests make a tree of them."""
+"""A session's turns are a tree, since each names its parent. A branch is the path to a turn that none continues."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from proxy.planner.drift.gaps import length
 from proxy.planner.record import Turn
-from proxy.store.histories import Parents, path
-
-ROUND_MESSAGES = 4  # at most: a reply, its results, and the notes of a harness
 
 
 @dataclass(frozen=True)
 class Branch:
+    root: Turn
     tip: Turn
-    turns: list[Turn]
-    root: bytes  # the link that it starts from
+    turns: list[Turn]  # oldest first, with the other tries at each
+
+    @property
+    def main_turns(self) -> int:
+        """How many it has, without retries and side requests."""
+        return len({turn.link for turn in self.turns if not turn.side})
 
 
-def successions(turns: list[Turn]) -> list[tuple[Turn, Turn]]:
-    """Each turn that the chain of messages does not lead to, after the turn that it follows.
+class Tree:
+    """A turn whose parent is not among these, as after a fork into another session, is a root."""
 
-    One that has drifted names that turn. One that was not archived follows the latest that is a round shorter.
-    """
-    by_id = {turn.id: turn for turn in turns}
-    found, latest = [], dict[int, Turn]()
-    for turn in turns:
-        if turn.drift and turn.drift.previous in by_id:
-            found.append((by_id[turn.drift.previous], turn))
-        elif not turn.archived and (shorter := [latest[at] for at in _a_round_before(turn) if at in latest]):
-            found.append((max(shorter, key=lambda each: each.at), turn))
-        if not turn.side:
-            latest[turn.depth] = turn
-    return found
+    def __init__(self, turns: list[Turn]) -> None:
+        """`turns` come oldest first."""
+        self._turns = {turn.id: turn for turn in turns}
+        # A side request extends the conversation without ending it, so its parent can still be a tip.
+        self._continued = {turn.parent for turn in turns if not turn.side}
+        self._tries: dict[tuple[object, ...], list[Turn]] = {}
+        for turn in turns:
+            self._tries.setdefault(_request_of(turn), []).append(turn)
 
+    def parent(self, turn: Turn) -> Turn | None:
+        return self._turns.get(turn.parent or "")
 
-def _a_round_before(turn: Turn) -> range:
-    return range(turn.depth - ROUND_MESSAGES, turn.depth - 1)
+    def branch(self, tip: Turn) -> Branch:
+        path = [tip]
+        while parent := self.parent(path[-1]):
+            path.append(parent)
+        tries = [(turn, other) for turn in reversed(path) for other in self._tries[_request_of(turn)]]
+        return Branch(
+            path[-1], tip, [other for turn, other in tries if other is turn or other.id not in self._continued]
+        )
 
-
-def joined(parents: Parents, steps: Iterable[tuple[Turn, Turn]]) -> Parents:
-    """What leads to each link: the message before it, or else the turn that it follows in `steps`."""
-    lines = dict(parents)
-    for before, turn in steps:
-        if before.link != turn.link:
-            lines.setdefault(turn.link, before.link)
-    return lines
-
-
-def branches(lines: Parents, turns: list[Turn]) -> list[Branch]:
-    """The main line first: the branch with the most turns, not counting side requests; then the newest."""
-    at_link: dict[bytes, list[Turn]] = {}
-    for turn in turns:
-        at_link.setdefault(turn.link, []).append(turn)
-    found: list[Branch] = []
-    passed: set[bytes] = set()
-    for tip in sorted(turns, key=lambda t: (length(t), not t.side, t.reply is not None, t.at), reverse=True):
-        if tip.link not in passed:
-            links = path(lines, tip.link)
-            found.append(Branch(tip, [turn for link in links for turn in at_link.get(link, [])], links[0]))
-            # A side request extends the conversation without ending it, so it hides no other tip.
-            passed.update(links[-1:] if tip.side else links)
-    return sorted(found, key=lambda branch: (not branch.tip.side, main_turn_count(branch), branch.tip.at), reverse=True)
+    def branches(self) -> list[Branch]:
+        """The main line first: the branch with the most turns, not counting side requests; then the newest."""
+        tips = [
+            max(tries, key=lambda turn: (not turn.side, turn.reply is not None, turn.at))
+            for tries in self._tries.values()
+            if not any(turn.id in self._continued for turn in tries)
+        ]
+        found = map(self.branch, tips)
+        return sorted(found, key=lambda branch: (not branch.tip.side, branch.main_turns, branch.tip.at), reverse=True)
 
 
-def main_turn_count(branch: Branch) -> int:
-    """Its turns, without retries and side requests."""
-    return len({turn.link for turn in branch.turns if not turn.side})
+def _request_of(turn: Turn) -> tuple[object, ...]:
+    """The same for the tries at one request."""
+    return turn.parent, turn.link, turn.user

@@ -1,17 +1,31 @@
-"""Erasing a session, or its old turns. Pieces that another session also holds stay."""
+"""Erasing a session, or some of its turns: the old ones, or a user's. Pieces that another session also holds stay."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import Connection, delete, exists, select, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, select, update
 
 from proxy.store import files, histories
+from proxy.store.archive import TURNS, title_for
 from proxy.store.database import Database, Full, StoreError, chunks
 from proxy.store.engines import INCREMENTAL
+from proxy.store.histories import Histories
 from proxy.store.ownership import files_dirs
-from proxy.store.schema import compactions, erasures, holdings, passages, pieces, remembered, sessions, summaries, turns
+from proxy.store.records import turn_in, user_mark
+from proxy.store.schema import (
+    ARCHIVED,
+    compactions,
+    erasures,
+    holdings,
+    passages,
+    pieces,
+    remembered,
+    sessions,
+    summaries,
+    turns,
+)
 
 # One step on a full disk. What it changes must fit in the reserve.
 STEP_ROWS = 10
@@ -22,7 +36,7 @@ PIECES_OF_A_TURN = turns.c.preamble, turns.c.checkpoint, turns.c.shadow_checkpoi
 
 
 def mark(database: Database, key: bytes, now: float) -> None:
-    """From here on, no turn that began earlier makes a session under this key. See `Record.marks`."""
+    """From here on, no turn that began earlier is stored under this key. See `Record.marks`."""
 
     def write() -> None:
         with database.writing() as connection:
@@ -67,35 +81,72 @@ def rebuild_stale_index(database: Database) -> None:
 def trim(database: Database, files_dir: Path | None, key: bytes, before: float) -> None:
     """Erase a session's turns before this time, and all that its later turns do not need."""
     with database.writing() as connection:
-        if (_lock(connection, key) or 0) < before:
-            return  # nothing would be left of it
-        ours = turns.c.session_key == key
-        old = ours & (turns.c.at < before)
-        if not (going := set(connection.scalars(select(turns.c.id).where(old)))):
-            return
-        histories.rebase(connection, key, going)
-        connection.execute(delete(turns).where(old))
-        connection.execute(delete(compactions).where(compactions.c.session_key == key, compactions.c.at < before))
-        connection.execute(delete(summaries).where(summaries.c.session_key == key, summaries.c.claimed_until < before))
-        unneeded, links = histories.parents(connection, key), []
-        laid_out = histories.layouts_of(connection, key)
-        staying = connection.execute(select(turns.c.id, turns.c.link, *PIECES_OF_A_TURN).where(ours)).all()
-        for turn_id, link, *named in staying:
-            for id in named:
-                unneeded.pop(id, None)
-            for id in laid_out[turn_id].messages.values() if turn_id in laid_out else [link]:
-                while id in unneeded:
-                    links.append(id)
-                    id = unneeded.pop(id)
-        for some in chunks(list(unneeded)):
-            connection.execute(delete(holdings).where(holdings.c.session_key == key, holdings.c.piece.in_(some)))
-        _drop_unheld(connection, list(unneeded))
-        if folders := [files.folder(each, key) for each in files_dirs(connection, files_dir)]:
-            # A file is named by a link that a drifted history no longer has, while its checkpoints still name the file.
-            checkpoints = {row.checkpoint for row in staying if row.checkpoint and row.id in laid_out}
-            naming = histories.bodies(connection, list(checkpoints)).values()
-            for folder in folders:
-                files.keep_only(folder, links, naming)
+        if (_lock(connection, key) or 0) >= before and _erase_turns(connection, files_dir, key, turns.c.at < before):
+            connection.execute(
+                delete(summaries).where(summaries.c.session_key == key, summaries.c.claimed_until < before)
+            )
+
+
+def erase_user(database: Database, files_dir: Path | None, tenant: str, user: str, now: float) -> dict[bytes, int]:
+    """Their turns, and all that only those hold. Returns how many went, by session."""
+    mark(database, user_mark(tenant, user), now)
+    theirs = select(sessions.c.key).join(turns).where(sessions.c.tenant == tenant, turns.c.user == user).distinct()
+    with database.reading() as connection:
+        keys = connection.scalars(theirs).all()
+    return {key: database.using_reserve(partial(_erase_user_in, database, files_dir, key, user)) for key in keys}
+
+
+def _erase_user_in(database: Database, files_dir: Path | None, key: bytes, user: str) -> int:
+    others = TURNS.where(turns.c.session_key == key, turns.c.user.is_distinct_from(user))
+    with database.writing() as connection:
+        _lock(connection, key)
+        # In a group chat, the others' histories open with the erased user's words too, and so give no title.
+        first = others.where(turns.c.parent.is_(None), ARCHIVED).order_by(turns.c.side, turns.c.at).limit(1)
+        row = connection.execute(first).mappings().first()
+        history = histories.as_sent(connection, turn_in(row)) if row else None
+        title = {"title": title_for(history[0]) if history else "", "titled_by": row["user"] if row else None}
+        connection.execute(update(sessions).where(sessions.c.key == key, sessions.c.titled_by == user).values(title))
+        erased = _erase_turns(connection, files_dir, key, turns.c.user == user)
+        # These rows only save paying twice, and do not say whose they are. A summary in use is in its checkpoint.
+        connection.execute(delete(summaries).where(summaries.c.session_key == key))
+        if not connection.scalar(select(others.exists())):
+            _erase_session(connection, files_dir, key)
+    return erased
+
+
+def _erase_turns(connection: Connection, files_dir: Path | None, key: bytes, which: ColumnElement[bool]) -> int:
+    """Some of a session's turns, and all that the others do not need. Returns how many went."""
+    ours = turns.c.session_key == key
+    if not (going := {row.id: row.parent for row in connection.execute(select(turns).where(ours, which))}):
+        return 0
+    Histories(connection, key).rebase(going)
+    made_by_them = compactions.c.turn_id.in_(select(turns.c.id).where(ours, which))
+    connection.execute(delete(compactions).where(compactions.c.session_key == key, made_by_them))
+    connection.execute(delete(turns).where(ours, which))
+    left, links = Histories(connection, key), []
+    unneeded = dict(left.parents)
+    staying = connection.execute(select(turns.c.id, turns.c.parent, turns.c.link, *PIECES_OF_A_TURN).where(ours)).all()
+    for turn_id, parent, link, *named in staying:
+        if parent in going:  # so that the line stays whole
+            while parent in going:
+                parent = going[parent]
+            connection.execute(update(turns).where(turns.c.id == turn_id).values(parent=parent))
+        for id in named:
+            unneeded.pop(id, None)
+        for id in left.layouts[turn_id].messages.values() if turn_id in left.layouts else [link]:
+            while id in unneeded:
+                links.append(id)
+                id = unneeded.pop(id)
+    for some in chunks(list(unneeded)):
+        connection.execute(delete(holdings).where(holdings.c.session_key == key, holdings.c.piece.in_(some)))
+    _drop_unheld(connection, list(unneeded))
+    if folders := [files.folder(each, key) for each in files_dirs(connection, files_dir)]:
+        # A file is named by a link that a drifted history no longer has, while its checkpoints still name the file.
+        checkpoints = {row.checkpoint for row in staying if row.checkpoint and row.id in left.layouts}
+        naming = histories.bodies(connection, list(checkpoints)).values()
+        for folder in folders:
+            files.keep_only(folder, links, naming)
+    return len(going)
 
 
 def _erase(database: Database, files_dir: Path | None, key: bytes, now: float, idle_since: float | None) -> bool:
@@ -103,14 +154,18 @@ def _erase(database: Database, files_dir: Path | None, key: bytes, now: float, i
         updated_at = _lock(connection, key)
         if idle_since and updated_at and updated_at > idle_since:
             return False
-        for each in files_dirs(connection, files_dir):  # first, so that a failure leaves a session to erase again
-            _remove_files(files.folder(each, key))
-        held = connection.scalars(select(holdings.c.piece).where(holdings.c.session_key == key)).all()
-        connection.execute(delete(sessions).where(sessions.c.key == key))
-        connection.execute(delete(summaries).where(summaries.c.session_key == key))
-        _drop_unheld(connection, held)
+        _erase_session(connection, files_dir, key)
         _note_erasure(database, connection, key, now)
     return True
+
+
+def _erase_session(connection: Connection, files_dir: Path | None, key: bytes) -> None:
+    for each in files_dirs(connection, files_dir):  # first, so that a failure leaves a session to erase again
+        _remove_files(files.folder(each, key))
+    held = connection.scalars(select(holdings.c.piece).where(holdings.c.session_key == key)).all()
+    connection.execute(delete(sessions).where(sessions.c.key == key))
+    connection.execute(delete(summaries).where(summaries.c.session_key == key))
+    _drop_unheld(connection, held)
 
 
 def _erase_in_steps(database: Database, key: bytes) -> None:

@@ -16,7 +16,6 @@ class Member(NamedTuple):
     tenant: str
     id: str
     parent: str | None
-    updated_at: float
 
 
 def stored(database: Database, tenant: str | None, id: str | None = None) -> list[Member]:

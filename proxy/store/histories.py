@@ -5,22 +5,20 @@ parent. A history that has drifted has new links on every turn. So it is stored 
 messages that differ from an earlier turn's, and those are named by their content.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import msgspec
 import zstandard
+from propcache import cached_property
 from sqlalchemy import Connection, select, update
 
 from proxy.messages.codec import Json, digest
 from proxy.messages.history import GONE, History
-from proxy.planner.drift.gaps import gaps, length
 from proxy.planner.record import Turn
 from proxy.store.database import chunks
 from proxy.store.records import Record, turn_in
 from proxy.store.schema import holdings, layouts, pieces, turns
-
-Parents = dict[bytes, bytes | None]
 
 
 @dataclass(frozen=True)
@@ -38,30 +36,64 @@ def new_layout(connection: Connection, record: Record) -> Layout | None:
         return None
     history, base = record.history.with_gaps(drift.gaps), _turn(connection, record.turn.session_key, drift.previous)
     base = base if base and base.archived else None
-    places = [*drift.changed, *range(length(base), len(history))] if base else range(len(history))
-    tenant = record.tenant.encode()
+    places = [*drift.changed, *range(base.length, len(history))] if base else range(len(history))
+    tenant = record.turn.tenant.encode()
     ids = {at: digest(tenant, b"message", history.traits[at].id) for at in places if at not in history.gone}
     return Layout(base.id if base else None, ids)
 
 
-def message_ids(connection: Connection, turn: Turn) -> list[bytes | None]:
-    """By number. One that the client has dropped is as it was last sent, or None if it is no longer stored."""
-    laid_out = layouts_of(connection, turn.session_key) if turn.drift else {}
-    ids: dict[int, bytes] = {}
-    base: str | None = turn.id
-    while base in laid_out:
-        for at, id in laid_out[base].messages.items():
-            ids.setdefault(at, id)
-        base = laid_out[base].base
-    if base and (chained := turn if base == turn.id else _turn(connection, turn.session_key, base)):
-        ids = dict(enumerate(path(parents(connection, turn.session_key), chained.link))) | ids
-    return [ids.get(at) for at in range(length(turn))]
+class Histories:
+    """Those of one session. It reads what they share only once."""
+
+    def __init__(self, connection: Connection, session_key: bytes) -> None:
+        self._connection, self._key = connection, session_key
+
+    @cached_property
+    def layouts(self) -> dict[str, Layout]:
+        rows = self._connection.execute(select(layouts).join(turns).where(turns.c.session_key == self._key))
+        return {row.turn_id: Layout(row.base, msgspec.json.decode(row.messages, type=dict[int, bytes])) for row in rows}
+
+    @cached_property
+    def parents(self) -> dict[bytes, bytes | None]:
+        """Of every piece that the session holds."""
+        query = select(pieces.c.id, pieces.c.parent).join(holdings).where(holdings.c.session_key == self._key)
+        return {row.id: row.parent for row in self._connection.execute(query)}
+
+    def message_ids(self, turn: Turn) -> list[bytes | None]:
+        """By number. One that the client has dropped is as it was last sent, or None if it is no longer stored."""
+        ids: dict[int, bytes] = {}
+        base: str | None = turn.id
+        while turn.drift and base in self.layouts:
+            for at, id in self.layouts[base].messages.items():
+                ids.setdefault(at, id)
+            base = self.layouts[base].base
+        if base and (chained := turn if base == turn.id else _turn(self._connection, self._key, base)):
+            ids = dict(enumerate(self._chain(chained.link))) | ids
+        return [ids.get(at) for at in range(turn.length)]
+
+    def sent_ids(self, turn: Turn) -> dict[int, bytes]:
+        gone = {at for gap in turn.gaps for at in range(*gap)}
+        return {at: id for at, id in enumerate(self.message_ids(turn)) if id and at not in gone}
+
+    def rebase(self, going: Collection[str]) -> None:
+        """Before these turns are erased, each layout that builds on one comes to list all that its own turn sent."""
+        for id, layout in self.layouts.items():
+            if layout.base in going and id not in going and (turn := _turn(self._connection, self._key, id)):
+                whole = Layout(None, self.sent_ids(turn))
+                self._connection.execute(update(layouts).where(layouts.c.turn_id == id).values(whole.row(id)))
+
+    def _chain(self, link: bytes) -> list[bytes]:
+        chain = [link]
+        while parent := self.parents.get(chain[-1]):
+            chain.append(parent)
+        return chain[::-1]
 
 
-def as_sent(connection: Connection, tenant: str, turn: Turn) -> History | None:
-    """None if it has been erased."""
-    ids = list(_sent_ids(connection, turn).values())
-    return read(connection, tenant, ids) if len(ids) == turn.depth else None
+def as_sent(connection: Connection, turn: Turn) -> History | None:
+    """With its gaps. None if it has been erased."""
+    ids = list(Histories(connection, turn.session_key).sent_ids(turn).values())
+    history = read(connection, turn.tenant, ids) if len(ids) == turn.depth else None
+    return history and history.with_gaps(turn.gaps)
 
 
 def read(connection: Connection, tenant: str, ids: Sequence[bytes | None]) -> History | None:
@@ -74,33 +106,6 @@ def read(connection: Connection, tenant: str, ids: Sequence[bytes | None]) -> Hi
     return history
 
 
-def rebase(connection: Connection, session_key: bytes, going: Collection[str]) -> None:
-    """Before these turns are erased, each layout that builds on one comes to list all that its own turn sent."""
-    for id, layout in layouts_of(connection, session_key).items():
-        if layout.base in going and id not in going and (turn := _turn(connection, session_key, id)):
-            whole = Layout(None, _sent_ids(connection, turn))
-            connection.execute(update(layouts).where(layouts.c.turn_id == id).values(whole.row(id)))
-
-
-def layouts_of(connection: Connection, session_key: bytes) -> dict[str, Layout]:
-    rows = connection.execute(select(layouts).join(turns).where(turns.c.session_key == session_key))
-    return {row.turn_id: Layout(row.base, msgspec.json.decode(row.messages, type=dict[int, bytes])) for row in rows}
-
-
-def parents(connection: Connection, session_key: bytes) -> Parents:
-    """Of every piece that the session holds."""
-    query = select(pieces.c.id, pieces.c.parent).join(holdings).where(holdings.c.session_key == session_key)
-    return {row.id: row.parent for row in connection.execute(query)}
-
-
-def path(parents: Mapping[bytes, bytes | None], link: bytes) -> list[bytes]:
-    """Oldest first. A window that slides over repeating messages can come back to a link, and the path ends there."""
-    passed = {link: None}
-    while (parent := parents.get(link)) and parent not in passed:
-        passed[link := parent] = None
-    return list(passed)[::-1]
-
-
 def bodies(connection: Connection, ids: Sequence[bytes]) -> dict[bytes, bytes]:
     query, decompress = select(pieces.c.id, pieces.c.body), zstandard.ZstdDecompressor().decompress
     return {
@@ -110,12 +115,7 @@ def bodies(connection: Connection, ids: Sequence[bytes]) -> dict[bytes, bytes]:
     }
 
 
-def _sent_ids(connection: Connection, turn: Turn) -> dict[int, bytes]:
-    gone = {at for gap in gaps(turn) for at in range(*gap)}
-    return {at: id for at, id in enumerate(message_ids(connection, turn)) if id and at not in gone}
-
-
 def _turn(connection: Connection, session_key: bytes, id: str) -> Turn | None:
     query = select(turns).where(turns.c.id == id, turns.c.session_key == session_key)
     row = connection.execute(query).mappings().first()
-    return turn_in({**row, "session": ""}) if row else None
+    return turn_in({**row, "tenant": "", "session": ""}) if row else None

@@ -6,10 +6,12 @@ from typing import Literal
 
 from sqlalchemy import RowMapping, select
 
+from proxy.messages.errors import ApiError
+from proxy.messages.masking import masked
 from proxy.messages.voices import tidy_title
+from proxy.messages.words import fold
 from proxy.store.database import Database
-from proxy.store.schema import sessions
-from proxy.tools.finding import fold
+from proxy.store.schema import sessions, turns
 
 Order = Literal["created", "active"]
 Name = tuple[str, str | None]  # a tenant, and a session's id there
@@ -29,11 +31,28 @@ def tenants(database: Database) -> list[str]:
         return list(connection.scalars(select(sessions.c.tenant).distinct()))
 
 
+def tenants_of(database: Database, user: str) -> list[str]:
+    """Those that have an end user of this id."""
+    with database.reading() as connection:
+        return list(connection.scalars(select(sessions.c.tenant).join(turns).where(turns.c.user == user).distinct()))
+
+
+def only_tenant(found: Iterable[str], what: str) -> str | None:
+    """Clients choose the ids of sessions and users, so two tenants can use one. Then we do not guess."""
+    if len(names := sorted(set(found))) > 1:
+        raise ApiError(409, f"{len(names)} tenants have a {what}; name one as the tenant: {', '.join(names)}")
+    return next(iter(names), None)
+
+
+def shown_title(stored: str) -> str:
+    return masked(tidy_title(stored))
+
+
 def matching(rows: Iterable[RowMapping], text: str) -> Iterator[RowMapping]:
     """Done here, since neither database folds case and accents in every script."""
     words = fold(text).split()
     for row in rows:
-        said = fold(f"{row['id']} {tidy_title(row['title'])} {row['model']}") if words else ""
+        said = fold(f"{row['id']} {shown_title(row['title'])} {row['model']}") if words else ""
         if all(word in said for word in words):
             yield row
 

@@ -3,53 +3,56 @@
 from itertools import islice
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, RowMapping, Select, func, select, true, tuple_
+from sqlalchemy import ColumnElement, RowMapping, Select, case, func, select, true, tuple_
 
 from proxy.messages.codec import decode
 from proxy.messages.history import History
-from proxy.planner.drift.gaps import gaps
 from proxy.planner.record import Turn
 from proxy.store import histories
 from proxy.store.archive import TURNS
-from proxy.store.branches import Branch, branches, joined, successions
 from proxy.store.database import Database, StoreError
-from proxy.store.listing import TIMES, Order, matching
+from proxy.store.histories import Histories
+from proxy.store.listing import TIMES, Order, matching, only_tenant
 from proxy.store.parts import Part, parts_of
 from proxy.store.records import turn_in
 from proxy.store.schema import ARCHIVED, compactions, sessions, turns
-from proxy.store.totals import TOTALS
+from proxy.store.totals import TOTALS, made_for, of_user
 
 T = TypeVar("T")
 
-ABOUT = [
-    func.max(turns.c.user).label("user"),
-    (func.count(turns.c.id).filter(ARCHIVED) > 0).label("archived"),
-]
+MOST_USERS = 100  # that a session names
 
 
 class Reader:
-    """Sees one tenant's sessions, or all if `tenant` is None."""
+    """Sees one tenant's sessions, or all if `tenant` is None. With a `user`, it lists and sums only theirs."""
 
-    def __init__(self, database: Database, tenant: str | None) -> None:
-        self.database = database
-        self._visible: ColumnElement[bool] = true() if tenant is None else sessions.c.tenant == tenant
+    def __init__(self, database: Database, tenant: str | None, user: str | None = None) -> None:
+        self.database, self.tenant, self.user = database, tenant, user
+        self.visible: ColumnElement[bool] = true() if tenant is None else sessions.c.tenant == tenant
+        self.title: ColumnElement[str] = sessions.c.title
+        if user is not None:
+            self.visible &= sessions.c.key.in_(select(turns.c.session_key).where(of_user(self.user)).correlate(None))
+            # In a session that users share, the title may be another's words.
+            self.title = case((sessions.c.titled_by == user, sessions.c.title), else_="").label("title")
+        columns = (self.title if column.name == "title" else column for column in sessions.c)
+        self._sessions = select(*columns).where(self.visible)
 
     def session(self, name: str) -> RowMapping | None:
-        """By id or `tenant/id`. Two tenants may use one id; the admin gets the newer unless it names the tenant."""
+        """By id or `tenant/id`."""
         tenant, _, id = name.rpartition("/")
-        query = select(sessions).where(self._visible, sessions.c.id == id).order_by(sessions.c.updated_at.desc())
-        query = query.where(sessions.c.tenant == tenant) if tenant else query
-        return next(iter(self._rows(query.limit(1))), None)
+        query = self._sessions.where(sessions.c.id == id)
+        rows = self._rows(query.where(sessions.c.tenant == tenant) if tenant else query)
+        return rows[0] if only_tenant([row["tenant"] for row in rows], f"session {id!r:.220}") else None
 
     def named_like(self, start: str) -> list[RowMapping]:
         """The sessions whose id starts so, the last active first."""
-        query = select(sessions).where(self._visible, sessions.c.id.startswith(start, autoescape=True))
+        query = self._sessions.where(sessions.c.id.startswith(start, autoescape=True))
         rows = self._rows(query.order_by(sessions.c.updated_at.desc()))
         return [row for row in rows if row["id"].startswith(start)]  # SQLite's LIKE ignores case
 
     def namesakes(self, ids: list[str]) -> set[str]:
         """Those of these ids that more than one tenant uses."""
-        query = select(sessions.c.id).where(self._visible, sessions.c.id.in_(ids)).group_by(sessions.c.id)
+        query = select(sessions.c.id).where(self.visible, sessions.c.id.in_(ids)).group_by(sessions.c.id)
         return {row["id"] for row in self._rows(query.having(func.count() > 1))}
 
     def sessions(
@@ -58,7 +61,7 @@ class Reader:
         """Newest first; or, going back from `before`, oldest first."""
         time = TIMES[order]
         place = sessions.c[time], sessions.c.key
-        query = select(sessions).where(self._visible).limit(None if text else limit)
+        query = self._sessions.limit(None if text else limit)
         if after:
             query = query.where(tuple_(*place) < (after[time], after["key"]))
         if before:
@@ -68,26 +71,36 @@ class Reader:
             return list(islice(matching(rows.mappings(), text), limit))
 
     def totals(self, keys: list[bytes]) -> dict[bytes, dict[str, Any]]:
-        sums = select(sessions.c.key, *TOTALS, *ABOUT).join(turns, isouter=True).where(sessions.c.key.in_(keys))
-        count = select(func.count()).where(compactions.c.session_key == sessions.c.key).scalar_subquery()
-        return {
-            row["key"]: dict(row)
-            for row in self._rows(sums.add_columns(count.label("compactions")).group_by(sessions.c.key))
-        }
+        """With each session's `users`, in the order in which they came."""
+        its_turns = (turns.c.session_key == sessions.c.key) & of_user(self.user)
+        made = select(func.count()).where(compactions.c.session_key == sessions.c.key, made_for(self.user))
+        sums = select(
+            sessions.c.key,
+            *TOTALS,
+            (func.count(turns.c.id).filter(ARCHIVED) > 0).label("archived"),
+            made.scalar_subquery().label("compactions"),
+        ).select_from(sessions.outerjoin(turns, its_turns))
+        rows = self._rows(sums.where(sessions.c.key.in_(keys)).group_by(sessions.c.key))
+        users = self.users(keys)
+        return {row["key"]: {**row, "users": users[row["key"]]} for row in rows}
+
+    def users(self, keys: list[bytes]) -> dict[bytes, list[str]]:
+        pair = turns.c.session_key, turns.c.user
+        query = select(*pair).where(turns.c.session_key.in_(keys), turns.c.user.is_not(None), of_user(self.user))
+        found: dict[bytes, list[str]] = {key: [] for key in keys}
+        for row in self._rows(query.group_by(*pair).order_by(func.min(turns.c.at))):
+            found[row["session_key"]].append(row["user"])
+        return {key: users[:MOST_USERS] for key, users in found.items()}
 
     def compactions(self, key: bytes) -> list[RowMapping]:
-        query = select(compactions).join(sessions).where(self._visible, sessions.c.key == key)
+        query = select(compactions).join(sessions).where(self.visible, sessions.c.key == key)
         return self._rows(query.order_by(compactions.c.at))
 
     def turns(self, key: bytes) -> list[Turn]:
         query = TURNS.where(sessions.c.key == key).order_by(turns.c.at, turns.c.depth, turns.c.id)
         return [turn_in(row) for row in self._rows(query)]
 
-    def branches(self, key: bytes, all_turns: list[Turn]) -> list[Branch]:
-        """The main line first."""
-        return branches(joined(self._parents(key), successions(all_turns)), all_turns)
-
-    def parts(self, key: bytes, all_turns: list[Turn] | None = None) -> list[Part]:
+    def parts(self, all_turns: list[Turn]) -> list[Part]:
         """Oldest first. It reads no message."""
         tools: dict[bytes, set[str]] = {}
 
@@ -97,23 +110,18 @@ class Reader:
                 tools[turn.preamble] = {str(tool.get("name")) for tool in preamble.get("tools") or []}
             return tools[turn.preamble]
 
-        all_turns = self.turns(key) if all_turns is None else all_turns
-        return parts_of(self._parents(key), all_turns, tool_names)
+        return parts_of(all_turns, tool_names)
 
-    def leading_to(self, key: bytes, all_turns: list[Turn], tip: Turn) -> set[bytes]:
-        """The links of a turn's history, and of those that it drifted from."""
-        return set(histories.path(joined(self._parents(key), successions(all_turns)), tip.link))
-
-    def transcript(self, tenant: str, turn: Turn) -> History:
+    def transcript(self, turn: Turn) -> History:
         """The turn's history with its reply, and with the messages that the client had dropped by then."""
         with self.database.reading() as connection:
-            ids = histories.message_ids(connection, turn)
-            return _whole(histories.read(connection, tenant, ids + [turn.reply] * bool(turn.reply)))
+            ids = Histories(connection, turn.session_key).message_ids(turn)
+            return _whole(histories.read(connection, turn.tenant, [*ids, turn.reply] if turn.reply else ids))
 
-    def as_sent(self, tenant: str, turn: Turn) -> History:
+    def as_sent(self, turn: Turn) -> History:
         """The history that the turn's view was made of."""
         with self.database.reading() as connection:
-            return _whole(histories.as_sent(connection, tenant, turn)).with_gaps(gaps(turn))
+            return _whole(histories.as_sent(connection, turn))
 
     def pieces(self, ids: list[bytes]) -> list[bytes]:
         found = self.stored_pieces(ids)
@@ -123,10 +131,6 @@ class Reader:
         """Those of them that are there."""
         with self.database.reading() as connection:
             return histories.bodies(connection, ids)
-
-    def _parents(self, key: bytes) -> histories.Parents:
-        with self.database.reading() as connection:
-            return histories.parents(connection, key)
 
     def _rows(self, query: Select[*tuple[Any, ...]]) -> list[RowMapping]:
         with self.database.reading() as connection:

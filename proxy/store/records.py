@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -34,6 +34,20 @@ def tenant_mark(tenant: str) -> bytes:
     return session_key(tenant, "")
 
 
+def user_mark(tenant: str, user: str) -> bytes:
+    """Stands for all of an end user's turns among the erasures."""
+    return digest(tenant.encode(), b"user", user.encode())
+
+
+def marks_of(turn: Turn) -> list[bytes]:
+    """The keys of the erasures that take this turn: its session's, and its user's."""
+    return [turn.session_key, user_mark(turn.tenant, turn.user)] if turn.user else [turn.session_key]
+
+
+def is_erased(turn: Turn, erased: Collection[bytes]) -> bool:
+    return any(mark in erased for mark in marks_of(turn))
+
+
 def without_text(turn: Turn) -> Turn:
     """A turn that is not archived is known by having no preamble. Upstream's refusals can quote the conversation."""
     refusals = tuple(Refusal(refusal.status, "") for refusal in turn.refusals)
@@ -42,9 +56,8 @@ def without_text(turn: Turn) -> Turn:
 
 def turn_row(turn: Turn) -> dict[str, Any]:
     row = msgspec.structs.asdict(turn)
-    del row["session"]
+    del row["tenant"], row["session"]
     row |= {"model": storable(turn.model), "request_id": turn.request_id and storable(turn.request_id)}
-    row["user"] = turn.user and storable(turn.user)
     row |= {name: msgspec.json.encode(row[name]) if row[name] else None for name in AS_JSON | AS_JSON_LIST}
     for name in ("usage", "summary_usage"):
         usage = row.pop(name)
@@ -67,7 +80,6 @@ def usage_in(row: Mapping[Any, Any], name: str) -> Usage:
 class Record:
     """All that one turn has for the store. Writing it again, with more in it, is harmless."""
 
-    tenant: str
     parent_session: str | None
     turn: Turn
     history: History
@@ -76,9 +88,10 @@ class Record:
     earlier: list[Turn] = field(default_factory=list)  # turns on this history that the store missed
 
     def marks(self) -> list[bytes]:
-        """An erasure under any of these keys takes this session. The admin can name one without its tenant."""
-        ids = filter(None, (self.turn.session, self.parent_session))
-        return [tenant_mark(self.tenant), *(session_key(tenant, id) for id in ids for tenant in (self.tenant, ""))]
+        """An erasure under any of these keys takes this turn. The admin can name a session without its tenant."""
+        own, ids = self.turn.tenant, filter(None, (self.turn.session, self.parent_session))
+        named = [session_key(tenant, id) for id in ids for tenant in (own, "")]
+        return [tenant_mark(own), *marks_of(self.turn), *named]
 
     def copy(self) -> Record:
         """The turn goes on while a thread writes."""

@@ -19,7 +19,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from proxy.messages.usage import Usage
 
-REVISION = "0002"
+REVISION = "0003"
 PRICE_CLASSES = Usage.__struct_fields__
 
 metadata = MetaData()
@@ -57,6 +57,7 @@ sessions = Table(
     Column("model", Text, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
+    Column("titled_by", Text),  # the user whose words the title is
     Index("ix_sessions_tenant", "tenant", "created_at"),
 )
 
@@ -94,7 +95,6 @@ turns = Table(
     Column("checkpoint", LargeBinary),
     Column("shadow_checkpoint", LargeBinary),
     Column("reply", LargeBinary),
-    Column("reply_key", LargeBinary),
     Column("hidden", LargeBinary),
     Column("hidden_rounds", Integer, nullable=False),
     Column("status", Integer),
@@ -122,15 +122,22 @@ turns = Table(
     Column("cost_usd", Double),
     Column("direct_cost_usd", Double),
     Column("pings", Integer, nullable=False, server_default="0"),
-    Column("trail", LargeBinary),
+    Column("fingerprint", LargeBinary),
     Column("drift", LargeBinary),  # this and the next two are JSON
     Column("own_calls", LargeBinary),
     Column("refusals", LargeBinary),
     Column("user", Text),
     Column("indexed", Boolean, nullable=False, server_default=false()),  # for search; each write of the turn resets it
+    Column("parent", Text),  # it may be in another session, or gone
+    Column("starts_part", Boolean, nullable=False, server_default=false()),
+    Column("unseen", Integer, nullable=False, server_default="0"),
+    Column("system", LargeBinary),
+    Column("signature", LargeBinary),
     Index("ix_turns_indexed", "indexed", "at"),
     Index("ix_turns_session", "session_key", "at"),
-    Index("ix_turns_trail", "trail", "at"),
+    Index("ix_turns_fingerprint", "fingerprint", "at"),
+    Index("ix_turns_parent", "parent", "at"),
+    Index("ix_turns_user", "user", "at"),
 )
 
 ARCHIVED = turns.c.preamble != b""  # `Turn.archived`, in SQL
@@ -159,7 +166,7 @@ compactions = Table(
     Column("shadow", Boolean, nullable=False),
 )
 
-# When a session was erased, so that a write that was under way, on any replica, does not bring it back.
+# When a session, a user or a tenant was erased, so that a write under way on any replica does not bring it back.
 erasures = Table(
     "erasures",
     metadata,

@@ -10,6 +10,7 @@ from proxy.messages.errors import ApiError
 from proxy.planner.record import Turn
 from proxy.store.database import Database
 from proxy.store.ownership import unarchived_since
+from proxy.store.records import marks_of
 from proxy.store.schema import ARCHIVED, compact_requests, erasures, pins, sessions, turns
 
 MOST_PINS = 20  # in a session
@@ -39,16 +40,18 @@ class CompactRequest:
 class Steering:
     pins: tuple[Pin, ...] = ()  # oldest first
     request: CompactRequest | None = None
-    erased: bool = False  # the turn that this one continues is gone from the store, so memory must forget it too
+    erased: frozenset[bytes] = frozenset()  # the marks of erasures that took the turn which this one continues
 
 
 # Every turn asks, so the three tables are read in one query.
 _asked, _key = compact_requests.c, bindparam("key", type_=LargeBinary)
-_continued = bindparam("continued", type_=LargeBinary)
+_marks = [bindparam(name, type_=LargeBinary) for name in ("session_mark", "user_mark")]
 _STEERING = union_all(
     select(literal("request"), _asked.id, _asked.focus, _asked.at, _asked.checkpoint).where(_asked.session_key == _key),
     select(literal("pin"), pins.c.id, pins.c.text, pins.c.at, null()).where(pins.c.session_key == _key),
-    select(literal("erasure"), null(), null(), erasures.c.at, null()).where(erasures.c.session_key == _continued),
+    select(literal("erasure"), null(), null(), erasures.c.at, erasures.c.session_key).where(
+        erasures.c.session_key.in_(_marks)
+    ),
 ).order_by("at", "id")
 
 
@@ -122,16 +125,17 @@ def close_request(database: Database, key: bytes, id: str) -> None:
 
 
 def _read(connection: Connection, key: bytes, previous: Turn | None = None) -> Steering:
-    pinned, request, erased = [], None, False
-    keys = {"key": key, "continued": previous.session_key if previous else b""}
-    for kind, id, text, at, checkpoint in connection.execute(_STEERING, keys):
+    pinned, request, erased = [], None, set()
+    marks = marks_of(previous) if previous else [b""]
+    keys = {"key": key, "session_mark": marks[0], "user_mark": marks[-1]}
+    for kind, id, text, at, piece in connection.execute(_STEERING, keys):
         if kind == "pin":
             pinned.append(Pin(id, text, at))
         elif kind == "request":
-            request = CompactRequest(id, text, checkpoint)
-        elif previous:
-            erased = at >= previous.at
-    return Steering(tuple(pinned), request, erased)
+            request = CompactRequest(id, text, piece)
+        elif previous and at >= previous.at:
+            erased.add(piece)
+    return Steering(tuple(pinned), request, frozenset(erased))
 
 
 def _lock(connection: Connection, key: bytes) -> None:

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Label, RowMapping, func, select
+from sqlalchemy import ColumnElement, Label, RowMapping, func, select, true
 
 from proxy.store.database import Database
 from proxy.store.schema import PRICE_CLASSES, compactions, sessions, turns
@@ -40,14 +40,26 @@ TOTALS = [
 ]
 
 
-class Period:
-    """The turns from a time on, of one tenant, or of all if `tenant` is None."""
+def of_user(user: str | None) -> ColumnElement[bool]:
+    """Selects their turns; with no user, all."""
+    return true() if user is None else turns.c.user == user
 
-    def __init__(self, database: Database, tenant: str | None, since: float = 0) -> None:
-        self._database, self._since = database, since
+
+def made_for(user: str | None) -> ColumnElement[bool]:
+    """Selects the compactions of their turns; with no user, all."""
+    their_turns = select(turns.c.id).where(of_user(user)).correlate(None)
+    return true() if user is None else compactions.c.turn_id.in_(their_turns)
+
+
+class Period:
+    """The turns from a time on, of one tenant or of all, and of one user or of all."""
+
+    def __init__(self, database: Database, tenant: str | None, since: float = 0, user: str | None = None) -> None:
+        self._database, self._since, self._user = database, since, user
         self._visible = [] if tenant is None else [sessions.c.tenant == tenant]
         count = func.count(sessions.c.key.distinct()).label("sessions")
-        self._sums = select(count, *TOTALS).select_from(sessions.join(turns)).where(*self._visible, turns.c.at >= since)
+        among = *self._visible, of_user(user), turns.c.at >= since
+        self._sums = select(count, *TOTALS).select_from(sessions.join(turns)).where(*among)
 
     def totals(self) -> RowMapping:
         with self._database.reading() as connection:
@@ -63,6 +75,7 @@ class Period:
 
     def compactions(self) -> list[RowMapping]:
         query = select(compactions).join(sessions).where(*self._visible, compactions.c.at >= self._since)
+        query = query.where(made_for(self._user))
         with self._database.reading() as connection:
             return list(connection.execute(query).mappings())
 

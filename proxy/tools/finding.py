@@ -1,7 +1,6 @@
 """Lines that match a query, best first, each with the lines around it. Case, accents and width are ignored."""
 
 import re
-import unicodedata
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
@@ -9,16 +8,14 @@ from dataclasses import dataclass
 from itertools import islice
 from math import log
 
+from proxy.messages.words import fold
+
 AROUND = 2  # lines on each side
 LINE_CHARS = 300
 MOST_WORDS = 24
 MOST_HITS = 500
 NEARBY_WEIGHT = 0.5  # of a word that is only in the lines around
 SAME_MESSAGE_WEIGHT = 0.7  # of each further hit in one message
-# Accents, and the vowel marks of Hebrew and Arabic. The marks of other scripts make a different letter.
-MARKS = re.compile("[\u0300-\u036f\u05b0-\u05bd\u0640\u064b-\u065f]")
-PLAIN = {"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "œ": "oe", "æ": "ae", "\u2019": "'"}
-UNCOMPOSED = re.compile(f"[{''.join(PLAIN)}]")
 PUNCTUATION = "\"'`,;:?!.«»“”"
 # Alternatives are written as for grep or a search engine. Two bars together are code.
 TERM = re.compile(
@@ -83,13 +80,6 @@ def alternatives(query: str) -> list[list[str]]:
             word = fold(term["phrase"] or term["word"].strip(PUNCTUATION) or term["word"])
             found[-1] += [word] * bool(word.strip() and word not in found[-1])
     return [words for words in found if words] or [[query]]
-
-
-def fold(text: str) -> str:
-    if text.isascii():
-        return text.lower()
-    bare = MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
-    return unicodedata.normalize("NFC", UNCOMPOSED.sub(lambda letter: PLAIN[letter[0]], bare))
 
 
 def _hits(where: str, text: str, words: list[str]) -> Iterator[Hit]:

@@ -1,4 +1,4 @@
-"""`recall_history`. It reads the history in the request, and any that the client replaced in the same session."""
+"""`recall_history`. It reads the history in the request, and never the store."""
 
 import msgspec
 

@@ -63,11 +63,6 @@ class Access:
             return "reader"
         return "admin" if any(hmac.compare_digest(each, self._admin) for each in credentials) else "tenant"
 
-    def holds_own_token(self, headers: Headers) -> bool:
-        """One that must not go upstream. An admin token that was set may be its owner's API key as well."""
-        role = self.role(headers)
-        return role == "reader" or (role == "admin" and not self._settings.admin_token)
-
     def named_tenant(self, headers: Headers) -> str | None:
         """The tenant under `tenant_by` header or single. None when tenants are told apart by credential."""
         if self._settings.tenant_by == "single":

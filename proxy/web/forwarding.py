@@ -57,7 +57,7 @@ class Forwarding:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, client, body_read = Request(scope, receive), _Client(send), asyncio.Event()
         broken: ClientDisconnect | ApiError | None = None  # why a body that is passed on did not end
-        if self.access.holds_own_token(request.headers):
+        if self.access.role(request.headers) != "tenant":
             raise ApiError(403, OWN_TOKEN)
         if ".." in scope["path"].split("/"):
             raise ApiError(400, "a path may not hold `..`")

@@ -1,15 +1,17 @@
 """Whose session it is, in words for people."""
 
 import re
+from collections.abc import Sequence
 
 from proxy.messages.errors import ApiError
+from proxy.messages.request import user_named
 from proxy.messages.voices import without_codes
 from proxy.store.database import Database
-from proxy.store.listing import tenants
+from proxy.store.listing import only_tenant, tenants, tenants_of
+from proxy.store.reading import Reader
 
 KEY_TENANT = re.compile(r"(key_[0-9a-f]{8})[0-9a-f]{24}")
-OPAQUE = re.compile(r"[0-9a-f-]{20}", re.IGNORECASE)  # a hash or a UUID tells a reader nothing
-USER_CHARS = 60
+USER_CHARS = 48  # room for a UUID with a prefix
 FILE_NAME_CHARS = 80  # of the id, and of the owner
 
 
@@ -17,10 +19,21 @@ def short_tenant(tenant: str) -> str:
     return found[1] if (found := KEY_TENANT.fullmatch(tenant)) else tenant
 
 
-def owner(tenant: str, user: str | None) -> str:
+def owner(tenant: str, users: Sequence[str]) -> str:
     """The tenant is always in it, since a client can name any user."""
-    name = " ".join(without_codes(user or "").split())
-    return f"{name[:USER_CHARS]} ({short_tenant(tenant)})" if name and not OPAQUE.search(name) else short_tenant(tenant)
+    if not users:
+        return short_tenant(tenant)
+    name = " ".join(without_codes(users[0]).split())
+    name = name if len(name) <= USER_CHARS else f"{name[:USER_CHARS]}…"
+    return f"{name}{' and others' if users[1:] else ''} ({short_tenant(tenant)})"
+
+
+def user_reader(database: Database, tenant: str | None, named: str | None) -> Reader:
+    """For one end user, if one is named. The same id under two tenants is two people."""
+    if named is None:
+        return Reader(database, tenant)
+    user = user_named(named)
+    return Reader(database, tenant or only_tenant(tenants_of(database, user), f"user {user!r:.220}"), user)
 
 
 def tenant_named(database: Database, name: str) -> str:

@@ -12,11 +12,10 @@ from proxy.messages.codec import Json, decode, digest
 from proxy.messages.errors import ApiError
 from proxy.messages.history import RANGE, BadRef, History, ref
 from proxy.messages.part_refs import in_part, split_part
-from proxy.messages.voices import tidy_title
-from proxy.planner.drift.gaps import length
 from proxy.planner.record import Turn
 from proxy.store import steering
-from proxy.store.branches import Branch
+from proxy.store.branches import Branch, Tree
+from proxy.store.listing import shown_title
 from proxy.store.parts import Part, repeated
 from proxy.store.reading import Reader
 from proxy.web import shapes, views
@@ -29,7 +28,7 @@ NOT_ARCHIVED = "was not archived: the proxy ran with --no-archive, and kept only
 
 def described(row: Mapping[Any, Any], sums: Mapping[Any, Any]) -> Json:
     """The fields of `shapes.Session`."""
-    return {**row, **totals(sums), "title": tidy_title(row["title"]), "owner": owner(row["tenant"], sums["user"])}
+    return {**row, **totals(sums), "title": shown_title(row["title"]), "owner": owner(row["tenant"], sums["users"])}
 
 
 class SessionReport:
@@ -40,7 +39,7 @@ class SessionReport:
 
     @property
     def owner(self) -> str:
-        return owner(self.row["tenant"], self._sums["user"])
+        return owner(self.row["tenant"], self._sums["users"])
 
     @property
     def archived(self) -> bool:
@@ -53,7 +52,7 @@ class SessionReport:
 
     @cached_property
     def parts(self) -> list[Part]:
-        return self.reader.parts(self.key, self._turns)
+        return self.reader.parts(self._turns)
 
     def version(self) -> str:
         """Changes when a turn is added, ends or is charged for, and with its pins. It is cheap to ask often."""
@@ -93,6 +92,7 @@ class SessionReport:
             shapes.Part(
                 part=part.number,
                 branch=part.tip.id,
+                users=list(dict.fromkeys(turn.user for turn in part.turns if turn.user)),
                 turns=len(part.turns),
                 first_turn=min(numbers[id] for id in part.turn_ids),
                 last_turn=numbers[part.tip.id],
@@ -108,8 +108,8 @@ class SessionReport:
         )
 
     def turns(self, branch: str | None = None, start: int = 0) -> shapes.Turns:
-        links = self.reader.leading_to(self.key, self._turns, self._turn(branch)) if branch else None
-        return self._rows({turn.id for turn in self._turns if not links or turn.link in links}, start)
+        listed = Tree(self._turns).branch(self._turn(branch)).turns if branch else self._turns
+        return self._rows({turn.id for turn in listed}, start)
 
     def turns_of(self, part: int, start: int = 0) -> shapes.Turns:
         return self._rows({turn.id for turn in self._part(part).turns}, start)
@@ -132,14 +132,14 @@ class SessionReport:
     def history(self, branch: str | None = None) -> tuple[Turn, History]:
         """A branch's last turn, and its history with the reply."""
         turn = self._archived_turn(branch)
-        return turn, self.reader.transcript(self.row["tenant"], turn)
+        return turn, self.reader.transcript(turn)
 
     def story(self, branch: str | None = None) -> list[Chapter]:
         """Every part that was archived; or only the history up to the turn that `branch` names."""
         story = []
         for before, part in zip([None, *self.parts], [] if branch else self.parts, strict=False):
             if tip := _last_archived(part):
-                history = self.reader.transcript(self.row["tenant"], tip)
+                history = self.reader.transcript(tip)
                 again = repeated(before, part, history) if before and _last_archived(before) else range(0)
                 story.append(Chapter(part.number if len(self.parts) > 1 else None, tip, history, again))
         return story or [Chapter(None, *self.history(branch))]
@@ -192,7 +192,7 @@ class SessionReport:
         turn = self._archived_turn(which)
         stored = (shadow and turn.shadow_checkpoint) or turn.checkpoint
         checkpoint = load(self.reader.pieces([stored])[0], Checkpoint) if stored else None
-        view = View.of(self.reader.as_sent(self.row["tenant"], turn), checkpoint)
+        view = View.of(self.reader.as_sent(turn), checkpoint)
         if turn.hidden:
             view = view.extended(load(self.reader.pieces([turn.hidden])[0], Hidden).rounds)
         preamble = self._preamble(turn)
@@ -230,7 +230,7 @@ class SessionReport:
 
     @cached_property
     def _branches(self) -> list[Branch]:
-        return self.reader.branches(self.key, self._turns)
+        return Tree(self._turns).branches()
 
     def _rows(self, ids: set[str], start: int) -> shapes.Turns:
         numbered = [(number, turn) for number, turn in enumerate(self._turns, 1) if turn.id in ids]
@@ -270,7 +270,7 @@ def _row(number: int, turn: Turn) -> shapes.Turn:
         | {"checkpoint": turn.checkpoint and turn.checkpoint.hex(), "stages": _stages(turn.stages)},
         turn=number,
         archived=turn.archived,
-        messages=length(turn),
+        messages=turn.length,
         savings=savings(*costs, shadow=turn.shadow_tokens is not None),
     )
 
@@ -280,7 +280,7 @@ def _last_archived(line: Part | Branch) -> Turn | None:
 
 
 def _messages(turn: Turn) -> int:
-    return length(turn) + bool(turn.reply)
+    return turn.length + bool(turn.reply)
 
 
 def _stages(joined: str) -> list[str]:

@@ -9,13 +9,11 @@ from typing import Annotated
 from fastapi import Query, Request
 
 from proxy.messages.errors import ApiError
-from proxy.store.database import Database, StoreError
+from proxy.store.database import StoreError
 from proxy.store.reading import Reader
-from proxy.store.records import session_key
 from proxy.store.search import index
 from proxy.store.search.finding import find
 from proxy.web import sessions
-from proxy.web.access import Tenant
 from proxy.web.owners import owner
 from proxy.web.routing import private_router
 from proxy.web.shapes import Shape
@@ -30,6 +28,8 @@ router = private_router()
 class Hit(Shape):
     session: str
     tenant: str
+    user: str | None
+    """The end user whose turn brought the message."""
     owner: str
     title: str
     part: int | None
@@ -56,7 +56,7 @@ class Hits(Shape):
 @router.get("/search")
 def search(
     request: Request,
-    tenant: Tenant,
+    reader: sessions.Reading,
     q: str,
     limit: Annotated[int, Query(ge=1, le=MOST_HITS)] = 20,
     offset: Annotated[int, Query(ge=0, le=MOST_SKIPPED)] = 0,
@@ -66,13 +66,13 @@ def search(
     services, deadline = request.app.state.services, time.monotonic() + CATCH_UP_SECONDS
     check(q)
     # Anybody can make up a key, and must not get to write with it.
-    is_token = request.app.state.access.role(request.headers) != "tenant"
-    is_known = is_token or Reader(services.database, tenant).sessions(1, None, None, "", "active")
+    role = request.app.state.access.role(request.headers)
+    is_known = role != "tenant" or Reader(services.database, reader.tenant).sessions(1, None, None, "", "active")
     with suppress(StoreError):  # a store that cannot be written can still be searched
         for _ in index.catching_up(services.database) if services.settings.archive and is_known else ():
             if time.monotonic() > deadline:
                 break
-    found = hits(services.database, tenant, q, limit, offset, session)
+    found = hits(reader, q, limit, offset, session, exact=role != "reader")
     return found if services.settings.archive else found.model_copy(update={"pending_turns": 0})
 
 
@@ -83,9 +83,8 @@ def check(typed: str) -> None:
         raise ApiError(400, f"a search may have {QUERY_CHARS} characters at most")
 
 
-def hits(database: Database, tenant: str | None, typed: str, limit: int, offset: int, session: str | None) -> Hits:
-    found = list(islice(find(database, tenant, typed, session), offset, offset + limit + 1))
-    keys = [session_key(hit.tenant, hit.session) for hit in found[:limit]]
-    users = {key: sums["user"] for key, sums in Reader(database, tenant).totals(keys).items()}
-    data = [Hit(**vars(hit), owner=owner(hit.tenant, users.get(key))) for hit, key in zip(found, keys, strict=False)]
-    return Hits(data=data, has_more=len(found) > limit, pending_turns=index.pending_turns(database, tenant))
+def hits(reader: Reader, typed: str, limit: int, offset: int, session: str | None, *, exact: bool = True) -> Hits:
+    found = list(islice(find(reader, typed, session, exact=exact), offset, offset + limit + 1))
+    data = [Hit(**vars(hit), owner=owner(hit.tenant, [hit.user] if hit.user else [])) for hit in found[:limit]]
+    pending = index.pending_turns(reader.database, reader.tenant)
+    return Hits(data=data, has_more=len(found) > limit, pending_turns=pending)

@@ -5,19 +5,23 @@ from urllib.parse import quote
 
 from fastapi import Depends, Header, Path, Query, Request, Response
 
-from proxy.messages.codec import encode
+from proxy.messages.blocks import text_of
+from proxy.messages.codec import decode, encode
 from proxy.messages.errors import ApiError
+from proxy.messages.masking import masked_json, masker_for
+from proxy.messages.request import user_named
 from proxy.store.listing import Order
 from proxy.store.reading import Reader
 from proxy.web import listing, shapes, story
 from proxy.web.access import Tenant, chosen_tenant
-from proxy.web.owners import file_name
+from proxy.web.owners import file_name, user_reader
 from proxy.web.reports import SessionReport
 from proxy.web.routing import private_router
 
 TEXT = r"^[^\x00]*$"  # PostgreSQL takes no NUL
 Name = Annotated[str | None, Query(max_length=500, pattern=TEXT)]
 Id = Annotated[str, Path(max_length=500, pattern=TEXT)]
+User = Annotated[str | None, Query(max_length=1_000, pattern=TEXT, description="Only this end user's.")]
 Start = Annotated[int, Query(ge=0)]
 PartNumber = Annotated[int | None, Query(ge=1)]
 EXTENSIONS = {"json": "json", "jsonl": "jsonl", "markdown": "md"}
@@ -25,15 +29,15 @@ EXTENSIONS = {"json": "json", "jsonl": "jsonl", "markdown": "md"}
 router = private_router()
 
 
-def _reader(request: Request, tenant: Tenant) -> Reader:
-    return Reader(request.app.state.services.database, tenant)
+def _reader(request: Request, tenant: Tenant, user: User = None) -> Reader:
+    return user_reader(request.app.state.services.database, tenant, user)
 
 
 Reading = Annotated[Reader, Depends(_reader)]
 
 
-def _report(reader: Reading, id: Id) -> SessionReport:
-    return SessionReport(reader, id)
+def _report(request: Request, tenant: Tenant, id: Id) -> SessionReport:
+    return SessionReport(Reader(request.app.state.services.database, tenant), id)
 
 
 Report = Annotated[SessionReport, Depends(_report)]
@@ -77,6 +81,17 @@ async def delete_session(request: Request, tenant: Tenant, id: Id) -> shapes.Del
     if not (count := await request.app.state.services.eraser.session(caller, tenant, id)):
         raise ApiError(404, f"there is no session {id!r:.220}")
     return shapes.Deleted(id=id, sessions=count)
+
+
+@router.delete("/users/{id:path}")
+async def delete_user(
+    request: Request, tenant: Tenant, id: Annotated[str, Path(max_length=1_000, pattern=TEXT)]
+) -> shapes.DeletedUser:
+    """Erase an end user's turns, and all that only those hold."""
+    caller = request.app.state.access.readable_tenant(request.headers)
+    if not (erased := await request.app.state.services.eraser.user(caller, tenant, user_named(id))):
+        raise ApiError(404, f"there is no user {id!r:.220}")
+    return shapes.DeletedUser(id=id, sessions=len(erased), turns=sum(erased.values()))
 
 
 @router.delete("/tenants/{id}")
@@ -129,13 +144,23 @@ def list_turns(report: Report, branch: Name = None, part: PartNumber = None, sta
 
 @router.get("/sessions/{id}/view", response_model=shapes.View)
 def get_view(
-    report: Report, turn: Name = None, part: PartNumber = None, shadow: bool = False, speech: bool = False
+    request: Request,
+    report: Report,
+    turn: Name = None,
+    part: PartNumber = None,
+    shadow: bool = False,
+    speech: bool = False,
 ) -> Response:
     """What went upstream at a turn, by id or number; else at the last of a `part`, by default the latest.
 
     `shadow`: what would have. `speech` says who spoke.
     """
-    return _json(report.view(report.chosen(turn, part), shadow=shadow, speech=speech))
+    view = report.view(report.chosen(turn, part), shadow=shadow, speech=speech)
+    if request.app.state.access.role(request.headers) == "reader":
+        _, history = report.history(view["turn_id"])
+        mask = masker_for(text_of(block) for message in history for block in message.blocks)
+        view = masked_json(decode(encode(view)), mask)
+    return _json(view)
 
 
 @router.get("/sessions/{id}/compactions")

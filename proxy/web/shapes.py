@@ -64,7 +64,9 @@ class Session(Totals):
     id: str
     tenant: str
     owner: str
-    """For people: the tenant, shortened, after the user that its requests name, if that can be read."""
+    """For people: the tenant, shortened, after the first user that its requests name."""
+    users: list[str]
+    """The end users that its requests name, in the order in which they came: the first 100."""
     parent: str | None
     """For a subagent, the session that it works for."""
     title: str
@@ -108,6 +110,7 @@ class Part(Shape):
     """Its number, from 1."""
     branch: str
     """The id of its last turn."""
+    users: list[str]
     turns: int
     first_turn: int
     last_turn: int
@@ -127,6 +130,13 @@ class Deleted(Shape):
     id: str
     sessions: int
     """How many were erased, subagents included."""
+
+
+class DeletedUser(Shape):
+    id: str
+    sessions: int
+    """How many had turns of theirs. One that has other people's turns too stays."""
+    turns: int
 
 
 class Decision(Shape):
@@ -156,6 +166,9 @@ class Turn(Shape):
     id: str
     turn: int
     """Its number in the session, from 1."""
+    parent: str | None
+    """The id of the turn whose reply its history continues."""
+    user: str | None
     at: datetime
     model: str
     status: int | None

@@ -11,7 +11,6 @@ from fastapi import Request
 from proxy.messages.errors import ApiError
 from proxy.store.totals import DAY, By, Period
 from proxy.web import sessions, shapes
-from proxy.web.access import Tenant
 from proxy.web.routing import private_router
 from proxy.web.savings import totals
 
@@ -57,10 +56,12 @@ class Groups(shapes.Shape):
 
 
 @router.get("/stats", response_model_exclude_unset=True)
-def get_stats(request: Request, tenant: Tenant, by: By | None = None, since: sessions.Name = None) -> Stats | Groups:
+def get_stats(
+    request: Request, reader: sessions.Reading, by: By | None = None, since: sessions.Name = None
+) -> Stats | Groups:
     """Totals over the sessions that you can read. `since` is a date, a time, or a span such as `12h` or `7d`."""
-    services = request.app.state.services
-    return stats(Period(services.database, tenant, start(since, services.clock())), by)
+    now = request.app.state.services.clock()
+    return stats(Period(reader.database, reader.tenant, start(since, now), reader.user), by)
 
 
 def stats(period: Period, by: By | None) -> Stats | Groups:

@@ -88,11 +88,13 @@ class Background:
         await until(lambda: not self.busy)
 
 
-async def sdk_turn(agent, *replies, stream):
+async def sdk_turn(agent, *replies, stream, headers=None):
     """Like `agent.turn`, through the SDK. Returns its message."""
     agent.sim.script(*replies)
     http = httpx2.AsyncClient(transport=httpx2.ASGITransport(agent.proxy.app))  # the SDK takes only its own httpx
-    async with anthropic.AsyncAnthropic(base_url=URL, api_key=KEY, max_retries=0, http_client=http) as client:
+    async with anthropic.AsyncAnthropic(
+        base_url=URL, api_key=KEY, max_retries=0, http_client=http, default_headers=headers
+    ) as client:
         if stream:
             async with client.messages.stream(**agent.body()) as streamed:
                 reply = await streamed.get_final_message()

@@ -7,12 +7,13 @@ import random
 import pytest
 
 from proxy.cli.replay.playing import Player
-from proxy.messages.request import Request
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.rehearsal import filler as stand_in
 from proxy.planner.summaries import WRITTEN_SHARE
 from proxy.settings import Settings
 from proxy.simulator import Simulator, call, text
+from proxy.store.reading import Reader
+from proxy.store.records import session_key
 from tests.app.support import App, Background
 from tests.planner.support import StillClock
 from tests.support import filler
@@ -48,7 +49,7 @@ def decided(turn, stages):
 
 async def through_the_app(turns, settings):
     """The requests with their times, and what was decided of each, as it is read back from the store."""
-    clock, requests, decisions = StillClock(), [], []
+    clock, requests = StillClock(), []
     sim = Simulator(clock=clock, summariser=lambda _: stand_in(WRITTEN_TOKENS))
     async with App(sim, clock, settings | {"tenant_by": "single"}) as proxy:
         agent, background = proxy.agent(thinking=None), Background()
@@ -58,10 +59,9 @@ async def through_the_app(turns, settings):
             await agent.turn(reply)
             await background.ended()
             (agent.answer if reply[-1]["type"] == "tool_use" else agent.say)(answer)
-            known = await proxy.app.state.services.store.find(Request("default", requests[-1][1]).history)
-            decisions.append(known.turn)
         path = f"/sessions/{agent.session}/compactions"
         compactions = (await proxy.read(path, proxy.settings.admin_token.get_secret_value()))["data"]
+        decisions = Reader(proxy.app.state.services.database, None).turns(session_key("default", agent.session))
     assert not sim.rejections
     return requests, [decided(turn, stages_of(turn, compactions)) for turn in decisions]
 

@@ -4,9 +4,7 @@ import json
 
 import pytest
 
-from proxy.planner.record import Turn
 from proxy.simulator import Refusal, call, text, user
-from proxy.store.parts import parts_of
 from tests.cli.support import cli, error, report
 from tests.support import flat
 
@@ -207,12 +205,12 @@ async def test_a_session_that_was_archived_at_first_reads_up_to_there(start):
     assert (await agent.proxy.get(f"{PATH}/view", turn=5)).status_code == 404
 
 
-def test_turns_from_before_drift_was_followed_make_no_part_each():
-    """Their openings differ, so nothing links them but their lengths."""
-    depths = [3, 5, 7, 9, 1, 3]
-    turns = [
-        Turn(id=str(at), at=at, model="m", link=bytes([at]), depth=depth, preamble=b"p", reply=b"r", status=200)
-        for at, depth in enumerate(depths)
-    ]
-    parts = parts_of({bytes([5]): bytes([4])}, turns, lambda _: {"read"})
-    assert [(part.tip.id, sorted(part.turn_ids)) for part in parts] == [("3", [*"0123"]), ("5", [*"45"])]
+async def test_a_message_inserted_after_the_client_s_own_compaction_is_told(app):
+    agent = await conversation(app, "Old work.", 5)
+    agent.history[:-1] = [user("Here is what went before, in brief.")]
+    await go_on(agent, 1, "new")
+    agent.history[1:1] = [{"role": "assistant", "content": [text("Noted.")]}, user("Go on.")]
+    await go_on(agent, 1, "later")
+
+    assert await spans(app) == [(1, 5), (6, 7)]
+    assert (await app.read(f"{PATH}/transcript"))["messages"] == agent.history

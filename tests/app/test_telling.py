@@ -12,11 +12,12 @@ async def view_of(agent, **query):
 
 
 async def test_the_owner_is_readable_and_names_the_download(proxy):
-    for key, name in (("one", 'Zoë "Z"\r\n/..'), ("two", "0f" * 32)):
+    uuid = "7c9e6679-7425-40de-944b-e07fc1f90ae7"
+    for key, name in (("one", 'Zoë "Z"\r\n/..'), ("two", uuid)):
         await proxy.agent(key=key, metadata={"user_id": name}).turn("Done.", headers={"x-compact-session": "ci"})
     hashed, named = (await proxy.read("/sessions", ADMIN))["data"]
 
-    assert hashed["owner"] == hashed["tenant"][:12]
+    assert (hashed["owner"], hashed["users"]) == (f"{uuid} ({hashed['tenant'][:12]})", [uuid])
     assert named["owner"] == f'Zoë "Z" /.. ({named["tenant"][:12]})'
     answer = await proxy.get("/sessions/ci/transcript", ADMIN, tenant=named["tenant"], format="markdown")
     disposition = unquote(answer.headers["content-disposition"])

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 import aiohttp
 
-from tests.bench.workload import MB, is_intact
+from tests.bench.workload import MB, call_id, is_intact
 
 HEADERS = {"x-api-key": "bench", "anthropic-version": "2023-06-01", "content-type": "application/json"}
 PATIENCE_SECONDS = 120
@@ -35,6 +35,11 @@ class Server:
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+    def cpu_ms(self):
+        """Of all its threads, on Linux."""
+        threads = Path(f"/proc/{self.process.pid}/task").iterdir()
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e6
 
     def memory(self, *, peak=False):
         """Resident, in MB."""
@@ -82,13 +87,13 @@ class Rig:
             await asyncio.sleep(0.01)
         raise Broken(f"{command[0]} did not start:\n{log.read_text()}")
 
-    def post(self, server, conversation, **query):
+    def post(self, server, conversation, headers=None, **query):
         query, body = {"turn": conversation.turn, **query}, io.BytesIO(conversation.body())
-        return self.http.post(f"{server.url}/v1/messages", params=query, data=body)
+        return self.http.post(f"{server.url}/v1/messages", params=query, data=body, headers=headers)
 
-    async def turn(self, server, conversation, **query):
+    async def turn(self, server, conversation, headers=None, **query):
         """Timed from the request's first byte to the reply's last."""
-        request = self.post(server, conversation, **query)
+        request = self.post(server, conversation, headers, **query)
         started = time.perf_counter()
         async with request as response:
             stream = await response.read()
@@ -116,7 +121,7 @@ class Rig:
             sessions = (await response.json())["data"]
         for session in sessions:
             async with self.http.get(f"{proxy.url}/sessions/{session['id']}/transcript") as response:
-                if f'"toolu_{conversation.turn}"'.encode() in await response.read():
+                if call_id(conversation.turn).encode() in await response.read():
                     return
         raise Broken("the last reply is not in the archive")
 

@@ -9,6 +9,7 @@ from tests.bench.rig import Broken
 from tests.bench.workload import MB, Conversation
 
 TURNS_BY_MB = {0.1: 31, 1: 31, 4: 31, 40: 7}
+DRIFT_ROUNDS = 150, 1_500
 SETTLE_SECONDS = 0.02  # what one route does after its reply must not slow the next
 
 # The targets.
@@ -72,6 +73,29 @@ async def _next_compaction(rig, proxy, conversation):
         if (turn := await rig.turn(proxy, conversation)).stages:
             return turn.ms
     raise Broken("200 turns were never compacted")
+
+
+async def drift(rig):
+    """A client that changes an old message on every turn, so that the view is built again each time."""
+    proxy, cpu = await rig.proxy(), {}
+    for rounds in DRIFT_ROUNDS:
+        conversation, samples = Conversation(), []
+        for _ in range(rounds):
+            conversation.advance()
+        await rig.turn(proxy, conversation, {"x-compact": "now"})
+        for minute in range(9):
+            await rig.finish_indexing(proxy)
+            conversation.advance()
+            conversation.stamp(minute)
+            before = proxy.cpu_ms()
+            stages = (await rig.turn(proxy, conversation)).stages
+            samples.append(proxy.cpu_ms() - before)
+            if stages:
+                raise Broken("a drifted turn was cut anew")
+        cpu[rounds] = median(samples)
+        yield Figure(f"CPU of a drifted turn at {rounds:,} rounds, ms", cpu[rounds])
+    few, many = DRIFT_ROUNDS
+    yield Figure("  the second over the first", cpu[many] / cpu[few], many / few)
 
 
 async def memory(rig):
@@ -158,4 +182,4 @@ async def search(rig):
         yield Figure(f"  slowest of 5 searches for {kind}, ms", max(times), SEARCH_MS)
 
 
-SECTIONS = {section.__name__: section for section in (turns, compaction, memory, streams, start, store, search)}
+SECTIONS = {section.__name__: section for section in (turns, compaction, drift, memory, streams, start, store, search)}

@@ -1,11 +1,13 @@
 """A coding agent that reads Python's standard library, so that its history compresses as real ones do."""
 
 import json
+import re
 import sysconfig
 from itertools import count
 from pathlib import Path
 
 from msgspec.json import encode
+from xxhash import xxh64_hexdigest
 
 from proxy.simulator import assistant, call, result, text, user
 
@@ -22,10 +24,15 @@ FIELDS = {
 _conversations = count()
 
 
+def call_id(turn):
+    """It looks random, as the API's do."""
+    return f"toolu_01{xxh64_hexdigest(turn.encode())}"
+
+
 def reply(turn):
     """Depends on the turn's name alone, so that every route gets the same one and the client can check it."""
     path = f"src/module_{turn.rpartition('_')[2]}.py"
-    return [text(f"Next I will read {path}."), call("read", path=path, id=f"toolu_{turn}")]
+    return [text(f"Next I will read {path}."), call("read", path=path, id=call_id(turn))]
 
 
 class Conversation:
@@ -46,6 +53,12 @@ class Conversation:
         """With the cache marker on the newest block, where agents keep it."""
         marked = user(self._newest["content"][0] | {"cache_control": {"type": "ephemeral"}})
         return b"".join((self._earlier, encode(marked), b"]}"))
+
+    def stamp(self, minute):
+        """Writes the time into the first message."""
+        self._earlier = bytearray(
+            re.sub(rb"(project \d+\.)[^\"]*", rb"\1 It is 10:%02d." % minute, self._earlier, count=1)
+        )
 
     def advance(self):
         """Echo upstream's reply to this turn, and answer its call."""

@@ -16,6 +16,12 @@ def note_as_message(messages, n):
     messages.append({"role": "user", "content": [{"type": "text", "text": f"Reminder number {n}"}]})
 
 
+def note_at_a_depth(messages, n):
+    """A message of its own, which rides two rounds behind the newest."""
+    if len(messages) > 4:
+        messages.insert(-4, {"role": "user", "content": [{"type": "text", "text": "Keep the tone bleak."}]})
+
+
 def cleared(messages, n):
     for result in _old_results(messages, 6):
         result["content"] = "[cleared]"

@@ -9,23 +9,35 @@ assert agent.triggers == ["reactive"]                        # and what was reco
 
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import httpx
 
 from proxy.compaction.checkpoint import Checkpoint, Hidden, dump, load
 from proxy.messages.codec import decode, encode
 from proxy.messages.errors import ApiError, ErrorReply
-from proxy.messages.history import History, reply_key
-from proxy.messages.request import Request
-from proxy.planner.drift.matching import Candidate, best_match
-from proxy.planner.drift.replies import trail
+from proxy.messages.request import Request, Sent
 from proxy.planner.facts import Facts, Shared
 from proxy.planner.hidden import UpstreamReply
-from proxy.planner.known import Known, continued_turn, made_last_reply, unexplained
-from proxy.planner.record import Turn
+from proxy.planner.known import known_from
+from proxy.planner.parent import lineage
+from proxy.planner.record import Pieces, Turn
 from proxy.planner.rehearsal import ShadowPlanner, first_body
-from proxy.planner.steps import Ask, Compact, Compute, Failed, FindSummary, Send, Summarise, drive
+from proxy.planner.steps import (
+    Ask,
+    Compact,
+    Compute,
+    Failed,
+    FindSummary,
+    FindTurns,
+    ReadPieces,
+    ReadSent,
+    Rebuild,
+    Send,
+    Summarise,
+    drive,
+)
 from proxy.planner.turn import Planner
 from proxy.relay.routes import Route
 from proxy.relay.wire import Incoming
@@ -164,7 +176,7 @@ class Recorded:
     checkpoint: Checkpoint | None
     hidden: Hidden | None
     shadow: Checkpoint | None
-    history: History
+    sent: Sent
 
     @property
     def pieces(self):
@@ -210,25 +222,15 @@ class Relay:
         for each in self.recorded:
             each.checkpoint, each.hidden, each.shadow = (p and load(dump(p), type(p)) for p in each.pieces)
 
-    def find(self, history):
-        """What the store would know of this history."""
-        starts, by_id = set(history.links), {each.turn.id: each for each in reversed(self.recorded)}
-        exact = continued_turn(history, [each.turn for each in by_id.values() if each.turn.link in starts])
-        for later in [] if exact and made_last_reply(history, exact) else unexplained(history, exact):
-            alike = [Candidate(each.turn, each.history) for each in self.recorded if each.turn.trail == later.key]
-            if match := best_match(history, later.at, alike):
-                return Known.drifted(match, *by_id[match.turn.id].pieces)
-        return Known.after(history, exact, *by_id[exact.id].pieces) if exact else Known.after(history)
-
     def count_tokens(self, body, headers):
-        steps = first_body(self._facts(body, headers), shadow=self.settings.shadow)
+        steps = first_body(self._facts(body, headers)[0], shadow=self.settings.shadow)
         return self.sim.api.count(drive(steps, lambda step: self._carry_out(step, Call(headers))))
 
     def create_message(self, body, headers):
         """The client's response, and what was recorded."""
-        facts, call = self._facts(body, headers), Call(headers)
+        (facts, session), call = self._facts(body, headers), Call(headers)
         planner = ShadowPlanner(facts) if self.settings.shadow else Planner(facts)
-        planner.record.id = f"turn_{len(self.recorded)}"
+        planner.record.id, planner.record.session = f"turn_{len(self.recorded)}", session
         ending = drive(planner.steps(), lambda step: self._carry_out(step, call))
         for fault in planner.cutter.faults:
             raise fault
@@ -242,14 +244,17 @@ class Relay:
         if ending.prepare:
             self.summaries.start(ending.prepare, headers)
         self._warming = ending.warming and (ending.warming.steps(), headers)
-        return httpx.Response(200, content=encode(message)), recorded
+        return httpx.Response(200, headers={"x-compact-session": session}, content=encode(message)), recorded
 
     def _facts(self, body, headers):
         key = headers["x-api-key"]
         tenant = key if self.settings.tenant_by == "credential" else "everyone"
         request = Request(tenant, body)
         wishes = Incoming(tenant, key, Route(PATH), _raw(headers), body, body).wishes(request.history)
-        return Facts(request, self.find(request.history), self.shared, wishes)
+        carry_out, policy = partial(self._carry_out, call=None), self.settings.policy(request.options.model)
+        found = drive(lineage(request, headers.get("x-compact-session")), carry_out)
+        found = replace(found, session=found.session or f"session_{len(self.recorded)}")
+        return Facts(request, drive(known_from(request, found, policy), carry_out), self.shared, wishes), found.session
 
     def _carry_out(self, step, call):
         match step:
@@ -261,7 +266,15 @@ class Relay:
                 call.content += UpstreamReply.read(reply, step.own_tools).visible
                 call.last = reply
                 return reply
-            case Compact():
+            case FindTurns(field, values):
+                turns = [each.turn for each in self.recorded]
+                first = next((value for value in values if any(getattr(t, field) == value for t in turns)), b"none")
+                return [turn for turn in turns if getattr(turn, field) == first]
+            case ReadSent(_, turn_id):
+                return next(each.sent for each in self.recorded if each.turn.id == turn_id)
+            case ReadPieces(turn):
+                return next(Pieces(*each.pieces) for each in self.recorded if each.turn is turn)
+            case Compact() | Rebuild():
                 return step.run(self.settings.pinned())
             case FindSummary(keys, timeout):
                 return self.summaries.find(keys, timeout)
@@ -273,11 +286,12 @@ class Relay:
     def _record(self, planner, status, reply=None):
         turn, shadow = planner.record, planner.shadow_checkpoint if self.settings.shadow else None
         turn.status, turn.shadow_checkpoint = status, shadow and shadow.id
-        history, turn.drift = planner.facts.request.history, planner.facts.known.drift
+        request = planner.facts.request
         if reply is not None:
-            turn.reply_key, turn.trail = reply_key(reply), trail(history, len(history), reply)
+            turn.replied(request.history, reply)
+        sent = Sent(request.history.with_gaps(turn.gaps), request.preamble_json)
         self.recorded.append(
-            Recorded(turn, planner.cutter.compactions, planner.view.checkpoint, planner.hidden, shadow, history)
+            Recorded(turn, planner.cutter.compactions, planner.view.checkpoint, planner.hidden, shadow, sent)
         )
         return self.recorded[-1]
 

@@ -61,5 +61,5 @@ def test_shadow_foretells_the_cost(begin, marks):
 
 def test_a_constant_usage_does_not_lift_the_budget_for_good():
     request = Request("tenant", json.dumps({"model": "m", "messages": [user(filler("text", 300_000))]}).encode())
-    outgoing = Outgoing(request, Policy(), Turn.following(None, request, 0, side=False))
+    outgoing = Outgoing(request, Policy(), Turn(at=0, model="m", link=b"", depth=1))
     assert outgoing.rescaled(View.of(request.history), 20_000, 0.25) == 1

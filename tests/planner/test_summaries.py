@@ -4,7 +4,7 @@ import pytest
 
 from proxy.simulator import Refusal, Reply, call, text, thinking
 from tests.planner.support import NOW
-from tests.support import TOOLS, filler, flat
+from tests.support import MODEL, TOOLS, filler, flat
 
 
 def refusing(status):
@@ -168,3 +168,24 @@ def test_the_cheap_moment(relay, api, share, pause, marker, triggers):
     api.clock.advance(pause)
     agent.turn("Done.")
     assert agent.triggers == triggers
+
+
+BOUND = {
+    "inference_geo": "us",
+    "billing_policy": {"bill_to": "user_profile"},
+    "service_tier": "standard_only",
+    "metadata": {"user_id": "alice"},
+}
+
+
+@pytest.mark.parametrize(
+    ("summary_model", "writer"),
+    [(None, MODEL), ("claude-haiku-5-5", "claude-haiku-5-5"), ("claude-haiku-4-5", MODEL)],
+    ids=["appended", "flat", "by a model that takes no region"],
+)
+def test_a_summary_keeps_the_region_the_payer_the_tier_and_the_user(begin, api, summary_model, writer):
+    agent = begin(summary_model=summary_model).agent(**BOUND)
+    agent.work(6)
+    agent.turn("Done.", headers=NOW)
+    [asked] = api.summaries
+    assert asked.body.items() >= (BOUND | {"model": writer}).items()

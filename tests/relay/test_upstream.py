@@ -139,8 +139,8 @@ def test_dropped_streams_and_refusals_leak_nothing(bare, raw, monkeypatch):
         return sockets + len(asyncio.all_tasks(loops[0]))
 
     loops, memory = [], bare.app.state.services.store
-    find = memory.find
-    monkeypatch.setattr(memory, "find", lambda history: loops.append(asyncio.get_running_loop()) or find(history))
+    find = memory.turns
+    monkeypatch.setattr(memory, "turns", lambda step: loops.append(asyncio.get_running_loop()) or find(step))
     post(bare)
     before = in_use()
 

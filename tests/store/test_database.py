@@ -117,7 +117,7 @@ def test_a_write_that_meets_damage_lets_go_of_its_lock_and_changes_nothing(sqlit
         spoiled = digest_of(sqlite.file)
         turn = Turn(id="turn", session="s", session_key=b"s", at=1, model="m", link=history.links[0], depth=1)
         with pytest.raises(StoreError, match="restore it") as refused:
-            archive.record(Record("tenant", None, turn, history))
+            archive.record(Record(None, turn, history))
         elsewhere(
             "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('BEGIN IMMEDIATE')", sqlite.file
         )

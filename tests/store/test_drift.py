@@ -11,7 +11,7 @@ from proxy.store.records import session_key
 from tests.planner import drifts
 from tests.planner.drifts import drifted, some_drifts
 from tests.store.support import NOW, erase, plain, recovered
-from tests.support import KEY, filler, flat
+from tests.support import KEY, filler, flat, prose
 
 
 def drifting(proxy, *kinds, opening="Fix the build.", **fields):
@@ -29,7 +29,7 @@ def work(agent, rounds=1, headers=()):
             agent.turn(call("read", path=f"f{n}.py"), headers=headers)
             agent.answer(f"OUTPUT{n}. " + filler(f"f{n}.py", 1200))
         else:
-            agent.turn(filler(f"answer {n}", 400), headers=headers)
+            agent.turn(prose(f"answer {n}", 400), headers=headers)
             agent.say(f"Now question{n}, about topic{n}.")
 
 
@@ -54,15 +54,12 @@ def test_drift_goes_on_across_restarts_and_replicas(start_on_store, sim, seed):
     agent = drifting(replicas[0], *some_drifts(random))
     work(agent, 14)
     work(agent, headers=NOW)
-    [carried] = [each for each in plain(sim.turns[-1].messages) if "messages archived" in flat(each)]
-    agent.turn(call("recall_history", query="OUTPUT26"), call("read", path="after.py"))
-    agent.answer("ok")
     for n in range(6):
         agent.proxy = random.choice(replicas)
         if n == 3:
             agent.proxy.restart()
         work(agent)
-        assert carried in plain(sim.turns[-1].messages) and '"query": "OUTPUT26"' in flat(sim.turns[-1].messages)
+        assert "# Summary up to" in flat(sim.turns[-1].messages) and not agent.stages
     reads_as_one_line(agent)
     assert agent.proxy.read(f"/sessions/{agent.session}")["summary_calls"] == 1 and not sim.rejections
 
@@ -95,7 +92,7 @@ def test_refs_in_a_window_name_the_same_messages_to_the_model_and_over_the_route
         assert proxy.read(f"/sessions/{agent.session}/refs/m{at}")["content"] == agent.history[at]["content"]
 
 
-def test_a_person_s_edit_gets_a_new_checkpoint_at_once(start_on_store, sim):
+def test_a_person_s_edit_shows_at_once(start_on_store, sim):
     agent = drifting(start_on_store(budget_tokens=3_000), drifts.time_in_first)
     work(agent, 3)
     agent.history[6] = user("Log in with SECRET.")
@@ -103,18 +100,18 @@ def test_a_person_s_edit_gets_a_new_checkpoint_at_once(start_on_store, sim):
     assert "SECRET" in flat(sim.turns[-1].messages) and "messages archived" in flat(sim.turns[-1].messages)
     agent.history[6] = user("Log in with the token.")
     work(agent)
-    assert agent.stages and "SECRET" not in flat(sim.turns[-1].messages)
+    assert "with the token" in flat(sim.turns[-1].messages) and "SECRET" not in flat(sim.turns[-1].messages)
     reads_as_one_line(agent)
 
 
-def test_rows_grow_in_step_and_a_checkpoint_is_stored_once(start_on_store, store):
+def test_rows_grow_in_step(start_on_store, store):
     agent = drifting(start_on_store(budget_tokens=50_000), drifts.window_after_first, drifts.time_in_first)
     work(agent, 8)
     work(agent, headers=NOW)
     work(agent, 21)
     held = store.text()
-    assert all(held.count(f"OUTPUT{n}.") == 1 for n in (26, 38, 56)) and held.count("messages archived") == 1
-    assert store.count("pieces") <= 4 * 30 + 2  # for each turn: the opening, the reply, its echo and the answer
+    assert all(held.count(f"OUTPUT{n}.") == 1 for n in (38, 44, 56))
+    assert store.count("pieces") <= 5 * 30  # for each turn: the opening, a checkpoint, the reply, its echo, the answer
     assert store.sql("SELECT max(length(messages)) FROM layouts")[0][0] < 120
 
 

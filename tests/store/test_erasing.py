@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from proxy.planner.record import Turn
 from proxy.simulator import call
 from proxy.store.archive import Archive
 from tests.app.support import App, Background, until
@@ -131,7 +132,8 @@ async def test_a_background_summary_on_another_replica_does_not_bring_it_back(st
         (await erase(other, f"/sessions/{agent.session}", KEY)).raise_for_status()
         [(session_key,)] = store.sql("SELECT session_key FROM erasures")
         with store.open() as database:
-            assert Archive(database).claim_summary(b"as when it is renewed", session_key, 0, 1)
+            turn = Turn(session_key=session_key, at=0, model="m", link=b"", depth=1)
+            assert Archive(database).claim_summary(b"as when it is renewed", turn, 0, 1)
         erased.set()
         await background.ended()
         assert sim.summaries[0].status == 200 and (await proxy.read("/readyz"))["store"] == "ok" and store.is_empty()

@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import json
 import sqlite3
 from contextlib import closing
@@ -13,7 +14,7 @@ from proxy.store.schema import REVISION
 from tests.cli.support import cli, error, report
 from tests.store.formats import FOLDER, SESSION
 from tests.store.support import extends, flags, plain
-from tests.support import MODEL, eventually, flat
+from tests.support import MODEL, flat
 
 REVISIONS = [f"{number:04}" for number in range(1, int(REVISION) + 1)]
 
@@ -29,11 +30,11 @@ def for_postgres(row):
     return row
 
 
-def restore(store, revision):
+def restore(store, revision, name=None):
     """On PostgreSQL, the migrations up to that format make the tables, and the stored file gives their rows."""
     store.data_dir.mkdir()
     file = store.data_dir / "rows.db" if store.url else store.file
-    file.write_bytes(unpacked(revision, "db"))
+    file.write_bytes(unpacked(name or revision, "db"))
     if not store.url:
         return
     engine, found = create_engine(store.url.replace("postgresql:", "postgresql+psycopg:")), MetaData()
@@ -115,9 +116,38 @@ def test_a_command_that_writes_leaves_the_upgrade_to_a_proxy(store, words):
     assert revision_of(store) == "0001"
 
 
-def test_turns_that_an_older_replica_goes_on_writing_get_dollars(store, start_on_store):
+def test_turns_from_before_drift_was_followed_become_one_part(store, start_on_store):
+    """Their openings differ, so nothing links them but their lengths."""
     restore(store, "0001")
-    with store.open():
-        store.sql("UPDATE turns SET cost_usd = NULL, direct_cost_usd = NULL WHERE depth = 3")
+    store.sql("UPDATE pieces SET parent = NULL WHERE id IN (SELECT link FROM turns WHERE depth > 3)")
+    session = start_on_store(retention_days=0).read(f"/sessions/{SESSION}")
+    assert [part["turns"] for part in session["parts"]] == [session["turns"]]
+
+
+def test_a_tangled_store_reads_as_it_did(store, start_on_store):
+    restore(store, "0002", "0002-tangled")
     proxy = start_on_store(retention_days=0)
-    assert eventually(lambda: proxy.read("/stats")["savings"]["cost_usd"])
+    for session, was in json.loads(unpacked("0002-tangled", "json"))["read"].items():
+        path = f"/sessions/{session}"
+
+        def hashed(route, path=path, **query):
+            return hashlib.sha256(proxy.get(f"{path}/{route}", **query).content).hexdigest()[:16]
+
+        detail = proxy.read(path)
+        assert [{name: part[name] for name in part if name != "users"} for part in detail["parts"]] == was["parts"]
+        for now, then in zip(detail["branches"], was["branches"], strict=True):
+            # A side request no longer counts a turn that came after it, and that only has the same start.
+            assert now == then | {"turns": then["turns"] - then["side"]}
+        assert hashed("transcript", format="jsonl") == was["story"]
+        assert {id: [hashed("transcript", branch=id), hashed("view", turn=id)] for id in was["turns"]} == was["turns"]
+    assert [each["title"] for each in proxy.read("/sessions", user="alice")["data"]] == ["The order of alice."]
+
+
+@pytest.mark.parametrize("session", ["window", "notes", "chat"])
+def test_a_conversation_that_drifts_across_the_upgrade_keeps_its_session_and_cut(store, start_on_store, sim, session):
+    restore(store, "0002", "0002-tangled")
+    agent = start_on_store(retention_days=0, budget_tokens=50_000).agent()
+    agent.body = lambda: json.loads(unpacked("0002-tangled", "json"))["next"][session]
+    agent.turn("Done.")
+    [sent] = sim.requests
+    assert (agent.session, agent.stages) == (session, "") and "# Summary up to" in flat(sent.messages)

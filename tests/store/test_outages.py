@@ -7,7 +7,7 @@ import sys
 import pytest
 import zstandard
 
-from proxy.relay import buffered_store
+from proxy.relay import buffered_store, recent
 from proxy.store import backlog, database
 from tests.store.support import NOW, health, is_whole, only_grew, plain, recall, recovered
 from tests.support import eventually, flat, metric
@@ -166,7 +166,7 @@ def test_reading_says_that_the_store_is_down(proxy, store):
 def test_what_is_held_in_memory_is_bounded_and_the_store_has_the_rest(
     start_on_store, store, sim, monkeypatch, bound, size
 ):
-    monkeypatch.setattr(buffered_store, bound, size)
+    monkeypatch.setattr(recent, bound, size)
     proxy = start_on_store()
     agent = proxy.agent()
     agent.work_directly(12)

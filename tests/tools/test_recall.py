@@ -252,9 +252,5 @@ def test_a_range_ends_with_the_history_and_cannot_run_backwards():
     assert ask(history, ref="m2-m1")["is_error"]
 
 
-def test_an_earlier_part_is_searched_and_read_by_refs_of_its_own():
-    past = Past(results_of("the word is now pear"), {1: results_of("nothing", "the word is quince")})
-    assert refs_found(past, "word") == ["m2.0", "p1:m4.0"]
-    assert words(ask(past, ref="p1:m4.0")).endswith("the word is quince")
-    assert words(ask(past, ref="p1:m3-m4")).startswith("[p1:m3–m4:")
-    assert ask(past, ref="p7:m0")["is_error"]
+def test_a_ref_into_an_earlier_part_is_no_ref_to_the_model():
+    assert ask(Past(results_of("the word is quince")), ref="p1:m2")["is_error"]

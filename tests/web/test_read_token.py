@@ -55,8 +55,11 @@ def test_neither_token_reaches_upstream_or_makes_a_session(start, sim, tenant_by
     assert not sim.requests and proxy.read("/sessions", READ)["data"] == []
 
 
-def test_an_admin_token_that_was_set_can_be_the_api_key_too(proxy):
-    assert proxy.agent(key=ADMIN).send().status_code == 200
+@pytest.mark.parametrize("header", ["x-api-key", "api-key", "authorization"])
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/messages/count_tokens", "/v1/files"])
+def test_an_admin_token_that_was_set_never_goes_upstream(proxy, sim, header, path):
+    token = f"Bearer {ADMIN}" if header == "authorization" else ADMIN
+    assert proxy.agent().send({header: token}, path).status_code == 403 and not sim.requests
 
 
 def test_a_credential_can_ask_what_it_may_do(proxy):

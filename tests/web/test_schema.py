@@ -33,7 +33,7 @@ def test_every_route_keeps_to_the_schema(proxy, sim):
         body = {"body": {"text": "Another."}} if operation.label == "POST /sessions/{id}/pins" else {}
         plain = operation.Case(path_parameters=there, query={"q": "build"}, **body)
         response = plain.call_and_validate(base_url=proxy.url, headers={"x-api-key": KEY}, checks=CHECKS)
-        assert response.status_code < 300 or operation.path == "/tenants/{id}", operation.label
+        assert response.status_code < 300 or operation.path in ("/tenants/{id}", "/users/{id}"), operation.label
 
         @settings(max_examples=10, phases=[Phase.generate])
         @given(cases(operation), st.sampled_from([KEY, ADMIN]), st.booleans())

@@ -13,7 +13,6 @@ from proxy.compaction.view import View
 from proxy.messages.blocks import THINKING, is_own, resendable, text_block
 from proxy.messages.codec import Json, encode
 from proxy.messages.errors import ApiError
-from proxy.messages.history import reply_key
 from proxy.messages.markers import EPHEMERAL
 from proxy.messages.request import Request
 from proxy.planner.facts import Facts, Shared, Wishes
@@ -82,7 +81,6 @@ class Conversation:
         if cut and not self.sent[0].was_cut:
             raise NotTried("the proxy found nothing to cut")
         self._go_on()
-        planner.record.reply_key = reply_key(self.history[-2]["content"])
 
     def _go_on(self) -> None:
         """Adds the reply to the history, and the client's answer to whatever the model chose to do."""

@@ -20,8 +20,9 @@ from proxy.compaction.carry_over.note import CARRY_ON_FROM_HERE, note_text
 from proxy.compaction.carry_over.system import net_effect
 from proxy.compaction.carry_over.work import Work, speech_and_calls
 from proxy.compaction.carry_over.working_set import WorkingSet
-from proxy.compaction.checkpoint import Choice, Summary
+from proxy.compaction.checkpoint import Choice, Recipe, Summary
 from proxy.compaction.draft import Draft
+from proxy.compaction.results import transcript_file
 from proxy.compaction.view import Entry
 from proxy.messages.blocks import text_block
 from proxy.messages.message import Message
@@ -38,19 +39,22 @@ CALL_TOKENS = 10  # about what it takes to name a call
 
 @dataclass(slots=True)
 class Carried(Entry):
-    """A carry-over that has just been made. Its choices are stored only if a stage uses it."""
+    """A carry-over that has just been made. Its choices and recipe are stored only if a stage uses it."""
 
     choices: list[Choice] = field(default_factory=list)
+    recipe: Recipe | None = None
 
 
 def carry_over(
-    draft: Draft, head_end: int, tail_start: int, heading: str, summary: Summary | None
+    draft: Draft, head_end: int, tail_start: int, heading: str, summary: Summary | None, recipe: Recipe | None = None
 ) -> tuple[list[Entry], bool]:
-    """The new entries, and whether they leave out what a summary should hold."""
-    work = _work(draft, head_end, tail_start, summary)
+    """The new entries, and whether they leave out what a summary should hold. `recipe` is that of an earlier one."""
+    work = _work(draft, head_end, tail_start, summary, recipe.target if recipe else draft.target)
+    transcript = draft.limits.folder and f"{draft.limits.folder}/{transcript_file(draft.history)}"
+    recipe = recipe or Recipe(len(draft.history), heading, work.target, _room(work), transcript)
     system = net_effect(draft.history, work.removed, SYSTEM_SHARE * work.target)
     opener = kept.opener(work)
-    room = _room(work) - sum(entry.message.tokens - entry.exempt for entry in system + opener)
+    room = recipe.room - sum(entry.message.tokens - entry.exempt for entry in system + opener)
 
     request = said.current_request(work)
     asked = said.request_text(work, request)
@@ -68,24 +72,25 @@ def carry_over(
     share = draft.policy.user_share * work.target
     attached = said.attachments(draft.history, attaching if draft.can_recall else work.removed, share)
     repeated = kept.entries_for(work, rounds, opener)
-    text = note_text(work, allocator, heading, request, sum(entry.message.role == "assistant" for entry in repeated))
+    text = note_text(work, allocator, recipe, request, sum(entry.message.role == "assistant" for entry in repeated))
     exempt = text_tokens(asked) + Message.make("user", attached).tokens
     message = Message.make("user", [text_block(text), *attached])
     entries = [
         *work.head,
-        Carried(work.removed.start, message, "carry-over", exempt, allocator.choices()),
+        Carried(work.removed.start, message, "carry-over", exempt, allocator.choices(), recipe),
         *(replace(entry, at=work.removed.start) for entry in system),
         *repeated,
     ]
     return entries + (work.tail or _ending(entries)), _outgrown(work, allocator)
 
 
-def choices_in(entries: list[Entry]) -> list[Choice]:
-    """What was kept or left out, if these entries hold a new carry-over."""
-    return next((entry.choices for entry in entries if isinstance(entry, Carried)), [])
+def making_of(entries: list[Entry]) -> dict[str, object]:
+    """For the checkpoint of these entries: how the carry-over was made, if they hold a new one."""
+    new = next((entry for entry in entries if isinstance(entry, Carried)), None)
+    return {"choices": new.choices, "recipe": new.recipe} if new else {"choices": []}
 
 
-def _work(draft: Draft, head_end: int, tail_start: int, summary: Summary | None) -> Work:
+def _work(draft: Draft, head_end: int, tail_start: int, summary: Summary | None, target: float) -> Work:
     tail = draft.entries[tail_start:]
     end = tail[0].at if tail else len(draft.history)
     speech, calls = speech_and_calls(draft.history)
@@ -96,7 +101,7 @@ def _work(draft: Draft, head_end: int, tail_start: int, summary: Summary | None)
             head_end = draft.opening  # or a file's old text would stand there without the edits that are removed
     head = draft.entries[: before_user_text(draft.messages[:head_end])]
     removed = range(head[-1].at + 1 if head else 0, end)
-    return Work(draft, head, tail, removed, summary.depth if summary else 0, speech, calls, changes)
+    return Work(draft, target, head, tail, removed, summary.depth if summary else 0, speech, calls, changes)
 
 
 def _offers(work: Work, request: list[Speech], asked: str, summary: Summary | None) -> list[Candidate]:

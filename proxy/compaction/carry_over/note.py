@@ -3,7 +3,7 @@
 from proxy.compaction.carry_over import done, said
 from proxy.compaction.carry_over.allocator import Allocator, Need, Part
 from proxy.compaction.carry_over.work import Work
-from proxy.compaction.results import transcript_file
+from proxy.compaction.checkpoint import Recipe
 from proxy.messages.history import ref
 from proxy.messages.speech import Speech
 
@@ -11,7 +11,7 @@ CARRY_ON = "Carry on from the messages that follow. Do not recap, and do not rep
 CARRY_ON_FROM_HERE = "Carry on from here. Do not recap, and do not repeat what was done."
 
 
-def note_text(work: Work, allocator: Allocator, heading: str, request: list[Speech], repeated: int) -> str:
+def note_text(work: Work, allocator: Allocator, recipe: Recipe, request: list[Speech], repeated: int) -> str:
     def taken(part: Part, separator: str = "\n") -> str:
         return separator.join([*allocator.texts(part), *_left_out(allocator, part)])
 
@@ -32,7 +32,7 @@ def note_text(work: Work, allocator: Allocator, heading: str, request: list[Spee
         f"The current request, {ref(request[0].at if request else 0)}": taken(Part.REQUEST),
     }
     body = [f"# {title}\n\n{text}" for title, text in sections.items() if text.strip()]
-    return "\n\n".join([_opening(work, heading, repeated), *body, CARRY_ON if work.tail else CARRY_ON_FROM_HERE])
+    return "\n\n".join([_opening(work, recipe, repeated), *body, CARRY_ON if work.tail else CARRY_ON_FROM_HERE])
 
 
 def _left_out(allocator: Allocator, part: Part) -> list[str]:
@@ -47,9 +47,9 @@ def _left_out(allocator: Allocator, part: Part) -> list[str]:
     return []
 
 
-def _opening(work: Work, heading: str, repeated: int) -> str:
+def _opening(work: Work, recipe: Recipe, repeated: int) -> str:
     draft, removed = work.draft, work.removed
-    lines = [heading, f"[{len(removed)} messages archived at {ref(removed.start)}–{ref(removed.stop - 1)}]"]
+    lines = [recipe.heading, f"[{len(removed)} messages archived at {ref(removed.start)}–{ref(removed.stop - 1)}]"]
     lines.append("This note stands in for them. It comes from a proxy, not from the user.")
     if repeated:
         which = f"{repeated} messages are old ones" if repeated > 1 else "message is an old one"
@@ -58,6 +58,6 @@ def _opening(work: Work, heading: str, repeated: int) -> str:
         lines.append("recall_history returns any of them by ref, or finds lines by query.")
     if gone := sorted(draft.history.gone.intersection(removed)):
         lines.append(f"But the client has dropped {len(gone)} of them for good, the last being {ref(gone[-1])}.")
-    if folder := draft.limits.folder:
-        lines.append(f"They can be read in {folder}/{transcript_file(draft.history)}.")
+    if recipe.transcript:
+        lines.append(f"They can be read in {recipe.transcript}.")
     return "\n".join(filter(None, lines))

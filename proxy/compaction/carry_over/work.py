@@ -28,6 +28,7 @@ def speech_and_calls(history: History) -> tuple[list[Speech], list[Call]]:
 @dataclass(frozen=True)
 class Work:
     draft: Draft
+    target: float
     head: list[Entry]
     tail: list[Entry]
     removed: range
@@ -35,10 +36,6 @@ class Work:
     speech: list[Speech]  # these two are of the whole history
     calls: list[Call]
     changes: Changes
-
-    @cached_property
-    def target(self) -> float:
-        return self.draft.target
 
     @cached_property
     def removed_calls(self) -> list[Call]:

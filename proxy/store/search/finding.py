@@ -8,10 +8,13 @@ from sqlalchemy import RowMapping, select
 
 from proxy.messages.codec import decode
 from proxy.messages.history import ref
+from proxy.messages.masking import masked
 from proxy.planner.record import Turn
 from proxy.store import histories
-from proxy.store.branches import Branch
-from proxy.store.database import Database, chunks
+from proxy.store.branches import Branch, Tree
+from proxy.store.database import chunks
+from proxy.store.histories import Histories
+from proxy.store.listing import shown_title
 from proxy.store.parts import Part
 from proxy.store.reading import Reader
 from proxy.store.schema import passages, sessions
@@ -21,18 +24,12 @@ from proxy.store.search.words import Query, tenant_hash, texts
 
 READ_PASSAGES = 50
 
-PASSAGES = select(
-    *(column for column in passages.c if column.name not in ("id", "words")),
-    sessions.c.id.label("session"),
-    sessions.c.tenant,
-    sessions.c.title,
-).join(sessions, sessions.c.key == passages.c.session_key)
-
 
 @dataclass(frozen=True)
 class Hit:
     session: str
     tenant: str
+    user: str | None
     title: str
     part: int | None
     branch: str
@@ -44,21 +41,23 @@ class Hit:
     marks: list[tuple[int, int]]
 
 
-def find(database: Database, tenant: str | None, typed: str, session: str | None = None) -> Iterator[Hit]:
-    """Newest first, within one tenant, or all if `tenant` is None.
+def find(reader: Reader, typed: str, session: str | None = None, *, exact: bool = True) -> Iterator[Hit]:
+    """Newest first. Snippets show no keys; and unless `exact` is set, a key is not found either.
 
     A message is often stored more than once: as a reply and as the client's echo, or with a note and without.
     It is one hit.
     """
-    query, reader = Query(typed), Reader(database, tenant)
+    query = Query(typed)
     stories: dict[bytes, _Story] = {}
     seen: set[tuple[object, ...]] = set()
-    for row, body in _offered(reader, tenant, query, session) if query.patterns else ():
-        if not (shown := snippet(texts(body), query)):
+    for row, body in _offered(reader, query, session) if query.patterns else ():
+        blocks = texts(body)
+        if not (shown := snippet(blocks if exact else list(map(masked, blocks)), query)):
             continue
         key, place = row["session_key"], row["place"]
         story = stories[key] = stories.get(key) or _Story(reader, key)
-        if not (turn := story.holding(row["piece"], place, row["turn_id"])):
+        bringer = story.bringing(row["piece"], place, row["turn_id"])
+        if not (bringer or reader.user is None) or not (turn := story.holding(row["piece"], place, bringer)):
             continue
         part = story.parts.get(turn.id)
         names = {(key, place, story.tip_after(turn).id), (key, place, part, shown.text)}
@@ -66,7 +65,8 @@ def find(database: Database, tenant: str | None, typed: str, session: str | None
             yield Hit(
                 session=row["session"],
                 tenant=row["tenant"],
-                title=row["title"],
+                user=bringer.user if bringer else None,
+                title=shown_title(row["title"]),
                 part=part,
                 branch=turn.id,
                 turn=story.numbers[turn.id],
@@ -79,13 +79,12 @@ def find(database: Database, tenant: str | None, typed: str, session: str | None
         seen |= names
 
 
-def _offered(
-    reader: Reader, tenant: str | None, query: Query, session: str | None
-) -> Iterator[tuple[RowMapping, bytes]]:
+def _offered(reader: Reader, query: Query, session: str | None) -> Iterator[tuple[RowMapping, bytes]]:
     """The passages that have the query's hashes, each with its message."""
-    hashes, visible = query.hashes, PASSAGES.order_by(passages.c.id.desc())
-    if tenant is not None:
-        hashes, visible = hashes | {tenant_hash(tenant)}, visible.where(sessions.c.tenant == tenant)
+    columns = (column for column in passages.c if column.name not in ("id", "words"))
+    visible = select(*columns, sessions.c.id.label("session"), sessions.c.tenant, reader.title).where(reader.visible)
+    visible = visible.join(sessions, sessions.c.key == passages.c.session_key).order_by(passages.c.id.desc())
+    hashes = query.hashes if reader.tenant is None else query.hashes | {tenant_hash(reader.tenant)}
     if session is not None:
         visible = visible.where(sessions.c.id == session)
     for some in chunks(index.having(reader.database, hashes), READ_PASSAGES):
@@ -99,13 +98,13 @@ class _Story:
     """A session's turns, and the lines that they are on."""
 
     def __init__(self, reader: Reader, key: bytes) -> None:
-        self._database, turns = reader.database, reader.turns(key)
-        self._turns = {turn.id: turn for turn in turns}
+        self._reader, turns = reader, reader.turns(key)
+        self._turns, self._tree = {turn.id: turn for turn in turns}, Tree(turns)
         self.numbers = {turn.id: number for number, turn in enumerate(turns, 1)}
-        parts = reader.parts(key, turns)
+        parts = reader.parts(turns)
         self.parts = {id: part.number for part in parts for id in part.turn_ids}
         self._tips: dict[str, Turn] = {}
-        lines: list[Part | Branch] = [*parts, *reader.branches(key, turns)]
+        lines: list[Part | Branch] = [*parts, *self._tree.branches()]
         for line in reversed(lines):  # a turn that is on several belongs to the first
             self._tips |= {turn.id: line.tip for turn in line.turns}
         self._pieces: dict[str, list[bytes | None]] = {}
@@ -113,14 +112,28 @@ class _Story:
     def tip_after(self, turn: Turn) -> Turn:
         return self._tips.get(turn.id, turn)
 
-    def holding(self, piece: bytes, place: int, first_id: str) -> Turn | None:
-        """The last turn of its line, unless the client has changed the message since it was first sent."""
-        first = self._turns.get(first_id)
-        candidates = chain([self.tip_after(first), first] if first else [], reversed(self._turns.values()))
-        return next((turn for turn in candidates if self._pieces_of(turn)[place : place + 1] == [piece]), None)
+    def bringing(self, piece: bytes, place: int, first_id: str) -> Turn | None:
+        """The turn that brought a message, of the reader's user if it has one. Two users may have sent the same."""
+        user, first = self._reader.user, self._turns.get(first_id)
+        if user is None:
+            return first
+        theirs = (turn for turn in self._turns.values() if turn.user == user)
+        new = (turn for turn in theirs if turn is first or self._newest(turn) <= place <= turn.length)
+        # In a group chat, a turn opens with the echo of the reply to the speaker before.
+        return next((t for t in new if place != self._newest(t) - 1 and self._holds(t, piece, place)), None)
 
-    def _pieces_of(self, turn: Turn) -> list[bytes | None]:
+    def holding(self, piece: bytes, place: int, first: Turn | None) -> Turn | None:
+        """The last turn of its line, unless the client has changed the message since it was first sent."""
+        candidates = chain([self.tip_after(first), first] if first else [], reversed(self._turns.values()))
+        return next((turn for turn in candidates if self._holds(turn, piece, place)), None)
+
+    def _newest(self, turn: Turn) -> int:
+        """Where the messages start that came after its parent's reply."""
+        parent = None if turn.starts_part else self._tree.parent(turn)
+        return parent.length + 1 if parent else 0
+
+    def _holds(self, turn: Turn, piece: bytes, place: int) -> bool:
         if turn.id not in self._pieces:
-            with self._database.reading() as connection:
-                self._pieces[turn.id] = [*histories.message_ids(connection, turn), turn.reply]
-        return self._pieces[turn.id]
+            with self._reader.database.reading() as connection:
+                self._pieces[turn.id] = [*Histories(connection, turn.session_key).message_ids(turn), turn.reply]
+        return self._pieces[turn.id][place : place + 1] == [piece]

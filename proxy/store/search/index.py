@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Row, bindparam, exists, func, select, text, update
 
-from proxy.planner.drift.gaps import length
 from proxy.planner.record import Turn
 from proxy.store import histories
 from proxy.store.archive import TURNS
@@ -39,7 +38,7 @@ def pending_turns(database: Database, tenant: str | None) -> int:
 
 def catching_up(database: Database) -> Iterator[None]:
     """Indexes the turns that wait, oldest first, so that passages are numbered in the order of time."""
-    query = TURNS.add_columns(sessions.c.tenant, layouts.c.messages).outerjoin(layouts, layouts.c.turn_id == turns.c.id)
+    query = TURNS.add_columns(layouts.c.messages).outerjoin(layouts, layouts.c.turn_id == turns.c.id)
     query = query.where(PENDING).order_by(turns.c.at).limit(READ_TURNS)
     while True:
         with database.reading() as connection:
@@ -85,7 +84,7 @@ def _indexing(database: Database, row: Row[*tuple[Any, ...]]) -> Iterator[None]:
     with database.reading() as connection:
         laid_out = msgspec.json.decode(row.messages, type=dict[int, bytes]) if row.messages else None
         places = _new_in_chain(connection, turn) if laid_out is None else sorted(laid_out.items())
-    batches = list(chunks(places + ([(length(turn), turn.reply)] if turn.reply else []), WRITE_PASSAGES)) or [[]]
+    batches = list(chunks(places + ([(turn.length, turn.reply)] if turn.reply else []), WRITE_PASSAGES)) or [[]]
     for batch in batches:
         with database.reading() as connection:
             bodies = histories.bodies(connection, [piece for _, piece in batch])

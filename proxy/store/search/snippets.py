@@ -4,8 +4,9 @@ import re
 from bisect import bisect_right
 from dataclasses import dataclass
 
+from proxy.messages.masking import masked
+from proxy.messages.words import fold
 from proxy.store.search.words import Query
-from proxy.tools.finding import fold
 
 LINE_CHARS = 200
 LEAD_CHARS = 60  # before the match, in a line that is too long to show
@@ -79,7 +80,8 @@ def _excerpt(text: str, folded: str, at: int) -> str:
     number = folded.count("\n", 0, at)
     line = text.split("\n", number + 1)[number]
     start = 0 if len(line) <= LINE_CHARS else max(0, _unfolded(line, at - folded.rfind("\n", 0, at) - 1) - LEAD_CHARS)
-    shown = " ".join(line[start : start + LINE_CHARS].split())
+    # Masked before it is cut, since a key is known by its start.
+    shown = " ".join(masked(text).split("\n", number + 1)[number][start : start + LINE_CHARS].split())
     return f"{'…' * bool(start)}{shown}{'…' * (start + LINE_CHARS < len(line))}"
 
 

@@ -1,29 +1,17 @@
 """The words of a message or a query, as the index has them. A change here leaves stored messages indexed as before."""
 
 import re
-import unicodedata
 
 import msgspec
 from xxhash import xxh32_intdigest
 
 from proxy.messages.blocks import as_blocks, text_of
 from proxy.messages.codec import decode
-from proxy.tools.finding import fold
+from proxy.messages.words import LETTER, SIGNS, UNSEEN, UNSPACED, WORD, fold
 
 HASH_MASK = 2**20 - 1
 
-# Colours and other terminal codes, soft hyphens and zero-width spaces.
-UNSEEN = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]+[0-~])|[\xad\u200b]")
-# No space marks where a word ends in these: Thai and Lao, Tibetan, Burmese, Khmer, Japanese, Chinese, and emoji.
-# Korean has spaces, but joins its particles to the word.
-UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u0f00-\u0fff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30fa\u30fc-\u312f\u3400-\u9fff"
-    "\U00020000-\U0003ffff\u2600-\u27bf\U0001f300-\U0001faff\uac00-\ud7a3]+"
-)
-# `\w` leaves out the vowel signs of Indic scripts. The range ends before the selectors that follow emoji.
-SIGNS = "".join(sign for sign in map(chr, range(0x300, 0xFE00)) if unicodedata.category(sign) in ("Mn", "Mc"))
-LETTER, PUNCTUATION = rf"[\w{SIGNS}]", rf"[^\w\s{SIGNS}]"
-WORD = re.compile(f"{LETTER}+")
+PUNCTUATION = rf"[^\w\s{SIGNS}]"
 JOINED = re.compile(f"(?<!{LETTER})({LETTER}++){PUNCTUATION}++(?=({LETTER}+))")
 PART = re.compile(f"{UNSPACED.pattern}|(?:(?!{UNSPACED.pattern}){LETTER})+")
 BETWEEN = f"(?:_|(?!{UNSPACED.pattern}){PUNCTUATION})*+"  # the parts of one word of a query

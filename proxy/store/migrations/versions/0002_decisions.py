@@ -5,6 +5,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Connection,
     Double,
     ForeignKey,
     ForeignKeyConstraint,
@@ -12,13 +13,22 @@ from sqlalchemy import (
     LargeBinary,
     Text,
     false,
+    text,
 )
 from sqlalchemy.dialects.postgresql import ARRAY
 
-from proxy.store.pricing import price_older_turns
+from proxy.messages.models import model_named
 
 revision = "0002"
 down_revision = "0001"
+
+UNPRICED = "cost_usd IS NULL AND decision IS NULL AND status IS NOT NULL"
+PRICE = f"""
+    UPDATE turns SET
+        cost_usd = cost * :usd * CASE WHEN coalesce(shadow_tokens, view_tokens) > :above THEN :times ELSE 1 END,
+        direct_cost_usd = direct_cost * :usd * CASE WHEN history_tokens > :above THEN :times ELSE 1 END
+    WHERE model = :model AND {UNPRICED}
+"""
 
 
 def upgrade() -> None:
@@ -28,7 +38,7 @@ def upgrade() -> None:
     op.add_column("turns", Column("cost_usd", Double))
     op.add_column("turns", Column("direct_cost_usd", Double))
     op.add_column("turns", Column("pings", Integer, nullable=False, server_default="0"))
-    price_older_turns(op.get_bind())
+    _price_older_turns(op.get_bind())
     _add_drift()
     for name in ("own_calls", "refusals"):
         op.add_column("turns", Column(name, LargeBinary))
@@ -41,6 +51,18 @@ def upgrade() -> None:
         Column("value", LargeBinary, nullable=False),
         sqlite_with_rowid=False,
     )
+
+
+def _price_older_turns(connection: Connection) -> None:
+    """Their costs are in tokens of plain input, so a model's list price makes dollars of them.
+
+    Which model wrote a summary was not stored. It is priced as the turn's own, which writes it by default.
+    """
+    for name in connection.scalars(text(f"SELECT DISTINCT model FROM turns WHERE {UNPRICED}")).all():
+        if (model := model_named(name)).input_usd is not None:
+            above, times = model.long_prompt or (0, 1)
+            values = {"model": name, "usd": model.input_usd / 1e6, "above": above, "times": times}
+            connection.execute(text(PRICE), values)
 
 
 def _add_drift() -> None:
