@@ -101,7 +101,7 @@ class Cutter:
         deadline, forms = self._clock() + self._summary_wait, [call.limits]
         if not call.limits.focus:  # a client that gave up on this request may be sending it again, to be cut otherwise
             forms += [replace(call.limits, trigger=other) for other in ("auto", "reactive")]
-        keys = [summary_key(call, self._facts.request, limits) for limits in forms]
+        keys = [summary_key(call, self._record, limits) for limits in forms]
         summary: Summary | None = yield FindSummary(list(dict.fromkeys(keys)), self._summary_wait)
         if not summary and self._record.prepared and call.limits.trigger in ("auto", "idle"):
             summary = yield from self._prepared(self._record.prepared, call.view, max(0, deadline - self._clock()))

@@ -16,7 +16,7 @@ LEAST_SCALE, MOST_SCALE = 0.25, 4
 
 class Outgoing:
     def __init__(self, request: Request, policy: Policy, record: Turn, *, may_mark: bool = True) -> None:
-        self.request, self.policy, self._record = request, policy, record
+        self.request, self.policy, self.record = request, policy, record
         self.client_lifetime = cache_lifetime(request)
         self._may_mark = (
             may_mark and policy.add_cache_markers and not (self.client_lifetime or request.preamble.lifetimes)
@@ -25,7 +25,7 @@ class Outgoing:
 
     @property
     def adds_markers(self) -> bool:
-        return self._may_mark and self._record.fallback != "history"
+        return self._may_mark and self.record.fallback != "history"
 
     @property
     def lifetime(self) -> int | None:

@@ -8,12 +8,11 @@ from proxy.compaction.draft import Draft, Limits
 from proxy.compaction.summary_call import SummaryCall, summary_text
 from proxy.messages.codec import Json, digest, encode
 from proxy.messages.errors import CREDENTIAL_REFUSED, NOT_A_MESSAGE, ApiError, ErrorReply
-from proxy.messages.request import Request
 from proxy.messages.usage import Usage
 from proxy.planner.cost import Bill
 from proxy.planner.facts import Shared
 from proxy.planner.outgoing import Outgoing
-from proxy.planner.record import Prepared
+from proxy.planner.record import Prepared, Turn
 from proxy.planner.retrying import retry_after
 from proxy.planner.steps import Ask, Compute, Steps
 
@@ -35,7 +34,7 @@ class SummaryJob:
         self.call, self.bill, self.warm, self._policy = call, bill, warm, call.limits.policy
         self._outgoing, self._shared, self._breaker = outgoing, shared, _breaker(outgoing)
         self.timeout = self._policy.summary_timeout * (BACKGROUND_TIMES if background else 1)
-        self.key = summary_key(call, outgoing.request, call.limits)
+        self.key = summary_key(call, outgoing.record, call.limits)
         self.prepared = Prepared(self.key, call.depth, call.tokens, shared.clock() + self.timeout)
         self._background = background
         self._not_before = 0.0  # as upstream asked
@@ -106,11 +105,13 @@ class SummaryJob:
         return [appended, flat] if self.warm else [flat, appended]
 
 
-def summary_key(call: SummaryCall, request: Request, limits: Limits) -> bytes:
-    """What a summary is remembered by, so that it is paid for once: all that its writer is shown, and its user."""
-    view, kind = call.view, b"terse summary" if limits.trigger == "reactive" else b"summary"
-    shown = view.history.links[call.depth - 1], view.checkpoint.id if view.checkpoint else b"", request.preamble.system
-    return digest(kind, limits.focus.encode(), *shown, (request.user or "").encode())
+def summary_key(call: SummaryCall, turn: Turn, limits: Limits) -> bytes:
+    """What a summary is remembered by, so that a retry need not pay for it again, and no other conversation gets it."""
+    kind, covered = (
+        b"terse summary" if limits.trigger == "reactive" else b"summary",
+        call.view.history.links[call.depth - 1],
+    )
+    return digest(kind, limits.focus.encode(), covered, turn.system, encode([turn.parent, turn.user]))
 
 
 def is_paused(shared: Shared, outgoing: Outgoing) -> bool:

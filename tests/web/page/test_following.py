@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from proxy.simulator import Refusal, user
+from proxy.simulator import Refusal, text, thinking, user
 from tests.support import ADMIN
 from tests.web.page.support import button, named, poll, row, scroll, settle, top, visit
 
@@ -85,7 +85,7 @@ def test_following_goes_on_when_the_main_line_changes_and_after_an_outage(page, 
 def test_folds_and_place_outlast_a_turn_that_was(how, page, proxy):
     agent = proxy.agent()
     agent.work_directly(20, chars=200)
-    agent.turn("Done.")
+    agent.turn([thinking(), text("Done.")])  # its signature proves that the edit is of the same conversation
     agent.say("Now the docs.")
     if how == "edited":
         agent.turn("The docs are done.")
