@@ -17,6 +17,7 @@ from tests.app.support import App, Background, metric, sdk_turn
 from tests.support import filler, flat, prose
 
 TURNS = 90
+MEDDLING = ["fork", "rewind", "slide", "mask", "mask", "delete", "system"]
 MARKER = re.compile(r"mk\d{5}x|密[一-鿿]{2}码")
 
 
@@ -65,11 +66,11 @@ class Application:
         else:
             agent.say(f"Mind {self.marker()}.")
 
-    def meddle(self, agent):
+    def meddle(self, agent, what):
         """One of the things that a client does to a history, besides adding to it."""
-        history, known = agent.history, markers(agent.body())
+        history = agent.history
+        known = markers(history[-2:-1] if what == "mask the reply" else agent.body())
         replies = [at for at, message in enumerate(history) if message["role"] == "assistant"]
-        what = self.random.choice(["fork", "rewind", "slide", "mask", "mask", "mask", "delete", "system"])
         if len(replies) < 3:
             return
         at = self.random.choice(replies[1:-1])
@@ -102,7 +103,7 @@ async def test_no_request_upstream_holds_a_marker_that_its_client_s_lacks(seed, 
         for number in range(TURNS):
             agent = application.agents[number] if number < 3 else application.random.choice(application.agents[-4:])
             if application.chance(0.25):
-                application.meddle(agent)
+                application.meddle(agent, application.random.choice(MEDDLING))
             held, before, background = markers(agent.body()), len(sim.requests), Background()
             asks = {"x-compact": "now"} if application.chance(0.12) else {}
             await sdk_turn(agent, stream=True, headers=application.headers | asks)
@@ -111,6 +112,11 @@ async def test_no_request_upstream_holds_a_marker_that_its_client_s_lacks(seed, 
                 assert not set(markers(request.body)) - set(held), f"turn {number}"
                 assert request.status == 200, request.error
             application.answer(agent)
+            # The moments at which the proxy holds a copy that no request has had yet.
+            if sim.requests[-1].is_summary:
+                application.meddle(agent, "mask")
+            elif len(sim.requests) > before + 1 and application.chance(0.4):
+                application.meddle(agent, "mask the reply")
             assert not await metric(proxy, "stage_errors_total")
             if application.chance(0.06):
                 await proxy.restart()
