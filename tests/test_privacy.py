@@ -50,6 +50,8 @@ class Application:
         word = self.random.choice(seen) if seen else "nothing"
         content = [thinking()] if self.thinks else []
         said = self.random.choice(["OK.", f"About {word}.", f"{prose(len(received.raw), 400)} {self.marker()}"])
+        if "recall_history" in flat(received.messages[-2]):
+            said = f"That gives {self.marker()}."
         recall = call("recall_history", self.random.choice([{"query": word}, {"ref": "m2-m9"}]))
         can_recall = "recall_history" in flat(received.body["tools"])
         if can_recall and self.chance(0.25):
@@ -69,7 +71,9 @@ class Application:
     def meddle(self, agent, what):
         """One of the things that a client does to a history, besides adding to it."""
         history = agent.history
-        known = markers(history[-2:-1] if what == "mask the reply" else agent.body())
+        known = markers(agent.body())
+        if what == "mask the reply":
+            known = sorted(set(markers(history[-2])) - set(markers(history[:-2])))
         replies = [at for at, message in enumerate(history) if message["role"] == "assistant"]
         if len(replies) < 3:
             return
@@ -105,7 +109,7 @@ async def test_no_request_upstream_holds_a_marker_that_its_client_s_lacks(seed, 
             if application.chance(0.25):
                 application.meddle(agent, application.random.choice(MEDDLING))
             held, before, background = markers(agent.body()), len(sim.requests), Background()
-            asks = {"x-compact": "now"} if application.chance(0.12) else {}
+            asks = {"x-compact": "now"} if seed % 3 and application.chance(0.12) else {}
             await sdk_turn(agent, stream=True, headers=application.headers | asks)
             await background.ended()
             for request in sim.requests[before:]:
@@ -120,6 +124,7 @@ async def test_no_request_upstream_holds_a_marker_that_its_client_s_lacks(seed, 
             assert not await metric(proxy, "stage_errors_total")
             if application.chance(0.06):
                 await proxy.restart()
-            clock.advance(400 if application.chance(0.15) else 1)
+            clock.advance(400 if seed % 3 and application.chance(0.15) else 1)
+        assert application.headers or all(len(each["users"]) <= 1 for each in (await proxy.read("/sessions"))["data"])
         totals = await proxy.read("/stats")
         assert totals["summary_calls"] and totals["hidden_rounds"]

@@ -44,7 +44,7 @@ class Choice(msgspec.Struct, frozen=True):
 
 
 class Recipe(msgspec.Struct, frozen=True):
-    """What a carry-over was made to, so that the same history gives the same one again. Sizes are estimated tokens."""
+    """The limits that a carry-over was made with, so that it can be made the same again. Sizes are in tokens."""
 
     depth: int  # of the history at the cut
     heading: str

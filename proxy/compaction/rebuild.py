@@ -17,6 +17,7 @@ from proxy.compaction.view import View
 from proxy.messages.alignment import Alignment
 from proxy.messages.blocks import THINKING, text_block
 from proxy.messages.codec import Json
+from proxy.messages.history import History
 from proxy.messages.message import Message
 
 
@@ -38,7 +39,8 @@ def rebuilt(checkpoint: Checkpoint, summary: Summary | None, aligned: Alignment,
             recipe = msgspec.structs.replace(recipe, depth=aligned.moved(recipe.depth))
             entries = _with_carry_over(View(history, checkpoint, first + last), removed, recipe, summary, limits)
             changes |= making_of(entries)
-    new = View.of(history, View(history, checkpoint, entries).checkpointed(entries, trigger=None, **changes).checkpoint)
+    made = View(history, checkpoint, entries).checkpointed(entries, trigger=None, **changes).checkpoint
+    new = View.of(history, made)  # as later turns will read it
     old = View.of(history, checkpoint) if checkpoint.depth <= len(history) else View(history, None, [])
     was, now = ([(entry.at, entry.message.traits.id) for entry in view.entries] for view in (old, new))
     if was == now and summary is checkpoint.summary:
@@ -57,9 +59,7 @@ def without_thinking(view: View, position: int, limits: Limits) -> View:
 def _shown(checkpoint: Checkpoint, aligned: Alignment, intact: int, limits: Limits) -> list[Entry]:
     """An entry for each message of the history, shortened as the checkpoint had it."""
     history = aligned.history
-    for each in (aligned.earlier, history):  # a reply that was sent back as several messages stays or goes whole
-        if intact < len(each) and each.traits[intact].role == "assistant":
-            intact = next(each.reply_starts(intact + 1))
+    intact = min(_start_of_reply(each, intact) for each in (aligned.earlier, history))
     shown = [saved for saved in checkpoint.entries if saved.origin not in CARRIED]
     entries = [
         Entry(saved.at, saved.message or history[saved.at], saved.origin)
@@ -74,6 +74,11 @@ def _shown(checkpoint: Checkpoint, aligned: Alignment, intact: int, limits: Limi
         elif at not in history.gone:
             entries.append(Entry(at, history[at]))
     return entries
+
+
+def _start_of_reply(history: History, at: int) -> int:
+    """`at`, unless that is inside a reply that came back as several messages. Such a reply stays or goes whole."""
+    return next(history.reply_starts(at + 1)) if history.echo(at) else at
 
 
 def _copied(ours: Message, aligned: Alignment, at: int, limits: Limits, *, owed: bool) -> Message:

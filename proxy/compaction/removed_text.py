@@ -1,7 +1,8 @@
 """Keeping text that a client has taken out of its request out of what a model wrote from that request.
 
 A model's words cannot be built again from the request, so they are compared with it, term by term. A term is a word,
-two adjacent words, or the start or end of a word, which outlasts inflection. A paraphrase is not found.
+two adjacent words, a number however its digits are grouped, or the start or end of a word, which outlasts inflection.
+A paraphrase is not found.
 """
 
 import re
@@ -18,7 +19,8 @@ from proxy.messages.request import Sent
 from proxy.messages.words import words_in
 
 STEM_CHARS = 4
-LEAST_INPUT_CHARS = 3  # of a word that counts in a call's input, from which Claude Code removes a leading `cd`
+UNREAD = ("type", "signature", "encrypted_content", "encrypted_index")
+GROUPED_NUMBER = re.compile(r"(?<!\d)\d++(?:[ .,/-]\d++)++")
 JSON_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\[nrt]")
 LEFT_OUT = "[Some of this summary is left out, since the client has removed what it repeated.]"
 
@@ -31,9 +33,10 @@ def without_removed(summary: Summary, earlier: Sent, now: Sent) -> Summary:
     if _lost_attachment(earlier, [at for at in changed if at < summary.depth], now):
         kept = []  # we cannot read it, so any line may repeat it
     else:
-        old_texts = _texts(earlier, changed, with_system=earlier.system != now.system)
+        prefix = now.prefix
+        old_texts = chain(_strings([each for each in earlier.prefix if each not in prefix]), _texts(earlier, changed))
         suspects = set[str]().union(*map(_terms, lines)) & set[str]().union(*map(_terms, old_texts))
-        removed = _absent(suspects, _texts(now, reversed(range(len(now.history)))))
+        removed = _absent(suspects, chain(_texts(now, reversed(range(len(now.history)))), _strings(prefix)))
         kept = [line for line in lines if not (removed and removed & _terms(line))]
     return summary if kept == lines else msgspec.structs.replace(summary, text="\n".join([*kept, LEFT_OUT]))
 
@@ -48,8 +51,9 @@ def echo_is_whole(hidden: Hidden, now: Sent, at: int) -> bool:
         for block in made
         if block["type"] not in ("text", *THINKING) and (block["type"] != "tool_use" or block["id"] in client_calls)
     ]
-    words = {word for block in others for word in _words(text_of(block)) if len(word) >= LEAST_INPUT_CHARS}
-    held = _texts(now, reversed(range(now.history.echo(at).stop)))
+    # Claude Code removes a `cd` to the folder that it is in.
+    words = {word for block in others for word in _words(text_of(block))} - {"cd"}
+    held = chain(_texts(now, reversed(range(now.history.echo(at).stop))), _strings(now.prefix))
     return unspaced_text(made) == unspaced_text(echo) and not _absent(words, held)
 
 
@@ -60,9 +64,14 @@ def _absent(terms: set[str], texts: Iterator[str]) -> set[str]:
 
 
 def _terms(text: str) -> set[str]:
-    words = _words(text)
-    stems = ((word[:STEM_CHARS], word[-STEM_CHARS:]) for word in set(words))
-    return {*words, *map(" ".join, pairwise(words)), *chain.from_iterable(stems)}
+    words, numbers = _words(text), (re.sub(r"\D", "", number) for number in GROUPED_NUMBER.findall(text))
+    terms = {*words, *map(" ".join, pairwise(words)), *numbers}
+    for word in set(words):
+        if len(word) >= STEM_CHARS:
+            terms.update((f"{word[:STEM_CHARS]}-", f"-{word[-STEM_CHARS:]}"))
+        if len(word) == STEM_CHARS:  # its ending is within those letters
+            terms.add(f"{word[:-1]}-")
+    return terms
 
 
 def _words(text: str) -> list[str]:
@@ -70,10 +79,20 @@ def _words(text: str) -> list[str]:
     return words_in(JSON_ESCAPES.sub(lambda escapes: escapes[0].encode().decode("unicode_escape"), text))
 
 
-def _texts(sent: Sent, places: Iterable[int], *, with_system: bool = True) -> Iterator[str]:
-    blocks = (block for at in places for block in sent.history[at].blocks)
-    for block in chain(sent.system if with_system else [], blocks):
-        yield str(block.get("thinking", "")) if block["type"] == "thinking" else text_of(block)
+def _texts(sent: Sent, places: Iterable[int]) -> Iterator[str]:
+    return (text for at in places for text in _strings(sent.history[at].blocks))
+
+
+def _strings(value: object) -> Iterator[str]:
+    """All that a model can read in a piece of JSON, its keys included."""
+    if isinstance(value, dict):
+        for key, each in value.items() if value.get("type") != "base64" else ():
+            yield from () if key in UNREAD else chain([key], _strings(each))
+    elif isinstance(value, list):
+        for each in value:
+            yield from _strings(each)
+    elif value is not None:
+        yield str(value)
 
 
 def _lost_attachment(earlier: Sent, places: list[int], now: Sent) -> bool:

@@ -33,7 +33,7 @@ class View:
     def of(cls, history: History, checkpoint: Checkpoint | None = None) -> View:
         saved, depth = (checkpoint.entries, checkpoint.depth) if checkpoint else ([], 0)
         entries = [Entry(each.at, each.message or history[each.at], each.origin, each.exempt) for each in saved]
-        entries += [Entry(at, history[at]) for at in range(depth, len(history))]
+        entries += [Entry(at, history[at]) for at in range(depth, len(history)) if at not in history.gone]
         return cls(history, checkpoint, as_the_model_reads(without_gone(history, entries) if history.gone else entries))
 
     @cached_property

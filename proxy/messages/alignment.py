@@ -45,16 +45,19 @@ class Alignment:
 
 def align(earlier: History, sent: History, reply: int) -> Alignment:
     """`sent` is the history as the client sent it, and `reply` is where it holds the answer to `earlier`."""
-    old_rounds, new_rounds = _rounds(earlier, len(earlier)), _rounds(sent, reply)
+    end = len(earlier)
+    if earlier.traits[-1].role == "assistant" and sent.traits[reply - 1].role != "assistant":
+        end = next(earlier.reply_starts(end))  # a prefill, which has come back as the start of its reply
+    old_rounds, new_rounds = _rounds(earlier, end), _rounds(sent, reply)
     paired = _paired(earlier, old_rounds, sent, new_rounds)
-    oldest_kept = next((old[0] for old in paired if old), len(earlier))
+    oldest_kept = next((old[0] for old in paired if old), end)
     dropped = [old for old in old_rounds if old[0] < oldest_kept]
     opening = [at for at in sent.opening if at < reply]
     old_opening, alike = _old_opening(earlier, dropped[-1], sent, opening) if dropped else (earlier.opening, True)
 
     was: dict[int, int] = {}
     gaps, number, expected = [], 0, 0
-    for old, new in [(old_opening, opening), *zip(paired, new_rounds, strict=True), ([len(earlier)], [])]:
+    for old, new in [(old_opening, opening), *zip(paired, new_rounds, strict=True), ([end], [])]:
         if old and old[0] > max(expected, number):
             gaps.append((number, old[0]))
             number = old[0]
@@ -106,14 +109,14 @@ def _old_opening(earlier: History, last_dropped: Round, sent: History, opening: 
     A window opens as it did, or with the end of the last round that it dropped, or with a new text.
     """
     ending = [at for at in last_dropped if earlier.traits[at].role != "assistant"][-len(opening) :]
-    words = _words(sent, opening)
-    as_before, as_ending = (_share(_words(earlier, old), words) for old in (earlier.opening, ending))
+    words = words_at(sent, opening)
+    as_before, as_ending = (_share(words_at(earlier, old), words) for old in (earlier.opening, ending))
     if as_ending > as_before and as_ending >= ALIKE:
         return ending, True
     return earlier.opening, as_before >= ALIKE or not opening
 
 
-def _words(history: History, places: Round) -> set[str]:
+def words_at(history: History, places: list[int]) -> set[str]:
     return {word for at in places for block in history[at].blocks for word in words_in(body(block))}
 
 

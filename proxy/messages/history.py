@@ -96,7 +96,7 @@ class History:
     def up_to(self, depth: int) -> History:
         start = History(self.tenant, [])
         start.raws, start.links, start.traits = self.raws[:depth], self.links[:depth], self.traits[:depth]
-        start.gone, start._messages = self.gone, self._messages
+        start.gaps, start.gone, start._messages = self.gaps, self.gone, self._messages
         return start
 
     @cached_property

@@ -31,7 +31,8 @@ KINDS = [
     r"://[^\s/:@]{0,100}:([^\s/@]{3,200})@",  # a password in an address
 ]
 SECRET = re.compile("|".join(KINDS), re.ASCII)
-PIECE = re.compile(r"(?=[A-Za-z]{0,40}[0-9]|[a-z]{0,40}[A-Z][a-z]{0,40}[A-Z])[A-Za-z0-9]{4,}")  # and no plain word
+# What may be a piece of a key: it has a digit or two capitals, which an ordinary word has not.
+PIECE = re.compile(r"(?=[A-Za-z]{0,40}[0-9]|[a-z]{0,40}[A-Z][a-z]{0,40}[A-Z])[A-Za-z0-9]{4,}")
 
 
 def masked(text: str) -> str:
@@ -50,12 +51,13 @@ def masker_for(source: Iterable[str]) -> Callable[[str], str]:
     return lambda text: PIECE.sub(lambda piece: "*" * len(piece[0]) if piece[0] in secrets else piece[0], masked(text))
 
 
-def masked_json(value: Any, mask: Callable[[str], str] = masked) -> Any:
-    if isinstance(value, dict):
-        return value if _is_file(value) else {masked(key): masked_json(each, mask) for key, each in value.items()}
+def masked_json(value: Any, mask: Callable[[str], str] = masked, name: str = "") -> Any:
+    """`name` is that of the field, by which alone some secrets are known."""
+    if isinstance(value, dict) and not _is_file(value):
+        return {masked(key): masked_json(each, mask, key) for key, each in value.items()}
     if isinstance(value, list):
         return [masked_json(each, mask) for each in value]
-    return mask(value) if isinstance(value, str) else value
+    return mask(f"{name}: {value}")[len(name) + 2 :] if isinstance(value, str) else value
 
 
 def _is_file(value: Json) -> bool:

@@ -11,7 +11,7 @@ import msgspec
 from propcache import cached_property
 
 from proxy.messages.blocks import as_blocks, unmarked
-from proxy.messages.codec import Json, canonical, decode, digest, encode
+from proxy.messages.codec import Json, decode, digest, encode
 from proxy.messages.errors import ApiError
 from proxy.messages.history import History
 from proxy.messages.tokens import block_tokens, text_tokens
@@ -22,7 +22,7 @@ MAX_USER_CHARS = 512  # the API takes no longer id
 MAX_VALUES = 2_000_000  # a parsed value takes far more memory than its JSON
 PREAMBLE = ("system", "tools")
 CLIENT_TOOL_TYPES = ("custom", "bash_", "text_editor_", "computer_", "memory_", "browser_toolset_", "wait_")
-SESSION_SUFFIX = re.compile(r"_session_[0-9a-f-]{36}$")  # as earlier versions of Claude Code write it
+OLDER_CLAUDE_CODE_USER = re.compile(r"(user_[0-9a-f]+_account_[0-9a-f-]*)_session_[0-9a-f-]{36}")
 JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 # Skips plain text and whole surrogate pairs, then matches half of a pair.
 LONE_SURROGATE = re.compile(rb"(?is)(?:[^\\]++|\\ud[89ab]..\\ud[c-f]|\\(?!ud[89a-f]).)*+\\ud")
@@ -51,8 +51,9 @@ class Options(msgspec.Struct):
 
 
 class _ClaudeCodeUser(msgspec.Struct):
-    account_uuid: str | None = None  # empty with an API key
-    device_id: str | None = None
+    account_uuid: str  # empty with an API key
+    device_id: str
+    session_id: str
 
 
 class Preamble(msgspec.Struct, frozen=True):
@@ -60,7 +61,6 @@ class Preamble(msgspec.Struct, frozen=True):
 
     tokens: int
     digest: bytes  # of what the cache depends on, which leaves out markers and deferred tools
-    system: bytes  # a digest of the system prompt alone
     tool_names: frozenset[str]
     server_tools: bool
     lifetimes: tuple[str, ...]  # of its cache markers
@@ -74,8 +74,10 @@ class Sent:
     preamble_json: bytes
 
     @property
-    def system(self) -> list[Json]:
-        return [unmarked(block) for block in as_blocks(decode(self.preamble_json).get("system"))]
+    def prefix(self) -> list[Json]:
+        """The tools, and the blocks of the system prompt."""
+        fields = decode(self.preamble_json)
+        return [unmarked(item) for item in [*(fields.get("tools") or []), *as_blocks(fields.get("system"))]]
 
 
 class Request:
@@ -91,7 +93,7 @@ class Request:
             rest = {key: value for key, value in self.fields.items() if key not in PREAMBLE}
             self.options = msgspec.convert(decode(encode(rest)) | ({"model": model} if model else {}), Options)
             self.preamble_json = encode({key: self.fields[key] for key in PREAMBLE if key in self.fields})
-            self.preamble = _preamble(self.preamble_json)
+            self.preamble = preamble_of(self.preamble_json)
         except msgspec.ValidationError as error:
             needed = "a `messages` list" if model else "`model` and a `messages` list"
             raise ApiError(400, f"the body must be an object with {needed}: {error}") from None
@@ -167,14 +169,10 @@ def user_named(id: str) -> str:
     """An end user as we know them. Claude Code writes its session into the id too, and that is left out."""
     try:
         ids = msgspec.json.decode(id, type=_ClaudeCodeUser)
-        user = ids.account_uuid or ids.device_id or id
+        user = ids.account_uuid or ids.device_id
     except (msgspec.DecodeError, RecursionError):
-        user = SESSION_SUFFIX.sub("", id)
+        user = older[1] if (older := OLDER_CLAUDE_CODE_USER.fullmatch(id)) else id
     return user[:MAX_USER_CHARS].replace("\0", " ")  # PostgreSQL takes no NUL
-
-
-def system_digest(blocks: list[Json]) -> bytes:
-    return digest(canonical([unmarked(block) for block in blocks]))
 
 
 def _has_too_many_values(body: bytes) -> bool:
@@ -189,14 +187,13 @@ def _count_values(json: bytes) -> int:
     return len(json) - len(json.translate(None, b",[{"))
 
 
-def _preamble(json: bytes) -> Preamble:
+def preamble_of(json: bytes) -> Preamble:
     fields = decode(json)
     blocks, definitions = as_blocks(fields.get("system")), fields.get("tools") or []
     loaded = [tool for tool in definitions if not tool.get("defer_loading")]
     return Preamble(
         tokens=sum(map(block_tokens, blocks)) + sum(text_tokens(encode(tool).decode()) for tool in loaded),
         digest=digest(encode([unmarked(item) for item in loaded + blocks])),
-        system=system_digest(blocks),
         tool_names=frozenset(tool.get("name", "") for tool in definitions),
         server_tools=any(not (tool.get("type") or "custom").startswith(CLIENT_TOOL_TYPES) for tool in definitions),
         lifetimes=tuple(

@@ -72,7 +72,10 @@ class Cutter:
         """While the cache is warm, order the summary that the next cut will want."""
         policy, decision = limits.policy, self._record.decision
         if policy.states_budget:
-            due = nears_budget(Draft(view, limits))
+            # A note that comes and goes can take the view past that size on several turns.
+            recipe, prepared = view.checkpoint and view.checkpoint.recipe, self._record.prepared
+            ordered = prepared and prepared.depth > (recipe.depth if recipe else 0)
+            due = not ordered and nears_budget(Draft(view, limits))
         else:
             due = bool(decision and decision.reason in CUTS and not decision.cuts and not self._record.prepared)
         if not (due and self._can_summarise()):

@@ -49,13 +49,18 @@ def known_from(request: Request, lineage: Lineage, policy: Policy) -> Steps[Know
     if (match := lineage.match) is None:
         return Known(None, View.of(request.history), unseen=lineage.unseen)
     turn, is_retry = match.turn, match.at == len(request.history)
-    known = Known(turn, View.of(request.history), None, turn.parent if is_retry else turn.id, lineage.unseen)
-    known = replace(known, starts_part=is_retry and turn.starts_part)
+    known = Known(
+        turn,
+        View.of(request.history),
+        parent=turn.parent if is_retry else turn.id,
+        unseen=lineage.unseen,
+        starts_part=is_retry and turn.starts_part,
+    )
     pieces: Pieces = yield ReadPieces(turn)
     limits = Limits(policy, manual_thinking=request.manual_thinking, progress_notes=request.shows_progress_notes)
 
     # A carry-over holds the pins of the session that it was made in.
-    same_setting = turn.system == request.preamble.system and lineage.session == turn.session
+    same_setting = turn.prefix == request.preamble.digest and lineage.session == turn.session
     if match.exact and (same_setting or not (any(pieces) or turn.prepared)):
         history = request.history.with_gaps(turn.gaps) if turn.gaps else request.history
         view = View.of(history, pieces.checkpoint)
@@ -94,7 +99,7 @@ def _views(
 ) -> tuple[View, Checkpoint | None]:
     """The view, and shadow mode's checkpoint, for a request that differs from the earlier one."""
     now, limits = Sent(aligned.history, request.preamble_json), replace(limits, pinned=pinned)
-    intact = aligned.same_until if match.turn.system == request.preamble.system else 0
+    intact = aligned.same_until if match.turn.prefix == request.preamble.digest else 0
 
     def again(checkpoint: Checkpoint | None) -> View:
         if checkpoint is None:

@@ -100,7 +100,7 @@ class Turn(msgspec.Struct, kw_only=True):
     link: bytes  # of the history's last message
     depth: int
     unseen: int = 0  # how many messages its conversation already had when we first met it
-    system: bytes = b""  # a digest of the system prompt
+    prefix: bytes | None = None  # a digest of the tools and the system prompt
     side: bool = False  # a request that the client makes beside its conversation
     preamble: bytes = b""  # this and the next four are ids of stored pieces
     checkpoint: bytes | None = None
@@ -108,7 +108,7 @@ class Turn(msgspec.Struct, kw_only=True):
     reply: bytes | None = None
     hidden: bytes | None = None
     fingerprint: bytes | None = None  # of its reply
-    signature: bytes | None = None  # a digest of that of its reply's thinking
+    signature: bytes | None = None  # a digest of the thinking signature in its reply
     drift: Drift | None = None
     hidden_rounds: int = 0
     own_calls: tuple[str, ...] = ()  # the names of the proxy's tools that the model called

@@ -69,7 +69,7 @@ class FindSummary:
 class FindTurns:
     """Answer with turns whose `field` is the first of these values that any turn has.
 
-    A common opening has thousands, so give only `LOOK_ALIKES` of them: this user's first, and then the newest.
+    A common opening has thousands, so give only this user's newest `LOOK_ALIKES`, and as many of anybody's.
     """
 
     field: Lookup

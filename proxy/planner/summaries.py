@@ -109,7 +109,7 @@ def summary_key(call: SummaryCall, turn: Turn, limits: Limits) -> bytes:
     """What a summary is remembered by, so that a retry need not pay for it again, and no other conversation gets it."""
     kind = b"terse summary" if limits.trigger == "reactive" else b"summary"
     covered = call.view.history.links[call.depth - 1]
-    return digest(kind, limits.focus.encode(), covered, turn.system, encode([turn.parent, turn.user]))
+    return digest(kind, limits.focus.encode(), covered, encode([turn.prefix, turn.parent, turn.user]))
 
 
 def is_paused(shared: Shared, outgoing: Outgoing) -> bool:

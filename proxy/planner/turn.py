@@ -178,7 +178,7 @@ def _new_record(facts: Facts) -> Turn:
         link=request.history.links[-1],
         depth=len(request.history),
         unseen=known.unseen,
-        system=request.preamble.system,
+        prefix=request.preamble.digest,
         side=facts.wishes.side,
         drift=known.drift,
     )

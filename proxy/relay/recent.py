@@ -11,12 +11,17 @@ from proxy.messages.request import Sent
 from proxy.planner.record import Turn
 from proxy.planner.steps import LOOK_ALIKES, FindTurns, Lookup
 from proxy.store.backlog import MESSAGE_BYTES
-from proxy.store.records import is_erased
+from proxy.store.records import is_erased, marks_of
 
 TURNS_HELD = 20_000
 PIECE_BYTES_HELD = 16 << 20
 REQUEST_BYTES_HELD = 32 << 20
 LOOKUPS = get_args(Lookup)
+
+
+class _Turn(NamedTuple):
+    turn: Turn
+    marks: list[bytes]  # kept, since hashing them all at an erasure would hold up the streams
 
 
 class _Request(NamedTuple):
@@ -34,14 +39,15 @@ class _Piece(NamedTuple):
 class Recent:
     def __init__(self, room: int = 1) -> None:
         """`room` multiplies the bytes that are held."""
-        self._turns = LRUCache[tuple[Lookup, bytes | str], dict[str, Turn]](len(LOOKUPS) * TURNS_HELD, len)
+        self._turns = LRUCache[tuple[Lookup, bytes | str], dict[str, _Turn]](len(LOOKUPS) * TURNS_HELD, len)
         self._requests = LRUCache[str, _Request](room * REQUEST_BYTES_HELD, lambda held: held.size)
         self._pieces = LRUCache[bytes, _Piece](room * PIECE_BYTES_HELD, lambda held: held.size)
 
     def add_turn(self, turn: Turn) -> None:
+        held = _Turn(turn, marks_of(turn))
         for field in LOOKUPS:
             if value := getattr(turn, field):
-                alike = self._turns.get((field, value), {}) | {turn.id: turn}
+                alike = self._turns.get((field, value), {}) | {turn.id: held}
                 self._turns[field, value] = dict(list(alike.items())[-LOOK_ALIKES:])
 
     def add_request(self, turn: Turn, history: History, preamble_json: bytes) -> None:
@@ -56,7 +62,7 @@ class Recent:
 
     def turns(self, step: FindTurns) -> list[Turn]:
         key = next((key for value in step.values if (key := (step.field, value)) in self._turns), None)
-        return list(self._turns[key].values()) if key else []
+        return [held.turn for held in self._turns[key].values()] if key else []
 
     def sent(self, turn_id: str) -> Sent | None:
         held = self._requests.get(turn_id)
@@ -67,7 +73,7 @@ class Recent:
 
     def forget(self, erased: Collection[bytes]) -> None:
         for key, alike in list(self._turns.items()):
-            for turn in [turn for turn in alike.values() if is_erased(turn, erased)]:
+            for turn in [turn for turn, marks in alike.values() if marks[0] in erased or marks[-1] in erased]:
                 del alike[turn.id]
                 for piece in (turn.checkpoint, turn.shadow_checkpoint, turn.hidden):
                     self._pieces.pop(piece or b"", None)

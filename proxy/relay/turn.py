@@ -62,15 +62,16 @@ async def _parse(incoming: Incoming) -> Request | None:
 async def _facts(services: Services, incoming: Incoming, request: Request) -> tuple[Facts, str, Steering]:
     """What the planner is told, the turn's session, and what that session was told from outside its client."""
     wishes, named = incoming.wishes(request.history), incoming.session[0]
-    found, session, steering = await _look_up(services, request, named, wishes)
-    if steering.erased:  # by a command, or by another replica
-        services.forget(steering.erased)
-        found, session, steering = await _look_up(services, request, named, wishes)
-    steps = known_from(request, found, services.settings.policy(request.options.model))
+    session, steering = named or _new_session(), Steering()
     try:
+        found, session, steering = await _look_up(services, request, named, wishes)
+        if steering.erased:  # by a command, or by another replica
+            services.forget(steering.erased)
+            found, session, steering = await _look_up(services, request, named, wishes)
+        steps = known_from(request, found, services.settings.policy(request.options.model))
         known = await drive(steps, partial(carry_out, services, steering.pins))
-    except Exception as fault:  # the stored view may hold what the client has removed, so it is not used
-        log_fault("A view could not be built again, and the turn goes on without it", fault)
+    except Exception as fault:  # a stored view may hold what the client has removed, so none is used
+        log_fault("A conversation could not be followed, and the turn goes on as a new one", fault)
         services.metrics.stage_errors.inc()
         known = Known.after(request.history)
     folder = await services.files.folder(session_key(request.tenant, session), request.history)
@@ -82,8 +83,12 @@ async def _look_up(
     services: Services, request: Request, named: str | None, wishes: Wishes
 ) -> tuple[Lineage, str, Steering]:
     found = await drive(lineage(request, named), partial(carry_out, services, ()))
-    session, previous = found.session or f"s_{secrets.token_hex(6)}", found.match.turn if found.match else None
+    session, previous = found.session or _new_session(), found.match.turn if found.match else None
     return found, session, await services.steerer.read(session_key(request.tenant, session), request, wishes, previous)
+
+
+def _new_session() -> str:
+    return f"s_{secrets.token_hex(6)}"
 
 
 class _Turn:

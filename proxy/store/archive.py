@@ -56,9 +56,10 @@ class Archive:
             for some in chunks(step.values, LOOKUP_LINKS):
                 present = set(connection.scalars(select(column).where(column.in_(some)).distinct()))
                 if value := next((value for value in some if value in present), None):
-                    order = turns.c.user.is_not_distinct_from(step.user).desc(), turns.c.at.desc()
-                    query = TURNS.where(column == value).order_by(*order).limit(LOOK_ALIKES)
-                    return [turn_in(row) for row in connection.execute(query).mappings()]
+                    alike = TURNS.where(column == value).limit(LOOK_ALIKES)
+                    own = alike.where(turns.c.user == step.user).order_by(turns.c.at.desc())
+                    rows = {row["id"]: row for query in (own, alike) for row in connection.execute(query).mappings()}
+                    return [turn_in(row) for row in rows.values()]
         return []
 
     def sent(self, tenant: str, turn_id: str) -> Sent | None:
@@ -115,15 +116,17 @@ class Archive:
         turn, key = record.turn, record.turn.session_key
         change = update(sessions).where(sessions.c.key == key)
         later = case((sessions.c.updated_at < turn.at, turn.at), else_=sessions.c.updated_at)
-        if connection.execute(change.where(sessions.c.created_at <= turn.at).values(updated_at=later)).rowcount:
-            if turn.user and _erased_at(connection, [user_mark(turn.tenant, turn.user)], turn):
-                return False
+        entered = connection.execute(change.where(sessions.c.created_at <= turn.at).values(updated_at=later)).rowcount
+        if not entered:
+            self.database.lock_new_sessions(connection, shared=True)
+        if turn.user and _erased_at(connection, [user_mark(turn.tenant, turn.user)], turn):
+            return False
+        if entered:
             # The first conversation to get past one message names the session. A request for a title may come first.
             if 1 < turn.depth <= TITLE_MESSAGES and not turn.side:
                 named = exists().where(turns.c.session_key == key, turns.c.depth > 1)
                 connection.execute(change.where(~named).values(self._title_and_model(record)))
             return True
-        self.database.lock_new_sessions(connection, shared=True)
         if erased_at := _erased_at(connection, record.marks(), turn):
             # It may have been erased with its tenant or parent, by a replica that did not know of its summaries.
             self._add(connection, erasures, [{"session_key": key, "at": erased_at}])

@@ -88,7 +88,7 @@ turns = Table(
     _session(),
     Column("at", Double, nullable=False),
     Column("model", Text, nullable=False),
-    Column("link", LargeBinary, nullable=False, index=True),
+    Column("link", LargeBinary, nullable=False),
     Column("depth", Integer, nullable=False),
     Column("side", Boolean, nullable=False),
     Column("preamble", LargeBinary, nullable=False),
@@ -131,13 +131,12 @@ turns = Table(
     Column("parent", Text),  # it may be in another session, or gone
     Column("starts_part", Boolean, nullable=False, server_default=false()),
     Column("unseen", Integer, nullable=False, server_default="0"),
-    Column("system", LargeBinary),
+    Column("prefix", LargeBinary),
     Column("signature", LargeBinary),
     Index("ix_turns_indexed", "indexed", "at"),
     Index("ix_turns_session", "session_key", "at"),
-    Index("ix_turns_fingerprint", "fingerprint", "at"),
-    Index("ix_turns_parent", "parent", "at"),
-    Index("ix_turns_user", "user", "at"),
+    *(Index(f"ix_turns_{name}", name, "user", "at") for name in ("link", "fingerprint", "parent")),
+    Index("ix_turns_user", "user"),
 )
 
 ARCHIVED = turns.c.preamble != b""  # `Turn.archived`, in SQL

@@ -5,10 +5,10 @@ from urllib.parse import quote
 
 from fastapi import Depends, Header, Path, Query, Request, Response
 
-from proxy.messages.blocks import text_of
 from proxy.messages.codec import decode, encode
 from proxy.messages.errors import ApiError
 from proxy.messages.masking import masked_json, masker_for
+from proxy.messages.prose import body
 from proxy.messages.request import user_named
 from proxy.store.listing import Order
 from proxy.store.reading import Reader
@@ -158,7 +158,7 @@ def get_view(
     view = report.view(report.chosen(turn, part), shadow=shadow, speech=speech)
     if request.app.state.access.role(request.headers) == "reader":
         _, history = report.history(view["turn_id"])
-        mask = masker_for(text_of(block) for message in history for block in message.blocks)
+        mask = masker_for(body(block) for message in history for block in message.blocks)
         view = masked_json(decode(encode(view)), mask)
     return _json(view)
 

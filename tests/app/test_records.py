@@ -179,3 +179,14 @@ async def test_a_fault_in_the_bill_does_not_fail_the_turn(compacted, monkeypatch
         monkeypatch.setattr(f"proxy.planner.cost.Bill.{method}", broken)
     await compacted.work(1)
     assert await metric(compacted.proxy, "stage_errors_total") == 2
+
+
+@pytest.mark.parametrize("part", ["proxy.planner.parent.proof_in", "proxy.planner.known.rebuilt"])
+async def test_a_fault_in_following_the_conversation_fails_no_turn_and_uses_no_stored_view(
+    compacted, sim, monkeypatch, part
+):
+    monkeypatch.setattr(part, broken)
+    compacted.history[0]["content"][0]["text"] = "Another task."
+    await compacted.work(1)
+    assert "Fix the build" not in flat(sim.turns[-1].messages)
+    assert await metric(compacted.proxy, "stage_errors_total") == 1

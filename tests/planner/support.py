@@ -25,6 +25,7 @@ from proxy.planner.parent import lineage
 from proxy.planner.record import Pieces, Turn
 from proxy.planner.rehearsal import ShadowPlanner, first_body
 from proxy.planner.steps import (
+    LOOK_ALIKES,
     Ask,
     Compact,
     Compute,
@@ -266,10 +267,11 @@ class Relay:
                 call.content += UpstreamReply.read(reply, step.own_tools).visible
                 call.last = reply
                 return reply
-            case FindTurns(field, values):
+            case FindTurns(field, values, user):
                 turns = [each.turn for each in self.recorded]
                 first = next((value for value in values if any(getattr(t, field) == value for t in turns)), b"none")
-                return [turn for turn in turns if getattr(turn, field) == first]
+                alike = [turn for turn in turns if getattr(turn, field) == first]
+                return [turn for turn in alike if turn.user == user][-LOOK_ALIKES:] + alike[:LOOK_ALIKES]
             case ReadSent(_, turn_id):
                 return next(each.sent for each in self.recorded if each.turn.id == turn_id)
             case ReadPieces(turn):

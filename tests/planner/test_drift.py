@@ -11,7 +11,7 @@ from tests.compaction.histories import IMAGE
 from tests.planner import drifts
 from tests.planner.drifts import DRIFTS, some_drifts
 from tests.planner.support import NOW
-from tests.support import filler, flat, prose
+from tests.support import TOOLS, filler, flat, prose
 
 SUMMARY = "Zxqv wvzx."  # it repeats nothing
 
@@ -47,7 +47,8 @@ def shown(agent):
 
 
 def sessions(agent):
-    return {turn.session for turn in agent.records}
+    """With no user named, one reply is too little proof beside an opening that has changed."""
+    return {turn.session for turn in agent.records[1:]}
 
 
 def mask(agent, secret="SECRET"):
@@ -96,6 +97,7 @@ def test_a_drifting_client_pays_no_more_than_with_no_proxy_and_uses_each_summary
         agent.turn([text(prose(n, 3_000)), *[call("read", path=f"f{n}.py")] * bool(n % 3)])
         (agent.answer if n % 3 else agent.say)(prose(-n - 1, 6_000))
     replies = [sum(each.usage.output for each in sim.turns) for sim in (api, direct)]
+    # The 2% is for the proxy's two tools, and for a cut that the conversation ends too soon to pay for.
     assert api.bill.cost(read=0.05) - 5 * replies[0] <= 1.02 * (direct.bill.cost(read=0.05) - 5 * replies[1])
     assert len(api.summaries) <= 1 + sum("summary" in each.stages for each in agent.compactions)
 
@@ -156,6 +158,10 @@ def test_text_that_a_person_removed_is_shown_no_more(talk, api, drift, at):
     [
         ("The PIN is 4821.", "4821", "PIN: 4821"),
         ("Card 4111111111119876.", "4111111111119876", "A card that ends in 9876"),
+        ("Call 06 12 34 56 78.", "06 12 34 56 78", "Phone: 0612345678"),
+        ("It costs 85000.", "85000", "Price: 85,000"),
+        ("Mark is at the market.", "Mark", "Customer: Mark"),
+        ("Это Анна.", "Анна", "Письмо Анне"),
         ("Клиент: Иванова Ольга.", "Иванова Ольга", "Заказ Ольги отменён"),
         ("客户是李明和他的公司。", "李明", "订单属于李明"),
         ("ลูกค้าชื่อสมชายครับ", "สมชาย", "คำสั่งซื้อของสมชาย"),
@@ -199,6 +205,31 @@ def test_what_the_system_prompt_has_lost_leaves_the_summary(talk, api):
     agent.fields["system"] = "Be exact."
     work(agent)
     assert "SECRET" not in flat(api.turns[-1].body) and SUMMARY in shown(agent)
+
+
+@pytest.mark.parametrize("where", ["a tool's description", "a document's title"])
+def test_so_does_what_any_other_field_has_lost(talk, api, where):
+    agent, api.summariser = talk(), f"The code is SECRET.\n{SUMMARY}"
+    if where == "a tool's description":
+        agent.fields["tools"] = [TOOLS[0] | {"description": "Reads for SECRET."}]
+    else:
+        source = {"type": "text", "media_type": "text/plain", "data": "Terms."}
+        agent.history[0]["content"].insert(0, {"type": "document", "source": source, "title": "SECRET"})
+    work(agent, 8)
+    work(agent, headers=NOW)
+    mask(agent)
+    agent.fields["tools"] = TOOLS
+    work(agent)
+    assert "SECRET" not in flat(api.turns[-1].body) and SUMMARY in shown(agent)
+
+
+def test_passages_that_come_and_go_order_one_summary_for_a_budget_s_cut(begin, api):
+    def passages(messages, n):
+        messages[-1]["content"].append(text(prose(-n - 1, 1_500)))
+
+    agent = begin(budget_tokens=6_000).agent(drifts=[passages], tools=None, thinking=None)
+    work(agent, 90, tools=False)
+    assert 2 <= len(api.summaries) <= len(agent.compactions) + 1
 
 
 def test_an_attachment_that_a_person_removed_takes_the_whole_summary(talk):
@@ -284,26 +315,26 @@ def recalled(talk):
     agent.work(6)
     agent.work(1, headers=NOW)
     asked = [thinking(), call("recall_history", query="HIDDEN")]
-    agent.turn(asked, [thinking(), text("I made up PASSWORD."), call("bash", command="cd src && login TOKEN")])
+    agent.turn(asked, [thinking(), text("I made up PASSWORD."), call("bash", command="cd src && login TOKEN 李明")])
     agent.answer("It says OUTPUT.")
     return agent
 
 
 @pytest.mark.parametrize("turns_later", [0, 2])
 @pytest.mark.parametrize(
-    ("secret", "stays"), [("SECRET", False), ("PASSWORD", False), ("TOKEN", False), ("OUTPUT", True)]
+    ("secret", "stays"), [("SECRET", False), ("PASSWORD", False), ("TOKEN", False), ("李明", False), ("OUTPUT", True)]
 )
 def test_a_hidden_round_goes_if_text_before_it_or_in_its_reply_has_gone(recalled, api, secret, stays, turns_later):
     recalled.work(turns_later)
     mask(recalled, secret)
     recalled.work(2)
     assert secret not in shown(recalled) and ("HIDDEN" in shown(recalled)) == stays
-    if secret in ("PASSWORD", "TOKEN"):  # the other edits would have left thinking stale with no proxy too
+    if secret in ("PASSWORD", "TOKEN", "李明"):  # the other edits would have left thinking stale with no proxy too
         assert not api.rejections
 
 
 def test_a_hidden_round_outlasts_the_slips_of_an_echo(recalled):
     said, called = recalled.history[-2]["content"][-2:]
-    said["text"], called["input"] = said["text"] + "\n", {"timeout": 5, "command": "login TOKEN"}
+    said["text"], called["input"] = said["text"] + "\n", {"timeout": 5, "command": "login TOKEN 李明"}
     recalled.work(2)
     assert "HIDDEN" in shown(recalled)

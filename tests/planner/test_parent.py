@@ -1,13 +1,13 @@
 """Which conversation is this? People who share a key start alike, and are one conversation only on proof."""
 
 import copy
-from itertools import count
+import json
 
 import pytest
 
 from proxy.simulator import Refusal, assistant, call, result, text, thinking, user
 from tests.planner import drifts
-from tests.support import prose
+from tests.support import flat, prose
 
 HELLO = "Hello! How can I help you today?"
 
@@ -139,14 +139,82 @@ def test_a_rewind_and_a_retry_stay_in_the_session_and_name_their_parent(person, 
     assert len(sessions(agent)) == 1 and [turn.parent for turn in agent.records[-2:]] == [agent.records[1].id] * 2
 
 
-def test_two_runs_of_one_task_that_drift_stay_apart(person):
-    runs, ids = [person(None, drifts=[drifts.time_in_first]) for _ in range(2)], count()
-    for n in range(8):
-        for outcome, run in zip(("2 tests failed", "all passed"), runs, strict=True):
-            run.turn([text(prose(n, 400)), call("bash", id=f"call_{n}")])
-            run.answer(f"{outcome}, in run {next(ids)}")
-    assert not sessions(runs[0]) & sessions(runs[1])
-    assert [len({turn.session for turn in run.records[2:]}) for run in runs] == [1, 1]
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("drift", [[], [drifts.time_in_first], [drifts.note_as_block]])
+def test_people_whom_a_scripted_model_tells_the_same_stay_apart(person, drift, named):
+    people = [person(f"user-{n}" if named else None, drifts=drift) for n in range(12)]
+    for step in range(5):
+        for number, each in enumerate(people):
+            exchange(each, prose(step, 400), "Yes." if step < 2 else f"Answer {step} of person {number}.")
+    told_apart = [{turn.session for turn in each.records[3:]} for each in people]
+    assert sum(map(len, told_apart)) == len(set().union(*told_apart))
+    assert not named or all(len(sessions(each)) == 1 for each in people)
+
+
+def test_the_same_long_replies_to_other_words_of_another_user_are_a_stranger_s(person):
+    alice, bob = person("alice"), person("bob")
+    for step in range(4):
+        exchange(alice, prose(step, 400), f"Alice says {step}.")
+    bob.history = json.loads(flat(alice.history).replace("Alice", "Bob"))
+    bob.turn("Noted.")
+    assert bob.record.parent is None
+
+
+def test_one_answer_from_a_cache_to_two_questions_joins_nobody(person):
+    first, second = person(None, "My card is 1111."), person(None, "My card is 2222.")
+    exchange(first, prose("answer", 600), "Thanks.")
+    second.history += first.history[1:]
+    second.turn("Noted.")
+    assert second.record.parent is None
+
+
+def test_a_try_that_failed_is_taken_up_once(person, api):
+    api.script(Refusal(529, "Overloaded"))
+    person(None).send()
+    people = [person(None) for _ in range(4)]
+    for each in people:
+        api.clock.advance(1)
+        each.turn(HELLO)
+    assert len({each.record.session for each in people}) == 4
+
+
+def test_replies_that_recur_do_not_lead_back_to_an_older_turn(person):
+    agent = person(None)
+    for step in range(14):
+        exchange(agent, "Done." if step in (3, 4, 12, 13) else prose(step, 400), f"Request {step}.")
+    agent.history[16] = user("[masked]")
+    agent.turn("Noted.")
+    assert agent.record.parent == agent.records[-2].id
+
+
+@pytest.mark.parametrize("name", ["alice", None])
+@pytest.mark.parametrize("habit", ["a clock", "passages"])
+def test_an_application_may_add_a_footer_to_each_reply(person, name, habit):
+    agent = person(name, drifts=[drifts.note_as_block] if habit == "passages" else [])
+    for step in range(6):
+        agent.fields["system"] = f"It is 10:0{step}." if habit == "a clock" else "Be exact."
+        agent.turn(prose(step, 600))[0]["text"] += "\n\nSources: the manual."
+        agent.say(f"Question {step}.")
+    assert len(sessions(agent)) == 1
+
+
+def test_a_prefill_may_come_back_as_the_start_of_its_reply(person):
+    agent = person(None, model="claude-haiku-4-5")
+    for step in range(6):
+        agent.history.append(assistant(text('{"answer":')))
+        [completion] = agent.turn(prose(step, 600))
+        agent.history[-2:] = [assistant(text('{"answer":' + completion["text"])), user(f"Question {step}.")]
+    assert len(sessions(agent)) == 1 and not agent.record.gaps
+
+
+def test_a_named_user_may_regenerate_and_edit_from_the_second_turn_on(person):
+    agent = person("alice")
+    exchange(agent, prose("first", 600), "My card is 1111.")
+    agent.send()
+    agent.send()
+    agent.history[-1] = user("My card is masked.")
+    agent.send()
+    assert len(sessions(agent)) == 1
 
 
 def test_another_tenant_s_copy_is_a_stranger(person):

@@ -119,7 +119,7 @@ def test_erasing_leaves_a_fork_and_another_tenant_whole_and_then_nothing(proxy, 
     agent = drifting(proxy, drifts.time_in_first)
     work(agent, 5)
     original, theirs = agent.session, drifting(proxy, drifts.time_in_first, key="another")
-    theirs.history = list(agent.history)
+    theirs.history, theirs.fields["metadata"] = list(agent.history), {"user_id": "another"}
     work(theirs, 2)
     work(agent, 2, headers={"x-compact-session": "fork"})
     assert original not in sessions(theirs) and store.text().count("OUTPUT8.") == 2

@@ -147,3 +147,14 @@ async def test_pings_stop_when_another_replica_erases(store, sim, clock, monkeyp
         due.set()
         await background.ended()
     assert len(sim.requests) == (1 if path else 2)
+
+
+@pytest.mark.parametrize(
+    "form", ["anon_session_7c9e6679-7425-40de-944b-e07fc1f90ae{}", '{{"account_uuid": "acme", "user_id": "{}"}}']
+)
+def test_ids_that_only_look_like_claude_code_s_stay_whole(start, form):
+    proxy = start()
+    for number in range(2):
+        work(person(proxy, form.format(number), "Hi"))
+    assert erase(proxy, f"/users/{form.format(0)}", KEY).json()["turns"] == 1
+    assert [each["users"] for each in listed(proxy, "/sessions")] == [[form.format(1)]]

@@ -57,7 +57,7 @@ def test_ordinary_text_is_left_alone():
 @pytest.fixture
 def agent(start):
     agent = start(read_token=READ).agent(f"{'Rotate it. ' * 10}{KEYS[0]}", system=f"Use {KEYS[1]}.")
-    agent.turn(call("bash", command=f"login {KEYS[3]}"))
+    agent.turn(call("bash", command=f"login {KEYS[3]}", aws_secret_access_key=BODY))
     agent.answer("\n".join(f"{'padding ' * 40}{key} quince" for key in KEYS))
     agent.work(3)
     agent.work(1, headers={"x-compact": "now"})

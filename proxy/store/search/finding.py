@@ -57,7 +57,9 @@ def find(reader: Reader, typed: str, session: str | None = None, *, exact: bool 
         key, place = row["session_key"], row["place"]
         story = stories[key] = stories.get(key) or _Story(reader, key)
         bringer = story.bringing(row["piece"], place, row["turn_id"])
-        if not (bringer or reader.user is None) or not (turn := story.holding(row["piece"], place, bringer)):
+        if reader.user is not None and not bringer:
+            continue
+        if not (turn := story.holding(row["piece"], place, bringer)):
             continue
         part = story.parts.get(turn.id)
         names = {(key, place, story.tip_after(turn).id), (key, place, part, shown.text)}
@@ -117,20 +119,18 @@ class _Story:
         user, first = self._reader.user, self._turns.get(first_id)
         if user is None:
             return first
-        theirs = (turn for turn in self._turns.values() if turn.user == user)
-        new = (turn for turn in theirs if turn is first or self._newest(turn) <= place <= turn.length)
-        # In a group chat, a turn opens with the echo of the reply to the speaker before.
-        return next((t for t in new if place != self._newest(t) - 1 and self._holds(t, piece, place)), None)
+        for turn in (turn for turn in self._turns.values() if turn.user == user):
+            parent = None if turn.starts_part else self._tree.parent(turn)
+            echo = parent.length if parent else -1  # in a group chat, this is the reply to the speaker before
+            is_new = place != echo if turn is first else echo < place <= turn.length
+            if is_new and self._holds(turn, piece, place):
+                return turn
+        return None
 
     def holding(self, piece: bytes, place: int, first: Turn | None) -> Turn | None:
         """The last turn of its line, unless the client has changed the message since it was first sent."""
         candidates = chain([self.tip_after(first), first] if first else [], reversed(self._turns.values()))
         return next((turn for turn in candidates if self._holds(turn, piece, place)), None)
-
-    def _newest(self, turn: Turn) -> int:
-        """Where the messages start that came after its parent's reply."""
-        parent = None if turn.starts_part else self._tree.parent(turn)
-        return parent.length + 1 if parent else 0
 
     def _holds(self, turn: Turn, piece: bytes, place: int) -> bool:
         if turn.id not in self._pieces:

@@ -8,9 +8,9 @@ from alembic import op
 from sqlalchemy import Boolean, Column, Connection, Integer, LargeBinary, Row, Text, false, text
 
 from proxy.messages.blocks import as_blocks
-from proxy.messages.codec import Json, decode
+from proxy.messages.codec import Json, decode, encode
 from proxy.messages.fingerprint import fingerprint, signature
-from proxy.messages.request import system_digest
+from proxy.messages.request import preamble_of
 
 revision = "0003"
 down_revision = "0002"
@@ -25,7 +25,7 @@ TURNS = """
 """
 CHAINS = "SELECT id, parent FROM pieces JOIN holdings ON piece = id WHERE session_key = :key"
 CHANGE = """
-    UPDATE turns SET parent = :parent, starts_part = :starts_part, unseen = :unseen, system = :system,
+    UPDATE turns SET parent = :parent, starts_part = :starts_part, unseen = :unseen, prefix = :prefix,
         trail = :fingerprint, signature = :signature
     WHERE id = :id
 """
@@ -42,7 +42,7 @@ def upgrade() -> None:
     op.add_column("turns", Column("parent", Text))
     op.add_column("turns", Column("starts_part", Boolean, nullable=False, server_default=false()))
     op.add_column("turns", Column("unseen", Integer, nullable=False, server_default="0"))
-    for name in ("system", "signature"):
+    for name in ("prefix", "signature"):
         op.add_column("turns", Column(name, LargeBinary))
     op.add_column("sessions", Column("titled_by", Text))
     op.drop_index("ix_turns_trail")
@@ -53,8 +53,10 @@ def upgrade() -> None:
     op.execute(TITLES)
     op.execute("ALTER TABLE turns RENAME COLUMN trail TO fingerprint")
     op.execute("ALTER TABLE turns DROP COLUMN reply_key")
-    for name in ("fingerprint", "parent", "user"):
-        op.create_index(f"ix_turns_{name}", "turns", [name, "at"])
+    op.drop_index("ix_turns_link")
+    for name in ("link", "fingerprint", "parent"):
+        op.create_index(f"ix_turns_{name}", "turns", [name, "user", "at"])
+    op.create_index("ix_turns_user", "turns", ["user"])
 
 
 class _Session:
@@ -70,9 +72,8 @@ class _Session:
 
     def changes(self) -> Iterator[Json]:
         done: dict[str | None, Json] = {}
-        systems = {
-            id: system_digest(as_blocks(self._piece(id).get("system"))) for id in {t.preamble for t in self._turns}
-        }
+        preambles = {turn.preamble for turn in self._turns if turn.preamble}
+        prefixes = {id: preamble_of(encode(self._piece(id))).digest for id in preambles}
         for position, turn in enumerate(self._turns):
             drift = decode(turn.drift) if turn.drift else {}
             earlier = self._by_id.get(drift.get("previous")) or self._on_chain(turn) or self._by_length(position)
@@ -87,7 +88,9 @@ class _Session:
             before = self._reply(parent.reply) if parent else []
             # A turn that was not archived has no reply to read, and keeps the trail that it had.
             row["fingerprint"] = fingerprint(self._tenant, reply, before) if reply else turn.trail
-            done[turn.id] = row | {"id": turn.id, "system": systems[turn.preamble], "signature": signature(reply)}
+            # A drifted turn's checkpoint may hold text that its client had removed. With no prefix, it is built again.
+            row["prefix"] = None if drift else prefixes.get(turn.preamble)
+            done[turn.id] = row | {"id": turn.id, "signature": signature(reply)}
             self._by_link.setdefault(turn.link, []).append(turn)
             if not turn.side:
                 self._by_depth[turn.depth] = turn
