@@ -30,7 +30,7 @@ class Match:
     proof: Proof
     earlier: Sent | None = None  # that turn's request, if it had to be read
     differing: int = 0  # how many of the messages up to `at` that request lacks
-    adding: int = 0  # how many of those have words that it lacks, and so are more than shortened
+    adds_words: bool = False  # those are more than shortened
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,9 @@ class _Search:
         their_ids, our_ids = ({traits.id for traits in each.traits} for each in (theirs, history))
         differing = [place for place in range(at) if history.traits[place].id not in their_ids]
         their_words = words_at(theirs, [place for place, each in enumerate(theirs.traits) if each.id not in our_ids])
-        adding = sum(not words_at(history, [place]) <= their_words for place in differing)
+        adds_words = not words_at(history, differing) <= their_words
         proof = proof_in(chain(newest, shared_replies(theirs, seen, history)))
-        return Match(turn, at, exact, holds_reply, proof, earlier, len(differing), adding)
+        return Match(turn, at, exact, holds_reply, proof, earlier, len(differing), adds_words)
 
     def _best(self, matches: list[Match]) -> Steps[Match | None]:
         # A reply that several conversations were given has coincided, however long it is.
@@ -152,7 +152,7 @@ class _Search:
         if match.proof == Proof.RANDOM or (match.proof and self._is_own(match)):
             return True
         # In a group chat the speaker changes, and perhaps a note or the time, but not what people have said.
-        next_speaker = _made_last_reply(match, self._request) and match.adding <= 1
+        next_speaker = _made_last_reply(match, self._request) and match.differing <= 1
         return match.proof == Proof.VARIED and not coincides and (match.turn.user == self._request.user or next_speaker)
 
     def _is_likely(self, match: Match, coincides: bool) -> bool:
@@ -161,7 +161,7 @@ class _Search:
         if self._session not in (None, turn.session):
             return False
         if match.proof and not coincides:
-            return match.exact or (same_user and not match.adding)
+            return match.exact or (same_user and not match.adds_words)
         return match.exact and same_user and turn.prefix == self._request.preamble.digest
 
     def _is_own(self, match: Match) -> bool:
@@ -171,8 +171,8 @@ class _Search:
         """Nobody has gone on from this turn. Or, for an earlier try: it got no answer, and nobody has tried since."""
         if match.at < len(self._history):
             return not (yield from self._continuations(match.turn))
-        tried_since = any(other.at == match.at and other.turn.at > match.turn.at for other in others)
-        return match.turn.fingerprint is None and not tried_since
+        other_tries = [each.turn for each in others if each is not match and each.at == match.at]
+        return match.turn.fingerprint is None and all(other.at < match.turn.at for other in other_tries)
 
     def _session_after(self, match: Match) -> Steps[str | None]:
         """A speaker may change. But one who forks a turn that another user has continued gets a new session."""

@@ -72,7 +72,8 @@ class Recent:
         return held.piece if (held := self._pieces.get(id)) else None
 
     def forget(self, erased: Collection[bytes]) -> None:
-        for key, alike in list(self._turns.items()):
+        for key in list(self._turns):
+            alike = self._turns[key]
             for turn in [turn for turn, marks in alike.values() if marks[0] in erased or marks[-1] in erased]:
                 del alike[turn.id]
                 for piece in (turn.checkpoint, turn.shadow_checkpoint, turn.hidden):

@@ -173,7 +173,6 @@ def test_a_try_that_failed_is_taken_up_once(person, api):
     person(None).send()
     people = [person(None) for _ in range(4)]
     for each in people:
-        api.clock.advance(1)
         each.turn(HELLO)
     assert len({each.record.session for each in people}) == 4
 
