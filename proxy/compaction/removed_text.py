@@ -19,7 +19,7 @@ from proxy.messages.request import Sent
 from proxy.messages.words import words_in
 
 STEM_CHARS = 4
-UNREAD = ("type", "signature", "encrypted_content", "encrypted_index")
+SEALED = ("signature", "encrypted_content", "encrypted_index")
 GROUPED_NUMBER = re.compile(r"(?<!\d)\d++(?:[ .,/-]\d++)++")
 JSON_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\[nrt]")
 LEFT_OUT = "[Some of this summary is left out, since the client has removed what it repeated.]"
@@ -75,8 +75,9 @@ def _terms(text: str) -> set[str]:
 
 
 def _words(text: str) -> list[str]:
-    """A tool often answers in JSON, whose escapes a model reads as the characters that they stand for."""
-    return words_in(JSON_ESCAPES.sub(lambda escapes: escapes[0].encode().decode("unicode_escape"), text))
+    r"""A tool often answers in JSON, whose escapes a model reads as characters. But `C:\nina` is no escape."""
+    unescaped = JSON_ESCAPES.sub(lambda escapes: escapes[0].encode().decode("unicode_escape"), text)
+    return words_in(text if unescaped == text else f"{text} {unescaped}")
 
 
 def _texts(sent: Sent, places: Iterable[int]) -> Iterator[str]:
@@ -86,8 +87,8 @@ def _texts(sent: Sent, places: Iterable[int]) -> Iterator[str]:
 def _strings(value: object) -> Iterator[str]:
     """All that a model can read in a piece of JSON, its keys included."""
     if isinstance(value, dict):
-        for key, each in value.items() if value.get("type") != "base64" else ():
-            yield from () if key in UNREAD else chain([key], _strings(each))
+        if value.get("type") != "base64":
+            yield from _strings([[key, each] for key, each in value.items() if key not in SEALED])
     elif isinstance(value, list):
         for each in value:
             yield from _strings(each)

@@ -48,7 +48,7 @@ class Known:
 def known_from(request: Request, lineage: Lineage, policy: Policy) -> Steps[Known]:
     if (match := lineage.match) is None:
         return Known(None, View.of(request.history), unseen=lineage.unseen)
-    turn, is_retry = match.turn, match.at == len(request.history)
+    turn, is_retry = match.turn, match.is_retry
     known = Known(
         turn,
         View.of(request.history),

@@ -4,19 +4,22 @@ One key can serve many people, who start alike and get like replies. So two hist
 proof, and when in doubt they are strangers, which costs one cache write.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from itertools import chain, islice
 from typing import NamedTuple
 
 from proxy.messages.alignment import words_at
 from proxy.messages.blocks import THINKING
 from proxy.messages.fingerprint import fingerprint_at, signature
+from proxy.messages.history import History
 from proxy.messages.request import Request, Sent
 from proxy.planner.proof import Proof, proof_in, shared_replies
 from proxy.planner.record import Turn
 from proxy.planner.steps import FindTurns, Lookup, ReadSent, Steps
 
 LATEST_REPLIES = 3  # that are looked up: a client may add a reply of its own, or get one that did not pass through here
+MOST_NOTES = 3  # messages that may differ from one speaker's request to the next's
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Match:
 
     turn: Turn
     at: int  # where that turn's history ends in the request's
+    is_retry: bool
     exact: bool  # the messages up to there are the same
     holds_reply: bool
     proof: Proof
@@ -40,13 +44,19 @@ class Lineage:
     unseen: int  # as `Turn.unseen`
 
 
+class _Trust(IntEnum):
+    NONE = 0
+    ONCE = 1  # only one history may go on from the turn, unless the client names its session
+    FULL = 2
+
+
 class _Likeness(NamedTuple):
     """Of several matches, the greatest is taken."""
 
-    certain: bool
+    trust: _Trust
     same_user: bool
-    exact: bool
     fits_reply: bool
+    exact: bool
     shared_messages: int
     waiting: bool
 
@@ -65,6 +75,14 @@ def _made_last_reply(match: Match, request: Request) -> bool:
     return match.holds_reply and match.at >= next(request.history.reply_starts(len(request.history)), 0)
 
 
+def _compared(match: Match, earlier: Sent, ours: History) -> Match:
+    their_ids, our_ids = ({traits.id for traits in each.traits} for each in (earlier.history, ours))
+    differing = [at for at in range(match.at) if ours.traits[at].id not in their_ids]
+    replaced = [at for at, traits in enumerate(earlier.history.traits) if traits.id not in our_ids]
+    adds_words = not words_at(ours, differing) <= words_at(earlier.history, replaced)
+    return replace(match, earlier=earlier, differing=len(differing), adds_words=adds_words)
+
+
 class _Search:
     def __init__(self, request: Request, session: str | None, *, stored: bool) -> None:
         self._request, self._history, self._session, self._stored = request, request.history, session, stored
@@ -75,6 +93,7 @@ class _Search:
         on_chain = yield from self._find("link", history.links[::-1])
         depth = on_chain[0].depth if on_chain else 0
         replies = list(islice(history.reply_starts(len(history)), LATEST_REPLIES))
+        # Where the longest history that is the same ends, and at each later reply. At least once, for earlier tries.
         places = {*replies[:1], *(at for at in [*replies, depth] if depth <= at < len(history))} or {0}
         for at in sorted(places, reverse=True):
             candidates = [(turn, at) for turn in (yield from self._ending_at(at, on_chain))]
@@ -106,77 +125,74 @@ class _Search:
         if turn.signature != signature(echo):  # then it is another turn's, and proves nothing of this one
             echo = [block for block in echo if block["type"] not in THINKING]
         newest = [echo] if holds_reply else []
+        match = Match(turn, at, at == len(history), exact, holds_reply, proof_in(newest))
+        if match.proof == Proof.RANDOM:
+            return match
         # Replies from before we met the conversation prove nothing: they may be examples that all users are shown.
-        seen, proof = range(turn.unseen, turn.length), proof_in(iter(newest))
-        if exact and proof != Proof.RANDOM:
-            proof = proof_in(chain(newest, shared_replies(history.with_gaps(turn.gaps), seen, history)))
-        if exact or proof == Proof.RANDOM:
-            return Match(turn, at, exact, holds_reply, proof)
-        earlier: Sent | None = (yield ReadSent(history.tenant, turn.id)) if seen or proof else None
-        if earlier is None:
-            return Match(turn, at, exact, holds_reply, Proof.NONE)
-        theirs = earlier.history
-        their_ids, our_ids = ({traits.id for traits in each.traits} for each in (theirs, history))
-        differing = [place for place in range(at) if history.traits[place].id not in their_ids]
-        their_words = words_at(theirs, [place for place, each in enumerate(theirs.traits) if each.id not in our_ids])
-        adds_words = not words_at(history, differing) <= their_words
-        proof = proof_in(chain(newest, shared_replies(theirs, seen, history)))
-        return Match(turn, at, exact, holds_reply, proof, earlier, len(differing), adds_words)
+        seen = range(turn.unseen, turn.length)
+        if exact:
+            theirs = history.with_gaps(turn.gaps)
+        elif (seen or match.proof) and (earlier := (yield ReadSent(history.tenant, turn.id))):
+            theirs, match = earlier.history, _compared(match, earlier, history)
+        else:
+            return replace(match, proof=Proof.NONE)
+        return replace(match, proof=proof_in(chain(newest, shared_replies(theirs, seen, history))))
 
     def _best(self, matches: list[Match]) -> Steps[Match | None]:
-        # A reply that several conversations were given has coincided, however long it is.
-        coincides = len({match.turn.session for match in matches if match.holds_reply}) > 1
-        certain = {match.turn.id for match in matches if self._is_certain(match, coincides)}
-        matches = [match for match in matches if match.turn.id in certain or self._is_likely(match, coincides)]
-        if not matches or (certain and len(matches) == 1):
-            return next(iter(matches), None)
+        trusted = [(match, trust) for match in matches if (trust := self._trust(match, matches))]
+        if not trusted:
+            return None
+        if len(trusted) == 1 and trusted[0][1] == _Trust.FULL:
+            return trusted[0][0]
         ranked = []
-        for match in matches:
-            turn, is_retry = match.turn, match.at == len(self._history)
+        for match, trust in trusted:
             likeness = _Likeness(
-                certain=turn.id in certain,
-                same_user=turn.user == self._request.user,
+                trust=trust,
+                same_user=match.turn.user == self._request.user,
+                fits_reply=match.holds_reply or match.is_retry,
                 exact=match.exact,
-                fits_reply=match.holds_reply or is_retry,
                 shared_messages=-match.differing,
                 waiting=(yield from self._is_waiting(match, matches)),
             )
-            ranked.append((likeness, is_retry, turn.at, match))
-        likeness, *_, best = max(ranked, key=lambda each: each[:-1])
-        twins = {match.turn.session for other, *_, match in ranked if other == likeness}
+            ranked.append((likeness, match))
+        likeness, best = max(ranked, key=lambda each: (each[0], each[1].is_retry, each[1].turn.at))
+        twins = {match.turn.session for other, match in ranked if other == likeness}
         # Of a named user's look-alikes any will do. With no name, a guess could join two people.
         is_clear = likeness.waiting and (len(twins) == 1 or self._is_own(best))
-        return best if likeness.certain or is_clear or self._session else None
+        return best if likeness.trust == _Trust.FULL or is_clear or self._session else None
 
-    def _is_certain(self, match: Match, coincides: bool) -> bool:
-        if match.proof == Proof.RANDOM or (match.proof and self._is_own(match)):
-            return True
+    def _trust(self, match: Match, rivals: list[Match]) -> _Trust:
+        turn, request, proof = match.turn, self._request, match.proof
+        same_user, same_prefix = turn.user == request.user, turn.prefix == request.preamble.digest
+        regenerates = match.is_retry and turn.parent and same_prefix
+        if proof == Proof.RANDOM or (self._is_own(match) and (proof or regenerates)):
+            return _Trust.FULL
+        # Replies that several conversations were given have coincided, however long they are.
+        if len({each.turn.session for each in rivals if each.holds_reply and each.proof >= proof}) > 1:
+            proof = Proof.NONE
         # In a group chat the speaker changes, and perhaps a note or the time, but not what people have said.
-        next_speaker = _made_last_reply(match, self._request) and match.differing <= 1
-        return match.proof == Proof.VARIED and not coincides and (match.turn.user == self._request.user or next_speaker)
-
-    def _is_likely(self, match: Match, coincides: bool) -> bool:
-        """Short of certain. Such a turn is continued once at most, unless the client names its session."""
-        turn, same_user = match.turn, match.turn.user == self._request.user
-        if self._session not in (None, turn.session):
-            return False
-        if match.proof and not coincides:
-            return match.exact or (same_user and not match.adds_words)
-        return match.exact and same_user and turn.prefix == self._request.preamble.digest
+        next_speaker = _made_last_reply(match, request) and match.differing <= min(MOST_NOTES, match.at // 3)
+        if proof == Proof.VARIED and (same_user or next_speaker):
+            return _Trust.FULL
+        if not proof:
+            alike = match.exact and same_user and same_prefix
+        else:
+            alike = not match.adds_words if same_user else match.exact and same_prefix
+        return _Trust.ONCE if alike and self._session in (None, turn.session) else _Trust.NONE
 
     def _is_own(self, match: Match) -> bool:
         return self._request.user is not None and match.turn.user == self._request.user
 
-    def _is_waiting(self, match: Match, others: list[Match]) -> Steps[bool]:
+    def _is_waiting(self, match: Match, rivals: list[Match]) -> Steps[bool]:
         """Nobody has gone on from this turn. Or, for an earlier try: it got no answer, and nobody has tried since."""
-        if match.at < len(self._history):
+        if not match.is_retry:
             return not (yield from self._continuations(match.turn))
-        other_tries = [each.turn for each in others if each is not match and each.at == match.at]
+        other_tries = [each.turn for each in rivals if each.is_retry and each is not match]
         return match.turn.fingerprint is None and all(other.at < match.turn.at for other in other_tries)
 
     def _session_after(self, match: Match) -> Steps[str | None]:
         """A speaker may change. But one who forks a turn that another user has continued gets a new session."""
-        if self._session or match.turn.user == self._request.user:
+        if self._session or (match.turn.user == self._request.user and match.proof == Proof.RANDOM):
             return self._session or match.turn.session
         users = {child.user for child in (yield from self._continuations(match.turn))}
         return None if users and self._request.user not in users else match.turn.session

@@ -1,7 +1,7 @@
 """What it shows that two histories hold the same replies."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from itertools import islice
 
@@ -20,7 +20,7 @@ class Proof(IntEnum):
     RANDOM = 3  # a call id or a signature, which the API made
 
 
-def proof_in(replies: Iterator[list[Json]]) -> Proof:
+def proof_in(replies: Iterable[list[Json]]) -> Proof:
     """`replies` come newest first."""
     said = []
     for reply in islice(replies, VARIED_REPLIES):

@@ -54,17 +54,18 @@ class BufferedStore:
         self.under_way = WeakValueDictionary[str, Record]()  # by the turn's id, until its end has been saved
 
     async def turns(self, step: FindTurns) -> list[Turn]:
-        recent = self._recent.turns(step)
-        if step.field == "parent":  # two people may go on from one turn at the same moment
-            recent += [each.turn for each in self.under_way.values() if each.turn.parent in step.values]
+        found = self._in_memory(step)
         if not step.stored:
-            return recent
-        if recent:
-            step = replace(step, values=step.values[: step.values.index(getattr(recent[0], step.field)) + 1])
-        stored = await self._ask(self._readers, partial(self.archive.turns, step)) or []
-        if stored and getattr(stored[0], step.field) != step.values[-1]:
-            return stored
-        return list({turn.id: turn for turn in stored + recent}.values())
+            return found
+        if found:  # a later value could not be the first
+            step = replace(step, values=step.values[: step.values.index(getattr(found[0], step.field)) + 1])
+        found = (await self._ask(self._readers, partial(self.archive.turns, step)) or []) + found
+        first = getattr(found[0], step.field) if found else None
+        return list({turn.id: turn for turn in found if getattr(turn, step.field) == first}.values())
+
+    def has_continued(self, parent: str | None) -> bool:
+        """Has a request to this process gone on from that turn?"""
+        return bool(parent and self._in_memory(FindTurns("parent", [parent], None, stored=False)))
 
     async def sent(self, tenant: str, turn_id: str) -> Sent | None:
         return self._recent.sent(turn_id) or await self._ask(self._readers, partial(self.archive.sent, tenant, turn_id))
@@ -148,6 +149,10 @@ class BufferedStore:
                 pending.cancel()
         for threads in (self._readers, self._writers):
             threads.shutdown(cancel_futures=bool(self.trouble))
+
+    def _in_memory(self, step: FindTurns) -> list[Turn]:
+        under_way = [each.turn for each in self.under_way.values()] if step.field == "parent" else []
+        return self._recent.turns(step) + [turn for turn in under_way if turn.parent in step.values]
 
     async def _ask(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T | None:
         """None if the store fails or takes too long."""

@@ -39,8 +39,11 @@ async def create_message(services: Services, incoming: Incoming, client: Client,
         raise ApiError(400, "threads hide the history, so send all of it each time", "thread_unsupported_request")
     if not request or request.thread:
         await pass_on(services, "POST", incoming.route.target, incoming.headers, incoming.wire, client)
-    else:
-        await _Turn(services, incoming, client, *await _facts(services, incoming, request)).run(rotation)
+        return
+    facts, session, steering = await _facts(services, incoming, request)
+    if services.store.has_continued(facts.known.parent):  # perhaps just now, while we were looking
+        facts, session, steering = await _facts(services, incoming, request)
+    await _Turn(services, incoming, client, facts, session, steering).run(rotation)
 
 
 async def count_tokens(services: Services, incoming: Incoming, client: Client) -> None:

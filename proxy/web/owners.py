@@ -11,7 +11,7 @@ from proxy.store.listing import only_tenant, tenants, tenants_of
 from proxy.store.reading import Reader
 
 KEY_TENANT = re.compile(r"(key_[0-9a-f]{8})[0-9a-f]{24}")
-USER_CHARS = 48  # room for a UUID with a prefix
+USER_CHARS, START_CHARS = 48, 12  # a UUID fits; a longer id is most often a hash, whose start is enough
 FILE_NAME_CHARS = 80  # of the id, and of the owner
 
 
@@ -24,7 +24,7 @@ def owner(tenant: str, users: Sequence[str]) -> str:
     if not users:
         return short_tenant(tenant)
     name = " ".join(without_codes(users[0]).split())
-    name = name if len(name) <= USER_CHARS else f"{name[:USER_CHARS]}…"
+    name = name if len(name) <= USER_CHARS else f"{name[:START_CHARS]}…"
     return f"{name}{' and others' if users[1:] else ''} ({short_tenant(tenant)})"
 
 

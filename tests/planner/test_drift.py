@@ -159,6 +159,7 @@ def test_text_that_a_person_removed_is_shown_no_more(talk, api, drift, at):
         ("The PIN is 4821.", "4821", "PIN: 4821"),
         ("Card 4111111111119876.", "4111111111119876", "A card that ends in 9876"),
         ("Call 06 12 34 56 78.", "06 12 34 56 78", "Phone: 0612345678"),
+        ("See C:\\Users\\nina\\a.txt", "nina", "The user is nina"),
         ("It costs 85000.", "85000", "Price: 85,000"),
         ("Mark is at the market.", "Mark", "Customer: Mark"),
         ("Это Анна.", "Анна", "Письмо Анне"),
@@ -207,11 +208,14 @@ def test_what_the_system_prompt_has_lost_leaves_the_summary(talk, api):
     assert "SECRET" not in flat(api.turns[-1].body) and SUMMARY in shown(agent)
 
 
-@pytest.mark.parametrize("where", ["a tool's description", "a document's title"])
+@pytest.mark.parametrize("where", ["a tool's description", "a document's title", "a field named type"])
 def test_so_does_what_any_other_field_has_lost(talk, api, where):
     agent, api.summariser = talk(), f"The code is SECRET.\n{SUMMARY}"
     if where == "a tool's description":
         agent.fields["tools"] = [TOOLS[0] | {"description": "Reads for SECRET."}]
+    elif where == "a field named type":
+        agent.turn(call("bash", type="SECRET"))
+        agent.answer("ok")
     else:
         source = {"type": "text", "media_type": "text/plain", "data": "Terms."}
         agent.history[0]["content"].insert(0, {"type": "document", "source": source, "title": "SECRET"})

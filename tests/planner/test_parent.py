@@ -168,6 +168,31 @@ def test_one_answer_from_a_cache_to_two_questions_joins_nobody(person):
     assert second.record.parent is None
 
 
+def test_the_asker_does_not_rejoin_another_user_who_went_on_from_a_cached_answer(person):
+    alice, bob = person("alice"), person("bob")
+    exchange(alice, prose("answer", 600), "My card is 1.")
+    bob.history = [*alice.history[:2], user("My card is 2.")]
+    bob.turn("Noted.")
+    alice.turn("Noted.")
+    assert alice.record.session != bob.record.session
+
+
+def test_a_group_chat_may_drift(person):
+    agent = person(None, drifts=[drifts.time_in_first, drifts.note_as_block])
+    for n in range(14):
+        agent.fields["metadata"] = {"user_id": f"member-{n % 5}"}
+        exchange(agent, prose(n, 400), f"Remark {n}.")
+    assert [turn.parent for turn in agent.records[4:]] == [turn.id for turn in agent.records[3:-1]]
+
+
+def test_a_stock_reply_does_not_undo_the_proof_before_it(person):
+    agent = person(None, drifts=[drifts.note_as_block])
+    person(None, "Something else.").turn(prose("refusal", 400))
+    for n in range(6):
+        exchange(agent, prose("refusal" if n == 4 else n, 400), f"Question {n}.")
+    assert agent.record.parent == agent.records[-2].id
+
+
 def test_a_try_that_failed_is_taken_up_once(person, api):
     api.script(Refusal(529, "Overloaded"))
     person(None).send()
@@ -204,6 +229,14 @@ def test_a_prefill_may_come_back_as_the_start_of_its_reply(person):
         [completion] = agent.turn(prose(step, 600))
         agent.history[-2:] = [assistant(text('{"answer":' + completion["text"])), user(f"Question {step}.")]
     assert len(sessions(agent)) == 1 and not agent.record.gaps
+
+
+def test_a_named_user_may_regenerate_in_a_short_chat(person):
+    agent = person("alice")
+    exchange(agent, HELLO, "Help.")
+    agent.send()
+    agent.send()
+    assert len(sessions(agent)) == 1
 
 
 def test_a_named_user_may_regenerate_and_edit_from_the_second_turn_on(person):

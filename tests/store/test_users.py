@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from proxy.simulator import call
+from proxy.simulator import call, user
 from proxy.store.database import StoreError
 from tests.app.support import App, Background, until
 from tests.cli.support import cli, error, report
@@ -158,3 +158,13 @@ def test_ids_that_only_look_like_claude_code_s_stay_whole(start, form):
         work(person(proxy, form.format(number), "Hi"))
     assert erase(proxy, f"/users/{form.format(0)}", KEY).json()["turns"] == 1
     assert [each["users"] for each in listed(proxy, "/sessions")] == [[form.format(1)]]
+
+
+async def test_two_people_who_go_on_from_one_greeting_at_the_same_moment_stay_apart(store, sim, clock):
+    async with App(sim, clock, store.settings) as proxy:
+        people = [proxy.agent("Hi", thinking=None) for _ in range(3)]
+        await people[0].turn("Hello!")
+        for number, each in enumerate(people):
+            each.history = [*people[0].history[:2], user(f"My card is {number}.")]
+        await asyncio.gather(*(each.send() for each in people))
+    assert len({each.session for each in people}) == 3
