@@ -48,14 +48,9 @@ class Known:
 def known_from(request: Request, lineage: Lineage, policy: Policy) -> Steps[Known]:
     if (match := lineage.match) is None:
         return Known(None, View.of(request.history), unseen=lineage.unseen)
-    turn, is_retry = match.turn, match.is_retry
-    known = Known(
-        turn,
-        View.of(request.history),
-        parent=turn.parent if is_retry else turn.id,
-        unseen=lineage.unseen,
-        starts_part=is_retry and turn.starts_part,
-    )
+    turn = match.turn
+    parent, starts_part = (turn.parent, turn.starts_part) if match.is_retry else (turn.id, False)
+    known = partial(Known, parent=parent, unseen=lineage.unseen, starts_part=starts_part)
     pieces: Pieces = yield ReadPieces(turn)
     limits = Limits(policy, manual_thinking=request.manual_thinking, progress_notes=request.shows_progress_notes)
 
@@ -66,32 +61,28 @@ def known_from(request: Request, lineage: Lineage, policy: Policy) -> Steps[Know
         view = View.of(history, pieces.checkpoint)
         if pieces.hidden:
             view = yield Compute(partial(_after_reply, view, request, turn.length, pieces.hidden, match, limits))
-        return replace(known, view=view, shadow=pieces.shadow, drift=turn.drift and Drift(turn.id, turn.gaps))
+        return known(turn, view, pieces.shadow, drift=turn.drift and Drift(turn.id, turn.gaps))
 
     earlier: Sent | None = match.earlier or (yield ReadSent(request.tenant, turn.id))
     if earlier is None:
-        return _anew(known, turn, pieces.checkpoint)
+        return known(*_anew(request.history, turn, pieces.checkpoint))
     aligned: Alignment = yield Compute(partial(align, earlier.history, request.history, match.at))
     if aligned.replaced:
-        return replace(_anew(known, turn, pieces.checkpoint), starts_part=True)
+        unseen = min(lineage.unseen, len(request.history))
+        return known(*_anew(request.history, turn, pieces.checkpoint), unseen=unseen, starts_part=True)
     if turn.prepared and not turn.prepared.held_by:
         turn = msgspec.structs.replace(turn, prepared=msgspec.structs.replace(turn.prepared, held_by=turn.id))
     view, shadow = yield Rebuild(partial(_views, pieces, aligned, earlier, request, match, limits))
     drifted = turn.drift or not match.exact
     drift = Drift(turn.id, aligned.history.gaps, aligned.changed) if drifted else None
-    return replace(known, turn=turn, view=view, shadow=shadow, drift=drift)
+    return known(turn, view, shadow, drift=drift)
 
 
-def _anew(known: Known, turn: Turn, checkpoint: Checkpoint | None) -> Known:
+def _anew(history: History, turn: Turn, checkpoint: Checkpoint | None) -> tuple[Turn, View]:
     """Nothing that was made of the earlier history holds. Our tools stay, or the prefix would be written again."""
-    history, tools = known.view.history, checkpoint.tools if checkpoint else []
     decision = turn.decision and msgspec.structs.replace(turn.decision, rent=0)
-    return replace(
-        known,
-        turn=msgspec.structs.replace(turn, prepared=None, decision=decision),
-        view=View.of(history, Checkpoint.uncut(history.links[-1], tools) if tools else None),
-        unseen=min(known.unseen, len(history)),
-    )
+    uncut = Checkpoint.uncut(history.links[-1], checkpoint.tools) if checkpoint and checkpoint.tools else None
+    return msgspec.structs.replace(turn, prepared=None, decision=decision), View.of(history, uncut)
 
 
 def _views(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from proxy.messages.alignment import words_at
 from proxy.messages.blocks import THINKING
-from proxy.messages.fingerprint import fingerprint_at, signature
+from proxy.messages.fingerprint import fingerprint_at, has_random_id, signature
 from proxy.messages.history import History
 from proxy.messages.request import Request, Sent
 from proxy.planner.proof import Proof, proof_in, shared_replies
@@ -64,11 +64,17 @@ class _Likeness(NamedTuple):
 def lineage(request: Request, session: str | None) -> Steps[Lineage]:
     """`session` is the one that the client names."""
     found = yield from _Search(request, session, stored=False).steps()
-    match = found.match
-    if match and match.proof == Proof.RANDOM and match.turn.user == request.user and _made_last_reply(match, request):
+    if found.match and _cannot_be_bettered(found.match, request):
         return found
     # Another replica, or this one before a restart, may know more.
     return (yield from _Search(request, session, stored=True).steps())
+
+
+def _cannot_be_bettered(match: Match, request: Request) -> bool:
+    """A text reply can recur within a conversation, so it settles the parent only beside the very same messages."""
+    is_unique = match.exact or has_random_id(request.history.reply(match.at))
+    is_proven = match.proof == Proof.RANDOM and match.turn.user == request.user
+    return is_unique and is_proven and _made_last_reply(match, request)
 
 
 def _made_last_reply(match: Match, request: Request) -> bool:
