@@ -27,8 +27,7 @@ LEFT_OUT = "[Some of this summary is left out, since the client has removed what
 
 def without_removed(summary: Summary, earlier: Sent, now: Sent) -> Summary:
     """Without each line that repeats something which `earlier` held, and `now` does not."""
-    staying = {traits.id for traits in now.history.traits}
-    changed = [at for at, traits in enumerate(earlier.history.traits) if traits.id not in staying]
+    changed = earlier.history.missing_from(now.history)
     lines = [line for line in summary.text.split("\n") if line != LEFT_OUT]
     if _lost_attachment(earlier, [at for at in changed if at < summary.depth], now):
         kept = []  # we cannot read it, so any line may repeat it

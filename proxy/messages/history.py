@@ -128,6 +128,11 @@ class History:
             if self.traits[at].role == "assistant" and not (at and self.traits[at - 1].role == "assistant"):
                 yield at
 
+    def missing_from(self, other: History) -> list[int]:
+        """The numbers of the messages that the other history does not hold, at any place."""
+        held = {traits.id for traits in other.traits}
+        return [at for at, traits in enumerate(self.traits) if traits.id not in held]
+
     def span(self, text: str) -> range | None:
         """The messages of a range such as `m4-m8`, as far as the history goes. None if the text is no range."""
         if not (match := RANGE.fullmatch(text.strip())):

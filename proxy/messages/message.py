@@ -11,7 +11,6 @@ from proxy.messages.attachments import Attached, attached
 from proxy.messages.blocks import SERVER_CALLS, THINKING, as_blocks, by_code, is_server_result, unmarked
 from proxy.messages.citations import cites
 from proxy.messages.codec import Json, canonical, decode, digest, encode
-from proxy.messages.speech import is_notice
 from proxy.messages.tokens import block_tokens, excess_chars
 
 MARKER = re.compile(rb'"cache_control"\s*:\s*\{')
@@ -70,10 +69,6 @@ class Message:
     @property
     def user_texts(self) -> list[str]:
         return [block["text"] for block in self.blocks if block["type"] == "text"] if self.role == "user" else []
-
-    @property
-    def typed_texts(self) -> list[str]:
-        return [text for text in self.user_texts if not is_notice(text)]
 
     def with_blocks(self, blocks: list[Json]) -> Message:
         return Message.of(self.json | {"content": blocks})

@@ -18,7 +18,7 @@ from proxy.messages.tokens import block_tokens, text_tokens
 
 MAX_MESSAGES = 100_000
 MAX_MODEL_CHARS = 2_048  # the name is kept in memory, as a key
-MAX_USER_CHARS = 512  # the API takes no longer id
+MAX_USER_CHARS = 512  # it must fit in an index of PostgreSQL
 MAX_VALUES = 2_000_000  # a parsed value takes far more memory than its JSON
 PREAMBLE = ("system", "tools")
 CLIENT_TOOL_TYPES = ("custom", "bash_", "text_editor_", "computer_", "memory_", "browser_toolset_", "wait_")
@@ -116,7 +116,7 @@ class Request:
     def user(self) -> str | None:
         metadata = self.options.metadata
         named = metadata.get("user_id") if isinstance(metadata, dict) else None
-        return user_named(named) or None if isinstance(named, str) else None
+        return (user_named(named) or None) if isinstance(named, str) else None
 
     @property
     def thread(self) -> str | None:

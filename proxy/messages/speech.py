@@ -160,15 +160,6 @@ def is_notice(text: str) -> bool:
     return bool(tags) and all(map(_is_harness_tag, tags))
 
 
-def without_notices(text: str) -> str:
-    """What is left of a text when the harness's tags, and all that they hold, are taken out."""
-    for tag in reversed(list(ANY_TAG.finditer(text))[-MOST_TAGS:]):
-        closing = f"</{tag[1]}>"
-        if _is_harness_tag(tag[1]) and (close := text.find(closing, tag.end())) >= 0:
-            text = f"{text[: tag.start()]} {text[close + len(closing) :]}"
-    return text
-
-
 def _is_harness_tag(name: str) -> bool:
     """By a word in a compound name. People write <context> and <bug_report>, but hardly <environment_context>."""
     words = WORD_BREAK.split(name.lower())

@@ -82,9 +82,8 @@ def _made_last_reply(match: Match, request: Request) -> bool:
 
 
 def _compared(match: Match, earlier: Sent, ours: History) -> Match:
-    their_ids, our_ids = ({traits.id for traits in each.traits} for each in (earlier.history, ours))
-    differing = [at for at in range(match.at) if ours.traits[at].id not in their_ids]
-    replaced = [at for at, traits in enumerate(earlier.history.traits) if traits.id not in our_ids]
+    differing = [at for at in ours.missing_from(earlier.history) if at < match.at]
+    replaced = earlier.history.missing_from(ours)
     adds_words = not words_at(ours, differing) <= words_at(earlier.history, replaced)
     return replace(match, earlier=earlier, differing=len(differing), adds_words=adds_words)
 

@@ -41,7 +41,8 @@ async def create_message(services: Services, incoming: Incoming, client: Client,
         await pass_on(services, "POST", incoming.route.target, incoming.headers, incoming.wire, client)
         return
     facts, session, steering = await _facts(services, incoming, request)
-    if services.store.has_continued(facts.known.parent):  # perhaps just now, while we were looking
+    # Another request may have gone on from the same turn while we were looking, which can mean a new session.
+    if not incoming.session[0] and services.store.has_continued(facts.known.parent):
         facts, session, steering = await _facts(services, incoming, request)
     await _Turn(services, incoming, client, facts, session, steering).run(rotation)
 
