@@ -56,9 +56,9 @@ def _opening(work: Work, recipe: Recipe, repeated: int) -> str:
         lines.append(f"Your next {which}, repeated for what the results hold.")
     if draft.can_recall:
         lines.append("recall_history returns any of them by ref, or finds lines by query.")
+    if recipe.transcript:
+        lines.append(f"They can be read in {recipe.transcript}.")
     if gaps := [f"{ref(start)}–{ref(stop - 1)}" for start, stop in draft.history.gaps if start < removed.stop]:
         named = ", ".join(gaps[-said.MOST_REFS :]) + (" and some before" if gaps[said.MOST_REFS :] else "")
         lines.append(f"The client has dropped {named} from its history, and those cannot be had back.")
-    if recipe.transcript:
-        lines.append(f"They can be read in {recipe.transcript}.")
     return "\n".join(filter(None, lines))
