@@ -31,6 +31,7 @@ KINDS = [
     r"://[^\s/:@]{0,100}:([^\s/@]{3,200})@",  # a password in an address
 ]
 SECRET = re.compile("|".join(KINDS), re.ASCII)
+KEY_RUN = re.compile(r"[A-Za-z0-9/+=]{16,}")
 # What may be a piece of a key: it has a digit or two capitals, which an ordinary word has not.
 PIECE = re.compile(r"(?=[A-Za-z]{0,40}[0-9]|[a-z]{0,40}[A-Z][a-z]{0,40}[A-Z])[A-Za-z0-9]{4,}")
 
@@ -46,9 +47,15 @@ def masked(text: str) -> str:
 
 
 def masker_for(source: Iterable[str]) -> Callable[[str], str]:
-    """For text that was made from `source`. A quotation can hold a key's end, without the start that gives it away."""
-    secrets = "\n".join({found[found.lastindex or 0] for text in source for found in SECRET.finditer(text)})
-    return lambda text: PIECE.sub(lambda piece: "*" * len(piece[0]) if piece[0] in secrets else piece[0], masked(text))
+    """For text that was made from `source`, which can hold a key, or its end, without what gives it away."""
+    secrets = {found[found.lastindex or 0] for text in source for found in SECRET.finditer(text)}
+    joined = "\n".join(secrets)
+
+    def mask(text: str) -> str:
+        text = KEY_RUN.sub(lambda run: "*" * len(run[0]) if run[0] in secrets else run[0], masked(text))
+        return PIECE.sub(lambda piece: "*" * len(piece[0]) if piece[0] in joined else piece[0], text)
+
+    return mask if secrets else masked
 
 
 def masked_json(value: Any, mask: Callable[[str], str] = masked, name: str = "") -> Any:

@@ -3,6 +3,7 @@
 import pytest
 
 from proxy.messages.codec import encode
+from proxy.messages.masking import masked
 from proxy.simulator import call, thinking
 from proxy.store.search.snippets import snippet
 from proxy.store.search.words import Query, text_hashes, texts
@@ -10,7 +11,7 @@ from proxy.store.search.words import Query, text_hashes, texts
 
 def found(typed, content):
     query, blocks = Query(typed), texts(encode({"role": "user", "content": content}))
-    return snippet(blocks, query) if query.hashes <= text_hashes("\n".join(blocks)) else None
+    return snippet(blocks, query, masked) if query.hashes <= text_hashes("\n".join(blocks)) else None
 
 
 def marked(shown):

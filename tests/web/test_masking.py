@@ -82,3 +82,10 @@ def test_the_owner_and_the_admin_get_masked_titles_and_snippets_and_exact_transc
     assert len(hits) == 3 and not shows(flat([hits, agent.proxy.read("/sessions", key)]))
     assert agent.proxy.read(f"/sessions/{agent.session}/transcript", key)["messages"] == agent.history[:-1]
     assert all(json.dumps(each)[1:-1] in flat(agent.sim.turns[1].body) for each in KEYS)
+
+
+def test_a_secret_that_only_its_field_gives_away_is_masked_in_snippets(start):
+    agent, secret = start(read_token=READ).agent(), f"{BODY[:10]}/abcdefg+{BODY[10:]}"
+    agent.turn(call("login", aws_secret_access_key=secret))
+    [hit] = agent.proxy.read("/search", q=BODY[10:])["data"]
+    assert hit["snippet"] == "*" * len(secret) and not agent.proxy.read("/search", READ, q=BODY[10:])["data"]

@@ -6,9 +6,11 @@ from itertools import chain
 
 from sqlalchemy import RowMapping, select
 
+from proxy.messages import prose
+from proxy.messages.blocks import CALLS, as_blocks
 from proxy.messages.codec import decode
 from proxy.messages.history import ref
-from proxy.messages.masking import masked
+from proxy.messages.masking import masker_for
 from proxy.planner.record import Turn
 from proxy.store import histories
 from proxy.store.branches import Branch, Tree
@@ -51,8 +53,12 @@ def find(reader: Reader, typed: str, session: str | None = None, *, exact: bool 
     stories: dict[bytes, _Story] = {}
     seen: set[tuple[object, ...]] = set()
     for row, body in _offered(reader, query, session) if query.patterns else ():
-        blocks = texts(body)
-        if not (shown := snippet(blocks if exact else list(map(masked, blocks)), query)):
+        if not (blocks := texts(body)):
+            continue
+        # These texts leave out the names of a call's arguments, by which alone some secrets are known.
+        message = decode(body)
+        mask = masker_for(prose.body(block) for block in as_blocks(message["content"]) if block["type"] in CALLS)
+        if not (shown := snippet(blocks if exact else list(map(mask, blocks)), query, mask)):
             continue
         key, place = row["session_key"], row["place"]
         story = stories[key] = stories.get(key) or _Story(reader, key)
@@ -73,7 +79,7 @@ def find(reader: Reader, typed: str, session: str | None = None, *, exact: bool 
                 branch=turn.id,
                 turn=story.numbers[turn.id],
                 ref=ref(place, shown.block),
-                role=decode(body)["role"],
+                role=message["role"],
                 at=row["at"],
                 snippet=shown.text,
                 marks=shown.marks,

@@ -2,9 +2,9 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from proxy.messages.masking import masked
 from proxy.messages.words import fold
 from proxy.store.search.words import Query
 
@@ -30,7 +30,7 @@ class _Match:
     whole: bool  # and not the inside of a longer word
 
 
-def snippet(blocks: list[str], query: Query) -> Snippet | None:
+def snippet(blocks: list[str], query: Query, mask: Callable[[str], str]) -> Snippet | None:
     """The place that has most of the words, then a place for those that it lacks. None unless all are there."""
     folded = [fold(text) for text in blocks]
     if not all(any(pattern.search(text) for text in folded) for pattern in query.patterns):
@@ -43,7 +43,7 @@ def snippet(blocks: list[str], query: Query) -> Snippet | None:
         shown = {match.word for match in best if match.start >= chosen[-1].start - LEAD_CHARS}
         left = [match for match in left if match.word not in shown]
     in_order = sorted(chosen, key=lambda match: (match.block, match.start))
-    text = " … ".join(_excerpt(blocks[match.block], folded[match.block], match.start) for match in in_order)
+    text = " … ".join(_excerpt(blocks[match.block], folded[match.block], match.start, mask) for match in in_order)
     return Snippet(chosen[0].block, text, _marks(text, query))
 
 
@@ -76,12 +76,12 @@ def _worth(group: list[_Match]) -> tuple[int, int]:
     return len({match.word for match in group if match.whole}), len({match.word for match in group})
 
 
-def _excerpt(text: str, folded: str, at: int) -> str:
+def _excerpt(text: str, folded: str, at: int, mask: Callable[[str], str]) -> str:
     number = folded.count("\n", 0, at)
     line = text.split("\n", number + 1)[number]
     start = 0 if len(line) <= LINE_CHARS else max(0, _unfolded(line, at - folded.rfind("\n", 0, at) - 1) - LEAD_CHARS)
     # Masked before it is cut, since a key is known by its start.
-    shown = " ".join(masked(text).split("\n", number + 1)[number][start : start + LINE_CHARS].split())
+    shown = " ".join(mask(text).split("\n", number + 1)[number][start : start + LINE_CHARS].split())
     return f"{'…' * bool(start)}{shown}{'…' * (start + LINE_CHARS < len(line))}"
 
 
