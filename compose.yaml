@@ -20,6 +20,8 @@ x-settings: &settings # taken from your shell or .env, where set
   COMPACT_PROXY_RETENTION_MB:
   COMPACT_PROXY_PRESET:
   COMPACT_PROXY_BUDGET_TOKENS:
+  COMPACT_PROXY_ADD_CACHE_MARKERS:
+  COMPACT_PROXY_KEEP_WARM:
   COMPACT_PROXY_TENANT_BY:
 
 x-agent: &agent

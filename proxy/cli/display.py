@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from proxy.cli.terminal import LIST_PRICES, count, dollars, inert, verdict
+from proxy.cli.terminal import LIST_PRICES, Costs, count, dollars, inert, verdict
 from proxy.web import shapes
 
 PIPE_WIDTH = 200  # so that no figure is cut short in a file
@@ -40,7 +40,7 @@ def fact(out: Console, name: str, value: str) -> None:
 
 
 def outcome(savings: shapes.Savings) -> str:
-    return verdict(savings.cost, savings.direct_cost, savings.saved_usd, shadow=savings.shadow)
+    return verdict(Costs.of(savings), shadow=savings.shadow)
 
 
 def print_totals(out: Console, totals: shapes.Totals) -> None:
@@ -59,7 +59,12 @@ def print_totals(out: Console, totals: shapes.Totals) -> None:
     fact(out, "Input cost", f"{savings.cost:,.0f} with the proxy, {savings.direct_cost:,.0f} without, in plain tokens")
     if savings.saved_usd is not None:
         fact(out, "", f"{dollars(savings.cost_usd)} with the proxy, {dollars(savings.direct_cost_usd)} without")
-    fact(out, "Estimate", f"{outcome(savings)} on input, net of summaries and hidden rounds")
+    fact(out, "Estimate", f"{outcome(savings)} on input, net of the proxy's own calls")
+    if savings.saved_usd is None:
+        by_markers, by_cuts = f"{savings.saved_by_markers:,.0f}", f"{savings.saved_by_cuts:,.0f}"
+    else:
+        by_markers, by_cuts = dollars(savings.saved_by_markers_usd), dollars(savings.saved_by_cuts_usd)
+    fact(out, "Saved by", f"cache markers and pings {by_markers}, cuts {by_cuts}")
     if totals.shadow_savings and not savings.shadow:
         fact(out, "", f"apart from that, the shadow turns {outcome(totals.shadow_savings)}")
     if savings.saved_usd is not None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from proxy.cli.options import STORE, AsJson, Tenant, User, with_settings
-from proxy.cli.terminal import LIST_PRICES, count, dollars, one_line, print_json, program, saving
+from proxy.cli.terminal import LIST_PRICES, Costs, count, dollars, one_line, print_json, program, saving
 from proxy.settings import Settings
 
 if TYPE_CHECKING:
@@ -87,9 +87,9 @@ def _print_groups(groups: list["Group"], by: str) -> None:
     for each in (real, shadow):
         if each.rows:
             out.print(each, "")
-    say(out, (f"Estimates, net of summaries and hidden rounds. {LIST_PRICES}", "dim"))
+    say(out, (f"Estimates, net of the proxy's own calls. {LIST_PRICES}", "dim"))
 
 
 def _cells(savings: "Savings") -> list[str]:
     amounts = savings.cost_usd, savings.direct_cost_usd, savings.saved_usd
-    return [*map(dollars, amounts), saving(savings.cost, savings.direct_cost)]
+    return [*map(dollars, amounts), saving(Costs.of(savings))]

@@ -30,7 +30,11 @@ DEADLINE_SECONDS = 0.35  # for all that can wait; starting Python takes some of 
 WAIT_SECONDS = 0.1  # for a lock, and for the proxy
 BASE_URL = re.compile(r"ANTHROPIC_\w*BASE_URL")  # each cloud has its own
 STORE_DOWN = b"\ncompact_proxy_store_up 0"
-FALLBACKS = {"no-tools": "falling back: no recall tools", "history": "falling back: sending the whole history"}
+FALLBACKS = {
+    "no-markers": "falling back: no cache markers",
+    "no-tools": "falling back: no recall tools",
+    "history": "falling back: sending the whole history",
+}
 COLUMNS = {"status", "side", "depth", "fallback", "history_tokens", "view_tokens", "shadow_tokens"}
 COLUMNS |= {"cost", "direct_cost", "cost_usd", "direct_cost_usd"}
 TURNS = """

@@ -6,14 +6,14 @@ import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from proxy.compaction.policy import IMPLIED_BUDGET
 from proxy.messages.codec import encode
 from proxy.settings import Settings, load
 
 if TYPE_CHECKING:
-    from proxy.web.shapes import Decision
+    from proxy.web.shapes import Decision, Savings
 
 LIST_PRICES = "Dollars are at list prices. On a subscription you save quota, not dollars."
 
@@ -59,9 +59,31 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def saving(cost: float, direct_cost: float) -> str:
+class Costs(NamedTuple):
+    """With the proxy and without: in tokens of plain input, and in dollars where those are known."""
+
+    cost: float
+    direct_cost: float
+    cost_usd: float | None
+    direct_cost_usd: float | None
+
+    @classmethod
+    def of(cls, *savings: "Savings") -> "Costs":
+        tokens = sum(each.cost for each in savings), sum(each.direct_cost for each in savings)
+        usd = known_sum(each.cost_usd for each in savings), known_sum(each.direct_cost_usd for each in savings)
+        return cls(*tokens, *usd)
+
+    @property
+    def ratio(self) -> float | None:
+        """Of the dollars where they are known, since models differ in price."""
+        if self.cost_usd is not None and self.direct_cost_usd:
+            return self.cost_usd / self.direct_cost_usd
+        return self.cost / self.direct_cost if self.direct_cost else None
+
+
+def saving(costs: Costs) -> str:
     """As a share of the cost with no proxy. It is negative where the proxy cost more."""
-    return f"{round(100 * (1 - cost / direct_cost)) if direct_cost else 0}%"
+    return f"{0 if costs.ratio is None else round(100 * (1 - costs.ratio))}%"
 
 
 def known_sum(amounts: Iterable[float | None]) -> float | None:
@@ -80,13 +102,13 @@ def dollars(amount: float | None) -> str:
     return f"{'-' * (round(amount, 2) < 0)}${abs(amount):,.2f}"
 
 
-def verdict(cost: float, direct_cost: float, saved_usd: float | None = None, *, shadow: bool = False) -> str:
+def verdict(costs: Costs, *, shadow: bool = False) -> str:
     """A saving or a loss, as every sentence words it."""
-    share = saving(cost, direct_cost)
+    share = saving(costs)
     loss = share.startswith("-")
     words = f"cost about {share[1:]} more" if loss else f"saved about {share}"
-    if saved_usd is not None:  # over models of different prices, its sign can differ from the share's
-        words += f" ({dollars(-saved_usd if loss else saved_usd)})"
+    if costs.cost_usd is not None and costs.direct_cost_usd is not None:
+        words += f" ({dollars((costs.direct_cost_usd - costs.cost_usd) * (-1 if loss else 1))})"
     return f"would have {words}" if shadow else words
 
 

@@ -14,7 +14,6 @@ from proxy.messages.attachments import KINDS
 from proxy.messages.blocks import is_binary, parts, text_block, text_of
 from proxy.messages.codec import Json
 from proxy.messages.errors import Cause, Overflow
-from proxy.messages.history import ref
 from proxy.messages.message import Message
 
 MANY_IMAGES = 20  # past this many, the API takes only smaller ones
@@ -156,7 +155,7 @@ def _lighten(draft: Draft, cap: Cap, goal: float, places: list[tuple[int, int]])
             return
         entry = draft.entries[position]
         block = entry.message.blocks[index]
-        lighter = _lighter(block, cap, f"; see {ref(entry.at)}" if entry.origin in ("history", "kept") else "", excess)
+        lighter = _lighter(block, cap, draft.way_back(entry.at) if entry.origin in ("history", "kept") else "", excess)
         if lighter != block and (gain := _amount_of(cap, block) - _amount_of(cap, lighter)) > 0:
             draft.put("fit", position, entry.message.with_block(index, lighter))
             excess -= gain

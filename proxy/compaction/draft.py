@@ -13,11 +13,16 @@ from proxy.messages import rounds
 from proxy.messages.blocks import THINKING, text_block
 from proxy.messages.codec import Json
 from proxy.messages.errors import Cause
+from proxy.messages.history import ref
 from proxy.messages.message import Message
 
 REQUESTED = ("manual", "tool", "reactive")
 RECALL = "recall_history"
 REFUSED_SHARE = 0.6  # "well below what was refused"
+
+
+def has_recall(tools: list[Json]) -> bool:
+    return any(tool["name"] == RECALL for tool in tools)
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,11 @@ class Draft:
 
     @property
     def can_recall(self) -> bool:
-        return any(tool["name"] == RECALL for tool in self.tools)
+        return has_recall(self.tools)
+
+    def way_back(self, at: int) -> str:
+        """Ends a note on text that was cut from this message. It is empty where the model could not follow it."""
+        return f"; see {ref(at)}" if self.can_recall else ""
 
     @property
     def ceiling(self) -> float:

@@ -5,7 +5,6 @@ from proxy.compaction.results import Result, results
 from proxy.compaction.stub import spare_results
 from proxy.messages import rounds
 from proxy.messages.blocks import is_binary, text_block, text_of
-from proxy.messages.history import ref
 from proxy.messages.prose import both_ends
 from proxy.messages.tokens import block_tokens
 
@@ -50,7 +49,7 @@ def _cut(draft: Draft, position: int, index: int, share: float) -> None:
     """Text keeps about this share of itself; an image or a PDF goes whole."""
     entry = draft.entries[position]
     block, why = entry.message.blocks[index], " to fit the window"
-    why += f"; see {ref(entry.at)}" if entry.origin == "history" else ""
+    why += draft.way_back(entry.at) if entry.origin == "history" else ""
     text = text_of(block)
     if is_binary(block):
         short = f"[This {block['type']} was removed{why}]"

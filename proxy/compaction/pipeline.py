@@ -64,8 +64,11 @@ def compact(view: View, limits: Limits, stages: Sequence[Stage]) -> Outcome:
             **making_of(draft.entries),
             **sizes,
         )
-    wants_summary = draft.wants_summary and draft.policy.summary
-    return Outcome(view, draft.stages, _summary_tokens(draft) if wants_summary else None, faults)
+    length = _summary_tokens(draft)
+    # Where the stages can remove less than a summary would add, it would be paid for and not used.
+    has_room = draft.requested or (draft.first_size - draft.size) * limits.scale > length
+    wants_summary = draft.wants_summary and draft.policy.summary and has_room
+    return Outcome(view, draft.stages, length if wants_summary else None, faults)
 
 
 def changes_without_cut(draft: Draft) -> bool:

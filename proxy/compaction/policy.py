@@ -106,19 +106,21 @@ class Policy(BaseModel):
     """How many of the last messages a reactive or requested compaction keeps."""
 
     own_tools: Literal["auto", "checkpoint", "always", "never"] = "auto"
-    """When the model gets recall_history and compact: `auto` is with the first request if the prefix is large, and
-    else with the first cut. Only `always` adds them for a client that has no tools."""
+    """When the model gets recall_history and compact: `auto` and `checkpoint` are with the first cut, and `always` is
+    from the first request, even for a client that has no tools."""
     hidden_rounds: PositiveInt = 8
     """How many times in one reply the proxy answers its own tools."""
     recall_page_chars: PositiveInt = 20_000
     """The size of a recalled page."""
-    add_cache_markers: bool = False
-    """Add cache markers to requests that have none."""
-    keep_warm: NonNegativeFloat = 0
-    """Keep a paused conversation's cache warm for up to this many minutes."""
+    add_cache_markers: bool = True
+    """Add cache markers where a read is likely, unless the client marks its messages itself."""
+    keep_warm: NonNegativeFloat | None = None
+    """Keep a paused conversation's cache warm for up to this many minutes; 0 sends no pings. Unset, it is kept warm
+    only while a tool runs."""
 
     input_usd: NonNegativeFloat | None = None
-    """Dollars for a million tokens of plain input. Unset, it comes from the table of models."""
+    """Dollars for a million tokens of plain input, before the premiums for fast mode and regions. Unset, it comes from
+    the table of models."""
     cache_read_price: NonNegativeFloat = 0.1
     """The price of a cache read, as a multiple of plain input. The table of models has lower ones for some."""
     cache_write_price: NonNegativeFloat = 1.25

@@ -1,5 +1,6 @@
 """The tool results in a draft, and how one is replaced. Spill, stub and fit share this."""
 
+import re
 from dataclasses import dataclass
 
 from propcache import cached_property
@@ -12,8 +13,9 @@ from proxy.messages.history import History, ref
 from proxy.messages.speech import appended_at
 from proxy.messages.tokens import block_tokens, text_tokens
 
-STUB = "[Earlier tool result saved at "
+STUB = "[Earlier tool result "
 PREVIEW = "<persisted-output>"
+SAVED = re.compile(r"\[Earlier tool result saved at |<persisted-output>\nThe whole result ")  # either, with a way back
 HOW_TO_RECALL = " recall_history returns it, a page at a time."
 APPENDED_CHARS = 4_000
 REPLACEABLE = ("text", "image", "document", "search_result")  # a tool_reference, or an unknown block, must stay
@@ -37,12 +39,12 @@ class Result:
         return len(text_of(self.block))
 
     @cached_property
-    def _original(self) -> tuple[str, Json]:
+    def _original(self) -> tuple[str | None, Json]:
         """Where the whole result is, and the result. One of our own is in no history, but can be asked for again."""
         at, history = self.draft.entries[self.position].at, self.draft.history
         for index, block in enumerate(history[at].blocks if at < len(history) else []):
             if block.get("tool_use_id") == self.block["tool_use_id"]:
-                return place(history, at, index, self.draft.limits.folder), block
+                return place(self.draft, at, index), block
         return "the history, for the same call to fetch again", self.block
 
     def stub(self) -> None:
@@ -78,7 +80,8 @@ def results(draft: Draft) -> list[Result]:
 
 def shortened_like(ours: Json, history: History, at: int, index: int, limits: Limits) -> Json:
     """A result of the history, shortened in the way that `ours`, our copy of an earlier form of it, was."""
-    block, shown, policy, where = history[at].blocks[index], text_of(ours), limits.policy, ref(at, index)
+    block, shown, policy = history[at].blocks[index], text_of(ours), limits.policy
+    where = ref(at, index) if SAVED.match(shown) else None
     if shown.startswith(STUB):
         calls = history.reply(next(history.reply_starts(at), at))
         text = _stub(block, where, next((call for call in calls if call.get("id") == block["tool_use_id"]), {}))
@@ -99,19 +102,25 @@ def transcript_file(history: History) -> str:
     return f"transcript-{history.links[-1].hex()[:8]}.md"
 
 
-def place(history: History, at: int, index: int, folder: str | None) -> str:
-    return ref(at, index) + (f" (file {folder}/{result_file(history, at, index)})" if folder else "")
+def place(draft: Draft, at: int, index: int) -> str | None:
+    """Where the model can find a whole result. None if it has no way to."""
+    if folder := draft.limits.folder:
+        return f"{ref(at, index)} (file {folder}/{result_file(draft.history, at, index)})"
+    return ref(at, index) if draft.can_recall else None
 
 
-def preview(block: Json, where: str, keep: int, can_recall: bool) -> str:
+def preview(block: Json, where: str | None, keep: int, can_recall: bool) -> str:
     text = text_of(block)
-    how = HOW_TO_RECALL if can_recall else ""
+    if where:
+        head = f"The whole result ({_size(block)}) is saved at {where}.{HOW_TO_RECALL if can_recall else ''}"
+    else:
+        head = f"Only the start and the end of this result ({_size(block)}) fit here."
     # An error or a verdict is most often at the end, and so is what the user typed while the tool ran.
     start, end = keep - keep // 4, len(text) - keep // 4
     if (appended := appended_at(text)) is not None:
         end = min(end, max(appended, len(text) - APPENDED_CHARS))
     shown = text if end <= start else f"{text[:start]}\n[…]\n{text[end:]}"
-    return f"{PREVIEW}\nThe whole result ({_size(block)}) is saved at {where}.{how}\n\n{shown}\n</persisted-output>"
+    return f"{PREVIEW}\n{head}\n\n{shown}\n</persisted-output>"
 
 
 def with_text(result: Json, text: str) -> Json:
@@ -119,9 +128,10 @@ def with_text(result: Json, text: str) -> Json:
     return result | {"content": [text_block(text), *staying] if staying else text}
 
 
-def _stub(block: Json, where: str, call: Json) -> str:
+def _stub(block: Json, where: str | None, call: Json) -> str:
     status = ", an error" if block.get("is_error") else ""
-    return f"{STUB}{where}: {call.get('name', 'tool')}, {_size(block)}{status}]"
+    fate = f"saved at {where}" if where else "removed"
+    return f"{STUB}{fate}: {call.get('name', 'tool')}, {_size(block)}{status}]"
 
 
 def _size(block: Json) -> str:

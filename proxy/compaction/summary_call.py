@@ -10,7 +10,7 @@ from proxy.messages import rounds
 from proxy.messages.blocks import THINKING, text_block
 from proxy.messages.codec import Json, encode
 from proxy.messages.history import History, ref
-from proxy.messages.markers import EPHEMERAL, SECONDS
+from proxy.messages.markers import marker_for
 from proxy.messages.message import Message
 from proxy.messages.models import model_named
 from proxy.messages.prose import body, both_ends, label
@@ -41,7 +41,6 @@ ALWAYS_KEPT = ("inference_geo", "billing_policy", "service_tier", "metadata")
 # Thinking counts toward max_tokens, and a summary that is cut off is thrown away.
 THINKING_TOKENS = {"low": 4_000, "medium": 8_000, "high": 16_000}
 MOST_THINKING_TOKENS = 64_000
-FLAT_TOKENS = 120_000  # of transcript; it fits every window but those that are set or learned
 LEAST_CHARS = 200
 
 
@@ -73,7 +72,7 @@ class SummaryCall:
         del shown[rounds.before_user_text(shown) :]
         raws = [Message.of(message.json).raw if message.traits.marked else message.raw for message in shown]
         if lifetime:
-            mark_last(raws, len(raws), EPHEMERAL | ({"ttl": "1h"} if lifetime == SECONDS["1h"] else {}))
+            mark_last(raws, len(raws), marker_for(lifetime))
         ask = Message.make("user", [text_block(f"{GUARD}\n\n{self.instruction()}")])
         spare = _thinking_tokens(request, shown)
         kept = {key: value for key, value in fields.items() if key not in (*LEFT_OUT, "cache_control")}
@@ -83,7 +82,7 @@ class SummaryCall:
         """A call of its own, with at most `most` of the transcript as text. Sizes are in estimated tokens."""
         earlier = self.view.checkpoint.summary if self.view.checkpoint else None
         before = f"<earlier-summary>\n{earlier.text}\n</earlier-summary>\n\n" if earlier else ""
-        room = min(window - self.max_tokens / self.limits.scale, most, FLAT_TOKENS)
+        room = min(window - self.max_tokens / self.limits.scale, most)
         room -= text_tokens(GUARD + before + self.instruction())
         span = [0, *range(max(1, min(earlier.depth if earlier else 0, self.depth)), self.depth)]
         transcript = _transcript(self.view.history, span, room)

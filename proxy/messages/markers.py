@@ -10,7 +10,17 @@ from proxy.messages.message import Message
 from proxy.messages.request import Request
 
 EPHEMERAL = {"type": "ephemeral"}
-SECONDS = {"5m": 300, "1h": 3600}
+FIVE_MINUTES, HOUR = 300, 3_600
+MOST_MARKERS = 4  # in one request
+UNMARKABLE = (*THINKING, "connector_text", "fallback", "mcp_tool_listing")
+
+
+def marker_for(lifetime: int) -> Json:
+    return EPHEMERAL | {"ttl": "1h"} if lifetime == HOUR else EPHEMERAL
+
+
+def lifetime_of(ttl: object) -> int:
+    return HOUR if ttl == "1h" else FIVE_MINUTES
 
 
 def markers(message: Message) -> Iterator[tuple[Json, Json]]:
@@ -27,14 +37,29 @@ def mark(raw: msgspec.Raw, marker: Json, like: Json | None = None) -> msgspec.Ra
     """Mark the block that stands for `like`, else the last one that can be marked. None if there is none."""
     message = decode(raw)
     blocks = as_blocks(message.get("content"))
-    able = [block for block in blocks if block["type"] not in THINKING and block.get("text") != ""]
-    if not able:
+    able = list(filter(_takes_marker, blocks))
+    if not able or message.get("clear_at"):  # a system message that lasts for one turn takes none
         return None
     target = next((block for block in able if like and _same(block, like)), able[-1])
     # A marker that is already here came earlier, so its lifetime is at least as long.
     if not any(each.get("cache_control") for each in [target, *parts(target)]):
         target["cache_control"] = marker
     return msgspec.Raw(encode(message | {"content": blocks}))
+
+
+def with_prefix_marked(fields: Json, marker: Json) -> Json:
+    """A request's fields, with a marker at the end of the system prompt, or else of the tools."""
+    for name in ("system", "tools"):
+        items = as_blocks(decode(encode(fields.get(name))))
+        if able := list(filter(_takes_marker, items)):
+            able[-1]["cache_control"] = able[-1].get("cache_control") or marker
+            return fields | {name: items}
+    return fields
+
+
+def _takes_marker(item: Json) -> bool:
+    """`item` is a block, or the definition of a tool."""
+    return item.get("type") not in UNMARKABLE and item.get("text") != "" and not item.get("defer_loading")
 
 
 def take_last(raw: msgspec.Raw) -> tuple[msgspec.Raw, Json | None]:
@@ -56,4 +81,4 @@ def cache_lifetime(request: Request) -> int | None:
     history = request.history
     found = [request.options.cache_control] if request.options.cache_control else []
     found += [marker for at in history.marked[-4:] for _, marker in markers(history[at])]
-    return max((SECONDS["1h" if marker.get("ttl") == "1h" else "5m"] for marker in found), default=None)
+    return max((lifetime_of(marker.get("ttl")) for marker in found), default=None)

@@ -64,6 +64,7 @@ class Preamble(msgspec.Struct, frozen=True):
     tool_names: frozenset[str]
     server_tools: bool
     lifetimes: tuple[str, ...]  # of its cache markers
+    marked_tokens: int  # up to the last of those
 
 
 @dataclass(frozen=True)
@@ -108,10 +109,6 @@ class Request:
             raise ApiError(400, f"`messages` must hold 1 to {MAX_MESSAGES:,} messages, not {len(raws):,}")
         self.history = History(tenant, raws)
 
-    @property
-    def system(self) -> list[Json]:
-        return as_blocks(decode(self.preamble_json).get("system"))
-
     @cached_property
     def user(self) -> str | None:
         metadata = self.options.metadata
@@ -134,6 +131,11 @@ class Request:
     @property
     def forces_tool(self) -> bool:
         return (self.options.tool_choice or {}).get("type") in ("any", "tool")
+
+    @property
+    def chooses_tools_freely(self) -> bool:
+        """The model may call any tool, or none."""
+        return (self.options.tool_choice or {}).get("type") in (None, "auto")
 
     @property
     def repeats_earlier(self) -> bool:
@@ -191,8 +193,11 @@ def preamble_of(json: bytes) -> Preamble:
     fields = decode(json)
     blocks, definitions = as_blocks(fields.get("system")), fields.get("tools") or []
     loaded = [tool for tool in definitions if not tool.get("defer_loading")]
+    sizes = [*(text_tokens(encode(tool).decode()) for tool in loaded), *map(block_tokens, blocks)]
+    marked = max((count for count, item in enumerate(loaded + blocks, 1) if item.get("cache_control")), default=0)
     return Preamble(
-        tokens=sum(map(block_tokens, blocks)) + sum(text_tokens(encode(tool).decode()) for tool in loaded),
+        tokens=sum(sizes),
+        marked_tokens=sum(sizes[:marked]),
         digest=digest(encode([unmarked(item) for item in loaded + blocks])),
         tool_names=frozenset(tool.get("name", "") for tool in definitions),
         server_tools=any(not (tool.get("type") or "custom").startswith(CLIENT_TOOL_TYPES) for tool in definitions),

@@ -45,6 +45,10 @@ class Usage(msgspec.Struct, frozen=True):
     def prompt(self) -> int:
         return self.input + self.cache_read + self.cache_write + self.cache_write_1h
 
+    @property
+    def written(self) -> int:
+        return self.cache_write + self.cache_write_1h
+
     def __add__(self, other: Usage) -> Usage:
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
         return Usage(*(ours + theirs for ours, theirs in pairs))

@@ -38,21 +38,21 @@ class Prompt:
         traits = [history.traits[at] for at in places]
         return cls(outgoing, history, [], places, traits, lambda position: history[places[position]], tokens)
 
-    def entries(self, *, marked_by_us: bool = False) -> list[CacheEntry]:
-        """What its markers write."""
+    def entries(self) -> list[CacheEntry]:
+        """What the client's markers write."""
         request, in_hidden_round = self.outgoing.request, self.places[-1] == len(self.history)
-        ends = [(0, 0)] if request.preamble.lifetimes or marked_by_us else []
-        if marked_by_us or request.options.cache_control or (in_hidden_round and self.outgoing.client_lifetime):
+        ends = [(0, 0)] if request.preamble.lifetimes else []
+        if request.options.cache_control or (in_hidden_round and self.outgoing.client_lifetime):
             ends.append((len(self.places), 0))
         else:
             ends += [self._end_of_marker(at) for at in self.history.marked[-4:]]
-        return [self._entry(*end) for end in ends]
+        return [self.entry(*end) for end in ends]
 
     def cached(self, entries: Sequence[CacheEntry]) -> CacheEntry | None:
         """The longest of an earlier prompt's entries that this one starts with."""
         within = (entry for entry in reversed(entries) if entry.messages + bool(entry.blocks) <= len(self.places))
         return next(
-            (entry for entry in within if self._entry(entry.messages, entry.blocks).digest == entry.digest), None
+            (entry for entry in within if self.entry(entry.messages, entry.blocks).digest == entry.digest), None
         )
 
     def _end_of_marker(self, at: int) -> tuple[int, int]:
@@ -62,7 +62,8 @@ class Prompt:
         marked = [blocks.index(block) + 1 for block, _ in markers(self.history[at]) if block in blocks]
         return (position, marked[-1]) if marked and marked[-1] < len(blocks) else (position + 1, 0)
 
-    def _entry(self, count: int, blocks: int) -> CacheEntry:
+    def entry(self, count: int, blocks: int = 0) -> CacheEntry:
+        """Of the prefix, that many messages, and that many blocks of the next."""
         request, options = self.outgoing.request, self.outgoing.request.options
         name = digest(options.model.encode(), request.preamble.digest, encode(self.own_tools))
         if count or blocks:

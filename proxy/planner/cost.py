@@ -1,68 +1,34 @@
 """What a turn cost, and what the client would have paid with no proxy. The reply is in both, so neither counts it."""
 
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
-from proxy.compaction.policy import Policy
 from proxy.compaction.view import View
 from proxy.messages.codec import Json
-from proxy.messages.markers import SECONDS
-from proxy.messages.models import model_named
+from proxy.messages.markers import lifetime_of
 from proxy.messages.usage import Usage, prompt_size
 from proxy.planner.cache import Prompt
 from proxy.planner.facts import Facts
 from proxy.planner.outgoing import Outgoing
+from proxy.planner.prices import Prices, estimated_usage
 from proxy.planner.record import Cached, CacheEntry, Turn
 
 LEAST_CACHED_TOKENS = 4_096  # some models cache nothing shorter
-
-
-@dataclass(frozen=True)
-class Prices:
-    model: str
-    policy: Policy
-
-    def tokens(self, usage: Usage) -> float:
-        """In tokens of plain input."""
-        return (
-            usage.input
-            + usage.cache_read * self.policy.cache_read_price
-            + usage.cache_write * self.policy.cache_write_price
-            + usage.cache_write_1h * self.policy.cache_write_1h_price
-            + usage.output * self.policy.output_price
-        )
-
-    def usd(self, usage: Usage) -> float | None:
-        if self.policy.input_usd is None:
-            return None
-        above, times = model_named(self.model).long_prompt or (0, 1)
-        return self.tokens(usage) * self.policy.input_usd / 1e6 * (times if usage.prompt > above else 1)
-
-
-def estimated_usage(size: int, cached: int, lifetime: int | None) -> Usage:
-    """The usage of a prompt that was never sent. `lifetime` is that of its messages' cache markers, if it has any."""
-    read = min(size, cached)
-    if lifetime is None:
-        return Usage(cache_read=read, input=size - read)
-    if lifetime == SECONDS["1h"]:
-        return Usage(cache_read=read, cache_write_1h=size - read)
-    return Usage(cache_read=read, cache_write=size - read)
 
 
 class Bill:
     """Keeps a turn's sizes, costs and cache entries up to date in its record."""
 
     def __init__(self, facts: Facts, record: Turn, outgoing: Outgoing) -> None:
-        self._record, self._outgoing, self._previous = record, outgoing, facts.known.turn
+        self._facts, self._record, self._outgoing, self._previous = facts, record, outgoing, facts.known.turn
         writer = outgoing.policy.summary_model or record.model
         self.prices = Prices(record.model, outgoing.policy)
         self.summary_prices = Prices(writer, facts.shared.policy(writer) if writer != record.model else outgoing.policy)
-        self._earlier = record.cached  # as the turn before left it
-        used_at = self._earlier.renewed_at if self._earlier else self._previous.at if self._previous else record.at
-        self.cache_expired = record.at - used_at > (outgoing.lifetime or float("inf"))
+        self.earlier = earlier = record.cached  # as the turn before left it
+        self.pause = record.at - (earlier.renewed_at if earlier else self._previous.at if self._previous else record.at)
+        lifetime = outgoing.client_lifetime or (earlier and earlier.pace and earlier.pace.lifetime)
+        self.cache_expired = self.pause > (lifetime or float("inf"))
         self._last_output: int | None = None  # None until a round has been answered
-        record.cost_usd = record.direct_cost_usd = self.prices.usd(Usage())
+        record.cost_usd = record.direct_cost_usd = 0
 
     def size(self, view: View) -> int:
         return round(self._outgoing.estimate(view) * self._record.scale)
@@ -70,11 +36,18 @@ class Bill:
     def cached_tokens(self, view: View) -> int:
         """How much of this view upstream should read from its cache."""
         entry = None if self.cache_expired else self._sent_entry(view)
-        return self._covered(self._outgoing.estimate(view), entry, self.size(view))
+        return self.covered(self._outgoing.estimate(view), entry.tokens if entry else 0, self.size(view))
+
+    def covered(self, estimate: int, start: int, size: int) -> int:
+        """The true size of a prompt's start, given our estimates of both and the true size of the prompt.
+
+        Only the short part after the start is estimated, since a token of it costs many times one that is read.
+        """
+        return max(0, size - round((estimate - start) * self._record.scale)) if start else 0
 
     def cache_is_cold(self, view: View) -> bool:
-        """The client caches its messages, but none of them will be read. With no record, we cannot know that."""
-        if self.cache_expired or not (self._outgoing.lifetime and self._earlier):
+        """The messages are marked, but none of them will be read. With no record, we cannot know that."""
+        if self.cache_expired or not (self._outgoing.lifetime and self.earlier):
             return self.cache_expired
         entry = self._sent_entry(view)
         return not (entry and (entry.messages or entry.blocks))
@@ -86,32 +59,41 @@ class Bill:
     def answered(self, view: View, reply: Json) -> None:
         record, usage, reported = self._record, Usage.read(reply.get("usage")), prompt_size(reply)
         record.scale = self._outgoing.rescaled(view, reported, record.scale)
-        whole = Prompt.unedited(view, self._outgoing)
+        whole, prices = Prompt.unedited(view, self._outgoing), self.prices.of_reply(reply, self._facts)
         if self._last_output is None:
             self._measure(view, reported or self.size(view))
-            direct = self._direct_usage(view, usage, whole)
-            record.direct_cost, record.direct_cost_usd = self.prices.tokens(direct), self.prices.usd(direct)
+            sent = replace(usage, output=0)
+            direct = self._direct_usage(view, sent, whole)
+            record.direct_cost, record.direct_cost_usd = prices.tokens(direct), prices.usd(direct)
+            if record.markers or self._was_kept_warm:
+                self._credit_cache(direct, self._uncut_usage(sent), prices)
         # The output of hidden rounds is our doing. The last round's would have been paid for anyway.
-        self._charge(replace(usage, output=self._last_output or 0), self.prices)
+        self._charge(replace(usage, output=self._last_output or 0), prices)
         record.usage += usage
-        sent = Prompt.of(view, self._outgoing).entries(marked_by_us=self._outgoing.adds_markers)
-        record.cached, self._last_output = Cached(sent, whole.entries(), record.at), usage.output
+        record.cached = Cached(Prompt.of(view, self._outgoing).entries(), whole.entries(), record.at)
+        self._last_output = usage.output
 
-    def summarised(self, usage: Usage) -> None:
+    def summarised(self, reply: Json) -> None:
+        usage = Usage.read(reply.get("usage"))
         self._record.summary_calls += 1
         self._record.summary_usage += usage
-        self._charge(usage, self.summary_prices)
+        self._charge(usage, self.summary_prices.of_reply(reply, self._facts))
 
-    def pinged(self, usage: Usage, at: float) -> None:
-        record = self._record
+    def pinged(self, reply: Json) -> None:
+        record, usage, prices = self._record, Usage.read(reply.get("usage")), self.prices.of_reply(reply, self._facts)
         record.pings, record.usage = record.pings + 1, record.usage + usage
-        record.cached = record.cached and replace(record.cached, renewed_at=at)
-        self._charge(usage, self.prices)
+        self._charge(usage, prices)
+        self._credit_cache(Usage(), usage + Usage(cache_read=record.history_tokens - record.view_tokens), prices)
 
     def _charge(self, usage: Usage, prices: Prices) -> None:
         record, usd = self._record, prices.usd(usage)
         record.cost += prices.tokens(usage)
         record.cost_usd = None if usd is None or record.cost_usd is None else record.cost_usd + usd
+
+    def _credit_cache(self, without: Usage, with_ours: Usage, prices: Prices) -> None:
+        """Both usages are of the whole history, so that what a cut saves is not counted here."""
+        self._record.cache_saving += prices.tokens(without) - prices.tokens(with_ours)
+        self._record.cache_saving_usd += (prices.usd(without) or 0) - (prices.usd(with_ours) or 0)
 
     def _measure(self, view: View, size: int) -> None:
         removed = view.history_tokens - view.tokens if view.checkpoint else 0
@@ -119,32 +101,49 @@ class Bill:
         self._record.history_tokens = max(0, size + round(removed * self._record.scale))
 
     def _sent_entry(self, view: View) -> CacheEntry | None:
-        return Prompt.of(view, self._outgoing).cached(self._earlier.sent) if self._earlier else None
+        return Prompt.of(view, self._outgoing).cached(self.earlier.sent) if self.earlier else None
 
-    def _covered(self, estimate: int, entry: CacheEntry | None, size: int) -> int:
-        """Only the short part after the entry is estimated, since a token of it costs many times one that is read."""
-        return max(0, size - round((estimate - entry.tokens) * self._record.scale)) if entry else 0
+    @property
+    def _was_kept_warm(self) -> bool:
+        return bool(self._previous and self._previous.pings)
+
+    def _uncut_usage(self, sent: Usage) -> Usage:
+        """What the whole history would have been billed, with our markers and pings."""
+        size, lifetime, before = self._record.history_tokens, self._outgoing.lifetime, self._facts.known.view
+        if size == self._record.view_tokens or not lifetime or sent.prompt == sent.input:
+            return sent + Usage(input=size - self._record.view_tokens)
+        if self.cache_is_cold(before):
+            return estimated_usage(size, sent.cache_read, lifetime)
+        return estimated_usage(size, size - (self.size(before) - self.cached_tokens(before)), lifetime)
 
     def _direct_usage(self, view: View, sent: Usage, whole: Prompt) -> Usage:
         """What the client would have been billed with no proxy, the cache breaks of its own making included."""
         outgoing, previous, size = self._outgoing, self._previous, self._record.history_tokens
-        kept_warm = bool(previous and previous.pings)
-        if not (outgoing.edits(view) or kept_warm):
-            return replace(sent, output=0)
+        if not (outgoing.edits(view) or self._was_kept_warm):
+            return sent
         if all(each.prompt == each.input for each in (sent, previous.usage if previous else sent)):
-            return Usage(input=size)  # upstream has no cache, or the client uses none
-        lifetime, prefix = outgoing.client_lifetime, round(outgoing.request.preamble.tokens * self._record.scale)
-        if outgoing.adds_markers:
-            cached = 0
-        elif not lifetime:  # only the prefix is marked, or upstream caches unasked: the same part is new either way
-            cached = size - (sent.prompt - sent.cache_read) if sent.cache_read > sent.input + prefix else prefix
-        elif not previous or self._record.at - previous.at > lifetime:
-            cached = 0 if kept_warm else min(sent.cache_read, prefix)  # other conversations keep a prefix warm
+            return Usage(input=size)  # upstream has no cache, or nobody uses it
+        preamble, lifetime = outgoing.request.preamble, outgoing.client_lifetime
+        prefix = self.covered(whole.tokens, preamble.marked_tokens, size)
+        if not lifetime:
+            if sent.cache_read > sent.input + prefix and not (sent.written or outgoing.markers.prefix):
+                return sent + Usage(cache_read=size - sent.prompt)  # upstream caches unasked
+            lifetime = lifetime_of(preamble.lifetimes[-1]) if prefix else None
+            return estimated_usage(size, prefix if self._prefix_was_cached(sent, lifetime) else 0, lifetime, prefix)
+        if not previous or self._record.at - previous.at > lifetime:
+            cached = prefix if self._prefix_was_cached(sent, lifetime) else 0
         elif (expected := self.cached_tokens(view)) > LEAST_CACHED_TOKENS and sent.cache_read < expected / 2:
             cached = sent.cache_read  # upstream lost its cache, and would have done so anyway
-        elif self._earlier:
-            entry = whole.cached(self._earlier.direct)
-            cached = max(self._covered(whole.tokens, entry, size), min(sent.cache_read, prefix))
+        elif self.earlier:
+            entry = whole.cached(self.earlier.direct)
+            cached = max(self.covered(whole.tokens, entry.tokens if entry else 0, size), min(sent.cache_read, prefix))
         else:  # the turn before was stored with no cache entries
             cached = previous.history_tokens
         return estimated_usage(size, cached, lifetime)
+
+    def _prefix_was_cached(self, sent: Usage, lifetime: int | None) -> bool:
+        """With no proxy: by the turn before, or by another conversation."""
+        previous, record = self._previous, self._record
+        if previous and previous.prefix == record.prefix and record.at - previous.at <= (lifetime or 0):
+            return True
+        return sent.cache_read > 0 and not self._was_kept_warm

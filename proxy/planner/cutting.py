@@ -7,7 +7,7 @@ import msgspec
 
 from proxy.compaction import pipeline
 from proxy.compaction.checkpoint import Summary
-from proxy.compaction.draft import Draft, Limits
+from proxy.compaction.draft import Draft, Limits, has_recall
 from proxy.compaction.pipeline import Outcome
 from proxy.compaction.removed_text import without_removed
 from proxy.compaction.summary_call import SummaryCall
@@ -17,7 +17,6 @@ from proxy.planner.cost import Bill
 from proxy.planner.decision import CUTS, Moment, asked_for, decide, nears_budget
 from proxy.planner.economy import account, caches_messages
 from proxy.planner.facts import Facts
-from proxy.planner.limits import without_cut
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Compaction, Prepared, Turn
 from proxy.planner.steps import Compact, Compute, FindSummary, ReadSent, Steps, Summarise
@@ -34,14 +33,13 @@ class Cutter:
 
     def cut_if_due(self, view: View, limits: Limits) -> Steps[View]:
         record, bill, first_round = self._record, self._bill, not view.under_way
-        draft, started = Draft(view, without_cut(limits, view, self._facts.request.preamble.tokens)), self._clock()
-        if pipeline.changes_without_cut(draft):
-            view = self._accept(view, (yield Compact(view, draft.limits, pipeline.SPILL)), started)
+        view = yield from self._spill(view, limits)
         draft = Draft(view, limits)
         asked, focus = asked_for(draft, self._facts.wishes.focus)
         cold = first_round and bill.cache_is_cold(self._facts.known.view)
-        moment = Moment(asked, cold and bill.cache_expired, cold, record.side, record.prepared is not None)
-        decision = decide(draft, account(draft, self._outgoing, bill, self._facts.known.turn), moment)
+        previous, prepared = self._facts.known.turn, record.prepared is not None
+        moment = Moment(asked, cold and bill.cache_expired, cold, record.side, prepared, first=previous is None)
+        decision = decide(draft, account(draft, self._outgoing, bill, previous), moment)
         if decision.cuts and CUTS[decision.reason].can_wait:
             decision = msgspec.structs.replace(decision, cuts=first_round and (yield from self._nothing_to_wait_for()))
         if decision.cuts or first_round:
@@ -89,6 +87,19 @@ class Cutter:
         job = self._job(SummaryCall(view, limits, trial.summary_tokens), cold=False, background=True)
         self._record.prepared = job.prepared
         return job
+
+    def _spill(self, view: View, limits: Limits) -> Steps[View]:
+        """A spill changes nothing that was sent, unless it brings our tools: those come first in the prompt."""
+        draft, started, bill = Draft(view, limits), self._clock(), self._bill
+        if not pipeline.changes_without_cut(draft):
+            return view
+        needed = draft.size > draft.budget or (limits.adds_tools and draft.tools != view.tools)
+        if not (needed or has_recall(limits.tools)):
+            return view
+        outcome: Outcome = yield Compact(view, limits, pipeline.SPILL)
+        rewritten = 0 if view.tools else bill.cached_tokens(view)
+        pays = bill.size(view) - bill.size(outcome.view) >= rewritten
+        return self._accept(view, outcome, started) if needed or pays else view
 
     def _nothing_to_wait_for(self) -> Steps[bool]:
         """The summary that was ordered has come, or none is to be had."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from proxy.compaction import pipeline
 from proxy.compaction.caps import over_cap
 from proxy.compaction.checkpoint import Trigger
-from proxy.compaction.draft import REQUESTED, Draft
+from proxy.compaction.draft import REQUESTED, Draft, has_recall
 from proxy.compaction.snip import over_message_limit
 from proxy.compaction.summary import would_gain
 from proxy.compaction.view import View
@@ -50,6 +50,7 @@ class Moment(NamedTuple):
     cold: bool = False  # it has expired, or the client has changed something that it depends on
     side: bool = False  # the conversation will not go on from this request
     prepared: bool = False  # a summary has been ordered
+    first: bool = False  # no earlier turn is known, so there may be no later one
     off: bool = False  # the client or upstream allows no new edits
 
 
@@ -81,9 +82,13 @@ def _by_cost(draft: Draft, account: Account, moment: Moment) -> str:
         return "over ceiling"
     if moment.side:
         return "side request"
+    if not has_recall(draft.limits.tools):
+        return "no recall"
     # The newest round always stays, so a view that is little else has nothing to cut.
     if draft.size * draft.limits.scale < FLOOR_TOKENS or draft.size - draft.newest_round < 1.5 * draft.target:
         return "under floor"
+    if moment.first:
+        return "first turn"
     if moment.cold:
         return "cold cache"
     if _over(draft, _near_share(draft)):

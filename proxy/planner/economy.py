@@ -7,11 +7,10 @@ a cut, which bounds what a wrong guess can lose either way.
 from dataclasses import dataclass
 
 from proxy.compaction.draft import Draft
-from proxy.messages.usage import Usage
-from proxy.planner.cost import Bill, estimated_usage
+from proxy.planner.cost import Bill
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Turn
-from proxy.planner.summaries import UNCACHED_SHARE, WRITTEN_SHARE
+from proxy.planner.summaries import summary_usage
 
 FLOOR_TOKENS = 50_000
 RENT_TIMES_PRICE = 1.5
@@ -35,14 +34,12 @@ def account(draft: Draft, outgoing: Outgoing, bill: Bill, previous: Turn | None)
     size, target, prefix = draft.size * scale, draft.target * scale, outgoing.request.preamble.tokens * scale
     cached = caches_messages(outgoing, previous)
     read = policy.cache_read_price if cached else 1
-    write = bill.prices.tokens(estimated_usage(1, 0, outgoing.lifetime if cached else None))
+    write = bill.prices.write(outgoing.lifetime if cached else None)
     # Our tools come with the first cut, unless they are there already, and then the prefix is written again too.
     rewritten = target + (prefix if draft.tools != draft.view.tools else 0)
     price = rewritten * (write - read)
     if policy.summary:
-        reads_cache = cached and bill.summary_prices == bill.prices
-        prompt = Usage(cache_read=round(prefix + size)) if reads_cache else Usage(input=round(UNCACHED_SHARE * size))
-        price += bill.summary_prices.tokens(prompt + Usage(output=round(WRITTEN_SHARE * policy.summary_tokens)))
+        price += bill.summary_prices.tokens(summary_usage(draft, outgoing.request, policy.summary_tokens, warm=cached))
     rent = max(0, size - target) * read
     earlier = previous.decision if previous else None
     paid = earlier.rent if earlier and not earlier.cuts else 0
@@ -51,8 +48,11 @@ def account(draft: Draft, outgoing: Outgoing, bill: Bill, previous: Turn | None)
 
 
 def caches_messages(outgoing: Outgoing, previous: Turn | None) -> bool:
-    """By the last bill where it says anything, since some upstreams ignore markers, and others cache with none."""
+    """By the last bill where it says anything, since some upstreams ignore markers, and others cache with none.
+
+    Markers of our own are set only while upstream heeds them, and the turn before may have had none.
+    """
     messages = previous.usage.prompt - outgoing.request.preamble.tokens * previous.scale if previous else 0
-    if previous and messages > FLOOR_TOKENS / 10:
+    if previous and not outgoing.markers.messages and messages > FLOOR_TOKENS / 10:
         return previous.usage.input < messages / 2
     return outgoing.lifetime is not None

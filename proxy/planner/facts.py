@@ -9,6 +9,7 @@ from proxy.compaction.policy import Policy
 from proxy.messages.errors import Cause
 from proxy.messages.request import Request
 from proxy.planner.known import Known
+from proxy.planner.record import Pace
 
 LIMIT_SECONDS = 86_400  # a learned limit lapses, since a plan can lift it
 FALLBACK_SECONDS = 1_800  # after this, our own edits are tried again
@@ -24,6 +25,10 @@ class Shared:
         self.windows = TTLCache[tuple[str, str, bool], int](ENTRIES, LIMIT_SECONDS, clock)
         self.caps = TTLCache[tuple[str, str, bool], dict[Cause, int]](ENTRIES, LIMIT_SECONDS, clock)
         self.refused_tools = TTLCache[tuple[str, str, bool], bool](ENTRIES, FALLBACK_SECONDS, clock)
+        # True once upstream has cached by our markers, and False if it has refused or ignored them.
+        self.takes_markers = TTLCache[tuple[str, str, bool], bool](ENTRIES, FALLBACK_SECONDS, clock)
+        self.prefixes = LRUCache[tuple[str, bytes], Pace](ENTRIES)  # by tenant and digest
+        self.allowances = LRUCache[str, float](ENTRIES)  # by tenant: what it may still lose on one-hour markers
         self.failed_summaries = LRUCache[bytes, bool](ENTRIES)  # by key
         # By tenant and model: how many summaries have failed in a row, and until when none is tried.
         self.summary_failures = LRUCache[tuple[str, str], tuple[int, float]](ENTRIES)
@@ -38,6 +43,8 @@ class Wishes:
     budget: int | None = None
     long_context: bool = False
     claude_code: bool = False
+    subscription: bool = False  # the credential is a login, and not an API key
+    regional: bool = False  # it goes to a cloud's endpoint for one region, which costs more
     side: bool = False  # the client makes it beside its conversation, such as for a suggestion
 
 

@@ -25,6 +25,8 @@ class Lessons:
                 self._learn(caps=earlier.caps)
             if record.at < earlier.fallback_until:
                 self._learn(fallback=earlier.fallback, fallback_until=earlier.fallback_until)
+            if record.at < earlier.no_markers_until:
+                self._learn(no_markers_until=earlier.no_markers_until)
         record.window = self._shared.windows.get(self._key, record.window)
         self._learn(caps=self.caps | self._shared.caps.get(self._key, {}))
 
@@ -36,6 +38,19 @@ class Lessons:
     def fallback(self) -> Fallback | None:
         """What worked the last time that upstream refused our edits."""
         return self._learned.fallback or ("no-tools" if self._key in self._shared.refused_tools else None)
+
+    @property
+    def takes_markers(self) -> bool | None:
+        """None while upstream has shown neither."""
+        return False if self._learned.no_markers_until else self._shared.takes_markers.get(self._key)
+
+    def markers_tried(self, *, cached: bool) -> None:
+        self._shared.takes_markers[self._key] = cached
+
+    def markers_refused(self) -> None:
+        """If upstream has taken the tenant's markers before, the cause lies in this conversation."""
+        self._learn(no_markers_until=self._record.at + FALLBACK_SECONDS)
+        self._shared.takes_markers.setdefault(self._key, False)
 
     def overflowed(self, overflow: Overflow, refused: View) -> None:
         if caps := learned_caps(overflow, refused):

@@ -4,37 +4,36 @@ import msgspec
 
 from proxy.compaction.policy import Policy
 from proxy.compaction.view import View, mark_last
+from proxy.messages import rounds
 from proxy.messages.codec import Json, encode
-from proxy.messages.markers import EPHEMERAL, SECONDS, cache_lifetime, take_last
+from proxy.messages.markers import MOST_MARKERS, cache_lifetime, marker_for, take_last, with_prefix_marked
+from proxy.messages.message import Message
 from proxy.messages.replies import with_container
 from proxy.messages.request import Request
-from proxy.planner.record import Turn
+from proxy.planner.record import Markers, Turn
 
 SMOOTHING = 1_000  # tokens; upstream adds a few hundred of its own, which would swamp a small prompt
 LEAST_SCALE, MOST_SCALE = 0.25, 4
 
 
 class Outgoing:
-    def __init__(self, request: Request, policy: Policy, record: Turn, *, may_mark: bool = True) -> None:
+    def __init__(self, request: Request, policy: Policy, record: Turn) -> None:
         self.request, self.policy, self.record = request, policy, record
         self.client_lifetime = cache_lifetime(request)
-        self._may_mark = (
-            may_mark and policy.add_cache_markers and not (self.client_lifetime or request.preamble.lifetimes)
-        )
         self._with_container: Json = {}  # the latest hidden round that named one
 
     @property
-    def adds_markers(self) -> bool:
-        return self._may_mark and self.record.fallback != "history"
+    def markers(self) -> Markers:
+        return self.record.markers or Markers()
 
     @property
     def lifetime(self) -> int | None:
         """For how many seconds the messages are cached."""
-        return SECONDS["5m"] if self.adds_markers else self.client_lifetime
+        return self.markers.messages or self.client_lifetime
 
     def edits(self, view: View) -> bool:
         """Does the body differ from the client's?"""
-        return view.checkpoint is not None or self.adds_markers
+        return view.checkpoint is not None or self.record.markers is not None
 
     def own_tools(self, view: View) -> list[Json]:
         return view.tools_beside(self.request.preamble.tool_names)
@@ -50,9 +49,8 @@ class Outgoing:
     def fields(self, view: View) -> Json:
         """All but the messages."""
         fields = with_container(self.request.with_tools(self.own_tools(view)), self._with_container)
-        # The marker after the system prompt is the one that outlives a compaction.
-        if self.adds_markers and (system := self.request.system) and system[-1].get("text"):
-            fields["system"] = [*system[:-1], system[-1] | {"cache_control": EPHEMERAL}]
+        if self.markers.prefix:
+            fields = with_prefix_marked(fields, marker_for(self.markers.prefix))
         if view.checkpoint and view.checkpoint.cut_tokens and (budget := self._task_budget()):
             # Upstream counts the budget down over the messages that it gets, and has to be told of the others.
             remaining = max(0, budget["remaining"] - view.checkpoint.cut_tokens)
@@ -82,11 +80,18 @@ class Outgoing:
 
     def _messages(self, view: View) -> list[msgspec.Raw]:
         messages = view.render()
-        if self.adds_markers:
-            mark_last(messages, len(messages), EPHEMERAL)
+        if self.markers.messages:
+            for end in self._marked_ends(view):
+                mark_last(messages, end, marker_for(self.markers.messages))
         elif view.under_way and self.client_lifetime and not self.request.options.cache_control:
             _advance_marker(messages)
         return messages
+
+    def _marked_ends(self, view: View) -> list[int]:
+        """A marker looks back only 20 blocks, so the end of the turn before gets one too, if the request has room."""
+        ends = [lasting_end(view.messages, stop_at_reply=self.markers.stop_at_reply)]
+        has_room = len(self.request.preamble.lifetimes) + bool(self.markers.prefix) + 2 <= MOST_MARKERS
+        return [*ends, min(ends[0], rounds.last_round(view.messages))] if has_room else ends
 
     def _task_budget(self) -> Json | None:
         """None also where upstream compacts the conversation too, since it then refuses `remaining`."""
@@ -96,6 +101,14 @@ class Outgoing:
             return None
         remaining = budget.get("total") if budget.get("remaining") is None else budget["remaining"]
         return budget | {"remaining": remaining} if isinstance(remaining, int) else None
+
+
+def lasting_end(messages: list[Message], *, stop_at_reply: bool) -> int:
+    """How many of these the next request should repeat. A prefill comes back with the rest of the reply in it."""
+    end = rounds.prefill_start(messages)
+    if not stop_at_reply:
+        return end
+    return next((at + 1 for at in reversed(range(end)) if messages[at].role == "assistant"), 0)
 
 
 def _advance_marker(messages: list[msgspec.Raw]) -> None:

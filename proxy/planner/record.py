@@ -12,7 +12,7 @@ from proxy.messages.fingerprint import fingerprint_at, signature
 from proxy.messages.history import Gaps, History
 from proxy.messages.usage import Usage
 
-Fallback = Literal["no-tools", "history"]
+Fallback = Literal["no-markers", "no-tools", "history"]
 
 
 class Prepared(msgspec.Struct, frozen=True):
@@ -45,6 +45,26 @@ class Learned(msgspec.Struct, frozen=True, omit_defaults=True):
     caps: dict[Cause, int] = {}
     fallback: Fallback | None = None
     fallback_until: float = 0
+    no_markers_until: float = 0
+
+
+class Markers(msgspec.Struct, frozen=True):
+    """The cache markers that the proxy adds to a request. Lifetimes are in seconds, and 0 is no marker."""
+
+    prefix: int = 0
+    messages: int = 0
+    stop_at_reply: bool = False  # the client rewrites what follows the last reply, so that would never be read
+
+
+class Pace(msgspec.Struct, frozen=True):
+    """How a prefix, or a conversation's messages, have come back so far. Sizes are in estimated tokens."""
+
+    at: float  # when they were last sent
+    tokens: int
+    lifetime: int = 0  # of the marker that they got then
+    repeated: int = 0  # how many of those tokens the request before had sent too
+    costs: tuple[float, ...] = (0, 0, 0)  # what each of `marking.LIFETIMES` would have cost, beyond the cheapest
+    hour_failed: bool = False  # upstream was paid to keep them for an hour, and did not
 
 
 class CacheEntry(msgspec.Struct, frozen=True, array_like=True):
@@ -62,6 +82,10 @@ class Cached(msgspec.Struct, frozen=True):
     sent: list[CacheEntry]
     direct: list[CacheEntry]
     renewed_at: float  # later than the turn, if it has been kept warm
+    ping_allowance: float = 0  # what the conversation's pings may still cost, in tokens of plain input
+    # These two are only for messages that the client does not mark.
+    pace: Pace | None = None
+    ends: list[CacheEntry] = []  # where a marker of ours could have gone
 
 
 class Drift(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -119,6 +143,7 @@ class Turn(msgspec.Struct, kw_only=True):
     prepared: Prepared | None = None
     learned: Learned | None = None
     cached: Cached | None = None
+    markers: Markers | None = None
     fallback: Fallback | None = None  # what was sent in place of a view that upstream refuses
     stages: str = ""
     scale: float = 1  # upstream's tokens for each token of our estimate
@@ -133,6 +158,8 @@ class Turn(msgspec.Struct, kw_only=True):
     direct_cost: float = 0
     cost_usd: float | None = None  # None where the price is unknown
     direct_cost_usd: float | None = None
+    cache_saving: float = 0  # what our markers and pings would have saved with no cut
+    cache_saving_usd: float = 0
     pings: int = 0  # that kept its cache warm
     duration_ms: float = 0
 
@@ -140,6 +167,10 @@ class Turn(msgspec.Struct, kw_only=True):
     def archived(self) -> bool:
         """Its text is in the store. Under `--no-archive` only its figures are."""
         return bool(self.preamble)
+
+    @property
+    def allows_own_tools(self) -> bool:
+        return self.fallback not in ("no-tools", "history")
 
     @property
     def gaps(self) -> Gaps:

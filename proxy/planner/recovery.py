@@ -1,12 +1,13 @@
 """What to send after a refusal. A turn that would have worked with no proxy has to work with it.
 
 We know how to mend two refusals: a prompt that is too long, and thinking that has gone stale. Any other may be due to
-a rule that we do not know, so we take our edits back: first our tools, and then all the rest.
+a rule that we do not know, so we take our edits back: first our markers, then our tools, and then all the rest.
 """
 
 from proxy.compaction import pipeline
+from proxy.compaction.caps import over_cap
 from proxy.compaction.checkpoint import Checkpoint
-from proxy.compaction.draft import Limits
+from proxy.compaction.draft import REQUESTED, Draft, Limits
 from proxy.compaction.view import View
 from proxy.messages import errors
 from proxy.messages.errors import ErrorReply
@@ -35,6 +36,7 @@ class Recovery:
         self._tried: set[str] = set()
         self._first_refused: tuple[View, ErrorReply] | None = None  # the view that we fell back from, and its refusal
         self._before = record.fallback, record.stages
+        self._marked = record.markers is not None
 
     def next_view(self, refused: View, error: ErrorReply, *, may_cut: bool) -> Steps[View | None]:
         """None if there is nothing left to try."""
@@ -45,20 +47,29 @@ class Recovery:
             return (yield from self._after_overflow(refused, error, may_cut))
         if errors.stale_thinking(error.body):
             return (yield from self._after_stale_thinking(refused, may_cut))
-        if _may_be_about_our_edits(error):
+        about_edits = _may_be_about_our_edits(error)
+        # Some gateways fail on a marker as if they were broken, or had no such model.
+        if self._record.markers and (about_edits or (error.status in (404, 500) and not self._lessons.takes_markers)):
+            return self._without_markers(refused)
+        if about_edits:
             return (yield from self._fall_back(refused, error))
         return None
 
     def succeeded(self) -> None:
-        if self._record.fallback != self._before[0]:
+        if self._first_refused is None and self._marked and not self._record.markers:
+            self._lessons.markers_refused()
+        if self._record.fallback not in (self._before[0], "no-markers"):
             # In a later round upstream has already accepted our tools, so they are not what it refuses.
             self._lessons.fell_back(self._record.fallback, for_tenant=not self._record.hidden_rounds)
 
     def gave_up(self, view: View, error: ErrorReply) -> tuple[View, ErrorReply]:
         """The view to keep, and the error for the client. A fallback that did not work teaches us nothing."""
+        if self._first_refused:
+            self._record.fallback, self._record.stages = self._before
+        if self._record.fallback == "no-markers":
+            self._record.fallback = None
         if self._first_refused is None:
             return view, error
-        self._record.fallback, self._record.stages = self._before
         # If the fallback failed only because it was too long or its thinking was stale, report the first refusal.
         ours_is_better = errors.overflow(error.status, error.body) or errors.stale_thinking(error.body)
         return self._first_refused[0], self._first_refused[1] if ours_is_better else error
@@ -80,6 +91,10 @@ class Recovery:
         view = yield from self._cutter.cut(refused, self._limits(), "stale thinking")
         return None if view is refused else view
 
+    def _without_markers(self, refused: View) -> View:
+        self._record.markers, self._record.fallback = None, self._record.fallback or "no-markers"
+        return refused
+
     def _fall_back(self, refused: View, error: ErrorReply) -> Steps[View | None]:
         if refused.tools and self._first_try("no-tools"):
             self._begin("no-tools", refused, error)
@@ -92,8 +107,12 @@ class Recovery:
         if not (checkpoint and _shortens(refused)):
             return View.of(history)
         whole = View.of(history, Checkpoint.uncut(checkpoint.link, [], checkpoint.summary))
+        # With no recall, the cut is made again only if it was asked for or cannot be done without.
+        draft = Draft(whole, self._limits())
+        if not (checkpoint.trigger in REQUESTED or draft.size > draft.budget or over_cap(draft)):
+            return View.of(history)
         thinking = pipeline.DROP_THINKING if self._facts.known.view.tools else ()  # it is bound to the tools
-        outcome: pipeline.Outcome = yield Compact(whole, self._limits(), (*thinking, *pipeline.SPILL, *pipeline.ALL))
+        outcome: pipeline.Outcome = yield Compact(whole, draft.limits, (*thinking, *pipeline.SPILL, *pipeline.ALL))
         return outcome.view if outcome.stages else View.of(history)
 
     def _history(self, refused: View, error: ErrorReply) -> View | None:

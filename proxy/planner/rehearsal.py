@@ -2,19 +2,17 @@
 
 from dataclasses import replace
 
-import msgspec
-
 from proxy.compaction.checkpoint import Checkpoint, Summary
+from proxy.compaction.draft import Draft
 from proxy.compaction.view import View
 from proxy.messages.codec import Json
 from proxy.messages.errors import ErrorReply
 from proxy.messages.tokens import BYTES_PER_TOKEN
 from proxy.messages.usage import Usage
-from proxy.planner.cost import estimated_usage
 from proxy.planner.facts import Facts
 from proxy.planner.record import Prepared
 from proxy.planner.steps import FindSummary, Reply, Send, Steps, Summarise
-from proxy.planner.summaries import UNCACHED_SHARE, WRITTEN_SHARE, SummaryJob
+from proxy.planner.summaries import WRITTEN_SHARE, SummaryJob, summary_usage
 from proxy.planner.turn import Planner
 
 FILLER = "Filler stands in for text here. "
@@ -27,13 +25,15 @@ def filler(tokens: int) -> str:
 
 def first_body(facts: Facts, *, shadow: bool) -> Steps[bytes]:
     """What the turn would send. Filler stands in for a summary that has not been made."""
-    steps, answer = (ShadowPlanner(facts) if shadow else Planner(facts)).steps(), None
+    planner = ShadowPlanner(facts) if shadow else Planner(facts)
+    steps, answer = planner.steps(), None
     while not isinstance(step := steps.send(answer), Send):
         if isinstance(step, Summarise):
             answer = _stand_in(step.job.prepared, step.job.call.limits.focus)
         else:
             answer = yield step
-    return step.body
+    planner.record.markers = None  # a count caches nothing
+    return planner.outgoing.body(step.view)
 
 
 class ShadowPlanner(Planner):
@@ -44,10 +44,7 @@ class ShadowPlanner(Planner):
         known = facts.known
         self.shadow_checkpoint: Checkpoint | None = known.shadow
         view = View.of(known.view.history, known.shadow) if known.shadow else known.view
-        previous = known.turn
-        if previous and self.policy.add_cache_markers:  # its usage is that of a prompt with no markers
-            previous = msgspec.structs.replace(previous, usage=Usage())
-        self._would = Planner(replace(facts, known=replace(known, turn=previous, view=view)))
+        self._would = Planner(replace(facts, known=replace(known, view=view)))
 
     def steps(self) -> Steps[Reply | ErrorReply]:
         ending = yield from super().steps()
@@ -82,20 +79,25 @@ class ShadowPlanner(Planner):
         self.cutter.faults += cutter.faults
         self.cutter.compactions += [replace(each, turn_id=record.id, shadow=True) for each in cutter.compactions]
         record.decision, record.prepared, record.cached = would.decision, would.prepared, would.cached
+        record.cache_saving, record.cache_saving_usd = would.cache_saving, would.cache_saving_usd
         record.summary_calls, record.cost, record.cost_usd = would.summary_calls, would.cost, would.cost_usd
 
     def _supposed_reply(self, view: View) -> Json:
         would, usage = self._would, self.record.usage
-        if view.checkpoint is not self.view.checkpoint or would.outgoing.adds_markers:
-            uncached = usage.prompt == usage.input and not would.outgoing.adds_markers
-            size, cached = would.bill.size(view), would.bill.cached_tokens(view)
-            usage = Usage(input=size) if uncached else estimated_usage(size, cached, would.outgoing.lifetime)
-        return {"content": [], "usage": usage.as_json()}
+        if view.checkpoint is not self.view.checkpoint or would.record.markers:
+            uncached = usage.prompt == usage.input and not would.record.markers
+            usage = Usage(input=would.bill.size(view)) if uncached else would.marking.expected_usage(view)
+        return self._like_the_real_one(usage)
+
+    def _like_the_real_one(self, usage: Usage) -> Json:
+        """A reply with this usage, at the model, speed and region of the one that upstream made."""
+        real = self.last_reply.get("usage")
+        served = {name: real.get(name) for name in ("speed", "inference_geo")} if isinstance(real, dict) else {}
+        return {"content": [], "model": self.last_reply.get("model"), "usage": usage.as_json() | served}
 
     def _supposed_summary(self, job: SummaryJob) -> Summary:
-        size = job.bill.size(job.call.view)
-        prompt = Usage(cache_read=size) if job.warm else Usage(input=round(UNCACHED_SHARE * size))
-        job.bill.summarised(prompt + Usage(output=round(WRITTEN_SHARE * job.call.tokens)))
+        usage = summary_usage(Draft(job.call.view, job.call.limits), self.facts.request, job.call.tokens, warm=job.warm)
+        job.bill.summarised(self._like_the_real_one(usage))
         return _stand_in(job.prepared, job.call.limits.focus)
 
 

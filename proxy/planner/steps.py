@@ -117,6 +117,13 @@ class Ask:
 
 
 @dataclass(frozen=True)
+class Wait:
+    """Answer with None when this time has come."""
+
+    until: float
+
+
+@dataclass(frozen=True)
 class Reply:
     """The end of a turn that went well. One that did not ends with an `ErrorReply`."""
 
@@ -125,7 +132,7 @@ class Reply:
     warming: Warming | None = None
 
 
-Step = Send | Compact | Compute | FindSummary | FindTurns | ReadSent | ReadPieces | Rebuild | Summarise | Ask
+Step = Send | Compact | Compute | FindSummary | FindTurns | ReadSent | ReadPieces | Rebuild | Summarise | Ask | Wait
 Steps = Generator[Step, Any, T]
 
 

@@ -8,6 +8,7 @@ from proxy.compaction.draft import Draft, Limits
 from proxy.compaction.summary_call import SummaryCall, summary_text
 from proxy.messages.codec import Json, digest, encode
 from proxy.messages.errors import CREDENTIAL_REFUSED, NOT_A_MESSAGE, ApiError, ErrorReply
+from proxy.messages.request import Request
 from proxy.messages.usage import Usage
 from proxy.planner.cost import Bill
 from proxy.planner.facts import Shared
@@ -22,6 +23,7 @@ WRITTEN_SHARE = 0.68  # of the length that is asked for; real summaries run to a
 # With no cache to read, the writer gets a transcript of this share of the view, its long results cut short.
 UNCACHED_SHARE = 0.5
 UNCACHED_LEAST_TOKENS = 25_000
+UNCACHED_MOST_TOKENS = 120_000  # it fits every window but those that are set or learned
 BACKGROUND_TIMES = 5  # a summary that no turn waits for may take this many times `summary_timeout`
 
 
@@ -79,10 +81,10 @@ class SummaryJob:
         if isinstance(reply, ErrorReply):
             raise ApiError(reply.status, f"upstream answered {reply.status}")
         try:
-            text, usage = summary_text(reply), Usage.read(reply.get("usage"))
+            text = summary_text(reply)
         except NOT_A_MESSAGE:
             raise ApiError(502, "upstream's answer was not a message") from None
-        self.bill.summarised(usage)
+        self.bill.summarised(reply)
         if text is None:
             raise ApiError(502, f"the reply had no usable text, and stopped for {reply.get('stop_reason')!r:.40}")
         self._shared.summary_failures.pop(self._breaker, None)
@@ -91,18 +93,36 @@ class SummaryJob:
     def _bodies(self) -> list[Callable[[], Json]]:
         """The requests that could get this summary, cheapest first."""
         call, outgoing, model = self.call, self._outgoing, self._breaker[1]
-        request, scale, draft = outgoing.request, call.limits.scale, Draft(call.view, call.limits)
-        same_model = model == request.options.model
-        room = draft.ceiling + request.preamble.tokens if same_model else float("inf")
+        request, draft = outgoing.request, Draft(call.view, call.limits)
+        room = draft.ceiling + request.preamble.tokens if model == request.options.model else float("inf")
         if window := self._shared.policy(model).window_tokens:
-            room = min(room, window / scale)
-        flat = partial(call.flat, request, room, max(UNCACHED_SHARE * draft.size, UNCACHED_LEAST_TOKENS))
-        was_sent = draft.size - draft.newest_round <= NEVER_SENT * draft.budget
-        fits = draft.total - draft.newest_round + INSTRUCTION_TOKENS <= draft.ceiling
-        if not (same_model and request.allows_plain_answer and was_sent and fits):
+            room = min(room, window / call.limits.scale)
+        flat = partial(call.flat, request, room, _transcript_tokens(draft))
+        if not _can_append(draft, request):
             return [flat]
         appended = partial(call.appended, request, outgoing.fields(call.view), outgoing.lifetime if self.warm else None)
         return [appended, flat] if self.warm else [flat, appended]
+
+
+def summary_usage(draft: Draft, request: Request, tokens: int, *, warm: bool) -> Usage:
+    """What a summary of this length is expected to be billed, in the form that its call will take."""
+    scale, output = draft.limits.scale, round(WRITTEN_SHARE * tokens)
+    if warm and _can_append(draft, request):
+        shown = request.preamble.tokens + draft.total
+        return Usage(input=INSTRUCTION_TOKENS, cache_read=round(shown * scale), output=output)
+    return Usage(input=round(min(_transcript_tokens(draft), draft.total + INSTRUCTION_TOKENS) * scale), output=output)
+
+
+def _can_append(draft: Draft, request: Request) -> bool:
+    """Can the instruction follow the view as it was sent, in a call that is otherwise the client's?"""
+    same_model = draft.policy.summary_model in (None, request.options.model)
+    was_sent = draft.size - draft.newest_round <= NEVER_SENT * draft.budget
+    fits = draft.total - draft.newest_round + INSTRUCTION_TOKENS <= draft.ceiling
+    return same_model and request.allows_plain_answer and was_sent and fits
+
+
+def _transcript_tokens(draft: Draft) -> float:
+    return min(max(UNCACHED_SHARE * draft.size, UNCACHED_LEAST_TOKENS), UNCACHED_MOST_TOKENS)
 
 
 def summary_key(call: SummaryCall, turn: Turn, limits: Limits) -> bytes:

@@ -1,11 +1,14 @@
-"""One turn, from top to bottom: cut if that is due, send, recover from a refusal, answer our own tools, look ahead.
+"""One turn, from top to bottom: mark, cut if due, send, recover from a refusal, answer our own tools, look ahead.
 
-Whether to cut is in `decision.py`, and what to do about a refusal is in `recovery.py`.
+Where cache markers go is in `marking.py`, whether to cut in `decision.py`, and what to do about a refusal in
+`recovery.py`.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+
+import msgspec
 
 from proxy.compaction.checkpoint import Hidden
 from proxy.compaction.draft import Draft, Limits
@@ -14,18 +17,20 @@ from proxy.compaction.view import View
 from proxy.messages.codec import Json
 from proxy.messages.errors import ErrorReply
 from proxy.messages.models import model_named
+from proxy.messages.usage import Usage
 from proxy.planner.cost import Bill
 from proxy.planner.cutting import Cutter
 from proxy.planner.facts import Facts
 from proxy.planner.hidden import STOPPED, UpstreamReply, answers, failures
 from proxy.planner.lessons import Lessons
 from proxy.planner.limits import limits_for
+from proxy.planner.marking import Marking
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Refusal, Turn
 from proxy.planner.recovery import Recovery
 from proxy.planner.retrying import retry_after
 from proxy.planner.steps import Failed, Reply, Send, Steps
-from proxy.planner.warming import Warming
+from proxy.planner.warming import Warming, ping_allowance
 
 LATER_ROUND_PAUSES = (0.5, 1.5)  # an SDK retries a failed request, but not a stream that it has begun to read
 LONGEST_PAUSE = 60  # as long as clients would wait themselves
@@ -34,8 +39,8 @@ LONGEST_PAUSE = 60  # as long as clients would wait themselves
 class Planner:
     """`steps` plans the turn. As it goes, `record`, `view` and `hidden` hold what there is to store.
 
-    Its parts each write their own fields of `record`: the bill its sizes and costs, the cutter its decision and
-    stages, and the lessons what refusals have taught.
+    Its parts each write their own fields of `record`: the bill its sizes and costs, the marking its pace, the
+    cutter its decision and stages, and the lessons what refusals have taught.
     """
 
     def __init__(self, facts: Facts) -> None:
@@ -45,14 +50,18 @@ class Planner:
         # Start from the stored view even when edits are off: the thinking in the history is signed against it.
         self.view = facts.known.view
         self.hidden: Hidden | None = None
-        self.outgoing = Outgoing(request, self.policy, record, may_mark=not wishes.off)
+        self.last_reply: Json = {}  # from upstream
+        self.outgoing = Outgoing(request, self.policy, record)
         self._lessons = Lessons(facts, record)
         record.fallback = None if self.view.tools else self._lessons.fallback
         self.bill = Bill(facts, record, self.outgoing)
+        self.marking = Marking(facts, record, self.outgoing, self.bill, self._lessons)
         self.cutter = Cutter(facts, record, self.outgoing, self.bill)
         self._client_allows_edits = not (wishes.off or request.repeats_earlier)
 
     def steps(self) -> Steps[Reply | ErrorReply]:
+        with self._surviving_faults():
+            self.record.markers = self.marking.choose()
         ending = None
         while ending is None:
             with self._surviving_faults():
@@ -106,8 +115,10 @@ class Planner:
         if isinstance(answer, Failed):
             self.record.refusals += (Refusal(answer.error.status, answer.error.reason),)
         else:
+            self.last_reply = answer
             with self._surviving_faults():
                 self.bill.answered(view, answer)
+                self.marking.answered(view, Usage.read(answer.get("usage")))
         return answer
 
     def _answer_own_calls(self, message: Json) -> Steps[Reply | None]:
@@ -133,9 +144,12 @@ class Planner:
 
     def _look_ahead(self, ending: Reply) -> Steps[Reply]:
         """Adds what is to be done in the background: the pings, and the summary that the next cut will want."""
+        parts = self.facts, self.record, self.outgoing, self.bill
+        if cached := self.record.cached:
+            self.record.cached = msgspec.structs.replace(cached, ping_allowance=ping_allowance(*parts))
         if self._client_allows_edits:
-            warming = Warming.after(self.facts, self.record, self.outgoing, self.bill, self.view)
-            ending = replace(ending, warming=warming)
+            calls_client = UpstreamReply.read(self.last_reply, self.outgoing.own_tool_names(self.view)).calls_client
+            ending = replace(ending, warming=Warming.after(*parts, self.view, calls_client=calls_client))
         if self._may_edit:
             ending = replace(ending, prepare=(yield from self.cutter.look_ahead(self.view, self._limits())))
         return ending

@@ -10,6 +10,12 @@ from proxy.planner.record import Compaction, Decision, Fallback
 
 log = logging.getLogger(__name__)
 
+SENT = {
+    "no-markers": "without the proxy's cache markers",
+    "no-tools": "without the proxy's tools",
+    "history": "with the history as it came",
+}
+
 
 def log_fault(what: str, error: Exception) -> None:
     """Its type and place only: an error's own text may quote the conversation."""
@@ -33,7 +39,6 @@ def log_decision(session: str, decision: Decision) -> None:
 
 
 def log_fallback(session: str, fallback: Fallback) -> None:
-    sent = "the history as it came" if fallback == "history" else "without the proxy's tools"
     fields = {"event": "fallback", "session": session, "fallback": fallback}
     message = "Session %s: fallback, since upstream has refused our edits. This turn went %s. Try `compact-proxy check`"
-    log.warning(message, session, sent, extra={"fields": fields})
+    log.warning(message, session, SENT[fallback], extra={"fields": fields})

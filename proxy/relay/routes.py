@@ -50,6 +50,7 @@ class Route:
 
     request_id_header = "request-id"
     tokens_rotate = False
+    regional = False  # it is bound to one region or area, which costs more than a global endpoint
 
     def __init__(self, path: str, query: str = "", kind: Kind = None) -> None:
         self.target, self.kind, self._query = path + query, kind, query
@@ -121,6 +122,7 @@ class _Vertex(_Cloud):
 
     def __init__(self, match: re.Match[str], query: str) -> None:
         super().__init__(match, query, "count" if match["model"] == "count-tokens" else "message")
+        self.regional = "/locations/global/" not in match["models"]
 
     def read(self, tenant: str, body: bytes) -> Request | None:
         """A count names its model in the body."""
@@ -135,6 +137,7 @@ class _Bedrock(_Cloud):
     def __init__(self, match: re.Match[str], query: str) -> None:
         super().__init__(match, query, BEDROCK_KINDS.get(match["action"]))
         self._streams = match["action"] == "invoke-with-response-stream"
+        self.regional = "global." not in match["model"]
 
     def read(self, tenant: str, body: bytes) -> Request | None:
         return None if _for_another_model(body) else super().read(tenant, body)

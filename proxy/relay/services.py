@@ -36,7 +36,7 @@ class Services:
         self.store = BufferedStore(Archive(database, keeps_text=settings.archive), metrics)
         self.steerer = Steerer(database, self.store)
         calls = OwnCalls(upstream, metrics)
-        self.summariser, self.warmer = Summariser(calls, self.store), Warmer(calls)
+        self.summariser, self.warmer = Summariser(calls, self.store), Warmer(calls, self.store)
         self.files = FileWriter(settings.files_dir, metrics)
         self.eraser = Eraser(settings.files_dir, self.store, clock, self.forget)
         self.retention = Retention(settings, database, clock, self.forget, is_server=is_server)

@@ -3,13 +3,15 @@
 import asyncio
 import logging
 from collections.abc import Collection
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from proxy.messages.codec import Json
 from proxy.messages.errors import ErrorReply
 from proxy.planner.record import Turn
-from proxy.planner.steps import Ask
+from proxy.planner.steps import Ask, FindTurns, Wait
 from proxy.planner.warming import Warming
+from proxy.relay.buffered_store import BufferedStore
 from proxy.relay.own_calls import OwnCalls
 from proxy.relay.wire import Incoming
 from proxy.store.records import is_erased
@@ -30,8 +32,8 @@ class _Warm(NamedTuple):
 
 
 class Warmer:
-    def __init__(self, calls: OwnCalls) -> None:
-        self._calls = calls
+    def __init__(self, calls: OwnCalls, store: BufferedStore) -> None:
+        self._calls, self._store = calls, store
         self._warm: dict[bytes, _Warm] = {}  # by session
 
     def start(self, warming: Warming, incoming: Incoming, recorder: "Recorder") -> None:
@@ -60,17 +62,25 @@ class Warmer:
     async def _ping(self, warming: Warming, incoming: Incoming, recorder: "Recorder") -> None:
         steps = warming.steps()
         step = next(steps, None)
-        while isinstance(step, Ask):
-            await asyncio.sleep(step.pause)
-            if await recorder.was_erased():  # by a command, or by another replica
-                return
-            reply: Json | ErrorReply = await self._calls.ask(Ask(step.body), incoming, "keep-warm")
-            if isinstance(reply, ErrorReply):
-                log.warning(
-                    "Session %s is no longer kept warm: upstream answered %d", recorder.turn.session, reply.status
-                )
-            try:
-                step = steps.send(reply)
-            except StopIteration:
-                step = None
-            await recorder.charged()
+        with suppress(StopIteration):
+            while step:
+                match step:
+                    case Wait(until):
+                        await asyncio.sleep(until - warming.facts.shared.clock())
+                        if await recorder.was_erased():  # by a command, or by another replica
+                            return
+                        step = steps.send(None)
+                    case FindTurns():
+                        step = steps.send(await self._store.turns(step))
+                    case Ask():
+                        reply = await self._ask(step, incoming, recorder.turn)
+                        try:
+                            step = steps.send(reply)
+                        finally:
+                            await recorder.charged()
+
+    async def _ask(self, step: Ask, incoming: Incoming, turn: Turn) -> Json | ErrorReply:
+        reply = await self._calls.ask(step, incoming, "keep-warm")
+        if isinstance(reply, ErrorReply):
+            log.warning("Session %s is no longer kept warm: upstream answered %d", turn.session, reply.status)
+        return reply

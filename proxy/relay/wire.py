@@ -17,6 +17,7 @@ from proxy.relay.upstream import FRAMING, Headers
 
 SESSION_ID = re.compile(r"(?!\.+$)[ -.0-~]{1,200}")  # printable ASCII that can be one segment of a path
 BUDGET = re.compile(r"0*[1-9][0-9]{0,11}")
+LOGIN_TOKEN = "sk-ant-oat"
 SESSION_HEADERS = ("x-claude-code-session-id", "x-session-id", "x-opencode-session-id")
 
 
@@ -65,6 +66,8 @@ class Incoming:
             budget=int(budget) if budget else None,
             long_context=any(b"context-1m" in each for each in betas),
             claude_code=bool(self.header("x-claude-code-session-id")),
+            subscription=self.header("authorization").partition(" ")[2].strip().startswith(LOGIN_TOKEN),
+            regional=self.route.regional,
             side=self._is_side(history),
         )
 

@@ -11,12 +11,19 @@ import msgspec
 from proxy.messages.codec import digest
 from proxy.messages.history import History
 from proxy.messages.usage import Usage
-from proxy.planner.record import Cached, Compaction, Decision, Drift, Learned, Prepared, Refusal, Turn
+from proxy.planner.record import Cached, Compaction, Decision, Drift, Learned, Markers, Prepared, Refusal, Turn
 from proxy.store.schema import PRICE_CLASSES
 
 NAME_CHARS = 200
 # Fields of a turn.
-AS_JSON = {"decision": Decision, "prepared": Prepared, "learned": Learned, "cached": Cached, "drift": Drift}
+AS_JSON = {
+    "decision": Decision,
+    "prepared": Prepared,
+    "learned": Learned,
+    "cached": Cached,
+    "drift": Drift,
+    "markers": Markers,
+}
 AS_JSON_LIST = {"own_calls": tuple[str, ...], "refusals": tuple[Refusal, ...]}  # null where empty
 
 

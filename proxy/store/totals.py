@@ -17,7 +17,7 @@ GROUPS: dict[By, ColumnElement[Any]] = {
     "model": turns.c.model,
     "tenant": sessions.c.tenant,
 }
-COSTS = ["cost", "direct_cost", "cost_usd", "direct_cost_usd"]
+COSTS = ["cost", "direct_cost", "cost_usd", "direct_cost_usd", "cache_saving", "cache_saving_usd"]
 SUMMED = ["hidden_rounds", "summary_calls"]
 SUMMED += [f"{usage}_{kind}" for usage in ("usage", "summary_usage") for kind in PRICE_CLASSES]
 

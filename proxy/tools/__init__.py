@@ -9,7 +9,8 @@ from proxy.tools import compact, recall
 def offered(request: Request, policy: Policy) -> list[Json]:
     """The definitions that may be added to this request."""
     theirs = request.preamble.tool_names
-    if policy.own_tools == "never" or request.forces_tool or not (theirs or policy.own_tools == "always"):
+    wanted = policy.own_tools == "always" or (policy.own_tools != "never" and theirs)
+    if not (wanted and request.chooses_tools_freely):
         return []
     ours = [recall.DEFINITION, compact.DEFINITION] if policy.summary else [recall.DEFINITION]
     return [tool for tool in ours if tool["name"] not in theirs]

@@ -264,14 +264,13 @@ class SessionReport:
 
 
 def _row(number: int, turn: Turn) -> shapes.Turn:
-    costs = turn.cost, turn.direct_cost, turn.cost_usd, turn.direct_cost_usd
+    fields = msgspec.structs.asdict(turn)
     return shapes.Turn(
-        **msgspec.structs.asdict(turn)
-        | {"checkpoint": turn.checkpoint and turn.checkpoint.hex(), "stages": _stages(turn.stages)},
+        **fields | {"checkpoint": turn.checkpoint and turn.checkpoint.hex(), "stages": _stages(turn.stages)},
         turn=number,
         archived=turn.archived,
         messages=turn.length,
-        savings=savings(*costs, shadow=turn.shadow_tokens is not None),
+        savings=savings(fields, shadow=turn.shadow_tokens is not None),
     )
 
 

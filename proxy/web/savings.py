@@ -5,6 +5,7 @@ from typing import Any
 
 from proxy.messages.codec import Json
 from proxy.store.records import usage_in
+from proxy.store.totals import COSTS
 from proxy.web import shapes
 
 
@@ -25,25 +26,31 @@ def totals(row: Mapping[Any, Any], *, real_only: bool = False) -> Json:
     }
 
 
-def savings(
-    cost: float, direct: float, cost_usd: float | None, direct_usd: float | None, *, shadow: bool = False
-) -> shapes.Savings:
-    usd = None if cost_usd is None or direct_usd is None else (cost_usd, direct_usd, direct_usd - cost_usd)
-    cost_usd, direct_usd, saved_usd = [round(dollars, 6) for dollars in usd] if usd else [None] * 3
+def savings(costs: Mapping[str, Any], *, shadow: bool = False) -> shapes.Savings:
+    """`costs` has a value for each of `COSTS`."""
+    cost, direct, by_cache = costs["cost"], costs["direct_cost"], costs["cache_saving"]
+    fields = _amounts(cost, direct, by_cache, digits=1)
+    in_dollars = dict.fromkeys(fields)
+    if costs["cost_usd"] is not None and costs["direct_cost_usd"] is not None:
+        in_dollars = _amounts(costs["cost_usd"], costs["direct_cost_usd"], costs["cache_saving_usd"], digits=6)
+        if costs["direct_cost_usd"]:  # over models of different prices, the share of the tokens is another
+            cost, direct = costs["cost_usd"], costs["direct_cost_usd"]
     return shapes.Savings(
         estimate=True,  # named, so that it stays where unset fields are left out
         shadow=shadow,
-        cost=round(cost, 1),
-        direct_cost=round(direct, 1),
-        saved=round(direct - cost, 1),
         ratio=round(cost / direct, 3) if direct else None,
-        cost_usd=cost_usd,
-        direct_cost_usd=direct_usd,
-        saved_usd=saved_usd,
+        **fields,
+        **{f"{name}_usd": dollars for name, dollars in in_dollars.items()},
     )
+
+
+def _amounts(cost: float, direct: float, by_cache: float, digits: int) -> Json:
+    amounts = {"cost": cost, "direct_cost": direct, "saved": direct - cost, "saved_by_markers": by_cache}
+    amounts["saved_by_cuts"] = direct - cost - by_cache
+    return {name: round(amount, digits) or 0.0 for name, amount in amounts.items()}  # never -0.0
 
 
 def _summed(row: Mapping[Any, Any], kind: str) -> shapes.Savings:
     """Dollars for only some of the turns would pass for the whole bill, so one unknown price leaves none."""
-    usd = (None, None) if row[f"{kind}_unpriced"] else (row[f"{kind}_cost_usd"], row[f"{kind}_direct_cost_usd"])
-    return savings(row[f"{kind}_cost"], row[f"{kind}_direct_cost"], *usd, shadow=kind == "shadow")
+    costs = {name: row[f"{kind}_{name}"] for name in COSTS}
+    return savings(costs | {"cost_usd": None} if row[f"{kind}_unpriced"] else costs, shadow=kind == "shadow")

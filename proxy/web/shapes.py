@@ -23,7 +23,7 @@ class Tokens(Shape):
 
 
 class Savings(Shape):
-    """In tokens of plain input, weighed by price class, and net of summaries and hidden rounds."""
+    """In tokens of plain input, weighed by price class, and net of summaries, hidden rounds and pings."""
 
     estimate: Literal[True] = True
     shadow: bool = False
@@ -34,12 +34,18 @@ class Savings(Shape):
     """As it would have been without the proxy."""
     saved: float
     """Negative where the proxy cost more."""
+    saved_by_markers: float
+    """What the proxy's cache markers and pings would have saved with no cut."""
+    saved_by_cuts: float
+    """The rest of `saved`."""
     ratio: float | None
-    """`cost` over `direct_cost`."""
+    """The cost over the direct cost: in dollars where those are known, and else in tokens."""
     cost_usd: float | None
-    """In dollars at list prices, like the next two. Null where a model's price is unknown."""
+    """In dollars at list prices, like the next four. Null where a model's price is unknown."""
     direct_cost_usd: float | None
     saved_usd: float | None
+    saved_by_markers_usd: float | None
+    saved_by_cuts_usd: float | None
 
 
 class Totals(Shape):
@@ -162,6 +168,13 @@ class Refusal(Shape):
     """In upstream's words."""
 
 
+class Markers(Shape):
+    """Their lifetimes in seconds. 0 is no marker."""
+
+    prefix: int
+    messages: int
+
+
 class Turn(Shape):
     id: str
     turn: int
@@ -181,7 +194,9 @@ class Turn(Shape):
     """The length of its history."""
     decision: Decision | None
     """Null only for a turn of store format 0001. Its reason is `edits off` where none were allowed."""
-    fallback: Literal["no-tools", "history"] | None
+    markers: Markers | None
+    """The cache markers that the proxy added."""
+    fallback: Literal["no-markers", "no-tools", "history"] | None
     """How it was sent, since upstream refused the proxy's edits."""
     stages: list[str]
     history_tokens: int

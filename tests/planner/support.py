@@ -37,6 +37,7 @@ from proxy.planner.steps import (
     Rebuild,
     Send,
     Summarise,
+    Wait,
     drive,
 )
 from proxy.planner.turn import Planner
@@ -200,18 +201,27 @@ class Relay:
         self.sim, self.clock, self.settings = sim, sim.clock, Settings(**settings)
         self.shared, self.summaries = Shared(self.settings.policy, self.clock), Summaries(sim)
         self.recorded = []
-        self._warming = None  # the pings that the last turn left to be made, and its headers
+        self._warming = {}  # by session: when its next ping is due, its steps, and its headers
 
     def pause(self, seconds):
         """No turn comes for this long."""
         until = self.clock() + seconds
-        if self._warming:
-            (steps, headers), self._warming, answer = self._warming, None, None
-            with suppress(StopIteration):
-                while self.clock() + (ask := steps.send(answer)).pause < until:
-                    self.clock.advance(ask.pause)
-                    answer = self.sim.respond(ask.body, headers | {"x-compact-purpose": "keep-warm"})
+        while due := [(at, session) for session, (at, _, _) in self._warming.items() if at < until]:
+            at, session = min(due)
+            self.clock.advance(max(0, at - self.clock()))
+            self._keep_warm(session, *self._warming.pop(session)[1:])
         self.clock.advance(until - self.clock())
+
+    def _keep_warm(self, session, steps, headers):
+        """Up to its next wait."""
+        with suppress(StopIteration):
+            step = steps.send(None)
+            while not isinstance(step, Wait):
+                if isinstance(step, Ask):
+                    step = steps.send(self.sim.respond(step.body, headers | {"x-compact-purpose": "keep-warm"}))
+                else:
+                    step = steps.send(self._carry_out(step, None))
+            self._warming[session] = step.until, steps, headers
 
     def agent(self, opening="Fix the build.", **fields):
         return Agent(self, opening, **fields)
@@ -220,6 +230,7 @@ class Relay:
         """Forgets all but the records and the summaries that were made, and reads the pieces back from their bytes."""
         self.shared = Shared(self.settings.policy, self.clock)
         self.summaries.under_way.clear()
+        self._warming.clear()
         for each in self.recorded:
             each.checkpoint, each.hidden, each.shadow = (p and load(dump(p), type(p)) for p in each.pieces)
 
@@ -244,7 +255,8 @@ class Relay:
         recorded = self._record(planner, 200, message["content"])
         if ending.prepare:
             self.summaries.start(ending.prepare, headers)
-        self._warming = ending.warming and (ending.warming.steps(), headers)
+        if ending.warming:
+            self._keep_warm(session, ending.warming.steps(), headers)
         return httpx.Response(200, headers={"x-compact-session": session}, content=encode(message)), recorded
 
     def _facts(self, body, headers):

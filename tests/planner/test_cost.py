@@ -38,7 +38,7 @@ def direct_cost(agent):
 
 @pytest.mark.parametrize(
     ("marks", "pauses", "settings"),
-    [(True, False, {}), (True, True, {}), (False, False, {}), (False, False, {"add_cache_markers": True})],
+    [(True, False, {}), (True, True, {}), (False, False, {"add_cache_markers": False}), (False, False, {})],
     ids=["cached", "with-pauses", "uncached", "markers-added"],
 )
 def test_savings_agree_with_the_simulator_s_bills(begin, marks, pauses, settings):
@@ -53,8 +53,8 @@ def test_savings_agree_with_the_simulator_s_bills(begin, marks, pauses, settings
 
 @pytest.mark.parametrize("marks", [True, False], ids=["cached", "markers-added"])
 def test_shadow_foretells_the_cost(begin, marks):
-    long_task(real := begin(add_cache_markers=True).agent("Task one.", marks=marks))
-    long_task(shadow := begin(add_cache_markers=True, shadow=True).agent("Task two.", marks=marks))
+    long_task(real := begin().agent("Task one.", marks=marks))
+    long_task(shadow := begin(shadow=True).agent("Task two.", marks=marks))
     assert cost(shadow) == pytest.approx(bill(real), rel=0.1)
     assert direct_cost(shadow) == pytest.approx(bill(shadow), abs=1)
 

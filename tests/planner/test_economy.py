@@ -3,9 +3,9 @@
 import pytest
 
 from proxy.planner.economy import FLOOR_TOKENS, RENT_TIMES_PRICE
-from proxy.simulator import Refusal, text, user
+from proxy.simulator import Refusal, Reply, text, user
 from tests.relay.support import tool_names
-from tests.support import filler, flat
+from tests.support import TOOLS, filler, flat
 
 CHARS = 16_000  # a round of about 5,000 tokens
 LARGE_PREFIX = filler("the system prompt", 60_000)
@@ -77,7 +77,8 @@ def test_a_cold_cache_is_a_free_moment(relay, api, change):
     assert "summary" in agent.stages
 
 
-def test_a_client_with_no_cache_cuts_sooner(relay):
+def test_a_client_with_no_cache_cuts_sooner(begin):
+    relay = begin(budget_tokens=None, add_cache_markers=False)
     cached, uncached = grown(relay.agent(), 52_000), grown(relay.agent("Another task.", marks=False), 45_000)
     until_cut(cached)
     until_cut(uncached, CHARS)
@@ -116,20 +117,40 @@ def test_a_fast_session_orders_its_summary_several_turns_ahead(relay, api):
     assert (until_cut(agent).reason, api.clock()) == ("near ceiling", started)
 
 
-def test_with_a_large_prefix_our_tools_come_first_and_it_is_never_written_again(relay, api):
-    agent = grown(
-        relay.agent(system=[{"type": "text", "text": LARGE_PREFIX, "cache_control": {"type": "ephemeral"}}]), 80_000
-    )
+def test_with_our_tools_from_the_start_the_prefix_is_never_written_again(begin, api):
+    relay = begin(budget_tokens=None, own_tools="always")
+    agent = grown(relay.agent(system=[text(LARGE_PREFIX, cache_control={"type": "ephemeral"})]), 80_000)
     assert "recall_history" in tool_names(api.turns[0])
     until_cut(agent)
     assert api.turns[-1].usage.read >= 0.9 * api.turns[0].usage.prompt
 
 
-def test_our_tools_are_not_added_to_a_warm_cache(relay, api):
-    agent = relay.agent(system=LARGE_PREFIX)
-    agent.work_directly(2)
-    agent.work(3)
+def test_our_tools_come_with_the_first_cut_and_its_price_has_their_rewrite_of_the_prefix(relay, api):
+    agent = grown(relay.agent(system=[text(LARGE_PREFIX, cache_control={"type": "ephemeral"})]), 80_000)
     assert agent.went_unchanged
+    first = until_cut(agent)
+    assert ["recall_history" in tool_names(turn) for turn in api.turns[-2:]] == [False, True]
+    assert first.price - until_cut(agent, CHARS).price > api.turns[0].usage.prompt
+
+
+@pytest.mark.parametrize("form", ["appended", "flat"])
+def test_a_summary_is_priced_in_the_form_that_it_takes(relay, api, form):
+    api.summariser = lambda _: filler("summary", 8_000)
+    search = [{"type": "web_search_20250305", "name": "web_search"}] if form == "flat" else []
+    agent = relay.agent(tools=TOOLS + search)
+    while not api.summaries:
+        agent.work(1, 9_000)
+    price, [summary] = agent.record.decision.price, api.summaries
+    agent.work(1, 200)
+    assert (summary.usage.read > 0) == (form == "appended")
+    assert summary.usage.cost(read=0.05) + 1.2 * api.turns[-1].usage.written_5m == pytest.approx(price, rel=0.25)
+
+
+def test_a_single_request_with_a_long_history_buys_no_summary(relay, api):
+    agent = relay.agent(marks=False)
+    agent.work_directly(12, 50_000)
+    agent.turn("Done.")
+    assert agent.went_unchanged and not api.summaries
 
 
 @pytest.mark.parametrize("status", [403, 500])
@@ -166,6 +187,21 @@ def test_dollars_follow_the_table_or_the_setting_and_are_never_guessed(begin, mo
     agent = begin(**settings).agent(model=model)
     agent.work(2)
     assert agent.record.cost_usd == (price and pytest.approx(agent.record.cost * price / 1e6))
+
+
+@pytest.mark.parametrize(
+    ("asked", "reply", "price"),
+    [
+        ("claude-opus-5-5", Reply("Hi.", usage={"speed": "fast"}), 8),
+        ("claude-opus-5-5", Reply("Hi.", usage={"speed": "standard", "inference_geo": "global"}), 4),
+        ("claude-opus-5-5", Reply("Hi.", usage={"inference_geo": "us"}), 4.4),
+        ("claude-opus-5-5", Reply("Hi.", usage={"speed": "fast", "inference_geo": "us"}), 8.8),
+        ("our-deployment", Reply("Hi.", fields={"model": "claude-fable-5-2"}), 8),
+    ],
+)
+def test_dollars_follow_what_the_reply_says_was_served(relay, asked, reply, price):
+    (agent := relay.agent(model=asked)).turn(reply)
+    assert agent.record.cost_usd == agent.record.direct_cost_usd == pytest.approx(agent.record.cost * price / 1e6)
 
 
 def test_the_client_s_own_cache_breaks_are_no_saving_of_ours(compacted):

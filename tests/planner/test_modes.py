@@ -57,24 +57,11 @@ def test_a_server_s_compaction_block_stays_first_and_its_settings_pass(agent, ap
     assert (sent["messages"][0], sent["context_management"]) == (block, agent.fields["context_management"])
 
 
-def test_cache_markers_are_added_for_a_client_that_sends_none(begin, api):
-    agent = begin(add_cache_markers=True).agent(marks=False, system=filler("rules", 6000))
-    agent.work(5)
-    assert api.turns[-1].usage.read == api.turns[-2].usage.prompt
+def test_the_proxy_s_marker_on_the_prefix_outlives_a_cut(begin, api):
+    agent = begin().agent(marks=False, system=filler("rules", 6000))
     agent.work_until_compacted()
     agent.work_until_compacted()
-    assert api.turns[-1].usage.read > 1024  # the system prompt outlives a compaction
-    assert not api.rejections
-
-
-@pytest.mark.parametrize(
-    ("fields", "headers"),
-    [({}, {}), ({"marks": False}, OFF), ({"marks": False, "cache_control": {"type": "ephemeral"}}, {})],
-)
-def test_no_marker_is_added_beside_the_client_s_own_or_when_off(begin, fields, headers):
-    agent = begin(add_cache_markers=True).agent(**fields)
-    agent.work(2, headers=headers)
-    assert agent.went_unchanged
+    assert api.turns[-1].usage.read > 1024 and not api.rejections
 
 
 def test_shadow_forwards_unchanged_and_records_what_it_would_have_done(begin, api):

@@ -161,8 +161,8 @@ def test_a_summary_is_prepared_in_the_background_and_waits_for_a_checkpoint(rela
     ],
     ids=["expired", "warm", "small", "warm-for-an-hour", "expired-after-an-hour", "no-cache"],
 )
-def test_the_cheap_moment(relay, api, share, pause, marker, triggers):
-    agent = relay.agent(marks=False, cache_control=marker)
+def test_the_cheap_moment(begin, api, share, pause, marker, triggers):
+    agent = begin(add_cache_markers=False).agent(marks=False, cache_control=marker)
     while not api.turns or api.turns[-1].usage.prompt < share * 8_000:
         agent.work(1, chars=900)
     api.clock.advance(pause)

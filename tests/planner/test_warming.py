@@ -2,9 +2,11 @@
 
 import pytest
 
-from proxy.simulator import Refusal
+from proxy.simulator import Refusal, call, text
+from tests.support import filler
 
 MINUTE = 60
+SCHEMA = {"type": "json_schema", "schema": {}}
 
 
 def working(begin, minutes=30, **fields):
@@ -25,10 +27,60 @@ def test_a_pause_costs_pings_and_no_rewrite(begin, api):
     assert agent.record.direct_cost > agent.record.history_tokens  # with no proxy, it would have been written again
 
 
-def test_it_is_off_by_default(begin, api):
-    agent = begin().agent()
-    agent.work(3)
-    agent.proxy.pause(12 * MINUTE)
+@pytest.mark.parametrize("marks", [True, False])
+def test_by_default_it_is_kept_warm_while_a_tool_runs_and_not_after_the_last_reply(begin, api, marks):
+    agent = working(begin, None, marks=marks)
+    for _ in range(3):
+        agent.proxy.pause(8 * MINUTE)
+        agent.work(1)
+        assert api.turns[-1].usage.read == api.turns[-2].usage.prompt
+    agent.turn("Done.")
+    agent.proxy.pause(60 * MINUTE)
+    assert len(api.pings) == 3
+
+
+@pytest.mark.parametrize("seconds", [280, 3_000], ids=["back-in-time", "back-too-late"])
+def test_pings_that_save_nothing_cost_a_few_percent_at_most(begin, api, seconds):
+    agent = working(begin, None)
+    for _ in range(20):
+        agent.proxy.pause(seconds)
+        agent.work(1)
+    pings, turns = (sum(each.usage.cost(read=0.05, output=0) for each in calls) for calls in (api.pings, api.turns))
+    assert 0 < pings <= 0.04 * turns
+
+
+def test_pings_that_have_paid_buy_more_but_for_half_an_hour_at_most(begin, api):
+    agent = working(begin, None)
+    agent.proxy.pause(6 * MINUTE)
+    agent.work(1)
+    agent.proxy.pause(300 * MINUTE)
+    assert len(api.pings) == 1 + 6
+
+
+def test_a_call_that_is_only_a_structured_answer_is_not_pinged(begin, api):
+    agent = begin(budget_tokens=None).agent(filler("examples", 30_000))
+    agent.work_directly(2)
+    for number in range(12):
+        agent.say(f"And record {number}?")
+        agent.turn([call("edit", value=number)])
+        agent.proxy.pause(8 * MINUTE)
+        agent.answer("Received.")
+        agent.history[-1]["content"].append(text("Next."))
+    assert not api.pings
+
+
+def test_no_ping_is_sent_with_zero_minutes_or_on_a_subscription(begin, api):
+    working(begin, 0).proxy.pause(30 * MINUTE)
+    (agent := working(begin)).work(1, headers={"authorization": "Bearer sk-ant-oat01-made-up"})
+    agent.proxy.pause(30 * MINUTE)
+    assert not api.pings
+
+
+def test_pings_end_when_another_replica_has_had_the_next_turn(begin, api):
+    agent, other = working(begin, None), begin(budget_tokens=None)
+    first, other.recorded, agent.proxy = agent.proxy, agent.proxy.recorded, other
+    agent.turn("Done.")
+    first.pause(30 * MINUTE)
     assert not api.pings
 
 
@@ -45,9 +97,13 @@ def test_pings_end_on_a_refusal(begin, api):
     assert len(api.pings) == 1
 
 
-@pytest.mark.parametrize(
-    "fields", [{"marks": False}, {"output_config": {"format": {"type": "json_schema", "schema": {}}}}]
-)
-def test_no_ping_is_sent_where_it_could_not_help(begin, api, fields):
-    working(begin, **fields).proxy.pause(30 * MINUTE)
+@pytest.mark.parametrize("fields", [{"output_config": {"format": SCHEMA}}, {"tool_choice": {"type": "any"}}])
+def test_no_ping_is_sent_that_upstream_would_refuse(begin, api, fields):
+    working(begin, model="claude-opus-5", thinking=None, **fields).proxy.pause(30 * MINUTE)
+    assert not api.pings
+
+
+def test_no_ping_is_sent_where_upstream_has_no_cache(begin, api):
+    api.api.caches = False
+    working(begin).proxy.pause(30 * MINUTE)
     assert not api.pings

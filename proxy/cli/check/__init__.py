@@ -13,6 +13,7 @@ from proxy.settings import Settings
 PRICES = ["cache_read_price", "cache_write_price", "cache_write_1h_price"]
 # Those that a failing line can name are among them, so that the check can be run again with its advice.
 SETTINGS = ["upstream", "upstream_timeout", "own_tools", "summary", "summary_model", "window_tokens", *PRICES]
+SETTINGS += ["add_cache_markers", "keep_warm"]
 
 
 @with_settings(SETTINGS)

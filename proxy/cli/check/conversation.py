@@ -38,8 +38,11 @@ class Sent:
 
 
 class Conversation:
-    def __init__(self, api: Api, model: str, thinking: Json | None, history: list[Json], **settings: object) -> None:
-        self.history = history
+    def __init__(
+        self, api: Api, model: str, thinking: Json | None, history: list[Json], *, marks: bool, **settings: object
+    ) -> None:
+        """With `marks`, the client sets cache markers of its own."""
+        self.history, self._marks = history, marks
         self.sent: list[Sent] = []  # in the latest turn
         self.summary_replies: list[Json] = []
         self.shown: list[Json] = []  # the latest reply, as the client got it
@@ -82,6 +85,11 @@ class Conversation:
             raise NotTried("the proxy found nothing to cut")
         self._go_on()
 
+    def ping(self) -> Json:
+        """The one that would keep the latest turn's cache warm."""
+        assert self._last
+        return self._api.message(self._last.outgoing.ping(self._last.view), "keep-warm")
+
     def _go_on(self) -> None:
         """Adds the reply to the history, and the client's answer to whatever the model chose to do."""
         reply = resendable(self.shown) or [text_block("OK.")]
@@ -89,14 +97,15 @@ class Conversation:
         self.history += [script.assistant(*reply), script.user(*answer)]
 
     def _body(self) -> bytes:
-        """With cache markers where an agent puts them: after the system prompt, and on the last block."""
+        """Its cache markers go where an agent puts them: after the system prompt, and on the last block."""
         *earlier, last = self.history
-        marked = script.user(*last["content"][:-1], last["content"][-1] | {"cache_control": EPHEMERAL})
+        marker = {"cache_control": EPHEMERAL} if self._marks else {}
+        marked = script.user(*last["content"][:-1], last["content"][-1] | marker)
         body = {
             "model": self._model,
             "max_tokens": MAX_TOKENS,
             "tools": [script.TOOL],
-            "system": [text_block(script.SYSTEM) | {"cache_control": EPHEMERAL}],
+            "system": [text_block(script.SYSTEM) | marker],
             "messages": [*earlier, marked],
         }
         return encode(body | ({"thinking": self._thinking} if self._thinking else {}))

@@ -21,6 +21,7 @@ CACHE_SLACK = 300  # tokens; upstream adds a few after the last marker, and some
 MOST_WINDOW = 2 * LONG_WINDOW  # a prompt to exceed more than this is too large to send
 
 NO_TOOLS, NO_EDITS, NO_SUMMARY = "--own-tools never", "--shadow", "--no-summary"
+NO_MARKERS, NO_PINGS = "--no-add-cache-markers", "--keep-warm 0"
 NO_CACHE = "--cache-read-price 1 --cache-write-price 1 --cache-write-1h-price 1"
 
 
@@ -49,9 +50,12 @@ class Trials:
         self._api, self._model, self._policy = api, model, policy
         self._failed: set[str] = set()
         self._thinking: Json | None = None
+        self._takes_markers = False  # until a turn with markers has been answered
         self._plain = self._first_contact()
 
     def run(self) -> Iterator[Line]:
+        yield self._line("markers", "The proxy's cache markers are accepted and read", self._markers, NO_MARKERS)
+        yield self._line("ping", "A ping reads the cache", self._ping, NO_PINGS)
         yield self._line("tools", "The proxy's tools are accepted", self._tools, NO_TOOLS)
         yield self._line("hidden_round", "A hidden round can be put back", self._hidden_round, NO_TOOLS)
         yield self._line("cut", "A cut in an open tool loop with thinking is accepted", self._cut, NO_EDITS)
@@ -98,10 +102,38 @@ class Trials:
             return f"{lacks} ({status}): see --model, --route and --upstream"
         return f"{origin} refused a plain request for the model {self._model} ({status}): {refusal.said}"
 
-    def _conversation(self, history: list[Json], *, may_think: bool = True, **settings: object) -> Conversation:
+    def _conversation(
+        self, history: list[Json], *, may_think: bool = True, marks: bool = True, **settings: object
+    ) -> Conversation:
         without_tools = self._policy.own_tools == "never" or self._failed & {"tools", "hidden_round"}
-        settings = {"own_tools": "never" if without_tools else "checkpoint", "summary": False} | settings
-        return Conversation(self._api, self._model, self._thinking if may_think else None, history, **settings)
+        usual = {"own_tools": "never" if without_tools else "auto", "summary": False, "add_cache_markers": False}
+        thinking, marks = self._thinking if may_think else None, marks and self._takes_markers
+        return Conversation(self._api, self._model, thinking, history, marks=marks, **usual | settings)
+
+    def _markers(self) -> str:
+        """As for an application that sets none: the second turn writes the cache, and the third reads it."""
+        self._takes_markers = True
+        if not self._policy.add_cache_markers:
+            raise NotTried("the proxy's markers are switched off")
+        talk = self._conversation(script.asking(script.GO_ON), may_think=False, marks=False, add_cache_markers=True)
+        talk.turn()
+        self._takes_markers = False
+        talk.turn()
+        self._takes_markers, written = True, talk.sent[0].reply
+        self._needs_cache()
+        talk.turn()
+        return self._read_cache(written, talk.sent[0].reply, NO_MARKERS)
+
+    def _ping(self) -> str:
+        if self._policy.keep_warm == 0:
+            raise NotTried("pings are switched off")
+        self._needs_cache()
+        talk = self._conversation(script.asking(script.GO_ON), may_think=False)
+        try:
+            talk.turn()
+        except Refused as refusal:
+            raise NotTried("upstream refused the turn before it", refusal.said) from None
+        return self._read_cache(talk.sent[0].reply, talk.ping(), NO_PINGS)
 
     def _tools(self) -> str:
         self._needs_tools()
@@ -214,6 +246,8 @@ class Trials:
             raise NotTried("upstream refuses the proxy's tools")
 
     def _needs_cache(self) -> None:
+        if not self._takes_markers:
+            raise NotTried("upstream refuses cache markers")
         if self._policy.cache_read_price >= 1:
             raise NotTried("cache_read_price says that a cache saves nothing here")
 

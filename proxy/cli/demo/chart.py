@@ -2,7 +2,7 @@
 
 from proxy.cli.demo.agent import Played, Turn
 from proxy.cli.display import console, fact, say
-from proxy.cli.terminal import LIST_PRICES, dollars, verdict
+from proxy.cli.terminal import LIST_PRICES, Costs, dollars, verdict
 
 BAR = 14
 STEP = 20
@@ -30,7 +30,7 @@ def print_demo(played: Played, budget: int, window: int, input_usd: float, show_
         )
     say(out)
     fact(out, "Peak size", f"{session.peak_view_tokens:,} tokens, for a history of {session.peak_history_tokens:,}")
-    result = verdict(session.savings.cost, session.savings.direct_cost, session.savings.saved_usd)
+    result = verdict(Costs.of(session.savings))
     fact(out, "Estimate", f"{result} on input, net of summaries and recalls")
     fact(out, "Price", f"{dollars(input_usd)} for a million tokens of input, as the simulated model's list price")
     say(out, (LIST_PRICES, "dim"))

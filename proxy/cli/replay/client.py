@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from proxy.cli.conversations.records import Conversation
 from proxy.cli.replay.calibration import calibrate
 from proxy.compaction.view import mark_last
+from proxy.messages.blocks import as_blocks, live_calls
 from proxy.messages.codec import Json, encode
 from proxy.messages.markers import EPHEMERAL
 from proxy.messages.models import STANDARD_WINDOW
@@ -69,6 +71,11 @@ class SupposedClient:
                 mark_last(messages, depth, marker)
             yield times[depth - 1] if times else 0, encode(fields | {"messages": messages})
             self.after_turn()
+
+    def calls_at(self, depth: int) -> list[Json]:
+        """Those of the logged reply to the request of this length."""
+        reply = takewhile(lambda message: message["role"] == "assistant", self.conversation.messages[depth:])
+        return live_calls([block for message in reply for block in as_blocks(message["content"])])
 
     def _system(self) -> list[Json]:
         recorded, missing = self.conversation.system, self.calibration.padding

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from proxy.cli.terminal import known_sum
+from proxy.cli.terminal import Costs, known_sum
 from proxy.planner.record import Decision
 
 
@@ -22,6 +22,9 @@ class Figures:
     @property
     def out_of_sight(self) -> float:
         return self.missed / self.repeated if self.repeated else 0
+
+    def against(self, direct: "Figures") -> Costs:
+        return Costs(self.cost, direct.cost, self.cost_usd, direct.cost_usd)
 
     @classmethod
     def together(cls, parts: Sequence["Figures"]) -> "Figures":

@@ -1,6 +1,7 @@
 """A conversation's requests, through the planner or not, and the simulator's bill for them."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, field
 from functools import partial
@@ -15,12 +16,12 @@ from proxy.messages.blocks import text_block
 from proxy.messages.codec import Json
 from proxy.messages.request import Request
 from proxy.messages.usage import Usage
-from proxy.planner.cost import Prices
 from proxy.planner.facts import Facts, Shared, Wishes
 from proxy.planner.known import Known
+from proxy.planner.prices import Prices
 from proxy.planner.record import Turn
 from proxy.planner.rehearsal import filler
-from proxy.planner.steps import Ask, Compact, FindSummary, Reply, Send, Step, Summarise, drive
+from proxy.planner.steps import Ask, Compact, FindSummary, FindTurns, Reply, Send, Step, Summarise, Wait, drive
 from proxy.planner.summaries import SummaryJob
 from proxy.planner.turn import Planner
 from proxy.planner.warming import Warming
@@ -65,8 +66,8 @@ def direct(client: SupposedClient, settings: Settings) -> Figures:
 def proxied(client: SupposedClient, settings: Settings) -> Figures:
     player = Player(settings, client.assumptions.filler_tokens, scale=client.calibration.scale, wishes=client.wishes)
     sight, turns = Sight(client.conversation), []
-    for now, body in client.requests():
-        turns.append(player.turn(now, body))
+    for (now, body), depth in zip(client.requests(), client.depths, strict=True):
+        turns.append(player.turn(now, body, client.calls_at(depth)))
         sight.judge(player.view)
     player.wait(math.inf)  # the proxy cannot know that the last turn was the last
     return Figures(
@@ -96,13 +97,13 @@ class Player:
         self._last: Turn | None = None
         self._warming: Warming | None = None
 
-    def turn(self, now: float, body: bytes) -> Turn:
-        """The pings that follow a turn are added to its record later, by `wait`."""
+    def turn(self, now: float, body: bytes, calls: Sequence[Json] = ()) -> Turn:
+        """`calls` are those of the logged reply. The pings that follow are added to the record later, by `wait`."""
         self.wait(now)
         self._upstream.now, request, last = now, Request("replay", body), self._last
         known = Known.after(request.history, last, self.view.checkpoint if last else None)
         planner = Planner(Facts(request, known, self._shared, self._wishes))
-        ending = drive(planner.steps(), self._carry_out)
+        ending = drive(planner.steps(), partial(self._carry_out, calls))
         self._last, self.view = planner.record, planner.view
         if planner.cutter.faults:
             raise StageFailed(type(planner.cutter.faults[0]).__name__)
@@ -119,17 +120,22 @@ class Player:
             with suppress(_NextTurn):
                 drive(warming.steps(), partial(self._ping, until))
 
-    def _ping(self, until: float, step: Step) -> Json:
+    def _ping(self, next_turn: float, step: Step) -> object:
+        match step:
+            case Wait(until):
+                if until >= next_turn:
+                    raise _NextTurn
+                self._upstream.now = until
+                return None
+            case FindTurns():
+                return []
         assert isinstance(step, Ask)
-        if self._upstream.now + step.pause >= until:
-            raise _NextTurn
-        self._upstream.now += step.pause
         return {"content": [], "usage": self._upstream.usage(step.body)}
 
-    def _carry_out(self, step: Step) -> object:
+    def _carry_out(self, calls: Sequence[Json], step: Step) -> object:
         match step:
             case Send(body):
-                return {"content": [], "usage": self._upstream.usage(body)}
+                return {"content": list(calls), "usage": self._upstream.usage(body)}
             case Compact():
                 return step.run(self._pinned)
             case FindSummary(keys):

@@ -33,8 +33,8 @@ def advice(total: Row, variants: Sequence[Settings]) -> list[str]:
     if best.cost >= (1 - LEAST_GAIN) * min(first.cost, total.direct.cost):
         return []
     return [
-        f"Try {name}: it saved {saving(best.cost, total.direct.cost)} here, "
-        f"against {saving(first.cost, total.direct.cost)}, with {best.out_of_sight:.1%} out of sight."
+        f"Try {name}: it saved {saving(best.against(total.direct))} here, "
+        f"against {saving(first.against(total.direct))}, with {best.out_of_sight:.1%} out of sight."
     ]
 
 

@@ -130,7 +130,7 @@ def _label(row: Row) -> Text:
 def _cells(row: Row, at: int) -> list[str]:
     ours, direct = row.proxied[at], row.direct
     sizes = f"{row.turns:,}", _short(direct.peak_tokens), _short(ours.peak_tokens), f"{ours.compactions:,}"
-    return [*sizes, f"{ours.out_of_sight:.1%}", dollars(_saved_usd(direct, ours)), saving(ours.cost, direct.cost)]
+    return [*sizes, f"{ours.out_of_sight:.1%}", dollars(_saved_usd(direct, ours)), saving(ours.against(direct))]
 
 
 def _saved_usd(direct: Figures, ours: Figures) -> float | None:
@@ -154,6 +154,7 @@ def _conversation(row: Row, at: int) -> Json:
 
 def _figures(row: Row, at: int) -> Json:
     ours, direct = row.proxied[at], row.direct
+    ratio = ours.against(direct).ratio
     usd = {"cost_usd": ours.cost_usd, "direct_cost_usd": direct.cost_usd, "saved_usd": _saved_usd(direct, ours)}
     return {
         "turns": row.turns,
@@ -165,7 +166,7 @@ def _figures(row: Row, at: int) -> Json:
         "direct_peak_tokens": direct.peak_tokens,
         "direct_cost": round(direct.cost),
         "saved": round(direct.cost) - round(ours.cost),
-        "ratio": round(ours.cost / direct.cost, 3) if direct.cost else None,
+        "ratio": ratio and round(ratio, 3),
         **{name: None if amount is None else round(amount, 6) for name, amount in usd.items()},
         "out_of_sight": round(ours.out_of_sight, 4),
     }

@@ -70,5 +70,5 @@ def total_of(rows: Sequence[Row], variants: int) -> Row:
 
 def _tries_warming(client: SupposedClient, variants: Sequence[Settings]) -> bool:
     """A one-hour cache outlasts those minutes anyway, and with no times there are no pauses to measure."""
-    untold = len(variants) == 1 and not variants[0].policy(client.model).keep_warm
+    untold = len(variants) == 1 and variants[0].policy(client.model).keep_warm is None
     return untold and client.cache == "5m" and bool(client.times)

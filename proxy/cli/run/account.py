@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from proxy.cli.terminal import LIST_PRICES, Failure, count, known_sum, show_command, verdict
+from proxy.cli.terminal import LIST_PRICES, Costs, Failure, count, show_command, verdict
 from proxy.settings import SINGLE_TENANT, Settings
 
 if TYPE_CHECKING:
@@ -67,10 +67,9 @@ def _savings(settings: Settings, sessions: set[str], since: float) -> list[str]:
         return []
     history = max(turn.history_tokens for turn in turns)
     view = max(turn.shadow_tokens or turn.view_tokens for turn in turns)
-    costs = sum(turn.savings.cost for turn in turns), sum(turn.savings.direct_cost for turn in turns)
-    saved_usd = known_sum(turn.savings.saved_usd for turn in turns)
-    result = verdict(*costs, saved_usd, shadow=settings.shadow)
-    note = "" if saved_usd is None else f". {LIST_PRICES}"
+    costs = Costs.of(*(turn.savings for turn in turns))
+    result = verdict(costs, shadow=settings.shadow)
+    note = "" if costs.cost_usd is None else f". {LIST_PRICES}"
     database = " --database-url …" * bool(settings.database_url)  # it may hold a password
     return [
         f"{count(len(turns), 'turn')}, {count(made, 'compaction')}, peak {history:,} → {view:,} tokens; "

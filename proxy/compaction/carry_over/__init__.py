@@ -52,7 +52,7 @@ def carry_over(
     work = _work(draft, head_end, tail_start, summary, recipe.target if recipe else draft.target)
     transcript = draft.limits.folder and f"{draft.limits.folder}/{transcript_file(draft.history)}"
     recipe = recipe or Recipe(len(draft.history), heading, work.target, _room(work), transcript)
-    system = net_effect(draft.history, work.removed, SYSTEM_SHARE * work.target)
+    system = net_effect(draft, work.removed, SYSTEM_SHARE * work.target)
     opener = kept.opener(work)
     room = recipe.room - sum(entry.message.tokens - entry.exempt for entry in system + opener)
 

@@ -22,7 +22,7 @@ def offer_round(work: Work, call: Call, part: Part, need: Need, reason: str) -> 
     draft, result = work.draft, _still_true(work, call)
 
     def shorten(share: float) -> KeptCall:
-        where = place(draft.history, call.result_at, call.result_index, draft.limits.folder)
+        where = place(draft, call.result_at, call.result_index)
         return KeptCall(
             call, _with_text(result, preview(result, where, int(len(call.output) * share), draft.can_recall))
         )

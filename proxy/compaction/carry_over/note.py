@@ -58,6 +58,8 @@ def _opening(work: Work, recipe: Recipe, repeated: int) -> str:
         lines.append("recall_history returns any of them by ref, or finds lines by query.")
     if recipe.transcript:
         lines.append(f"They can be read in {recipe.transcript}.")
+    if not (draft.can_recall or recipe.transcript):
+        lines.append("You cannot read them again. If you need something that this note lacks, say so.")
     if gaps := [f"{ref(start)}–{ref(stop - 1)}" for start, stop in draft.history.gaps if start < removed.stop]:
         named = ", ".join(gaps[-said.MOST_REFS :]) + (" and some before" if gaps[said.MOST_REFS :] else "")
         lines.append(f"The client has dropped {named} from its history, and those cannot be had back.")

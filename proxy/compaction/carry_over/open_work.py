@@ -75,7 +75,7 @@ def plans(work: Work) -> Iterator[Candidate]:
             "a plan",
             worth=-age,
             bound=bound,
-            shorten=shortener(label, plan, at, set_off),
+            shorten=shortener(label, plan, work.draft.way_back(at), set_off),
             most=most,
         )
 
@@ -129,7 +129,7 @@ def instructions(work: Work, request_at: int) -> Iterator[Candidate]:
                 offer = Candidate(
                     Part.INSTRUCTIONS, (each.at, each.index), label + _closed(each.text), need, "loaded instructions"
                 )
-                offer.shorten = shortener(label, each.text, each.at, _closed)
+                offer.shorten = shortener(label, each.text, work.draft.way_back(each.at), _closed)
                 offer.most = policy.protected_tokens
             offer.bound = min(bound, policy.protected_total_tokens)
             offer.worth = 1 / offer.size  # the smallest first, so that one long skill does not shut out the others

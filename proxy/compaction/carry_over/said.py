@@ -83,7 +83,7 @@ def earlier_words(work: Work, request: list[Speech]) -> Iterator[Candidate]:
             yield Candidate(*offer, Need.ASKED, "a person typed it", worth=worth, bound=share)
             yield Candidate(*offer, Need.GUIDANCE, "a person typed it", worth=worth)
         else:
-            cut = shortener(label, text, last.at)
+            cut = shortener(label, text, work.draft.way_back(last.at))
             yield Candidate(*offer, Need.ASKED, "a person's long text", bound=share, shorten=cut, most=LONG_TOKENS)
             need = Need.SPARE if work.draft.can_recall else Need.RECENT
             yield Candidate(
@@ -108,7 +108,7 @@ def harness_notes(work: Work) -> Iterator[Candidate]:
             yield Candidate(Part.NOTES, place, label + text, need, "perhaps the harness's", bound=2 * share)
         elif last.at >= work.summary_depth and not kind.startswith(("local-command", "command-")):
             shown, need = set_off(text), Need.RECENT if newest else Need.SPARE
-            cut = shortener(label, text, last.at, set_off)
+            cut = shortener(label, text, work.draft.way_back(last.at), set_off)
             yield Candidate(
                 Part.NOTES, place, label + shown, need, "the harness's note", bound=share, shorten=cut, most=LONG_TOKENS
             )
@@ -123,8 +123,8 @@ def attachments(history: History, places: Iterable[int], image_room: float) -> l
     return [part for where, block in kept.items() for part in (text_block(f"[Attached at {where}]"), block)]
 
 
-def shortener(label: str, text: str, at: int, form: Callable[[str], str] = str) -> Callable[[float], str]:
-    return lambda share: label + form(both_ends(text, int(len(text) * share), f"; see {ref(at)}"))
+def shortener(label: str, text: str, way_back: str, form: Callable[[str], str] = str) -> Callable[[float], str]:
+    return lambda share: label + form(both_ends(text, int(len(text) * share), way_back))
 
 
 def refs(places: list[int]) -> str:

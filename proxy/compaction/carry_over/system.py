@@ -2,10 +2,11 @@
 
 import re
 
+from proxy.compaction.draft import Draft
 from proxy.compaction.view import Entry
 from proxy.messages.blocks import text_block
 from proxy.messages.codec import Json
-from proxy.messages.history import History, ref
+from proxy.messages.history import ref
 from proxy.messages.message import Message
 from proxy.messages.prose import both_ends
 from proxy.messages.speech import sounds_like_rule
@@ -15,8 +16,9 @@ LEAST_TOKENS = 60  # of a text that is cut
 MOST_REFS = 20
 
 
-def net_effect(history: History, removed: range, room: float) -> list[Entry]:
+def net_effect(draft: Draft, removed: range, room: float) -> list[Entry]:
     """Those before the first removed round closed the head, and stay whole."""
+    history = draft.history
     first_round = next((at for at in removed if history.traits[at].role == "assistant"), removed.stop)
     blocks: list[tuple[int, Json]] = []
     config: Json = {}
@@ -25,14 +27,14 @@ def net_effect(history: History, removed: range, room: float) -> list[Entry]:
         cleared = history[at].json.get("clear_at") == "next_user_message"  # the tail holds a later one
         blocks += [(at, block) for block in history[at].blocks if not (cleared and block["type"] == "text")]
     staying = [block for at, block in blocks if at < first_round]
-    content = staying + _fitted([(at, block) for at, block in blocks if at >= first_round], room)
+    content = staying + _fitted(draft, [(at, block) for at, block in blocks if at >= first_round], room)
     if not (content or config):
         return []
     merged = {"role": "system", "content": content} | ({"output_config": config} if config else {})
     return [Entry(removed.start, Message.of(merged), "carry-over", sum(map(block_tokens, staying)))]
 
 
-def _fitted(blocks: list[tuple[int, Json]], room: float) -> list[Json]:
+def _fitted(draft: Draft, blocks: list[tuple[int, Json]], room: float) -> list[Json]:
     """Tool changes all stay, in order: a removal needs the addition before it. Of the texts, rules and the newest."""
     latest = {_kind(block["text"]): place for place, (_, block) in enumerate(blocks) if block["type"] == "text"}
     fitted = {place: block for place, (_, block) in enumerate(blocks) if block["type"] != "text"}
@@ -41,7 +43,7 @@ def _fitted(blocks: list[tuple[int, Json]], room: float) -> list[Json]:
         at, block = blocks[place]
         if (tokens := block_tokens(block)) > room >= 2 * LEAST_TOKENS:
             keep = int(len(block["text"]) * room / tokens / 2)
-            block = text_block(both_ends(block["text"], keep, f"; see {ref(at)}"))
+            block = text_block(both_ends(block["text"], keep, draft.way_back(at)))
         if (tokens := block_tokens(block)) <= room:
             fitted[place] = block
             room -= tokens

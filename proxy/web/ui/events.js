@@ -35,12 +35,18 @@ const WHY_NOT = {
   "cheaper to keep": (d) =>
     `${d.rent < d.price ? "it would not pay yet" : "the session might end before it paid back"}. ` +
     `Resending old messages has cost ${size(d.rent)} so far, and a cut would cost ${short(d.price)}`,
+  "first turn": () => "this is the first turn that the proxy has seen, and it may be the only one",
+  "no recall": () => "the model could not get back what a cut removes, so the messages stay until the ceiling",
   "edits off": () => "edits were off for this request",
   "side request": () => "the conversation does not go on from this side request",
 };
 // A turn keeps only its last decision. These triggers tell the reason of any compaction by themselves.
 const REASONS = { idle: "cold cache", manual: "client asked", tool: "model asked", reactive: "too long", thinking: "stale thinking" };
-const FALLBACKS = { "no-tools": "the view without the proxy's own tools", history: "the whole history, with no edits" };
+const FALLBACKS = {
+  "no-markers": "the request without the proxy's cache markers",
+  "no-tools": "the view without the proxy's own tools",
+  history: "the whole history, with no edits",
+};
 
 /** Each event has a `kind` and a `text`; a compaction's also has the `compaction`. */
 export function eventsOf(turn, compactions, previous) {
@@ -67,6 +73,7 @@ export function notesOf(turn, events) {
     turn.fallback && !has("fallback") && `Upstream was sent ${FALLBACKS[turn.fallback]}, as it had refused the proxy's edits before.`,
     turn.decision && !has("compaction") && noCutText(turn.decision),
     turn.hidden_rounds > 0 && !has("recall") && `The model used the proxy's tools in ${count(turn.hidden_rounds, "round")} that the client did not see.`,
+    turn.markers && markersText(turn.markers),
     turn.pings > 0 && `The cache was then kept warm with ${count(turn.pings, "ping")}.`,
     turn.status === null && "The reply is under way.",
   ].filter(Boolean);
@@ -87,6 +94,11 @@ function noCutText(decision) {
   const { reason, cuts } = decision;
   if (!WHY[reason]) return `No cut: ${WHY_NOT[reason]?.(decision) ?? reason}.`;
   return `A cut was due, because ${WHY[reason](decision)}. ${cuts ? "But there was nothing to remove." : "It waits for a summary, which is made in the background."}`;
+}
+
+function markersText({ prefix, messages }) {
+  const what = messages ? "the conversation" : "the system prompt and tools";
+  return `The proxy marked ${what} to be cached for ${(messages || prefix) > 300 ? "an hour" : "five minutes"}.`;
 }
 
 function refusalText({ status, reason }) {

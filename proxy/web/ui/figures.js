@@ -3,7 +3,7 @@
 import { html, redraw } from "./dom.js";
 import { count, dollars, saving, short, whole } from "./format.js";
 
-const HOW = "An estimate, in tokens of plain input: weighed by cache reads and writes, and net of summaries and hidden rounds.";
+const HOW = "An estimate, in tokens of plain input: weighed by cache reads and writes, and net of the proxy's own calls.";
 const LIST_PRICES = "At list prices. On a subscription you save quota, not dollars.";
 
 export function showFigures(element, totals, compactions) {
@@ -16,6 +16,7 @@ export function showFigures(element, totals, compactions) {
   redraw(element, [totals, compactions], () => [
     figure(saved, text, `input cost ${short(savings.direct_cost)} → ${short(savings.cost)}`, tone, HOW),
     priced ? inDollars(savings, tone) : totals.unpriced_turns > 0 && figure("Dollars saved", "–", unpriced(totals)),
+    savings.saved_by_markers !== 0 && byCause(savings, priced),
     figure("Largest view", short(totals.peak_view_tokens), `history ${short(totals.peak_history_tokens)}`),
     figure("Compactions", whole(compactions), count(totals.summary_calls, "summary call")),
     figure("Turns", whole(turns), shadow_savings && !shadow ? shadowNote(totals) : count(totals.hidden_rounds, "hidden round")),
@@ -29,6 +30,11 @@ const shadowNote = ({ shadow_turns, shadow_savings }) => `${whole(shadow_turns)}
 
 function inDollars({ saved_usd, cost_usd, direct_cost_usd, shadow }, tone) {
   return figure(shadow ? "Dollars saved, if on" : "Dollars saved", dollars(saved_usd), `${dollars(direct_cost_usd)} → ${dollars(cost_usd)}`, tone);
+}
+
+function byCause(savings, priced) {
+  const [markers, cuts] = ["saved_by_markers", "saved_by_cuts"].map((name) => (priced ? dollars(savings[`${name}_usd`]) : whole(savings[name])));
+  return figure("Saved by markers", markers, `${cuts} by cuts`, null, "What the proxy's cache markers and pings would have saved with no cut.");
 }
 
 function figure(name, value, note, tone, title) {

@@ -1,0 +1,264 @@
+"""Cache markers for a client that sets none, under the default settings. For more mixes, set SEEDS."""
+
+import os
+import random
+
+import pytest
+
+from proxy.planner.facts import FALLBACK_SECONDS
+from proxy.simulator import Refusal, cache, call, text
+from tests.planner.application import MARKER, RULES, Application, markers_in
+from tests.planner.support import OFF
+from tests.support import TOOLS, filler
+
+MINUTE, HOUR = 60, 3_600
+
+
+@pytest.fixture
+def app(begin):
+    return Application(begin(budget_tokens=None))
+
+
+def refusing(status):
+    return lambda request: Refusal(status, "extra inputs") if b"cache_control" in request.raw else None
+
+
+def test_a_request_like_no_other_goes_byte_for_byte_and_saves_exactly_nothing(app):
+    for _ in range(5):
+        app.ask(agent := app.user(9_000, system=app.words(9_000)))
+        assert agent.went_unchanged
+    assert (app.reported("cost"), app.reported("cache_saving")) == (app.reported("direct_cost"), 0)
+
+
+def test_a_request_that_is_sent_again_after_an_error_is_still_like_no_other(app, api):
+    api.script(Refusal(529, "busy"))
+    (agent := app.user()).send()
+    app.ask(agent)
+    assert agent.went_unchanged
+
+
+@pytest.mark.parametrize("fields", [{}, {"system": None, "tools": [TOOLS[0] | {"description": RULES}]}])
+def test_single_requests_cache_the_prefix_that_they_share_and_not_their_documents(app, fields):
+    sent = [app.ask(app.user(9_000, **fields)) for _ in range(4)]
+    assert [markers_in(each) for each in sent] == [([], {})] + [(["5m"], {})] * 3
+    assert sent[2].usage.read > 3_500 and not sent[2].usage.written_5m
+
+
+def test_another_tenant_s_prefix_does_not_count(app):
+    app.ask(app.user())
+    app.ask(stranger := app.user(key="another-key"))
+    assert stranger.went_unchanged
+
+
+def test_a_continued_conversation_is_marked_at_its_end_and_at_the_end_of_the_turn_before(app, api):
+    sent = app.chat(app.user(), 10, 10, 10)
+    assert markers_in(sent) == (["5m"], {2: "5m", 4: "5m"})
+    assert sent.usage.read == api.turns[-2].usage.prompt
+
+
+def test_a_round_of_more_blocks_than_a_marker_looks_back_over_still_finds_the_cache(app, api):
+    assert app.loop(app.user(), 10, 10, 10, calls=24).usage.read == api.turns[-2].usage.prompt
+
+
+@pytest.mark.parametrize(("pause", "lifetime"), [(40, "5m"), (15 * MINUTE, "1h"), (2 * HOUR, None)])
+def test_the_lifetime_follows_the_pauses(app, pause, lifetime):
+    prefix, messages = markers_in(app.chat(app.user(), *[pause] * 12))
+    assert {*prefix, *messages.values()} == ({lifetime} if lifetime else set())
+    assert app.ratio < 0.5 if lifetime else app.ratio == 1
+
+
+@pytest.mark.parametrize(("before", "after", "is_marked"), [(10, 2 * HOUR, False), (2 * HOUR, 10, True)])
+def test_a_change_of_pace_is_followed_however_long_the_old_one_lasted(app, before, after, is_marked):
+    sent = app.chat(app.user(), *[before] * 40, *[after] * 9)
+    assert (b"cache_control" in sent.raw) == is_marked
+
+
+def test_a_system_prompt_that_changes_on_every_turn_gets_no_marker(app):
+    agent = app.user()
+    for minute in range(8):
+        agent.fields["system"] = f"It is 10:{minute:02}. {RULES}"
+        app.chat(agent, 30)
+        assert agent.went_unchanged
+
+
+def test_passages_that_come_with_only_the_newest_question_are_not_written(app):
+    def retrieve(messages, _):
+        messages[-1]["content"].insert(0, text(app.words(3_000)))
+
+    sent = app.chat(app.user(drifts=[retrieve]), *[10] * 12)
+    assert max(markers_in(sent)[1]) == len(sent.messages) - 2
+    assert sent.usage.uncached > 1_000 and sent.usage.written_5m < 700
+
+
+@pytest.mark.parametrize(("model", "is_marked"), [("claude-sonnet-5-5", True), ("claude-haiku-4-5", False)])
+def test_nothing_is_marked_under_the_model_s_smallest_cacheable_size(app, model, is_marked):
+    assert (b"cache_control" in app.chat(app.user(model=model, system=RULES[:4_000]), 10, 10, 10).raw) == is_marked
+
+
+@pytest.mark.parametrize("fields", [{"marks": True}, {"cache_control": MARKER}], ids=["a-block", "top-level"])
+def test_a_client_that_marks_its_messages_is_left_alone(app, fields):
+    app.chat(agent := app.user(**fields), 15 * MINUTE, 15 * MINUTE, 10, 10)
+    assert agent.went_unchanged
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [(1, 2), (2, 2), (3, 1), (4, 0)])
+def test_beside_a_client_s_marked_prefix_there_are_four_at_most(app, theirs, ours):
+    system = [text(f"{number}. {RULES}", cache_control=MARKER) for number in range(theirs)]
+    prefix, messages = markers_in(app.chat(app.user(system=system), 10, 10, 10))
+    assert (len(prefix), len(messages)) == (theirs, ours)
+
+
+def test_an_hour_never_follows_the_client_s_five_minutes(app, api):
+    app.chat(app.user(system=[text(RULES, cache_control=MARKER)]), *[15 * MINUTE] * 10)
+    assert not api.rejections and app.ratio == 1
+
+
+def test_no_marker_goes_where_none_is_taken(app, api):
+    deferred = {"name": "later", "input_schema": {"type": "object"}, "defer_loading": True}
+    agent = app.user(system=None, tools=[TOOLS[0] | {"description": RULES}, deferred])
+    for _ in range(3):
+        agent.history.append({"role": "system", "content": "Be brief.", "clear_at": "next_user_message"})
+        sent = app.chat(agent, 10)
+    assert ["cache_control" in tool for tool in sent.body["tools"]] == [True, False]
+    assert {sent.messages[at]["role"] for at in markers_in(sent)[1]} == {"user"}
+    assert sent.usage.read > 4_000 and not api.rejections
+
+
+@pytest.mark.parametrize(("settings", "headers"), [({"add_cache_markers": False}, {}), ({}, OFF)])
+def test_they_can_be_turned_off(begin, settings, headers):
+    agent = begin(budget_tokens=None, **settings).agent(marks=False, system=RULES)
+    agent.work(4, headers=headers)
+    assert agent.went_unchanged
+
+
+def test_a_count_of_tokens_gets_none(app, api):
+    app.chat(agent := app.user(), 10, 10)
+    counted = []
+    api.api.count = counted.append
+    agent.count_tokens()
+    assert b"messages" in counted[0] and b"cache_control" not in counted[0]
+
+
+@pytest.mark.parametrize("status", [400, 404, 422, 500])
+def test_an_upstream_that_refuses_them_costs_the_tenant_one_request(app, api, status):
+    api.rule = refusing(status)
+    app.loop(first := app.user(), *[10] * 4)
+    app.loop(app.user(), *[10] * 4)
+    assert [turn.status for turn in api.turns] == [200, status] + [200] * 7
+    assert [record.fallback for record in first.records] == [None, "no-markers", None, None]
+
+
+def test_they_are_tried_again_after_a_while(app, api):
+    api.rule = refusing(400)
+    app.chat(agent := app.user(), 10, 10, 10)
+    api.rule = None
+    assert app.chat(agent, *[200] * (FALLBACK_SECONDS // 200 + 3)).usage.read
+
+
+def test_a_refusal_in_one_conversation_does_not_end_the_others_markers(app, api):
+    app.chat(other := app.user(), 10, 10)
+    api.rule = refusing(400)
+    app.chat(app.user(), 10, 10)
+    api.rule = None
+    assert app.chat(other, 10).usage.read
+
+
+def test_an_error_of_the_client_s_own_teaches_nothing(app, api):
+    app.chat(agent := app.user(), 10)
+    api.script(Refusal(400, "bad temperature"), Refusal(400, "bad temperature"))
+    assert (agent.send().status_code, agent.record.fallback) == (400, None)
+    assert app.chat(agent, 10).usage.written_5m
+
+
+def test_refused_markers_do_not_cost_the_model_its_recall(begin, api):
+    api.rule = refusing(400)
+    (agent := begin().agent(marks=False, system=RULES)).work_until_compacted()
+    assert b"recall_history" in api.turns[-1].raw and not agent.record.fallback
+
+
+def test_an_upstream_that_ignores_them_gets_the_client_s_bytes_and_no_ping(app, api):
+    api.api.caches = False
+    app.loop(agent := app.user(), *[10] * 6, 20 * MINUTE)
+    assert agent.went_unchanged and not api.pings
+    assert (app.reported("cost"), app.reported("cache_saving")) == (app.reported("direct_cost"), 0)
+
+
+def test_an_hour_that_upstream_does_not_keep_is_not_bought_again(app, api, monkeypatch):
+    monkeypatch.setitem(cache.SECONDS, "1h", 5 * MINUTE)
+    app.chat(app.user(chars=6_000), *[15 * MINUTE] * 20)
+    assert sum(turn.usage.written_1h > 0 for turn in api.turns) == 2
+
+
+def test_a_request_that_upstream_compares_with_an_earlier_one_gets_that_one_s_markers(app, api):
+    app.chat(agent := app.user(), 10, 10)
+    agent.send()
+    app.relay.pause(2 * HOUR)
+    agent.fields["fallback_credit_token"] = "made-up"
+    agent.send()
+    assert api.turns[-1].messages == api.turns[-2].messages and markers_in(api.turns[-1])[1]
+
+
+def test_markers_outlast_a_restart_and_a_cut_and_a_recall(app, api):
+    agent = app.user(tools=TOOLS)
+    while not (agent.records and agent.stages):
+        app.loop(agent, 10, chars=20_000)
+    agent.turn([call("recall_history", ref="m2")], "Found it.")
+    agent.say("Go on.")
+    app.relay.restart()
+    assert app.chat(agent, 10).usage.read == api.turns[-2].usage.prompt > api.turns[-3].usage.prompt
+
+
+CLIENTS = {
+    "no markers": {},
+    "its prefix": {"system": [text(RULES, cache_control=MARKER)]},
+    "part of its prefix": {"system": [text(RULES, cache_control=MARKER), text(filler("more", 6_000))]},
+    "its prefix and its end": {"system": [text(RULES, cache_control=MARKER)], "marks": True},
+}
+
+
+@pytest.mark.parametrize("settings", [{}, {"own_tools": "always"}, {"shadow": True}], ids=str)
+@pytest.mark.parametrize("fields", CLIENTS.values(), ids=CLIENTS)
+def test_the_bill_with_no_proxy_is_judged_truly_where_short_chats_share_a_prefix(begin, fields, settings):
+    app = Application(begin(budget_tokens=None, **settings))
+    for number in range(12):
+        app.chat(app.user(**fields), 20, 20, 10 * MINUTE if number % 4 == 3 else 20)
+    assert app.reported("direct_cost") == pytest.approx(app.direct_cost, rel=0.04)
+
+
+def test_shadow_foretells_what_markers_would_save_on_a_shared_prefix(begin, api):
+    real, shadow = Application(begin(budget_tokens=None)), Application(begin(budget_tokens=None, shadow=True))
+    for app in real, shadow:
+        for number in range(12):
+            app.chat(app.user(), *[20] * (1 + number % 3))
+    assert shadow.reported("cost") == pytest.approx(real.reported("cost"), rel=0.05)
+    assert shadow.reported("cache_saving") == pytest.approx(real.reported("cache_saving"), rel=0.05)
+    assert not any(b"cache_control" in turn.raw for turn in api.turns[-24:])
+
+
+def test_what_markers_save_is_what_they_would_have_saved_with_no_cut(begin, api):
+    cut, uncut = Application(begin(budget_tokens=20_000)), Application(begin(budget_tokens=None, own_tools="never"))
+    for app in cut, uncut:
+        app.loop(app.user(system=app.words(12_000)), *[10] * 25, 8 * MINUTE, *[10] * 25)
+    saved = uncut.reported("direct_cost") - uncut.reported("cost")
+    assert uncut.reported("cache_saving") == pytest.approx(saved)
+    assert cut.reported("cache_saving") == pytest.approx(saved, rel=0.01)
+    assert cut.reported("view_tokens") < 0.7 * uncut.reported("view_tokens")
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 60))))
+def test_at_no_moment_have_markers_and_pings_added_more_than_35_percent_to_the_bill(app, api, seed):
+    choose = random.Random(seed)
+    pauses = choose.sample([1, 30, 280, 310, 900, 3_500, 3_700, 20_000], choose.randint(1, 4))
+    prefixes = [app.words(choose.choice([30, 4_000, 30_000])) for _ in range(choose.randint(1, 3))]
+    marked = choose.choice([None] * 4 + [MARKER, MARKER | {"ttl": "1h"}])
+    shares, users = [choose.random() for _ in range(3)], []
+    for _ in range(25):
+        kind, chars = choose.choices(["new", "chat", "loop"], shares)[0], choose.choice([30, 600, 600, 6_000, 25_000])
+        if kind == "new" or not users:
+            prefix = choose.choice(prefixes)
+            users.append(app.user(chars, system=[text(prefix, cache_control=marked)] if marked else prefix))
+        agent = users[-1] if kind == "new" else choose.choice(users[-3:])
+        (app.loop if kind == "loop" else app.chat)(agent, choose.choice(pauses), chars=chars)
+        assert app.ratio <= 1.35 or api.summaries
+    assert not api.rejections
+    assert app.reported("direct_cost") == pytest.approx(app.direct_cost, rel=0.05)
