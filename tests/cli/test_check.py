@@ -13,7 +13,7 @@ from proxy.simulator import Refusal, Reply, call, thinking, tool_loop
 from tests.cli.support import HOSTILE, _in_this_process, is_inert
 
 KEY = "dummy-key-0123456789"
-NAMES = ["tools", "hidden_round", "cut", "cache", "summary", "stale_thinking", "too_long"]
+NAMES = ["markers", "ping", "tools", "hidden_round", "cut", "cache", "summary", "stale_thinking", "too_long"]
 UNLISTED = ("--model", "local-model")  # the table gives it no window, so its long prompt is a small one
 
 
@@ -102,7 +102,7 @@ def test_all_holds_and_costs_no_more_than_was_stated(check, sim):
     done = check("--yes")
 
     assert done.returncode == 0
-    assert [line.split()[0] for line in done.stdout.splitlines()[:7]] == ["holds"] * 7
+    assert [line.split()[0] for line in done.stdout.splitlines()[:9]] == ["holds"] * 9
     assert "about $0.02" in done.stderr
     assert report.LIKELY_USAGE.input / 2 < sim.bill.prompt < report.LIKELY_USAGE.input
     assert f"{sim.bill.prompt:,} input" in done.stdout
@@ -160,6 +160,7 @@ def test_an_upstream_without_thinking_or_cache_figures_does_not_fail(lines, sim)
 @pytest.mark.parametrize(
     ("when", "name", "setting"),
     [
+        (lambda request: request.is_ping, "ping", "--keep-warm 0"),
         (has_our_tools, "tools", "--own-tools never"),
         (puts_a_round_back, "hidden_round", "--own-tools never"),
         (is_cut_in_a_loop, "cut", "--shadow"),
@@ -182,6 +183,14 @@ def test_a_refusal_fails_its_own_line_and_the_setting_avoids_it(lines, sim, when
         assert not any(when(request) for request in sim.requests if request.method == "POST")
 
 
+def test_an_upstream_that_refuses_markers_fails_that_line_alone(lines, sim):
+    sim.rule = refusing(lambda request: b"cache_control" in request.raw)
+    found = lines()
+
+    assert (that("fails", found), that("could not be tried", found)) == (["markers"], ["ping", "cache", "summary"])
+    assert that("fails", lines(found["markers"]["setting"])) == []
+
+
 def test_every_advised_flag_is_one_of_serves():
     options = typer.main.get_command(app).commands["serve"].params
     advised = re.findall(r"--\S+", f"{trials.NO_TOOLS} {trials.NO_EDITS} {trials.NO_SUMMARY} {trials.NO_CACHE}")
@@ -197,7 +206,7 @@ def test_an_upstream_that_caches_nothing(lines, sim):
     sim.api.caches = False
     found = lines()
 
-    assert that("fails", found) == ["cache", "summary"]
+    assert that("fails", found) == ["markers", "ping", "cache", "summary"]
     assert that("fails", lines(*found["cache"]["setting"].split())) == []
 
 

@@ -3,22 +3,22 @@
 import pytest
 
 from proxy.cli.run.account import Traffic, account
-from proxy.cli.terminal import LIST_PRICES, verdict
+from proxy.cli.terminal import LIST_PRICES, Costs, verdict
 from tests.cli.support import cli, report
 
 
 @pytest.mark.parametrize(
-    ("cost", "saved_usd", "words"),
+    ("costs", "words"),
     [
-        (60, 1234.5, "saved about 40% ($1,234.50)"),
-        (104, -0.25, "cost about 4% more ($0.25)"),
-        (100.1, -0.001, "saved about 0% ($0.00)"),
-        (90, -0.5, "saved about 10% (-$0.50)"),
-        (60, None, "saved about 40%"),
+        (Costs(60, 100, 1_851.75, 3_086.25), "saved about 40% ($1,234.50)"),
+        (Costs(104, 100, 6.5, 6.25), "cost about 4% more ($0.25)"),
+        (Costs(100.1, 100, 1.001, 1), "saved about 0% ($0.00)"),
+        (Costs(53, 100, 1.85, 2.67), "saved about 31% ($0.82)"),
+        (Costs(60, 100, None, None), "saved about 40%"),
     ],
 )
-def test_a_verdict_has_dollars_where_they_are_known(cost, saved_usd, words):
-    assert verdict(cost, 100, saved_usd) == words
+def test_a_verdict_has_dollars_where_they_are_known_and_then_the_share_is_theirs(costs, words):
+    assert verdict(costs) == words
 
 
 def printed(proxy, agent):

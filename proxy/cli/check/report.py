@@ -11,8 +11,8 @@ from proxy.cli.terminal import count, print_json
 from proxy.messages.models import model_named
 from proxy.messages.usage import Usage
 
-LIKELY_REQUESTS = 18
-LIKELY_USAGE = Usage(input=195_000, output=6_000)  # as if nothing were cached
+LIKELY_REQUESTS = 19
+LIKELY_USAGE = Usage(input=205_000, output=6_000)  # as if nothing were cached
 WRITE_PRICE, OUTPUT_PRICE = 1.25, 5  # as multiples of plain input
 STYLES = {"holds": "green", "fails": "bold red", "could not be tried": "yellow"}
 

@@ -50,8 +50,9 @@ class Trials:
         self._api, self._model, self._policy = api, model, policy
         self._failed: set[str] = set()
         self._thinking: Json | None = None
-        self._takes_markers = False  # until a turn with markers has been answered
+        self._takes_markers = False  # the first contact goes without any
         self._plain = self._first_contact()
+        self._takes_markers = self._accepts_markers()
 
     def run(self) -> Iterator[Line]:
         yield self._line("markers", "The proxy's cache markers are accepted and read", self._markers, NO_MARKERS)
@@ -93,6 +94,14 @@ class Trials:
             raise Failure(f"{stop.why}: {stop.said or self._api.origin}") from None
         return plain
 
+    def _accepts_markers(self) -> bool:
+        """If upstream refuses a client's own markers, the trials go without them."""
+        try:
+            Conversation(self._api, self._model, None, script.asking(script.GO_ON), marks=True).direct_turn()
+        except (Refused, NotTried) as error:
+            return isinstance(error, NotTried)
+        return True
+
     def _no_contact(self, refusal: Refused) -> str:
         origin, status = self._api.origin, f"status {refusal.status}"
         if refusal.status in errors.CREDENTIAL_REFUSED:
@@ -112,14 +121,12 @@ class Trials:
 
     def _markers(self) -> str:
         """As for an application that sets none: the second turn writes the cache, and the third reads it."""
-        self._takes_markers = True
         if not self._policy.add_cache_markers:
             raise NotTried("the proxy's markers are switched off")
         talk = self._conversation(script.asking(script.GO_ON), may_think=False, marks=False, add_cache_markers=True)
         talk.turn()
-        self._takes_markers = False
         talk.turn()
-        self._takes_markers, written = True, talk.sent[0].reply
+        written = talk.sent[0].reply
         self._needs_cache()
         talk.turn()
         return self._read_cache(written, talk.sent[0].reply, NO_MARKERS)
