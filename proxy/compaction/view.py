@@ -130,6 +130,10 @@ class View:
     def untouched(self, entry: Entry) -> bool:
         return entry.origin == "history" and entry.message.raw is self.history[entry.at].raw
 
+    @property
+    def is_shortened(self) -> bool:
+        return any(entry.origin != "hidden" and not self.untouched(entry) for entry in self.entries)
+
     def render(self) -> list[msgspec.Raw]:
         """The messages, with each of the client's cache markers on the nearest block that still exists."""
         raws = [message.raw for message in self.sent]

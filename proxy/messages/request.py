@@ -138,6 +138,11 @@ class Request:
         return (self.options.tool_choice or {}).get("type") in (None, "auto")
 
     @property
+    def rules_out_other_tools(self) -> bool:
+        """The model must call one that is named, or none."""
+        return (self.options.tool_choice or {}).get("type") in ("tool", "none")
+
+    @property
     def repeats_earlier(self) -> bool:
         """Upstream compacts this request itself, or compares it with an earlier one, so it gets no new edits."""
         resumes = isinstance(self.options.resumption, dict) and self.options.resumption.get("token")

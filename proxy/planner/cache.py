@@ -11,6 +11,16 @@ from proxy.messages.message import Message, Traits
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import CacheEntry
 
+SURELY_CACHED_TOKENS = 4_096  # every model caches a prompt of this size
+
+
+def covered(start: int, estimate: int, size: int, scale: float) -> int:
+    """The true size of a prompt's start, given our estimates of that start and of the prompt, and the prompt's size.
+
+    Only the short part after the start is estimated, since a token of it costs many times one that is read.
+    """
+    return max(0, size - round((estimate - start) * scale)) if start else 0
+
 
 @dataclass(frozen=True)
 class Prompt:

@@ -4,15 +4,13 @@ from msgspec.structs import replace
 
 from proxy.compaction.view import View
 from proxy.messages.codec import Json
-from proxy.messages.markers import lifetime_of
 from proxy.messages.usage import Usage, prompt_size
-from proxy.planner.cache import Prompt
+from proxy.planner.cache import Prompt, covered
 from proxy.planner.facts import Facts
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.prices import Prices, estimated_usage
 from proxy.planner.record import Cached, CacheEntry, Turn
-
-LEAST_CACHED_TOKENS = 4_096  # some models cache nothing shorter
+from proxy.planner.unproxied import Unproxied
 
 
 class Bill:
@@ -27,6 +25,8 @@ class Bill:
         self.pause = record.at - (earlier.renewed_at if earlier else self._previous.at if self._previous else record.at)
         lifetime = outgoing.client_lifetime or (earlier and earlier.pace and earlier.pace.lifetime)
         self.cache_expired = self.pause > (lifetime or float("inf"))
+        self._prefix_key = record.tenant, record.model, facts.request.preamble.digest
+        self._prefix_sent_at = facts.shared.prefixes_sent_at.get(self._prefix_key)
         self._last_output: int | None = None  # None until a round has been answered
         record.cost_usd = record.direct_cost_usd = 0
 
@@ -36,14 +36,7 @@ class Bill:
     def cached_tokens(self, view: View) -> int:
         """How much of this view upstream should read from its cache."""
         entry = None if self.cache_expired else self._sent_entry(view)
-        return self.covered(self._outgoing.estimate(view), entry.tokens if entry else 0, self.size(view))
-
-    def covered(self, estimate: int, start: int, size: int) -> int:
-        """The true size of a prompt's start, given our estimates of both and the true size of the prompt.
-
-        Only the short part after the start is estimated, since a token of it costs many times one that is read.
-        """
-        return max(0, size - round((estimate - start) * self._record.scale)) if start else 0
+        return covered(entry.tokens if entry else 0, self._outgoing.estimate(view), self.size(view), self._record.scale)
 
     def cache_is_cold(self, view: View) -> bool:
         """The messages are marked, but none of them will be read. With no record, we cannot know that."""
@@ -64,6 +57,7 @@ class Bill:
             self._measure(view, reported or self.size(view))
             sent = replace(usage, output=0)
             direct = self._direct_usage(view, sent, whole)
+            self._facts.shared.prefixes_sent_at[self._prefix_key] = record.at
             record.direct_cost, record.direct_cost_usd = prices.tokens(direct), prices.usd(direct)
             if record.markers or self._was_kept_warm:
                 self._credit_cache(direct, self._uncut_usage(sent), prices)
@@ -117,33 +111,7 @@ class Bill:
         return estimated_usage(size, size - (self.size(before) - self.cached_tokens(before)), lifetime)
 
     def _direct_usage(self, view: View, sent: Usage, whole: Prompt) -> Usage:
-        """What the client would have been billed with no proxy, the cache breaks of its own making included."""
-        outgoing, previous, size = self._outgoing, self._previous, self._record.history_tokens
-        if not (outgoing.edits(view) or self._was_kept_warm):
+        if not (self._outgoing.edits(view) or self._was_kept_warm):
             return sent
-        if all(each.prompt == each.input for each in (sent, previous.usage if previous else sent)):
-            return Usage(input=size)  # upstream has no cache, or nobody uses it
-        preamble, lifetime = outgoing.request.preamble, outgoing.client_lifetime
-        prefix = self.covered(whole.tokens, preamble.marked_tokens, size)
-        if not lifetime:
-            if sent.cache_read > sent.input + prefix and not (sent.written or outgoing.markers.prefix):
-                return sent + Usage(cache_read=size - sent.prompt)  # upstream caches unasked
-            lifetime = lifetime_of(preamble.lifetimes[-1]) if prefix else None
-            return estimated_usage(size, prefix if self._prefix_was_cached(sent, lifetime) else 0, lifetime, prefix)
-        if not previous or self._record.at - previous.at > lifetime:
-            cached = prefix if self._prefix_was_cached(sent, lifetime) else 0
-        elif (expected := self.cached_tokens(view)) > LEAST_CACHED_TOKENS and sent.cache_read < expected / 2:
-            cached = sent.cache_read  # upstream lost its cache, and would have done so anyway
-        elif self.earlier:
-            entry = whole.cached(self.earlier.direct)
-            cached = max(self.covered(whole.tokens, entry.tokens if entry else 0, size), min(sent.cache_read, prefix))
-        else:  # the turn before was stored with no cache entries
-            cached = previous.history_tokens
-        return estimated_usage(size, cached, lifetime)
-
-    def _prefix_was_cached(self, sent: Usage, lifetime: int | None) -> bool:
-        """With no proxy: by the turn before, or by another conversation."""
-        previous, record = self._previous, self._record
-        if previous and previous.prefix == record.prefix and record.at - previous.at <= (lifetime or 0):
-            return True
-        return sent.cache_read > 0 and not self._was_kept_warm
+        known = self._record, self._previous, self.earlier, self._prefix_sent_at
+        return Unproxied(whole, *known, sent, self.cached_tokens(view)).usage()

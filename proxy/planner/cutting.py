@@ -9,12 +9,13 @@ from proxy.compaction import pipeline
 from proxy.compaction.checkpoint import Summary
 from proxy.compaction.draft import Draft, Limits, has_recall
 from proxy.compaction.pipeline import Outcome
+from proxy.compaction.rebuild import without_thinking
 from proxy.compaction.removed_text import without_removed
 from proxy.compaction.summary_call import SummaryCall
 from proxy.compaction.view import View
 from proxy.messages.request import Sent
 from proxy.planner.cost import Bill
-from proxy.planner.decision import CUTS, Moment, asked_for, decide, nears_budget
+from proxy.planner.decision import CUTS, Moment, asked_for, decide, is_by_choice, nears_budget
 from proxy.planner.economy import account, caches_messages
 from proxy.planner.facts import Facts
 from proxy.planner.outgoing import Outgoing
@@ -33,6 +34,8 @@ class Cutter:
 
     def cut_if_due(self, view: View, limits: Limits) -> Steps[View]:
         record, bill, first_round = self._record, self._bill, not view.under_way
+        if view.tools and self._facts.request.rules_out_other_tools and is_by_choice(view, limits):
+            view = yield Compute(partial(_whole, view, limits))
         view = yield from self._spill(view, limits)
         draft = Draft(view, limits)
         asked, focus = asked_for(draft, self._facts.wishes.focus)
@@ -152,3 +155,8 @@ class Cutter:
             self.compactions.append(done)
             record.stages = ",".join(dict.fromkeys(filter(None, [*record.stages.split(","), *outcome.stages])))
         return outcome.view
+
+
+def _whole(view: View, limits: Limits) -> View:
+    """For a turn on which the model cannot recall what was removed while it could."""
+    return without_thinking(View.of(view.history), 0, limits) if view.is_shortened else view

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from proxy.compaction import pipeline
 from proxy.compaction.caps import over_cap
 from proxy.compaction.checkpoint import Trigger
-from proxy.compaction.draft import REQUESTED, Draft, has_recall
+from proxy.compaction.draft import REQUESTED, Draft, Limits, has_recall
 from proxy.compaction.snip import over_message_limit
 from proxy.compaction.summary import would_gain
 from proxy.compaction.view import View
@@ -105,6 +105,13 @@ def asked_for(draft: Draft, client_focus: str | None) -> tuple[str | None, str]:
     if focus is not None and not _already_summarised(view, focus) and would_gain(draft):
         return "model asked", focus
     return None, ""
+
+
+def is_by_choice(view: View, limits: Limits) -> bool:
+    """Nobody asked for this view's cut, and the whole history would be within the limits."""
+    whole = Draft(View.of(view.history), limits)
+    was_asked = view.checkpoint and view.checkpoint.trigger in REQUESTED
+    return not (was_asked or whole.size > whole.budget or over_cap(whole) or over_message_limit(whole))
 
 
 def nears_budget(draft: Draft) -> bool:

@@ -15,20 +15,24 @@ LIMIT_SECONDS = 86_400  # a learned limit lapses, since a plan can lift it
 FALLBACK_SECONDS = 1_800  # after this, our own edits are tried again
 ENTRIES = 10_000
 
+Access = tuple[str, str, bool]  # a tenant, a model, and whether the requests have the long-context beta
+
 
 class Shared:
     """What is the same for all turns, and what one conversation learns of upstream for the others."""
 
     def __init__(self, policy: Callable[[str], Policy], clock: Callable[[], float]) -> None:
         self.policy, self.clock = policy, clock
-        # By tenant, model, and whether the requests have the long-context beta.
-        self.windows = TTLCache[tuple[str, str, bool], int](ENTRIES, LIMIT_SECONDS, clock)
-        self.caps = TTLCache[tuple[str, str, bool], dict[Cause, int]](ENTRIES, LIMIT_SECONDS, clock)
-        self.refused_tools = TTLCache[tuple[str, str, bool], bool](ENTRIES, FALLBACK_SECONDS, clock)
-        # True once upstream has cached by our markers, and False if it has refused or ignored them.
-        self.takes_markers = TTLCache[tuple[str, str, bool], bool](ENTRIES, FALLBACK_SECONDS, clock)
-        self.prefixes = LRUCache[tuple[str, bytes], Pace](ENTRIES)  # by tenant and digest
-        self.allowances = LRUCache[str, float](ENTRIES)  # by tenant: what it may still lose on one-hour markers
+        self.windows = TTLCache[Access, int](ENTRIES, LIMIT_SECONDS, clock)
+        self.caps = TTLCache[Access, dict[Cause, int]](ENTRIES, LIMIT_SECONDS, clock)
+        self.refused_tools = TTLCache[Access, bool](ENTRIES, FALLBACK_SECONDS, clock)
+        self.refused_pings = TTLCache[Access, bool](ENTRIES, FALLBACK_SECONDS, clock)
+        self.longest_lifetimes = TTLCache[Access, int](ENTRIES, FALLBACK_SECONDS, clock)
+        # Also by the lifetimes of the prefix and the messages: True if accepted, and False if they failed once.
+        self.markers_taken = TTLCache[tuple[Access, int, int], bool](ENTRIES, FALLBACK_SECONDS, clock)
+        self.prefixes = LRUCache[tuple[str, bytes], Pace](ENTRIES)  # by tenant and cache entry; those that we may mark
+        self.prefixes_sent_at = LRUCache[tuple[str, str, bytes], float](ENTRIES)  # by tenant, model and digest; all
+        self.allowances = LRUCache[tuple[str, str], float](ENTRIES)  # by tenant and model: what markers may yet lose
         self.failed_summaries = LRUCache[bytes, bool](ENTRIES)  # by key
         # By tenant and model: how many summaries have failed in a row, and until when none is tried.
         self.summary_failures = LRUCache[tuple[str, str], tuple[int, float]](ENTRIES)

@@ -5,8 +5,9 @@ from msgspec.structs import replace
 from proxy.compaction.caps import learned_caps
 from proxy.compaction.view import View
 from proxy.messages.errors import Cause, Overflow
+from proxy.messages.markers import FIVE_MINUTES, HOUR
 from proxy.planner.facts import FALLBACK_SECONDS, LIMIT_SECONDS, Facts
-from proxy.planner.record import Fallback, Learned, Turn
+from proxy.planner.record import Fallback, Learned, Markers, Turn
 
 
 class Lessons:
@@ -40,17 +41,39 @@ class Lessons:
         return self._learned.fallback or ("no-tools" if self._key in self._shared.refused_tools else None)
 
     @property
-    def takes_markers(self) -> bool | None:
-        """None while upstream has shown neither."""
-        return False if self._learned.no_markers_until else self._shared.takes_markers.get(self._key)
+    def longest_lifetime(self) -> int:
+        """Of the cache markers that are worth sending; 0 if none is."""
+        if self._learned.no_markers_until or self._record.fallback == "history":
+            return 0
+        return self._shared.longest_lifetimes.get(self._key, HOUR)
 
-    def markers_tried(self, *, cached: bool) -> None:
-        self._shared.takes_markers[self._key] = cached
+    def has_accepted(self, markers: Markers) -> bool:
+        return self._shared.markers_taken.get((self._key, markers.prefix, markers.messages), False)
 
-    def markers_refused(self) -> None:
-        """If upstream has taken the tenant's markers before, the cause lies in this conversation."""
-        self._learn(no_markers_until=self._record.at + FALLBACK_SECONDS)
-        self._shared.takes_markers.setdefault(self._key, False)
+    def markers_accepted(self, markers: Markers) -> None:
+        for messages in (0, markers.messages):
+            self._shared.markers_taken[self._key, markers.prefix, messages] = True
+
+    def markers_useless(self) -> None:
+        self._shared.longest_lifetimes[self._key] = 0
+
+    def markers_refused(self, markers: Markers, *, by_chance: bool) -> None:
+        """A request failed with them, and worked without. If that may be `by_chance`, it counts the second time."""
+        choice = self._key, markers.prefix, markers.messages
+        if self.has_accepted(markers):  # so the cause lies in this conversation
+            self._learn(no_markers_until=self._record.at + FALLBACK_SECONDS)
+        elif by_chance and choice not in self._shared.markers_taken:
+            self._shared.markers_taken[choice] = False
+        else:
+            had_hour = HOUR in (markers.prefix, markers.messages)
+            self._shared.longest_lifetimes[self._key] = FIVE_MINUTES if had_hour else 0
+
+    @property
+    def takes_pings(self) -> bool:
+        return self._key not in self._shared.refused_pings
+
+    def ping_refused(self) -> None:
+        self._shared.refused_pings[self._key] = True
 
     def overflowed(self, overflow: Overflow, refused: View) -> None:
         if caps := learned_caps(overflow, refused):

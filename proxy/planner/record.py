@@ -10,9 +10,11 @@ from proxy.messages.codec import Json
 from proxy.messages.errors import Cause
 from proxy.messages.fingerprint import fingerprint_at, signature
 from proxy.messages.history import Gaps, History
+from proxy.messages.markers import FIVE_MINUTES, HOUR
 from proxy.messages.usage import Usage
 
 Fallback = Literal["no-markers", "no-tools", "history"]
+LIFETIMES = (0, FIVE_MINUTES, HOUR)  # of a cache marker; the first is no marker
 
 
 class Prepared(msgspec.Struct, frozen=True):
@@ -48,7 +50,7 @@ class Learned(msgspec.Struct, frozen=True, omit_defaults=True):
     no_markers_until: float = 0
 
 
-class Markers(msgspec.Struct, frozen=True):
+class Markers(msgspec.Struct, frozen=True, omit_defaults=True):
     """The cache markers that the proxy adds to a request. Lifetimes are in seconds, and 0 is no marker."""
 
     prefix: int = 0
@@ -56,14 +58,14 @@ class Markers(msgspec.Struct, frozen=True):
     stop_at_reply: bool = False  # the client rewrites what follows the last reply, so that would never be read
 
 
-class Pace(msgspec.Struct, frozen=True):
+class Pace(msgspec.Struct, frozen=True, array_like=True):
     """How a prefix, or a conversation's messages, have come back so far. Sizes are in estimated tokens."""
 
     at: float  # when they were last sent
     tokens: int
     lifetime: int = 0  # of the marker that they got then
     repeated: int = 0  # how many of those tokens the request before had sent too
-    costs: tuple[float, ...] = (0, 0, 0)  # what each of `marking.LIFETIMES` would have cost, beyond the cheapest
+    costs: tuple[float, ...] = (0, 0, 0)  # what each of `LIFETIMES` would have cost, beyond the cheapest
     hour_failed: bool = False  # upstream was paid to keep them for an hour, and did not
 
 
@@ -76,13 +78,14 @@ class CacheEntry(msgspec.Struct, frozen=True, array_like=True):
     tokens: int  # by our estimate, with the prefix
 
 
-class Cached(msgspec.Struct, frozen=True):
+class Cached(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a turn left in upstream's cache, and what it would have left there with no proxy."""
 
     sent: list[CacheEntry]
     direct: list[CacheEntry]
     renewed_at: float  # later than the turn, if it has been kept warm
     ping_allowance: float = 0  # what the conversation's pings may still cost, in tokens of plain input
+    long_wait: float = 0  # the latest for a tool that outlasted the cache's lifetime, in seconds
     # These two are only for messages that the client does not mark.
     pace: Pace | None = None
     ends: list[CacheEntry] = []  # where a marker of ours could have gone

@@ -5,13 +5,13 @@ a rule that we do not know, so we take our edits back: first our markers, then o
 """
 
 from proxy.compaction import pipeline
-from proxy.compaction.caps import over_cap
 from proxy.compaction.checkpoint import Checkpoint
-from proxy.compaction.draft import REQUESTED, Draft, Limits
+from proxy.compaction.draft import Limits
 from proxy.compaction.view import View
 from proxy.messages import errors
 from proxy.messages.errors import ErrorReply
 from proxy.planner.cutting import Cutter
+from proxy.planner.decision import is_by_choice
 from proxy.planner.facts import Facts
 from proxy.planner.lessons import Lessons
 from proxy.planner.limits import limits_for
@@ -20,6 +20,7 @@ from proxy.planner.record import Fallback, Turn
 from proxy.planner.steps import Compact, Steps
 
 NOT_ABOUT_THE_BODY = (401, 402, 404, 408, 409, 429)
+GATEWAY_FAULTS = (404, 500, 502, 503)  # some fail on a cache marker as if they were broken, or had no such model
 
 
 class Recovery:
@@ -36,7 +37,8 @@ class Recovery:
         self._tried: set[str] = set()
         self._first_refused: tuple[View, ErrorReply] | None = None  # the view that we fell back from, and its refusal
         self._before = record.fallback, record.stages
-        self._marked = record.markers is not None
+        self._markers = record.markers
+        self._on_markers: ErrorReply | None = None  # the refusal for which they were taken off
 
     def next_view(self, refused: View, error: ErrorReply, *, may_cut: bool) -> Steps[View | None]:
         """None if there is nothing left to try."""
@@ -48,16 +50,19 @@ class Recovery:
         if errors.stale_thinking(error.body):
             return (yield from self._after_stale_thinking(refused, may_cut))
         about_edits = _may_be_about_our_edits(error)
-        # Some gateways fail on a marker as if they were broken, or had no such model.
-        if self._record.markers and (about_edits or (error.status in (404, 500) and not self._lessons.takes_markers)):
-            return self._without_markers(refused)
+        if markers := self._record.markers:
+            suspect = about_edits or (error.status in GATEWAY_FAULTS and not self._lessons.has_accepted(markers))
+            if suspect and self._first_try("no-markers"):
+                self._on_markers = error
+                self._record.markers, self._record.fallback = None, self._record.fallback or "no-markers"
+                return refused
         if about_edits:
             return (yield from self._fall_back(refused, error))
         return None
 
     def succeeded(self) -> None:
-        if self._first_refused is None and self._marked and not self._record.markers:
-            self._lessons.markers_refused()
+        if self._markers and self._on_markers and self._first_refused is None:
+            self._lessons.markers_refused(self._markers, by_chance=self._on_markers.transient)
         if self._record.fallback not in (self._before[0], "no-markers"):
             # In a later round upstream has already accepted our tools, so they are not what it refuses.
             self._lessons.fell_back(self._record.fallback, for_tenant=not self._record.hidden_rounds)
@@ -91,28 +96,23 @@ class Recovery:
         view = yield from self._cutter.cut(refused, self._limits(), "stale thinking")
         return None if view is refused else view
 
-    def _without_markers(self, refused: View) -> View:
-        self._record.markers, self._record.fallback = None, self._record.fallback or "no-markers"
-        return refused
-
     def _fall_back(self, refused: View, error: ErrorReply) -> Steps[View | None]:
         if refused.tools and self._first_try("no-tools"):
             self._begin("no-tools", refused, error)
+            if self._markers and self._lessons.has_accepted(self._markers):  # they were not the cause
+                self._record.markers = self._markers
             return (yield from self._without_tools(refused))
         return self._history(refused, error)
 
     def _without_tools(self, refused: View) -> Steps[View]:
         """Built anew from the history, since a carry-over and its stubs tell the model to use those tools."""
         history, checkpoint = refused.history, refused.checkpoint
-        if not (checkpoint and _shortens(refused)):
+        limits = self._limits()
+        if not (checkpoint and refused.is_shortened) or is_by_choice(refused, limits):
             return View.of(history)
         whole = View.of(history, Checkpoint.uncut(checkpoint.link, [], checkpoint.summary))
-        # With no recall, the cut is made again only if it was asked for or cannot be done without.
-        draft = Draft(whole, self._limits())
-        if not (checkpoint.trigger in REQUESTED or draft.size > draft.budget or over_cap(draft)):
-            return View.of(history)
         thinking = pipeline.DROP_THINKING if self._facts.known.view.tools else ()  # it is bound to the tools
-        outcome: pipeline.Outcome = yield Compact(whole, draft.limits, (*thinking, *pipeline.SPILL, *pipeline.ALL))
+        outcome: pipeline.Outcome = yield Compact(whole, limits, (*thinking, *pipeline.SPILL, *pipeline.ALL))
         return outcome.view if outcome.stages else View.of(history)
 
     def _history(self, refused: View, error: ErrorReply) -> View | None:
@@ -121,7 +121,7 @@ class Recovery:
         if not (fits and self._outgoing.edits(refused) and self._first_try("history")):
             return None
         self._begin("history", refused, error)
-        self._record.stages = ""
+        self._record.stages, self._record.markers = "", None
         return whole
 
     def _begin(self, fallback: Fallback, refused: View, error: ErrorReply) -> None:
@@ -142,7 +142,3 @@ def _may_be_about_our_edits(error: ErrorReply) -> bool:
     if error.status == 200:  # inside a stream
         return b"invalid_request_error" in error.body
     return 400 <= error.status < 500 and error.status not in NOT_ABOUT_THE_BODY
-
-
-def _shortens(view: View) -> bool:
-    return any(entry.origin != "hidden" and not view.untouched(entry) for entry in view.entries)

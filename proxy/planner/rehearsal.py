@@ -79,7 +79,10 @@ class ShadowPlanner(Planner):
         self.cutter.faults += cutter.faults
         self.cutter.compactions += [replace(each, turn_id=record.id, shadow=True) for each in cutter.compactions]
         record.decision, record.prepared, record.cached = would.decision, would.prepared, would.cached
-        record.cache_saving, record.cache_saving_usd = would.cache_saving, would.cache_saving_usd
+        if would.markers:  # its bill with no proxy was an estimate, and this turn's is known
+            misjudged_usd = (record.direct_cost_usd or 0) - (would.direct_cost_usd or 0)
+            record.cache_saving = would.cache_saving + record.direct_cost - would.direct_cost
+            record.cache_saving_usd = would.cache_saving_usd + misjudged_usd
         record.summary_calls, record.cost, record.cost_usd = would.summary_calls, would.cost, would.cost_usd
 
     def _supposed_reply(self, view: View) -> Json:

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-import msgspec
-
 from proxy.compaction.checkpoint import Hidden
 from proxy.compaction.draft import Draft, Limits
 from proxy.compaction.policy import Policy
@@ -30,7 +28,7 @@ from proxy.planner.record import Refusal, Turn
 from proxy.planner.recovery import Recovery
 from proxy.planner.retrying import retry_after
 from proxy.planner.steps import Failed, Reply, Send, Steps
-from proxy.planner.warming import Warming, ping_allowance
+from proxy.planner.warming import Warming
 
 LATER_ROUND_PAUSES = (0.5, 1.5)  # an SDK retries a failed request, but not a stream that it has begun to read
 LONGEST_PAUSE = 60  # as long as clients would wait themselves
@@ -144,12 +142,11 @@ class Planner:
 
     def _look_ahead(self, ending: Reply) -> Steps[Reply]:
         """Adds what is to be done in the background: the pings, and the summary that the next cut will want."""
-        parts = self.facts, self.record, self.outgoing, self.bill
-        if cached := self.record.cached:
-            self.record.cached = msgspec.structs.replace(cached, ping_allowance=ping_allowance(*parts))
-        if self._client_allows_edits:
-            calls_client = UpstreamReply.read(self.last_reply, self.outgoing.own_tool_names(self.view)).calls_client
-            ending = replace(ending, warming=Warming.after(*parts, self.view, calls_client=calls_client))
+        warming = Warming(self.facts, self.record, self.outgoing, self.bill, self._lessons, self.view)
+        warming.carry_account()
+        calls_client = UpstreamReply.read(self.last_reply, self.outgoing.own_tool_names(self.view)).calls_client
+        if self._client_allows_edits and warming.is_wanted(calls_client=calls_client):
+            ending = replace(ending, warming=warming)
         if self._may_edit:
             ending = replace(ending, prepare=(yield from self.cutter.look_ahead(self.view, self._limits())))
         return ending

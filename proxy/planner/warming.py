@@ -7,26 +7,18 @@ from msgspec.structs import replace
 from proxy.compaction.view import View
 from proxy.messages.codec import Json
 from proxy.messages.errors import ErrorReply
+from proxy.messages.history import History
 from proxy.messages.usage import Usage
 from proxy.planner.cost import Bill
 from proxy.planner.facts import Facts
+from proxy.planner.lessons import Lessons
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Turn
 from proxy.planner.steps import Ask, FindTurns, Steps, Wait
 
 MARGIN_SECONDS = 30
 TOOL_MINUTES = 30
-MOST_AT_RISK = 0.04  # of what the conversation has cost
-
-
-def ping_allowance(facts: Facts, record: Turn, outgoing: Outgoing, bill: Bill) -> float:
-    """Pings may spend a share of each turn's cost, and what earlier pings saved. So they lose that share at most."""
-    previous, lifetime = facts.known.turn, outgoing.lifetime
-    allowance = (bill.earlier.ping_allowance if bill.earlier else 0) + MOST_AT_RISK * record.cost
-    if lifetime and previous and previous.pings and record.at - previous.at > lifetime:
-        kept = min(record.usage.cache_read, previous.view_tokens)
-        allowance += kept * (bill.prices.write(lifetime) - outgoing.policy.cache_read_price)
-    return allowance
+PINGS_SHARE = 0.04  # of what the conversation has cost
 
 
 @dataclass(frozen=True)
@@ -35,48 +27,75 @@ class Warming:
     record: Turn
     outgoing: Outgoing
     bill: Bill
+    lessons: Lessons
     view: View
-    minutes: float
 
-    @classmethod
-    def after(
-        cls, facts: Facts, record: Turn, outgoing: Outgoing, bill: Bill, view: View, *, calls_client: bool
-    ) -> "Warming | None":
-        minutes, lifetime, usage = outgoing.policy.keep_warm, outgoing.lifetime, record.usage
-        if minutes is None:
-            minutes = TOOL_MINUTES if calls_client and _has_come_back(view, record) else 0
-        if not (lifetime and lifetime - MARGIN_SECONDS < 60 * minutes and usage.prompt > usage.input):
-            return None
-        if record.side or facts.wishes.subscription:
-            return None
-        if not facts.request.allows_no_output or view.messages[-1].role == "assistant":
-            return None
-        return cls(facts, record, outgoing, bill, view, minutes)
+    def carry_account(self) -> None:
+        """Pings may spend a share of each turn's cost, and what earlier pings saved. So they lose only that share."""
+        record, previous, earlier = self.record, self.facts.known.turn, self.bill.earlier
+        if not (record.cached and (lifetime := self.outgoing.lifetime)):
+            return
+        allowance, long_wait = (earlier.ping_allowance, earlier.long_wait) if earlier else (0, 0)
+        allowance += PINGS_SHARE * record.cost
+        if previous and (pause := record.at - previous.at) > lifetime:
+            long_wait = pause if _has_come_back(self.view.history, previous.length) else long_wait
+            kept = min(record.usage.cache_read, previous.view_tokens) if previous.pings else 0
+            allowance += kept * (self.bill.prices.write(lifetime) - self.outgoing.policy.cache_read_price)
+        record.cached = replace(record.cached, ping_allowance=round(allowance), long_wait=round(long_wait))
+
+    def is_wanted(self, *, calls_client: bool) -> bool:
+        """By default only while a tool runs. The messages that a conversation opened with may be examples."""
+        record, lifetime, request = self.record, self.outgoing.lifetime, self.facts.request
+        if not (lifetime and lifetime - MARGIN_SECONDS < self._seconds and record.usage.prompt > record.usage.input):
+            return False
+        if record.side or self.facts.wishes.subscription or not self.lessons.takes_pings:
+            return False
+        if not request.allows_no_output or self.view.messages[-1].role == "assistant":
+            return False
+        return self._is_stated or (calls_client and _has_come_back(self.view.history, record.unseen))
 
     def steps(self) -> Steps[None]:
         """Pings until the conversation goes on, or the time or the money is up, or one goes wrong."""
-        record, prices, lifetime = self.record, self.bill.prices, self.outgoing.lifetime or 0
+        record, prices, interval = self.record, self.bill.prices, (self.outgoing.lifetime or 0) - MARGIN_SECONDS
         size = self.bill.size(self.view)
         ping = prices.tokens(Usage(cache_read=size))
-        left = size * prices.write(lifetime) - ping  # more than this, and the rewrite is cheaper
-        if self.outgoing.policy.keep_warm is None and record.cached:
+        left = size * prices.write(self.outgoing.lifetime) - ping  # more than this, and the rewrite is cheaper
+        if record.cached and not self._is_stated:
             left = min(left, record.cached.ping_allowance)
-        due = record.at + lifetime - MARGIN_SECONDS  # a lifetime counts from the start of the request
-        while due < record.at + 60 * self.minutes and ping < left:
+            # Pings that end before the tool does are lost, so the allowance is saved until it covers such a wait.
+            if left < ping * (min(record.cached.long_wait, self._seconds) // interval):
+                return
+        due = record.at + interval  # a lifetime counts from the start of the request
+        while due < record.at + self._seconds and ping < left:
             yield Wait(due)
             if self.facts.shared.clock() >= due + MARGIN_SECONDS or (yield from self._has_gone_on()):
                 return
-            reply: Json | ErrorReply = yield Ask(self.outgoing.ping(self.view))
-            if isinstance(reply, ErrorReply):
+            usage = yield from self._ping(due)
+            if not usage or usage.cache_read < usage.prompt / 2:  # the cache was gone, or upstream has none
                 return
-            usage = Usage.read(reply.get("usage"))
-            self.bill.pinged(reply)
-            if cached := record.cached:
-                allowance = cached.ping_allowance - prices.tokens(usage)
-                record.cached = replace(cached, renewed_at=due, ping_allowance=allowance)
-            if usage.cache_read < usage.prompt / 2:  # the cache was gone, or upstream has none
-                return
-            due, left = due + lifetime - MARGIN_SECONDS, left - prices.tokens(usage)
+            due, left = due + interval, left - prices.tokens(usage)
+
+    @property
+    def _is_stated(self) -> bool:
+        return self.outgoing.policy.keep_warm is not None
+
+    @property
+    def _seconds(self) -> float:
+        minutes = self.outgoing.policy.keep_warm
+        return 60 * (TOOL_MINUTES if minutes is None else minutes)
+
+    def _ping(self, now: float) -> Steps[Usage | None]:
+        reply: Json | ErrorReply = yield Ask(self.outgoing.ping(self.view))
+        if isinstance(reply, ErrorReply):
+            if reply.status in (400, 422):
+                self.lessons.ping_refused()
+            return None
+        usage = Usage.read(reply.get("usage"))
+        self.bill.pinged(reply)
+        if cached := self.record.cached:
+            allowance = cached.ping_allowance - self.bill.prices.tokens(usage)
+            self.record.cached = replace(cached, renewed_at=now, ping_allowance=allowance)
+        return usage
 
     def _has_gone_on(self) -> Steps[bool]:
         """The next turn may have gone to another replica."""
@@ -84,9 +103,11 @@ class Warming:
         return any(child.status in (None, 200) and not child.side for child in children)
 
 
-def _has_come_back(view: View, record: Turn) -> bool:
-    """With results alone. A call that is only a structured answer gets none, or gets one beside the user's next words.
+def _has_come_back(history: History, start: int) -> bool:
+    """Has the client, from this message on, come back from a tool with its results and nothing else?
 
-    The messages that a conversation opened with do not count, since they may be examples.
+    A call that is only a structured answer gets no result, or gets one together with the user's next words.
     """
-    return any(traits.answers for traits in view.history.traits[record.unseen :])
+    traits = history.traits[start:]
+    followed = zip(traits, [*traits[1:], None], strict=False)
+    return any(each.answers and not (after and after.role == "user") for each, after in followed)

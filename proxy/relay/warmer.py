@@ -41,7 +41,7 @@ class Warmer:
         if key in self._warm and self._warm[key].has_tools and not has_tools:
             return  # a request for a title, or the like, beside the agent's conversation
         self.stop([key])
-        task = asyncio.create_task(self._ping(warming, incoming, recorder))
+        task = asyncio.create_task(self._ping(warming, incoming, recorder), name="keep-warm")
         self._warm[key] = warm = _Warm(task, recorder.turn, len(incoming.body), has_tools)
         task.add_done_callback(lambda _: self._warm.get(key) is warm and self._warm.pop(key))
         while sum(each.size for each in self._warm.values()) > MOST_BYTES:

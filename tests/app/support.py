@@ -75,14 +75,14 @@ class Agent(support.Agent):
 
 
 class Background:
-    """The tasks that start after this is made, such as a summary that a turn has ordered."""
+    """The tasks that start from now on. Pings wait for minutes, so they count only where a test asks."""
 
-    def __init__(self):
-        self._before = asyncio.all_tasks()
+    def __init__(self, *, pings=False):
+        self._before, self._pings = asyncio.all_tasks(), pings
 
     @property
     def busy(self):
-        return bool(asyncio.all_tasks() - self._before)
+        return any(self._pings or task.get_name() != "keep-warm" for task in asyncio.all_tasks() - self._before)
 
     async def ended(self):
         await until(lambda: not self.busy)

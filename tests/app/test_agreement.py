@@ -82,7 +82,7 @@ def replayed(requests, settings):
 async def test_replay_and_shadow_mode_decide_as_the_live_path_does(settings, size, seed, tmp_path, monkeypatch):
     # Upstream never counts shadow mode's view, so its own scale could move a close decision by a turn.
     monkeypatch.setattr(Outgoing, "rescaled", lambda *_: 1)
-    turns, settings = list(conversation(seed, size)), settings | {"summary_tokens": SUMMARY_TOKENS}
+    turns, settings = list(conversation(seed, size)), settings | {"summary_tokens": SUMMARY_TOKENS, "keep_warm": 0}
     requests, live = await through_the_app(turns, settings | {"data_dir": tmp_path / "live"})
     assert sum(bool(stages) for _, stages, _ in live) >= 2
     assert any(calls for _, _, calls in live)

@@ -9,7 +9,7 @@ from tests.support import KEY, filler
 
 async def test_pings_go_with_the_client_s_key_and_are_recorded(start, sim, monkeypatch):
     monkeypatch.setattr(warming, "MARGIN_SECONDS", 299.99)
-    agent, background = (await start(keep_warm=30)).agent(filler("task", 9_000)), Background()
+    agent, background = (await start(keep_warm=30)).agent(filler("task", 9_000)), Background(pings=True)
     await agent.turn("Hello.")
     await until(lambda: sim.pings)
     await background.ended()
@@ -29,7 +29,7 @@ async def test_a_request_for_a_title_does_not_take_the_agent_s_pings(start, sim,
 @pytest.mark.parametrize("ending", ["delete", "shutdown"])
 async def test_nothing_is_left_waiting_to_ping(start, ending):
     proxy = await start(keep_warm=30)
-    agent, background = proxy.agent(), Background()
+    agent, background = proxy.agent(), Background(pings=True)
     await agent.work(3, 3_000)
     assert background.busy
     if ending == "delete":

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from proxy.planner.facts import FALLBACK_SECONDS
-from proxy.simulator import Refusal, cache, call, text
+from proxy.simulator import Refusal, Reply, cache, call, text
 from tests.planner.application import MARKER, RULES, Application, markers_in
 from tests.planner.support import OFF
 from tests.support import TOOLS, filler
@@ -139,13 +139,64 @@ def test_a_count_of_tokens_gets_none(app, api):
     assert b"messages" in counted[0] and b"cache_control" not in counted[0]
 
 
-@pytest.mark.parametrize("status", [400, 404, 422, 500])
+@pytest.mark.parametrize("status", [400, 404, 422])
 def test_an_upstream_that_refuses_them_costs_the_tenant_one_request(app, api, status):
     api.rule = refusing(status)
     app.loop(first := app.user(), *[10] * 4)
     app.loop(app.user(), *[10] * 4)
     assert [turn.status for turn in api.turns] == [200, status] + [200] * 7
     assert [record.fallback for record in first.records] == [None, "no-markers", None, None]
+
+
+@pytest.mark.parametrize("status", [500, 502, 503])
+def test_a_gateway_that_breaks_on_marked_messages_fails_no_turn_and_is_learned_the_second_time(app, api, status):
+    for _ in range(3):
+        app.ask(app.user())
+    api.rule = lambda request: Refusal(status, "bad gateway") if markers_in(request)[1] else None
+    app.chat(app.user(), *[10] * 6)
+    assert [turn.status for turn in api.turns].count(status) == 2
+
+
+def test_one_failure_by_chance_teaches_nothing_and_once_they_are_accepted_it_is_the_client_s_to_retry(app, api):
+    app.chat(agent := app.user(), 10)
+    api.script(Refusal(500, "internal error"))
+    assert app.chat(agent, 10, 10, 10).usage.read
+    api.script(Refusal(500, "internal error"))
+    assert agent.send().status_code == 500
+
+
+def test_an_upstream_that_refuses_an_hour_still_gets_five_minutes(app, api):
+    api.rule = lambda request: Refusal(400, "ttl: extra inputs") if b'"ttl"' in request.raw else None
+    app.chat(app.user(), *[400] * 5)
+    assert api.rejections and app.chat(app.user(), 10, 10, 10).usage.read
+
+
+@pytest.mark.parametrize("charges_writes", [True, False], ids=["a gateway that marks", "a cache that needs no marker"])
+def test_what_upstream_caches_by_itself_is_no_saving_of_ours(app, api, charges_writes):
+    def reply(request):
+        before = api.turns[-2].usage.prompt if len(api.turns) > 1 else 0
+        new = api.api.count(request.raw) - before
+        written = {"cache_creation_input_tokens": new if charges_writes else 0, "cache_creation": None}
+        usage = written | {"input_tokens": 0 if charges_writes else new, "cache_read_input_tokens": before}
+        return Reply(app.words(900), usage=usage)
+
+    agent = app.user()
+    for _ in range(10):
+        agent.turn(reply)
+        agent.say(app.words(600))
+    assert app.reported("cost") == app.reported("direct_cost")
+
+
+def test_a_conversation_that_upstream_takes_only_unedited_gets_none(begin, api):
+    api.rule = lambda request: Refusal(400, "no") if b"archived" in request.raw else None
+    (agent := begin().agent(marks=False, system=RULES)).work(25)
+    assert agent.record.fallback == "history" and agent.went_unchanged
+
+
+def test_refused_tools_do_not_cost_that_turn_its_markers(begin, api):
+    api.rule = lambda request: Refusal(400, "no") if b"recall_history" in request.raw else None
+    (agent := begin().agent(marks=False, system=RULES)).work_until_compacted()
+    assert agent.record.fallback == "no-tools" and api.turns[-1].usage.read > 3_500
 
 
 def test_they_are_tried_again_after_a_while(app, api):
@@ -225,6 +276,20 @@ def test_the_bill_with_no_proxy_is_judged_truly_where_short_chats_share_a_prefix
     assert app.reported("direct_cost") == pytest.approx(app.direct_cost, rel=0.04)
 
 
+@pytest.mark.parametrize("others", [True, False], ids=["others keep the prefix warm", "alone"])
+def test_pings_are_credited_with_the_prefix_only_where_it_would_have_expired(begin, others):
+    app = Application(begin(budget_tokens=None))
+    fields = {"system": [text(filler("rules", 60_000), cache_control=MARKER)], "tools": TOOLS, "marks": True}
+    app.loop(agent := app.user(**fields), 10, 10, 10)
+    for _ in range(8):
+        app.loop(agent, 200)
+        if others:
+            app.ask(app.user(**fields))
+        app.relay.pause(200)
+    assert app.reported("pings") == 8
+    assert app.reported("direct_cost") == pytest.approx(app.direct_cost, rel=0.02)
+
+
 def test_shadow_foretells_what_markers_would_save_on_a_shared_prefix(begin, api):
     real, shadow = Application(begin(budget_tokens=None)), Application(begin(budget_tokens=None, shadow=True))
     for app in real, shadow:
@@ -232,6 +297,7 @@ def test_shadow_foretells_what_markers_would_save_on_a_shared_prefix(begin, api)
             app.chat(app.user(), *[20] * (1 + number % 3))
     assert shadow.reported("cost") == pytest.approx(real.reported("cost"), rel=0.05)
     assert shadow.reported("cache_saving") == pytest.approx(real.reported("cache_saving"), rel=0.05)
+    assert shadow.reported("cache_saving") == pytest.approx(shadow.reported("direct_cost") - shadow.reported("cost"))
     assert not any(b"cache_control" in turn.raw for turn in api.turns[-24:])
 
 
@@ -246,8 +312,8 @@ def test_what_markers_save_is_what_they_would_have_saved_with_no_cut(begin, api)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 60))))
-def test_at_no_moment_have_markers_and_pings_added_more_than_35_percent_to_the_bill(app, api, seed):
-    choose = random.Random(seed)
+def test_at_no_moment_have_markers_and_pings_added_more_than_35_percent_to_the_bill(begin, api, seed):
+    app, choose = Application(begin(budget_tokens=None, own_tools="never")), random.Random(seed)  # so nothing is cut
     pauses = choose.sample([1, 30, 280, 310, 900, 3_500, 3_700, 20_000], choose.randint(1, 4))
     prefixes = [app.words(choose.choice([30, 4_000, 30_000])) for _ in range(choose.randint(1, 3))]
     marked = choose.choice([None] * 4 + [MARKER, MARKER | {"ttl": "1h"}])
@@ -259,6 +325,6 @@ def test_at_no_moment_have_markers_and_pings_added_more_than_35_percent_to_the_b
             users.append(app.user(chars, system=[text(prefix, cache_control=marked)] if marked else prefix))
         agent = users[-1] if kind == "new" else choose.choice(users[-3:])
         (app.loop if kind == "loop" else app.chat)(agent, choose.choice(pauses), chars=chars)
-        assert app.ratio <= 1.35 or api.summaries
+        assert app.ratio <= 1.35
     assert not api.rejections
     assert app.reported("direct_cost") == pytest.approx(app.direct_cost, rel=0.05)

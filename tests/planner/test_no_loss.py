@@ -85,6 +85,20 @@ def test_a_spill_is_not_made_where_our_tools_would_rewrite_more_than_it_removes(
     assert agent.went_unchanged
 
 
+@pytest.mark.parametrize("choice", [{"type": "tool", "name": "edit"}, {"type": "none"}])
+def test_a_spill_is_taken_back_for_a_turn_on_which_the_model_cannot_recall(relay, api, choice):
+    (agent := relay.agent(model="claude-opus-5")).work(1, 240_000)
+    agent.work(2)
+    assert "<persisted-output>" in flat(api.turns[-1].messages)
+    agent.fields |= {"tool_choice": choice, "thinking": None}
+    agent.turn("Done.")
+    assert api.turns[-1].messages[2] == agent.history[2] and not WAYS_BACK.search(flat(api.turns[-1].body))
+    agent.say("Go on.")
+    agent.fields |= {"tool_choice": None, "thinking": {"type": "adaptive"}}
+    agent.work(2)
+    assert not api.rejections
+
+
 def test_a_cut_by_choice_is_taken_back_where_upstream_refuses_our_tools(relay, api):
     api.rule, agent = refuse_our_tools, relay.agent()
     agent.work(12, 16_000)

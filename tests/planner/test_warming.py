@@ -49,6 +49,25 @@ def test_pings_that_save_nothing_cost_a_few_percent_at_most(begin, api, seconds)
     assert 0 < pings <= 0.04 * turns
 
 
+@pytest.mark.parametrize("model", ["claude-sonnet-5-5", "claude-sonnet-4-6"])
+def test_the_allowance_is_saved_up_for_a_tool_that_needs_several_pings(begin, api, model):
+    agent = working(begin, None, model=model)
+    for _ in range(6):
+        agent.work(5, 300)
+        agent.proxy.pause(10 * MINUTE)
+    agent.work(1)
+    assert api.turns[-1].usage.read == api.turns[-2].usage.prompt
+
+
+def test_an_upstream_that_takes_no_ping_is_not_asked_again(begin, api):
+    api.rule = lambda request: Refusal(400, "max_tokens must be positive") if request.is_ping else None
+    agent = working(begin)
+    for _ in range(4):
+        agent.proxy.pause(6 * MINUTE)
+        agent.work(1)
+    assert len(api.pings) == 1
+
+
 def test_pings_that_have_paid_buy_more_but_for_half_an_hour_at_most(begin, api):
     agent = working(begin, None)
     agent.proxy.pause(6 * MINUTE)
@@ -57,7 +76,8 @@ def test_pings_that_have_paid_buy_more_but_for_half_an_hour_at_most(begin, api):
     assert len(api.pings) == 1 + 6
 
 
-def test_a_call_that_is_only_a_structured_answer_is_not_pinged(begin, api):
+@pytest.mark.parametrize("together", [True, False], ids=["in one message", "in two"])
+def test_a_call_that_is_only_a_structured_answer_is_not_pinged(begin, api, together):
     agent = begin(budget_tokens=None).agent(filler("examples", 30_000))
     agent.work_directly(2)
     for number in range(12):
@@ -65,7 +85,8 @@ def test_a_call_that_is_only_a_structured_answer_is_not_pinged(begin, api):
         agent.turn([call("edit", value=number)])
         agent.proxy.pause(8 * MINUTE)
         agent.answer("Received.")
-        agent.history[-1]["content"].append(text("Next."))
+        if together:
+            agent.history[-1]["content"].append(text("Next."))
     assert not api.pings
 
 

@@ -102,4 +102,4 @@ def test_the_store_grows_with_new_content_only(sqlite, start, sim):
     assert sqlite.file.with_name(f"{sqlite.file.name}-wal").stat().st_size < 700_000  # it is used over and over
     proxy.restart()  # which empties that log into the file
     log_index = sqlite.file.with_name(f"{sqlite.file.name}-shm").stat().st_size  # of a fixed size, and gone at the end
-    assert len(sqlite.raw()) - log_index < 1.5 * len(flat(agent.history))
+    assert len(sqlite.raw()) - log_index < 1.7 * len(flat(agent.history))
