@@ -115,8 +115,7 @@ class Policy(BaseModel):
     add_cache_markers: bool = True
     """Add cache markers where a read is likely, unless the client marks its messages itself."""
     keep_warm: NonNegativeFloat | None = None
-    """Keep a paused conversation's cache warm for up to this many minutes; 0 sends no pings. Unset, it is kept warm
-    only while a tool runs."""
+    """Minutes to keep a paused cache warm. Unset, only while a tool runs; 0 is never."""
 
     input_usd: NonNegativeFloat | None = None
     """Dollars for a million tokens of plain input, before the premiums for fast mode and regions. Unset, it comes from

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from proxy.cli.commands import app
-from proxy.cli.terminal import verdict
+from proxy.cli.terminal import Costs, verdict
 from tests.cli.support import cli, error
 
 COMMANDS = ["demo", "run", "serve", "replay", "sessions", "show", "stats"]
@@ -41,7 +41,7 @@ def test_a_flag_that_help_leaves_out_is_still_read():
     ],
 )
 def test_a_loss_is_not_called_a_saving(cost, shadow, words):
-    assert verdict(cost, 100, shadow=shadow) == words
+    assert verdict(Costs(cost, 100, None, None), shadow=shadow) == words
 
 
 def test_no_arguments_lists_the_commands():

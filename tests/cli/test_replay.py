@@ -49,7 +49,7 @@ def test_it_foretells_what_the_proxy_does_and_is_billed(start, sim, tmp_path):
     request = {"model": MODEL, "system": system, "tools": TOOLS, "messages": agent.history[:-1]}
     (path := tmp_path / "request.json").write_text(json.dumps(request))
 
-    foretold = total(path, "--budget-tokens", 8_000, "--no-summary", "--cache-read-price", 0.1)
+    foretold = total(path, "--budget-tokens", 8_000, "--no-summary", "--cache-read-price", 0.1, "--keep-warm", 0)
 
     assert foretold["turns"] == 60
     assert foretold["compactions"] == proxy.read("/stats")["compactions"]["total"] > 2
@@ -57,11 +57,11 @@ def test_it_foretells_what_the_proxy_does_and_is_billed(start, sim, tmp_path):
     assert foretold["cost"] == pytest.approx(sim.bill.cost(output=0), rel=0.01)
 
 
-def test_a_short_conversation_costs_only_the_proxys_tools_more(recorded):
-    small = total(recorded(3), "--system-tokens", 2_000)  # under a small prefix they wait for the first cut
-    assert (small["compactions"], small["saved"], small["ratio"]) == (0, 0, 1)
+def test_a_short_conversation_costs_the_same_or_with_our_tools_only_those_more(recorded):
+    plain = total(recorded(3))
+    assert (plain["compactions"], plain["saved"], plain["ratio"]) == (0, 0, 1)
 
-    figures = total(recorded(3))
+    figures = total(recorded(3), "--own-tools", "always")
     tools = figures["peak_tokens"] - figures["direct_peak_tokens"]
     assert 0 < tools < 600
     assert figures["saved"] == pytest.approx(-tools * (1.25 + 3 * 0.1), abs=2)  # one write and three reads

@@ -189,7 +189,7 @@ def test_it_advises_only_what_it_measured_to_be_cheaper(saved):
 
     assert advice(log(ttl="5m")) == advice(log(ttl="1h", pause=600)) == []
     assert advice(log(ttl="5m", pause=600))[0].startswith("Try --keep-warm 30: it saved")
-    budgets = "--budget-tokens", 90_000, *SMALL
+    budgets = "--budget-tokens", 90_000, *SMALL, "--no-add-cache-markers"
     assert advice(log(7), *budgets) == []
     assert "a budget of 4,000 tokens" in advice(log(20, first=1_000, ttl="off"), *budgets)[0]
 
@@ -215,3 +215,8 @@ def test_dollars_are_given_only_where_the_price_is_known(saved):
     shown = cli("replay", priced, other).stdout
     assert "leaves out 1 conversation whose price is unknown" in shown and "quota, not dollars" in shown
     assert "$" not in cli("replay", other).stdout
+
+
+def test_the_default_pings_go_out_while_a_logged_tool_runs(saved):
+    figures = one(saved(log(8, ttl="5m", pause=400)))
+    assert figures["pings"] >= 6 and figures["ratio"] < 0.5

@@ -139,7 +139,7 @@ async def test_pings_stop_when_another_replica_erases(store, sim, clock, monkeyp
     monkeypatch.setattr(asyncio, "sleep", lambda seconds: due.wait() if 200 < seconds < 600 else sleep(seconds))
     settings = store.settings | {"keep_warm": 5}
     async with App(sim, clock, settings) as proxy, App(sim, clock, settings) as other:
-        agent, background = proxy.agent("x " * 5_000, metadata={"user_id": "alice"}), Background()
+        agent, background = proxy.agent("x " * 5_000, metadata={"user_id": "alice"}), Background(pings=True)
         await agent.turn(call("read"), headers=SHARED)
         await until(lambda: background.busy)
         if path:
