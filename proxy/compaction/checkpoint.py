@@ -12,7 +12,7 @@ from proxy.messages.codec import Json, digest
 from proxy.messages.message import Message
 
 Trigger = Literal["auto", "idle", "manual", "tool", "reactive", "thinking"]
-Origin = Literal["history", "hidden", "carry-over", "kept"]
+Origin = Literal["history", "hidden", "carry-over", "kept", "pin"]
 Outcome = Literal["kept", "shortened", "no room", "over its share"]
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from proxy.compaction.snip import snip
 from proxy.compaction.spill import may_spill, spill
 from proxy.compaction.stub import stub
 from proxy.compaction.summary import summary
-from proxy.compaction.view import View
+from proxy.compaction.view import View, tool_tokens
 
 SUMMARY_SHARE = 0.25  # of the target, so that under a small budget the rest of the carry-over still has room
 TERSE_SHARE = 0.5  # of an ordinary summary
@@ -49,6 +49,10 @@ def compact(view: View, limits: Limits, stages: Sequence[Stage]) -> Outcome:
             stage(draft)
         except Exception as fault:  # it would fail again on every turn, so the others must do without it
             faults.append(fault)
+    # The carry-over's headings and our tools take room too. A cut for a cap on bytes or images need not save tokens.
+    saved = (view.tokens - draft.total - tool_tokens(draft.tools)) * limits.scale
+    if stages not in (SPILL, DROP_THINKING) and saved <= 0 and not limits.caps:
+        return Outcome(view, [], None, faults)
     if draft.stages or _adds_tools(draft):
         draft.changed(None, len(draft.entries))
         sizes = {}
@@ -64,10 +68,9 @@ def compact(view: View, limits: Limits, stages: Sequence[Stage]) -> Outcome:
             **making_of(draft.entries),
             **sizes,
         )
-    length = _summary_tokens(draft)
-    # Where the stages can remove less than a summary would add, it would be paid for and not used.
-    has_room = draft.requested or (draft.first_size - draft.size) * limits.scale > length
-    wants_summary = draft.wants_summary and draft.policy.summary and has_room
+    # A summary that is longer than what the stages can remove would be paid for, and not used.
+    length = min(_summary_tokens(draft), int(saved))
+    wants_summary = draft.wants_summary and draft.policy.summary and length >= LEAST_SUMMARY_TOKENS
     return Outcome(view, draft.stages, length if wants_summary else None, faults)
 
 

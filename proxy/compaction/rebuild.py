@@ -12,6 +12,7 @@ from proxy.compaction.carry_over import carry_over, making_of
 from proxy.compaction.checkpoint import Checkpoint, Recipe, Saved, Summary
 from proxy.compaction.draft import Draft, Limits
 from proxy.compaction.entry import CARRIED, Entry
+from proxy.compaction.pins import is_stale
 from proxy.compaction.results import shortened_like
 from proxy.compaction.view import View
 from proxy.messages.alignment import Alignment
@@ -26,7 +27,7 @@ def rebuilt(checkpoint: Checkpoint, summary: Summary | None, aligned: Alignment,
     history, carried = aligned.history, [saved for saved in checkpoint.entries if saved.origin in CARRIED]
     entries, changes = _shown(checkpoint, aligned, intact, limits), dict[str, object](summary=summary)
     if carried:
-        start = carried[0].at
+        start = min(saved.at for saved in carried)
         later = [saved.at for saved in checkpoint.entries if saved.origin not in CARRIED and saved.at >= start]
         recipe = checkpoint.recipe or _likely_recipe(checkpoint, carried)
         head = max(aligned.moved(start), history.opening[-1] + 1 if history.opening else 0)
@@ -65,6 +66,7 @@ def _shown(checkpoint: Checkpoint, aligned: Alignment, intact: int, limits: Limi
         Entry(saved.at, saved.message or history[saved.at], saved.origin)
         for saved in shown
         if saved.at < intact and saved.at not in history.gone
+        if not (saved.origin == "pin" and saved.message and is_stale(saved.message, limits.pinned))
     ]
     copies = {saved.at: saved.message for saved in shown if saved.origin == "history" and saved.message}
     for at in range(min(intact, checkpoint.depth), len(history)):

@@ -10,6 +10,7 @@ from proxy.messages import rounds
 from proxy.messages.blocks import by_code, parts, text_block, text_of
 from proxy.messages.codec import Json
 from proxy.messages.history import History, ref
+from proxy.messages.prose import ends
 from proxy.messages.speech import appended_at
 from proxy.messages.tokens import block_tokens, text_tokens
 
@@ -116,10 +117,10 @@ def preview(block: Json, where: str | None, keep: int, can_recall: bool) -> str:
     else:
         head = f"Only the start and the end of this result ({_size(block)}) fit here."
     # An error or a verdict is most often at the end, and so is what the user typed while the tool ran.
-    start, end = keep - keep // 4, len(text) - keep // 4
-    if (appended := appended_at(text)) is not None:
-        end = min(end, max(appended, len(text) - APPENDED_CHARS))
-    shown = text if end <= start else f"{text[:start]}\n[…]\n{text[end:]}"
+    appended = appended_at(text)
+    last = max(keep // 4, 0 if appended is None else min(len(text) - appended, APPENDED_CHARS))
+    start, end = ends(text, keep - keep // 4, last)
+    shown = text if start == text else f"{start}\n[…]\n{end}"
     return f"{PREVIEW}\n{head}\n\n{shown}\n</persisted-output>"
 
 

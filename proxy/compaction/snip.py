@@ -2,6 +2,7 @@
 
 from proxy.compaction.carry_over import carry_over
 from proxy.compaction.draft import Draft
+from proxy.compaction.entry import CARRIED
 from proxy.messages import rounds
 
 
@@ -30,7 +31,7 @@ def _head_end(draft: Draft) -> int:
     if draft.open_turn is not None:  # a head that ends in results would become the start of the open turn
         return end
     # Where an earlier carry-over stands, an earlier head ended.
-    earlier = [at for at in range(end, len(entries)) if entries[at].origin == "carry-over"][:1]
+    earlier = [at for at in range(end, len(entries)) if entries[at].origin in CARRIED][:1]
     for cut in rounds.cuts(draft.messages[: earlier[0] if earlier else None]) + earlier:
         head = entries[draft.opening : cut]
         if (
@@ -59,7 +60,7 @@ def tail_start(draft: Draft, head: int, most_messages: int, most_tokens: float) 
 def tail_cuts(draft: Draft, head: int) -> list[int]:
     entries = draft.entries
     first_removed = entries[head - 1].at + 1 if head else 0  # a sliding window may have taken the opening
-    last_carried = max([head - 1, *(at for at, entry in enumerate(entries) if entry.origin in ("carry-over", "kept"))])
+    last_carried = max([head - 1, *(at for at, entry in enumerate(entries) if entry.origin in CARRIED)])
     return [
         cut
         for cut in (last_carried + at for at in rounds.cuts(draft.messages[last_carried:]))

@@ -20,7 +20,7 @@ def summary(draft: Draft) -> None:
         heading = "[Reactive compact]" if reactive else "[Compacted]" if fresh else ""
         entries, _ = carry_over(draft, draft.opening, tail, heading, fresh or draft.summary)
         # A summary that was paid for is used, even where snip alone left a little less.
-        if draft.would_shrink(entries) or (fresh and (draft.requested or draft.would_improve(entries))):
+        if draft.would_shrink(entries) or (fresh and draft.would_improve(entries)):
             draft.rebuild("reactive" if reactive else "summary" if fresh else "snip", entries)
             draft.summary = fresh or draft.summary
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from propcache import cached_property
 
 from proxy.compaction.draft import Limits
+from proxy.compaction.entry import CARRIED
 from proxy.compaction.view import View, mark_last
 from proxy.messages import rounds
 from proxy.messages.blocks import THINKING, text_block
@@ -107,7 +108,7 @@ def covered(view: View) -> int:
         cut
         for cut in rounds.cuts([entry.message for entry in settled])
         # Hidden rounds stand for one message of the history, and are covered together or not at all.
-        if settled[cut].origin != "kept" and settled[cut - 1].at != settled[cut].at
+        if settled[cut].origin not in CARRIED and settled[cut - 1].at != settled[cut].at
     ]
     return settled[cuts[-1]].at if cuts else len(view.history)
 

@@ -132,13 +132,13 @@ class View:
 
     @property
     def is_shortened(self) -> bool:
-        return any(entry.origin != "hidden" and not self.untouched(entry) for entry in self.entries)
+        return any(entry.origin not in ("hidden", "pin") and not self.untouched(entry) for entry in self.entries)
 
     def render(self) -> list[msgspec.Raw]:
         """The messages, with each of the client's cache markers on the nearest block that still exists."""
         raws = [message.raw for message in self.sent]
         for at in self.history.marked:
-            nearest = [position for position, entry in enumerate(self.entries) if entry.at <= at]
+            nearest = [n for n, entry in enumerate(self.entries) if entry.at <= at and entry.origin != "pin"]
             if self.entries[nearest[-1]].at != at or not self.untouched(self.entries[nearest[-1]]):
                 for block, marker in markers(self.history[at]):
                     mark_last(raws, nearest[-1] + 1, marker, block)

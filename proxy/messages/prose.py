@@ -9,25 +9,54 @@ from proxy.messages.codec import Json, encode
 from proxy.messages.history import ref
 from proxy.messages.message import Message
 
+# A stored title may end in the middle of a code.
+TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+(?:[@-~]|\Z)|\][^\x07\x1b]{0,2000}+(?:\x07|\x1b\\)|\([A-Z0-9]|\Z)")
+BREAK = re.compile(r"[\s\"'`<>{}、。，]")  # between words
+LONGEST_WORD = 2_000  # a longer run is no address, but encoded data or a script that has no spaces
+OVERRUN_CHARS = 120
+
+
+def without_codes(text: str) -> str:
+    return TERMINAL_CODE.sub("", text)
+
+
+def ends(text: str, first: int, last: int) -> tuple[str, str]:
+    """About that many characters of a text's start and end; all of it in the first, if that would leave little out.
+
+    A word is taken whole or not at all, since a part of an address, a path or an id would pass for the whole.
+    """
+    start = _whole_words(text[: first + LONGEST_WORD], first)
+    end = _whole_words(text[: -last - LONGEST_WORD - 1 : -1], last)[::-1]
+    return (text, "") if len(start) + len(end) >= len(text) else (start, end)
+
+
+def _whole_words(text: str, keep: int) -> str:
+    """The start of a text. A word that straddles the cut stays if it ends soon after."""
+    keep = min(keep, len(text))
+    ahead, behind = (len(BREAK.split(part, 1)[0]) for part in (text[keep:], text[:keep][: -LONGEST_WORD - 1 : -1]))
+    if not (ahead and behind) or ahead + behind >= LONGEST_WORD:
+        return text[:keep]
+    return text[: keep + ahead if ahead <= OVERRUN_CHARS else keep - behind]
+
 
 def both_ends(text: str, keep: int, note: str = "") -> str:
     """About `keep` characters of a text, from its start and its end."""
-    if len(text) <= keep + len(note) + 40:
-        return text
-    half = max(keep // 2, 0)
-    return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters cut{note} …]\n{text[len(text) - half :]}"
+    start, end = ends(text, max(keep // 2, 0), max(keep // 2, 0))
+    left_out = len(text) - len(start) - len(end)
+    return text if left_out <= len(note) + 40 else f"{start}\n[… {left_out:,} characters cut{note} …]\n{end}"
 
 
-def quote(text: str, keep: int) -> str:
-    """The start of a text on one line, JSON-encoded so that it cannot pass for the words around it."""
-    line = " ".join(text[: 4 * keep].split())
-    return encode(line if len(line) <= keep else line[:keep] + "…").decode()
+def quote(text: str, first: int, last: int = 0) -> str:
+    """A text's first and last words, JSON-encoded so that they stay on one line and cannot pass for ours."""
+    wide = both_ends(text, 40 * (first + last))  # codes and white space can be most of a text
+    line = "\n".join(filter(None, (" ".join(row.split()) for row in without_codes(wide).splitlines())))
+    start, end = ends(line, first, last)
+    return encode(line if start == line else f"{start.rstrip()} … {end.lstrip()}".strip()).decode()
 
 
-def quote_ends(text: str, keep: int) -> str:
-    """Like `quote`, with the end as well: two long commands often differ only there."""
-    line = " ".join((text if len(text) <= 8 * keep else f"{text[: 4 * keep]} {text[-4 * keep :]}").split())
-    return encode(line if len(line) <= keep else f"{line[: keep - keep // 3]}…{line[-(keep // 3) :]}").decode()
+def quote_whole(name: str) -> str:
+    """An address, a path, a folder or an id."""
+    return encode(without_codes(name) if len(name) <= LONGEST_WORD else "…").decode()
 
 
 def set_off(text: str) -> str:

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from proxy.messages.blocks import text_of
 from proxy.messages.codec import Json
@@ -25,17 +25,14 @@ RECURS = 3  # a person seldom says the same thing this often while tools run
 STEADY_REPLIES = 8  # so many replies that nearly all end in a command are an agent's
 EXPANSION_CHARS = 150  # a skill's or a slash command's text is longer than this
 ASIDE_CHARS = 40  # the arguments of a command that only changes a setting are shorter
-MOST_TAGS = 50  # each may be searched to the end of the text for its closing tag
 
 ANY_TAG = re.compile(r"<([A-Za-z][\w-]{0,60})(?:\s[^<>]{0,300})?>")
-OPENING_TAG = re.compile(rf"\s*{ANY_TAG.pattern}")
+CLOSING_TAG = re.compile(r"</([A-Za-z][\w-]{0,60})>")
 PERSONS_TAG = re.compile(r"(?:.*[-_])?(?:task|feedback|answer|query|request|prompt|question|args)|user[-_]\w+", re.I)
 WORD_BREAK = re.compile(r"[-_]")
 HARNESS_WORDS = {"system", "environment", "reminder", "notification", "notice", "local", "command", "ide", "editor"}
 HARNESS_WORDS |= {"workspace", "session", "turn", "hook", "bash", "stdout", "stderr", "subagent", "instructions"}
-NOTE = re.compile(
-    r"\s*(Tool loaded\.|\[(Request interrupted|[Ii]mage)[^\]\n]{0,300}\]|Caveat: The messages below.*)\s*"
-)
+NOTE = re.compile(r"Tool loaded\.|\[(Request interrupted|[Ii]mage)[^\]\n]{0,300}\]|Caveat: The messages below.*")
 INSTRUCTIONS = re.compile(
     r"\s*(<(skill|EXTRA_INFO|\w*_instructions)\b|Base directory for this skill|# \w+\.md instructions)"
     r"|\s*<system-reminder>.{0,600}?Contents of \S{0,500}\.md",
@@ -46,7 +43,7 @@ COMMAND_ARGUMENTS = re.compile(r"<command-args>([^<]*)")
 # Output is framed by a tag, a bracket or a label: "<returncode>", "[read_file for 'a'] Result:", "Observation:".
 FRAME = re.compile(r"\s*(<[A-Za-z][\w-]*[ >]|[\[{]|```|[^\W\d][\w ]{1,30}[:\uff1a])")
 SHELL_FENCE = re.compile(r"(?:bash|sh|shell|zsh|console|powershell|\w*_?(?:command|bash)\w*)?", re.I)
-LAST_TAG = re.compile(r"</([A-Za-z][\w-]{0,60})>\Z")
+LAST_TAG = re.compile(rf"{CLOSING_TAG.pattern}\Z")
 EXAMPLE = re.compile(r"^</(\w+_\w+)>$", re.MULTILINE)
 LABELLED_ACTION = re.compile(
     r"^(?:Action|Acción|Ação|Aktion|Azione|Действие|行动|行動|アクション) ?\d*[:\uff1a][ \t]*(.+)",
@@ -63,11 +60,6 @@ APPENDED = re.compile(r"Contents of \S{0,500}(CLAUDE|AGENTS)\S{0,100}\.md|user s
 USER_SPOKE = re.compile(
     r"user (has )?(answered|rejected|denied|declined|refused|doesn.t want|does not want)"
     r"|(rejected|denied|declined) by (the )?user|permission (to use|for) .{0,200}denied"
-)
-RULE = re.compile(
-    r"\b(never|always|must|only|do not|don.t|rule|important|remember|jamais|toujours|nunca|siempre|sempre|niemals"
-    r"|immer|никогда|всегда)\b|絶対|必ず|ないで|禁止|不要|必须|절대|반드시|항상",
-    re.IGNORECASE,
 )
 
 
@@ -95,6 +87,13 @@ class Action:
 
     name: str  # the fence's language, or the tag
     body: str
+
+
+class Element(NamedTuple):
+    name: str
+    body: str
+    start: int  # of its opening tag
+    end: int  # of its closing tag
 
 
 def speech_in(messages: Sequence[Message]) -> list[Speech]:
@@ -142,15 +141,26 @@ def action_in(reply: Message) -> Action | None:
     return Action("action", json[0]) if json else None
 
 
+def elements(text: str) -> Iterator[Element]:
+    """The outermost ones. A tag that is never closed is plain text."""
+    last_closed, end = {tag[1]: tag.start() for tag in CLOSING_TAG.finditer(text)}, 0
+    while tag := ANY_TAG.search(text, end):
+        end = tag.end()
+        if last_closed.get(tag[1], -1) >= end:
+            close = text.index(closing := f"</{tag[1]}>", end)
+            end = close + len(closing)
+            yield Element(tag[1], text[tag.end() : close], tag.start(), end)
+
+
 def tags_of(text: str) -> list[str]:
-    """The elements that a text is made of, if it holds nothing else. Empty ones are not counted."""
+    """The names of the elements that a text is made of, if it holds nothing else. Empty ones are not counted."""
     names: list[str] = []
     end = 0
-    while tag := OPENING_TAG.match(text, end):
-        if (close := text.find(f"</{tag[1]}>", tag.end())) < 0:
+    for each in elements(text) if text.lstrip().startswith("<") else []:
+        if text[end : each.start].strip():
             return []
-        names += [tag[1]] * bool(text[tag.end() : close].strip() or not names)
-        end = close + len(tag[1]) + 3
+        names += [each.name] if each.body.strip() or not names else []
+        end = each.end
     return [] if text[end:].strip() else names
 
 
@@ -171,16 +181,12 @@ def shape_of(text: str) -> str:
     return re.sub(r"\d+", "", text[:200])
 
 
-def sounds_like_rule(text: str) -> bool:
-    """Only a hint, for when not all can stay: it knows a few words of a few languages."""
-    return bool(RULE.search(text))
-
-
-def holds_users_word(output: str) -> bool:
-    """A tool's output is the user's answer or refusal, or has their words appended."""
+def opens_with_users_word(output: str) -> bool:
+    """A tool's output is the user's answer, refusal or next request."""
     start = output[:300].lower()
     likely = "user" in start or "denied" in start  # far quicker to look for than the pattern
-    return bool(likely and USER_SPOKE.search(start)) or appended_at(output) is not None
+    tag = ANY_TAG.match(start.lstrip())
+    return bool((likely and USER_SPOKE.search(start)) or (tag and tag[1].startswith(("feedback", "user"))))
 
 
 def appended_at(output: str) -> int | None:
@@ -194,7 +200,7 @@ def _by_shape(texts: list[Speech]) -> None:
     for speech in texts:
         if INSTRUCTIONS.match(speech.text):
             speech.speaker = Speaker.INSTRUCTIONS
-        elif NOTE.fullmatch(speech.text) or (is_notice(speech.text) and appended_at(speech.text) is None):
+        elif NOTE.fullmatch(speech.text.strip()) or (is_notice(speech.text) and appended_at(speech.text) is None):
             speech.speaker = Speaker.HARNESS
         elif speech.mid_turn and (tags := tags_of(speech.text)) and appended_at(speech.text) is None:
             speech.speaker = Speaker.PERSON if any(map(PERSONS_TAG.fullmatch, tags)) else Speaker.HARNESS

@@ -8,23 +8,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from proxy.messages.message import Message
+from proxy.messages.prose import without_codes
 from proxy.messages.speech import (
     ANY_TAG,
     INSTRUCTIONS,
-    MOST_TAGS,
     NOTE,
     REMINDER,
     Speaker,
     appended_at,
+    elements,
     is_notice,
     speech_in,
     tags_of,
 )
 
-# A stored title may end in the middle of a code, or of a tag.
-TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*(?:[@-~]|\Z)|\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)|\([A-Z0-9]|\Z)")
+# A stored title may end in the middle of a tag.
 TORN_TAG = re.compile(r"<(?:/[\w-]*|[A-Za-z][\w-]*)?\Z")
-ELEMENT = re.compile(rf"{ANY_TAG.pattern}(.*?)</\1>", re.DOTALL)
 COMMAND_TAGS = ("command-name", "command-message", "command-args")
 LABELS = {
     "local-command-stdout": "command output",
@@ -35,6 +34,7 @@ LABELS = {
     "bash-stderr": "command output",
 }
 UNTAGGED = {Speaker.HARNESS: "notice", Speaker.INSTRUCTIONS: "instructions", Speaker.PROGRAM: "output"}
+MOST_TAGS = 50  # each may be searched to the end of the text for its closing tag
 TITLE_SOURCE_CHARS = 200_000
 
 
@@ -90,10 +90,6 @@ def tidy_title(title: str) -> str:
     return title if tidied == " ".join(closed.split()) else tidied  # those tags were the person's own
 
 
-def without_codes(text: str) -> str:
-    return TERMINAL_CODE.sub("", text)
-
-
 def _voices(text: str, speaker: Speaker, *, typed: bool) -> list[Voice]:
     """`typed` says whether a person could have written in this message."""
     text = without_codes(text)
@@ -141,7 +137,7 @@ def _is_wrapper(name: str) -> bool:
 def _speaker_of(text: str) -> Speaker:
     if INSTRUCTIONS.match(text):
         return Speaker.INSTRUCTIONS
-    return Speaker.HARNESS if NOTE.fullmatch(text) else Speaker.PERSON
+    return Speaker.HARNESS if NOTE.fullmatch(text.strip()) else Speaker.PERSON
 
 
 def _speaker_within(name: str, body: str) -> Speaker:
@@ -162,7 +158,7 @@ def _without_tags(body: str) -> str:
 
 
 def _fields(body: str) -> str:
-    fields = [(_as_words(each[1]), each[2].strip()) for each in ELEMENT.finditer(body)]
+    fields = [(_as_words(each.name), each.body.strip()) for each in elements(body)]
     fields.sort(key=lambda field: field[0] != "summary")
     return "\n".join(text if name == "summary" else f"{name}: {text}" for name, text in fields if text)
 

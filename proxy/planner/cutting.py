@@ -63,7 +63,8 @@ class Cutter:
         if outcome.summary_tokens:
             summary = yield from self._summary(SummaryCall(view, limits, outcome.summary_tokens))
             if summary:
-                outcome = yield Compact(view, replace(limits, summary=summary), stages)
+                summarised: Outcome = yield Compact(view, replace(limits, summary=summary), stages)
+                outcome = summarised if summarised.stages else outcome
                 self._record.prepared = None
         if outcome.stages and self._record.decision:
             self._record.decision = msgspec.structs.replace(self._record.decision, reason=reason, cuts=True)

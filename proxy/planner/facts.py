@@ -58,4 +58,5 @@ class Facts:
     known: Known
     shared: Shared
     wishes: Wishes = field(default_factory=Wishes)
+    pins: tuple[str, ...] = ()  # of its session
     folder: str | None = None  # where the agent can read archived results

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from proxy.compaction.checkpoint import Hidden
 from proxy.compaction.draft import Draft, Limits
+from proxy.compaction.pins import with_pins
 from proxy.compaction.policy import Policy
 from proxy.compaction.view import View
 from proxy.messages.codec import Json
@@ -82,7 +83,7 @@ class Planner:
         if not self._may_edit:
             self.cutter.keep(self.view, limits)
             return self.view
-        return (yield from self.cutter.cut_if_due(self.view, limits))
+        return with_pins((yield from self.cutter.cut_if_due(self.view, limits)), self.facts.pins)
 
     def _send(self) -> Steps[Json | ErrorReply]:
         """One answer from upstream. A call can be made again only while the client has seen nothing of it."""

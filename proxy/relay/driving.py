@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from proxy.compaction.pins import pinned_text
 from proxy.compaction.pipeline import Outcome
 from proxy.planner.steps import Compact, Compute, FindSummary, FindTurns, ReadPieces, ReadSent, Rebuild, Step, Steps
-from proxy.relay.steering import pinned_text
 from proxy.settings import BadSettings, Settings
 from proxy.store.steering import Pin
 
@@ -62,7 +62,7 @@ async def _with_pinned(work: Callable[[str], T], settings: Settings, pins: Colle
 
 
 def _pinned(settings: Settings, pins: Collection[Pin]) -> str:
-    return f"{_standing_rules(settings)}\n\n{pinned_text(pins)}".strip()
+    return f"{_standing_rules(settings)}\n\n{pinned_text([pin.text for pin in pins])}".strip()
 
 
 def _standing_rules(settings: Settings) -> str:

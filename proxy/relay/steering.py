@@ -1,6 +1,5 @@
 """A session's pins and its request to compact, as a turn sees them. The store may fail, and the turn goes on."""
 
-import textwrap
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
@@ -26,8 +25,8 @@ class Steerer:
 
     async def read(self, key: bytes, request: Request, wishes: Wishes, previous: Turn | None) -> Steering:
         """What applies to this turn."""
-        # With no earlier reply there is nothing to cut. A request for a title is of this kind.
-        if not any(traits.role == "assistant" for traits in request.history.traits[:-1]):
+        has_reply = any(traits.role == "assistant" for traits in request.history.traits[:-1])
+        if not has_reply and wishes.claude_code and not request.preamble.tool_names:  # it asks for a title, or the like
             return Steering()
         found = await self._store.read(partial(steering.read, self._database, key, previous))
         if found is None:
@@ -36,7 +35,7 @@ class Steerer:
             self._pins[key] = found.pins
         else:
             self._pins.pop(key, None)
-        waits = wishes.side or wishes.off or wishes.focus is not None or request.repeats_earlier
+        waits = wishes.side or wishes.off or wishes.focus is not None or request.repeats_earlier or not has_reply
         return replace(found, request=None) if waits else found
 
     def apply(self, request: CompactRequest | None, facts: Facts) -> Facts:
@@ -71,9 +70,3 @@ def _could_not_cut(turn: Turn) -> bool:
     """
     untouched = turn.stages in ("", "spill") and not turn.summary_calls
     return untouched and turn.decision is not None and turn.decision.reason in ("client asked", "edits off")
-
-
-def pinned_text(pins: Collection[Pin]) -> str:
-    """Quoted, so that no line of a pin can pass for a heading of the carry-over."""
-    quoted = [textwrap.indent(pin.text, "> ", lambda _: True) for pin in pins]
-    return "\n\n".join(["Notes that the user pinned:", *quoted]) if pins else ""

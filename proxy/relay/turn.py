@@ -79,7 +79,7 @@ async def _facts(services: Services, incoming: Incoming, request: Request) -> tu
         services.metrics.stage_errors.inc()
         known = Known.after(request.history)
     folder = await services.files.folder(session_key(request.tenant, session), request.history)
-    facts = Facts(request, known, services.shared, wishes, folder)
+    facts = Facts(request, known, services.shared, wishes, tuple(pin.text for pin in steering.pins), folder)
     return services.steerer.apply(steering.request, facts), session, steering
 
 

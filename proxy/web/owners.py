@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from proxy.messages.errors import ApiError
+from proxy.messages.prose import without_codes
 from proxy.messages.request import user_named
-from proxy.messages.voices import without_codes
 from proxy.store.database import Database
 from proxy.store.listing import only_tenant, tenants, tenants_of
 from proxy.store.reading import Reader

@@ -199,7 +199,7 @@ class SessionReport:
         theirs = preamble.get("tools") or []
         ours = view.tools_beside({tool.get("name") for tool in theirs})
         gone = views.archived(view)
-        carried = {at for at, entry in enumerate(view.entries) if entry.origin == "carry-over"}
+        carried = {at for at, entry in enumerate(view.entries) if entry.origin in ("carry-over", "pin")}
         return {
             "turn_id": turn.id,
             "model": turn.model,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from proxy.compaction.carry_over.note import CARRY_ON, CARRY_ON_FROM_HERE
+from proxy.compaction.carry_over.note import CARRY_ON
 from proxy.compaction.entry import CARRIED
 from proxy.compaction.view import View
 from proxy.messages.blocks import THINKING, is_own
@@ -35,7 +35,7 @@ def sources(view: View, own_tools: Collection[str]) -> list[Json]:
 def states(view: View) -> list[str]:
     found = ["archived"] * len(view.history)
     for entry in view.entries:
-        if entry.origin != "carry-over" and entry.at < len(found) and found[entry.at] != "kept":
+        if entry.origin not in ("carry-over", "pin") and entry.at < len(found) and found[entry.at] != "kept":
             whole = view.untouched(entry) or entry.origin == "hidden"
             whole = whole or all(
                 b in entry.message.blocks or b["type"] in THINKING for b in view.history[entry.at].blocks
@@ -56,7 +56,10 @@ def archived(view: View) -> range:
 def left(view: View) -> dict[str, list[str]]:
     """For each archived message, the passages of the carry-over that name it."""
     places = archived(view)
-    texts = [text for entry in view.entries if entry.origin == "carry-over" for text in entry.message.user_texts]
+    carried = [
+        entry.message for entry in view.entries if entry.origin == "carry-over" and entry.message.role != "system"
+    ]
+    texts = [block["text"] for message in carried for block in message.blocks if block["type"] == "text"]
     found: dict[str, list[str]] = {}
     for first_line, passage in _passages("\n".join(texts)):
         for at in sorted({int(number) for number in NAMED.findall(first_line) if int(number) in places}):
@@ -77,7 +80,7 @@ def speech(messages: Sequence[Message], leaving_out: Collection[int]) -> dict[st
 
 def _passages(text: str) -> Iterator[tuple[str, str]]:
     """Each line that names a message. One that is a heading or a label comes with the text under it."""
-    lines = text.removesuffix(CARRY_ON).removesuffix(CARRY_ON_FROM_HERE).split("\n")
+    lines = text.removesuffix(CARRY_ON).split("\n")
     for number, line in enumerate(lines):
         if not NAMED.search(line) or BOOKKEEPING.match(line):
             continue

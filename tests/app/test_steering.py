@@ -29,7 +29,7 @@ async def compact(agent, **body):
 async def test_a_pin_breaks_no_cache_and_is_in_every_later_cut(agent, sim):
     await pin(agent)
     await agent.work(1)
-    assert sim.cache_breaks == 0 and NOTE not in flat(sim.turns[-1].body)
+    assert sim.cache_breaks == 0 and NOTE in flat(sim.turns[-1].body)
 
     await agent.proxy.restart()
     for _ in range(2):

@@ -5,6 +5,9 @@ import time
 from dataclasses import dataclass
 from statistics import median
 
+from rich.markup import escape
+
+from tests.bench.parsers import READERS, growths
 from tests.bench.rig import Broken
 from tests.bench.workload import MB, Conversation
 
@@ -18,6 +21,7 @@ ADDED_MS = 15  # allowed whatever the bare pass-through adds
 READY_SECONDS = 2
 PEAK_TIMES_BODY = 6
 STREAMS = 500
+MOST_GROWTH = 15  # for ten times the input, with room for noise; a square would be 100
 SEARCH_SESSIONS, SEARCH_MS, STORE_TIMES_TEXT = 1_000, 1_000, 2.5
 
 
@@ -96,6 +100,14 @@ async def drift(rig):
         yield Figure(f"CPU of a drifted turn at {rounds:,} rounds, ms", cpu[rounds])
     few, many = DRIFT_ROUNDS
     yield Figure("  the second over the first", cpu[many] / cpu[few], many / few)
+
+
+async def parsers(_):
+    for name, reader in READERS.items():
+        found = list(growths(reader))
+        growth, _, what = max(found)
+        yield Figure(f"Most growth of {name} at ten times the size: {escape(what)}", growth, MOST_GROWTH)
+        yield Figure("  the slowest input, ms", 1000 * max(seconds for _, seconds, _ in found), digits=0)
 
 
 async def memory(rig):
@@ -182,4 +194,6 @@ async def search(rig):
         yield Figure(f"  slowest of 5 searches for {kind}, ms", max(times), SEARCH_MS)
 
 
-SECTIONS = {section.__name__: section for section in (turns, compaction, drift, memory, streams, start, store, search)}
+SECTIONS = {
+    section.__name__: section for section in (turns, compaction, drift, parsers, memory, streams, start, store, search)
+}

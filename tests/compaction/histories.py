@@ -70,7 +70,11 @@ class Compacted:
 
     @property
     def carry_over(self):
-        (entry,) = (e for e in self.view.entries if e.origin == "carry-over" and e.message.role == "user")
+        """Both its texts."""
+        return f"{self.carried('assistant')}\n\n{self.carried('user')}"
+
+    def carried(self, role):
+        (entry,) = (e for e in self.view.entries if e.origin == "carry-over" and e.message.role == role)
         return entry.message.blocks[0]["text"]
 
     def blocks(self, kind):

@@ -89,7 +89,7 @@ def test_a_call_larger_than_the_window_goes_with_its_round(prefill):
     small = {"limits": {"room": 20_000}, "model": "claude-haiku-4-5"}
     done = Compacted(messages + prefill, **small)
     assert done.tokens < 8_000
-    assert 'edit "dump.sql" → ok' in done.carry_over
+    assert 'edit "dump.sql" → m' in done.carry_over
     assert done.messages[:1] == opening
     assert done.messages[len(done.messages) - len(prefill) :] == prefill
     if not prefill:
@@ -132,7 +132,8 @@ def test_a_long_paused_turn_is_compacted(kind, growing, pending, manual):
         # Only a citation of a search that was cut may be missing.
         assert [flat(block)[:40] for block in ending[-len(newest) :]] == [flat(block)[:40] for block in newest]
         if manual:
-            assert next(m for m in done.messages if m["role"] == "assistant")["content"][0]["type"] == "thinking"
+            start = max(at for at, message in enumerate(done.messages) if message["role"] == "user") + 1
+            assert done.messages[start]["content"][0]["type"] == "thinking"
     assert "archived at" in done.carry_over
 
 

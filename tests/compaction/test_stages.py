@@ -50,7 +50,7 @@ def test_snip_keeps_the_head_and_the_tail_and_reaches_the_target():
 
 def test_a_large_head_leaves_the_opening_alone():
     done = Compacted(OPENING + reads(1, 9_000, "large") + reads(20))
-    assert done.messages[1]["content"][0]["text"] == done.carry_over
+    assert done.messages[1]["content"][0]["text"] == done.carried("assistant")
 
 
 def test_each_carry_over_replaces_the_one_before():
@@ -107,7 +107,7 @@ def test_a_tool_input_is_never_shortened():
     assert done.blocks("tool_use")[-1]["input"]["content"] == content
     later = Compacted(messages + reads(8), done)
     assert "line 0 of new.py" not in later.text
-    assert 'edit "new.py" → ok' in later.carry_over
+    assert 'edit "new.py" → m' in later.carry_over
 
 
 def test_a_compaction_that_gained_little_waits_for_growth():
@@ -152,7 +152,7 @@ def test_a_summary_is_wanted_when_the_record_outgrows_its_share():
     assert done.stages == ["snip", "summary"]
     assert done.messages[1]["content"][0]["text"].startswith("[Compacted]\n")
     assert "All is well." in done.carry_over
-    assert 'bash "git push" → ok' in done.carry_over
+    assert 'bash "git push" → m' in done.carry_over
     assert ' read "' not in done.carry_over
 
 
@@ -161,7 +161,7 @@ def test_with_no_summary_to_be_had_code_shortens_the_carry_over():
     assert done.wanted_summary
     assert done.stages == ["snip"]
     assert done.tokens < 0.5 * 8_000
-    assert "older steps are left out" in done.carry_over
+    assert "Some are left out" in done.carry_over
 
 
 def test_a_later_snip_keeps_the_summary():
@@ -211,7 +211,7 @@ def test_with_manual_thinking_the_open_turn_still_starts_with_its_own():
     for number in range(3):
         messages += reads(20, name=f"part{number}")
         done = Compacted(messages, done, limits={"manual_thinking": True})
-        after = done.messages[1 + next(n for n, m in enumerate(done.messages) if "archived at" in flat(m))]
+        after = done.messages[2 + next(n for n, m in enumerate(done.messages) if "archived at" in flat(m))]
         assert after["content"] == [thinking("the plan"), first]
 
 
@@ -234,9 +234,10 @@ def test_no_cut_falls_between_a_server_call_and_its_result():
 
 
 def test_classic_snips_by_count_and_measures_characters():
-    small = OPENING + reads(25, 50)
+    small = OPENING + reads(1, 50, "head") + reads(1, 9_000, "large") + reads(23, 50)
     assert Compacted(small[:49], preset="classic").stages == []
-    done = Compacted(small, preset="classic")
+    assert Compacted(OPENING + reads(25, 50), preset="classic").stages == []  # the view would grow
+    done = Compacted(small, preset="classic", working_files=0)
     assert done.stages == ["snip"]
     assert done.messages[:3] + done.messages[-46:] == small[:3] + small[-46:]
     stubbed = Compacted(OPENING + reads(10, 6_000), preset="classic")

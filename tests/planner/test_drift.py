@@ -38,7 +38,7 @@ def work(agent, rounds=1, *, tools=True, headers=(), recall=False):
             agent.turn(*hidden, call("read", path=f"f{n}.py"), headers=headers)
             agent.answer(filler(f"f{n}.py", 1200))
         else:
-            agent.turn(*hidden, prose(f"answer {n}", 400), headers=headers)
+            agent.turn(*hidden, prose(f"answer {n}", 2_400), headers=headers)
             agent.say(f"Now question{n}, about topic{n}.")
 
 

@@ -189,3 +189,14 @@ def test_a_summary_keeps_the_region_the_payer_the_tier_and_the_user(begin, api, 
     agent.turn("Done.", headers=NOW)
     [asked] = api.summaries
     assert asked.body.items() >= (BOUND | {"model": writer}).items()
+
+
+@pytest.mark.parametrize("rounds", [1, 2, 4, 8, 14])
+@pytest.mark.parametrize("written", [300, 30_000], ids=["a short summary", "one far over its length"])
+def test_a_cut_that_is_asked_for_never_makes_the_prompt_larger(begin, api, rounds, written):
+    api.summariser = lambda _: filler("summary", written)
+    (agent := begin(budget_tokens=None).agent(thinking=None)).work(rounds)
+    before = agent.count_tokens()
+    agent.turn("Done.", headers=NOW)
+    assert api.turns[-1].usage.prompt < before if agent.stages else agent.went_unchanged
+    assert agent.stages or rounds < 8

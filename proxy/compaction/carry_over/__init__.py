@@ -4,19 +4,19 @@ Each part offers candidates, and one allocator fills the room. It is built from 
 carry-over before it, so nothing fades.
 
     said          the current request, a person's earlier words, the harness's notes
-    open_work     tasks, plans, jobs and instructions
-    done          calls that changed something
+    open_work     tasks, plans, answers and instructions
+    done          calls that changed something, and the latest on their `jobs`
     working_set   files as they now stand
     learned       the assistant's conclusions
     index         where the rest is
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from proxy.compaction.carry_over import done, index, kept, learned, open_work, said
 from proxy.compaction.carry_over.allocator import Allocator, Candidate, KeptCall, Need, Part
 from proxy.compaction.carry_over.changes import Changes
-from proxy.compaction.carry_over.note import CARRY_ON_FROM_HERE, note_text
+from proxy.compaction.carry_over.note import note_text, users_text
 from proxy.compaction.carry_over.system import net_effect
 from proxy.compaction.carry_over.work import Work, speech_and_calls
 from proxy.compaction.carry_over.working_set import WorkingSet
@@ -26,10 +26,10 @@ from proxy.compaction.results import transcript_file
 from proxy.compaction.view import Entry
 from proxy.messages.blocks import text_block
 from proxy.messages.message import Message
-from proxy.messages.rounds import before_user_text
 from proxy.messages.speech import Speech
 from proxy.messages.tokens import text_tokens
 
+NO_OPENING = "[The first messages are left out.]"  # a view must start in the user's role
 LEAST_SHARE = 0.35  # of the target, however large the tail is
 SYSTEM_SHARE = 0.25
 FRAMING_TOKENS = 300  # the titles and the first and last lines
@@ -67,21 +67,23 @@ def carry_over(
     rounds += files.rounds(allocator)
     allocator.fill(index.sources(work, [each.call for each in rounds], index_room))
 
-    # With no recall, no attachment could be had back.
-    attaching = [at for at in dict.fromkeys(speech.at for speech in request) if at in work.removed]
-    share = draft.policy.user_share * work.target
-    attached = said.attachments(draft.history, attaching if draft.can_recall else work.removed, share)
-    repeated = kept.entries_for(work, rounds, opener)
-    text = note_text(work, allocator, recipe, request, sum(entry.message.role == "assistant" for entry in repeated))
-    exempt = text_tokens(asked) + Message.make("user", attached).tokens
-    message = Message.make("user", [text_block(text), *attached])
+    # A go-ahead that was given before the request must not be replayed after it.
+    asked_at = max((speech.at for speech in request), default=0) if work.tail else len(draft.history)
+    older, newer = kept.entries_for(work, rounds, opener, asked_at)
+    note = Message.make("assistant", [text_block(note_text(work, allocator, recipe, request, bool(older or newer)))])
+    attached = said.attachments(work, request)
+    words = Message.make("user", [text_block(users_text(allocator, request)), *attached])
+    at, exempt = work.removed.start, text_tokens(asked) + Message.make("user", attached).tokens
     entries = [
-        *work.head,
-        Carried(work.removed.start, message, "carry-over", exempt, allocator.choices(), recipe),
-        *(replace(entry, at=work.removed.start) for entry in system),
-        *repeated,
+        *(work.head or [Entry(at, Message.make("user", [text_block(NO_OPENING)]), "carry-over")]),
+        *older,
+        Carried(at, note, "carry-over", 0, allocator.choices(), recipe),
+        Entry(at, words, "carry-over", exempt),
+        *system,
+        *newer,
+        *work.tail,
     ]
-    return entries + (work.tail or _ending(entries)), _outgrown(work, allocator)
+    return entries, _outgrown(work, allocator)
 
 
 def making_of(entries: list[Entry]) -> dict[str, object]:
@@ -91,7 +93,7 @@ def making_of(entries: list[Entry]) -> dict[str, object]:
 
 
 def _work(draft: Draft, head_end: int, tail_start: int, summary: Summary | None, target: float) -> Work:
-    tail = draft.entries[tail_start:]
+    tail = [entry for entry in draft.entries[tail_start:] if entry.origin != "pin"]  # the carry-over holds the pins
     end = tail[0].at if tail else len(draft.history)
     speech, calls = speech_and_calls(draft.history)
     changes = Changes(calls, end)
@@ -99,7 +101,7 @@ def _work(draft: Draft, head_end: int, tail_start: int, summary: Summary | None,
         beyond_opening = range(draft.entries[draft.opening].at, draft.entries[head_end - 1].at + 1)
         if any(changes.outdated_by(call) for call in calls if call.at in beyond_opening):
             head_end = draft.opening  # or a file's old text would stand there without the edits that are removed
-    head = draft.entries[: before_user_text(draft.messages[:head_end])]
+    head = [entry for entry in draft.entries[:head_end] if entry.origin != "pin"]
     removed = range(head[-1].at + 1 if head else 0, end)
     return Work(draft, target, head, tail, removed, summary.depth if summary else 0, speech, calls, changes)
 
@@ -112,7 +114,7 @@ def _offers(work: Work, request: list[Speech], asked: str, summary: Summary | No
         (Part.PINNED, 0, work.draft.limits.pinned, "pinned text"),
         (Part.SUMMARY, max(work.summary_depth - 1, 0), summary.text if summary else "", "a model's summary"),
     ]
-    jobs, plans = open_work.running_jobs(work), list(open_work.plans(work))
+    plans = list(open_work.plans(work))
     return [
         *(Candidate(part, (at,), text, Need.ALWAYS, reason) for part, at, text, reason in fixed if text),
         *kept.required(work),
@@ -120,10 +122,9 @@ def _offers(work: Work, request: list[Speech], asked: str, summary: Summary | No
         *said.harness_notes(work),
         *open_work.tasks(work),
         *plans,
-        *open_work.jobs(work, jobs),
         *open_work.answers(work),
         *open_work.instructions(work, request_at),
-        *done.effects(work, shown_apart=jobs + list(filter(open_work.is_plan, work.removed_calls))),
+        *done.effects(work, shown_apart=set(filter(open_work.is_plan, work.removed_calls))),
         *learned.conclusions(work, shown_apart={plan.place[0] for plan in plans}),
     ]
 
@@ -134,19 +135,11 @@ def _room(work: Work) -> float:
     head_size = sum(entry.message.tokens for entry in work.head[draft.opening :])
     tail_size = sum(map(draft.weight, work.tail))
     room = min(
-        target - min(tail_size, policy.tail_share * target),
-        draft.budget * (1 - policy.growth_share) - tail_size,
-        draft.first_size / 2 if draft.requested and draft.first_size > target / 2 else target,
+        target - min(tail_size, policy.tail_share * target), draft.budget * (1 - policy.growth_share) - tail_size
     )
-    return max(room - head_size - FRAMING_TOKENS, LEAST_SHARE * target)
-
-
-def _ending(entries: list[Entry]) -> list[Entry]:
-    """With no tail the view ends in user text, which may not follow a system message, and leaves no turn open."""
-    if isinstance(entries[-1], Carried):
-        return []
-    ending = [("assistant", "[The rest is archived.]"), ("user", CARRY_ON_FROM_HERE)]
-    return [Entry(entries[-1].at, Message.make(role, [text_block(text)]), "kept") for role, text in ending]
+    room = max(room - head_size - FRAMING_TOKENS, LEAST_SHARE * target)
+    # Whoever asks for a cut wants a smaller view, even where it is under the target already.
+    return min(room, (draft.first_size - tail_size) / 2) if draft.requested else room
 
 
 def _outgrown(work: Work, allocator: Allocator) -> bool:

@@ -109,8 +109,8 @@ class Allocator:
         found = [(each, content) for each, content, _ in self._taken.values() if not parts or each.part in parts]
         return sorted(found, key=lambda pair: pair[0].place)
 
-    def texts(self, part: Part) -> list[str]:
-        return [content for _, content in self.taken(part) if isinstance(content, str)]
+    def texts(self, *parts: Part) -> list[str]:
+        return [content for _, content in self.taken(*parts) if isinstance(content, str)]
 
     def left_out(self, part: Part) -> list[Candidate]:
         found = [each for key, (each, _) in self._refused.items() if each.part == part and key not in self._taken]

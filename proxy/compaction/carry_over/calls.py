@@ -10,12 +10,11 @@ from enum import Enum, auto
 
 from propcache import cached_property
 
-from proxy.compaction.carry_over.edits import OLD_KEY, Edit, edits_of, patch_edits
-from proxy.compaction.carry_over.outcomes import EDGE_CHARS, confirms, has_failed
+from proxy.compaction.carry_over.edits import EDGE_CHARS, OLD_KEY, Edit, confirms, edits_of, patch_edits
 from proxy.compaction.carry_over.shell import Command, Reach, join, read_command
 from proxy.messages.blocks import parts, strings, text_of
 from proxy.messages.codec import Json
-from proxy.messages.speech import ASKS_USER, holds_users_word
+from proxy.messages.speech import ASKS_USER, appended_at, opens_with_users_word
 
 WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 PATH_KEY = re.compile(r"(?!dir).*(path|file|file_?name)", re.IGNORECASE)
@@ -34,7 +33,6 @@ CHANGING = EDITING | {"and", "or", "then", "update", "delete", "set", "add", "se
 CHANGING |= {"put", "clear", "reset", "pop", "mark", "lock", "claim", "purge", "drop", "cancel", "move", "execute"}
 CHANGING |= {"subscribe", "unsubscribe", "publish", "push", "submit", "upload", "invite", "approve", "revoke"}
 PLANNING = {"todo", "todos", "todowrite", "task", "tasks", "plan", "checklist"}
-DELEGATING = (["agent"], ["task"], ["spawn", "agent"], ["close", "agent"], ["send", "input"])
 STATUS_KEY = re.compile(r"status|state|done|completed", re.IGNORECASE)
 TASK_STATUSES = {"pending", "in_progress", "completed", "todo", "done"}
 RULES_FILE = re.compile(
@@ -42,9 +40,9 @@ RULES_FILE = re.compile(
     r"|(skills|rules|microagents|\.\w+rules)/[^/]+\.mdc?)$"
 )
 
+COMMIT = re.compile(r"^\[.{1,100} [0-9a-f]{7,40}\] ", re.MULTILINE)
 BACKGROUND_KEY = re.compile(r"background|async|detach", re.IGNORECASE)
 IN_BACKGROUND = re.compile(r"\bin (the )?background|process running|async agent|\w+ started \(task", re.IGNORECASE)
-DETACHES = re.compile(r"(?<![&>|])&[ \t]*(echo\b.*\$!.*|disown\b.*)?\s*\Z")
 JOB_ID = re.compile(
     r"(?:(?i:\bp?id|_id|\btask|\bjob)|[a-z]Id)s?(?:\"?[:=]\W{0,3}|\W{1,3}(?=[\w-]{0,63}\d))([\w-]{1,64})"
 )
@@ -126,10 +124,7 @@ class Call:
     def reach(self) -> Reach:
         if self.kind != Kind.EFFECT:
             return Reach.READ if self.kind == Kind.READ else Reach.LOCAL
-        if self.command:
-            return self.command.reach
-        delegates = not self.through_mcp and (self.words in DELEGATING or self.words[-1:] == ["subagent"])
-        return Reach.LOCAL if delegates else Reach.OUTSIDE
+        return self.command.reach if self.command else Reach.OUTSIDE
 
     @property
     def polls(self) -> bool:
@@ -174,11 +169,13 @@ class Call:
 
     @cached_property
     def failed(self) -> bool:
-        return has_failed(self.result, self.output, is_command=bool(self.command_line), is_patch=bool(self._patch))
+        """The client or the server has marked its result as an error. What the words of a result mean is not judged."""
+        content = self.result.get("content")
+        return bool(self.result.get("is_error")) or (isinstance(content, dict) and "error_code" in content)
 
     @cached_property
     def confirmed(self) -> bool:
-        """Its result says that it worked, and not only nothing of an error."""
+        """Its result seems to say that it worked. This decides only whether a file's text is followed through it."""
         return bool(self.result) and not self.failed and confirms(self.output)
 
     @cached_property
@@ -211,13 +208,8 @@ class Call:
         said = IN_BACKGROUND.search(start)
         named = JOB_ID.search(start, said.start() if said else 0)
         asked = any(value in (True, "true") and BACKGROUND_KEY.search(key) for key, value in self.arguments.items())
-        detached = DETACHES.search(self.command_line or "")
-        if (
-            asked
-            or detached
-            or {"spawn", "background"} & set(self.words)
-            or (named and (said or "start" in self.words))
-        ):
+        in_background = asked or (self.command and self.command.detaches) or {"spawn", "background"} & set(self.words)
+        if in_background or (named and (said or "start" in self.words)):
             return named[1] if named else bare[0] if (bare := ANY_ID.search(start)) else ""
         return None
 
@@ -233,7 +225,20 @@ class Call:
     @cached_property
     def holds_users_word(self) -> bool:
         """Its result has an answer, a refusal or words of the user's, which no second call would bring back."""
-        return bool(ASKS_USER.search(self.name)) or holds_users_word(self.output)
+        if appended_at(self.output) is not None:
+            return True
+        if self.kind == Kind.READ or not READING.isdisjoint(self.words):  # it can be refused, but it asks nobody
+            return self.failed and opens_with_users_word(self.output)
+        return bool(ASKS_USER.search(self.name)) or opens_with_users_word(self.output)
+
+    def without_echo(self, output: str) -> str:
+        """The output without the path or the command that it repeats, and without what hooks print before a commit."""
+        line = self.command_line or ""
+        if self.command and self.command.commits and (commit := COMMIT.search(output)):
+            return output[commit.start() :]
+        if line and output.startswith("Command: ") and (start := output.find(line, 0, len(line) + 40)) >= 0:
+            return output[start + len(line) :].partition("\n")[2]
+        return output.replace(self.path, "…") if self.path and self.kind == Kind.EDIT else output
 
     def loads_instructions(self, protected_tools: Collection[str]) -> bool:
         """By what was asked for, never by what came back: output gains nothing by looking like a rule."""

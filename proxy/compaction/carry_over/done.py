@@ -1,4 +1,7 @@
-"""What cannot be undone: a line for each call that changed something, with its outcome, so that none is repeated."""
+"""The record: a line for each call that may have changed something, so that none is repeated.
+
+A line quotes the call and its result. It calls a result an error only where the client did, and never a success.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -6,33 +9,35 @@ from collections.abc import Iterator
 
 from proxy.compaction.carry_over.allocator import Candidate, Need, Part
 from proxy.compaction.carry_over.calls import REMARK_KEY, Call, Kind
-from proxy.compaction.carry_over.files import FRAME_CHARS, OUTPUT_START
-from proxy.compaction.carry_over.outcomes import EXIT_CODE
+from proxy.compaction.carry_over.jobs import latest_reports
 from proxy.compaction.carry_over.said import refs
 from proxy.compaction.carry_over.shell import Reach, without_bodies
 from proxy.compaction.carry_over.work import Work
 from proxy.messages.codec import canonical
 from proxy.messages.history import ref
-from proxy.messages.prose import quote, quote_ends
+from proxy.messages.prose import quote, quote_whole
 
 OUTSIDE = "it changed something outside"
 CHECK = "a test, build or formatter"
 
-SUBJECT_CHARS = {Reach.OUTSIDE: 240, Reach.UNKNOWN: 160}
+SUBJECT_CHARS = {Reach.OUTSIDE: 240, Reach.UNKNOWN: 150}
 USUAL_SUBJECT_CHARS = 120
-OUTCOME_CHARS = 90
+KEY_STEP_CHARS = 150
+OUTCOME_CHARS = 130
+EDIT_OUTCOME_CHARS = 70
 LAST_OUTCOME_CHARS = 300
 RECENT_CHECKS = 2
+RECENT_JOBS = 6
 # A line is taken ahead of the files only while this part has used less than this much of its share.
-# Outside effects may use all of it.
+# Outside effects and the latest jobs may use all of it.
 UNKNOWN_SHARE = 0.6
 LOCAL_SHARE = 0.65
 SUMMARISED_SHARE = 0.7  # of those two, for calls that a summary covers too
-COMMIT = re.compile(r"^\[.{1,100} [0-9a-f]{7,40}\] .*", re.MULTILINE)
 LEADING_CD = re.compile(r"cd +(\S+) *(?:&&|;|\n)\s*")
+SCRATCH = re.compile(r"/tmp/|/var/folders/|\\Temp\\|mktemp")
 
 
-def effects(work: Work, shown_apart: list[Call]) -> Iterator[Candidate]:
+def effects(work: Work, shown_apart: set[Call]) -> Iterator[Candidate]:
     share, policy = work.draft.policy.done_share * work.target, work.draft.policy
     changing = [
         call
@@ -42,76 +47,66 @@ def effects(work: Work, shown_apart: list[Call]) -> Iterator[Candidate]:
         and not (call.kind == Kind.EDIT and call.failed)
         and not call.loads_instructions(policy.protected_tools)
     ]
-    usual, checks = usual_folder(work), 0
+    usual = max(folders := Counter(filter(None, map(_folder, changing))), key=folders.__getitem__, default=None)
+    legend = Candidate(Part.DONE, (0,), f"DIR is {quote_whole(usual or '')}.", Need.SPARE, "the usual folder")
+    reports, checks, jobs = latest_reports(work), 0, 0
     for alike in _alike(changing):
         call = alike[-1]
-        offer = Part.DONE, (call.at, call.index), _line(work, alike, usual)
+        offer = Part.DONE, (call.at, call.index), _line(work, alike, usual) + reports.get(call, "")
+        requires = legend if _folder(call) == usual else None
+        need, worth, bound = Need.IRREVERSIBLE, 0.0, UNKNOWN_SHARE * share
         if call.reach == Reach.OUTSIDE:
-            yield Candidate(*offer, Need.IRREVERSIBLE, OUTSIDE, worth=0.5 if call.failed else 1, bound=share)
-            continue
-        if call.reach == Reach.CHECK:
+            reason, worth, bound = OUTSIDE, 0.5 if call.failed else 1, share
+        elif call.reach == Reach.CHECK:
             reason, need, checks = CHECK, Need.RECENT, checks + 1
-            worth, bound = 2.0, share if checks <= RECENT_CHECKS else 0
+            worth, bound = 2, share if checks <= RECENT_CHECKS else 0
         elif call.command and call.command.commits and not call.failed:  # one line tells of many edits
-            reason, need, worth, bound = "it made a commit or a branch", Need.IRREVERSIBLE, 0.4, LOCAL_SHARE * share
+            reason, worth, bound = "it made a commit or a branch", 0.4, LOCAL_SHARE * share
+        elif call.job is not None and (jobs := jobs + 1) <= RECENT_JOBS:
+            reason, worth, bound = "it started a job", 0.7, share
+        elif SCRATCH.search(call.subject) and not SCRATCH.search(_folder(call)) and len(alike) == 1:
+            reason, need, worth = "it was scratch work", Need.RECENT, -1
         elif call.reach == Reach.UNKNOWN:
-            reason, need, worth, bound = "it may have changed something", Need.IRREVERSIBLE, 0, UNKNOWN_SHARE * share
+            reason = "it may have changed something"
         else:
             reason, need, worth, bound = "it changed the workspace", Need.RECENT, 1, LOCAL_SHARE * share
-        bound *= SUMMARISED_SHARE if call.at < work.summary_depth and call.reach != Reach.CHECK else 1
-        yield Candidate(*offer, need, reason, worth=worth, bound=bound)
-        yield Candidate(*offer, Need.SPARE, reason, worth=call.reach, bound=share)
-
-
-def usual_folder(work: Work) -> str:
-    """Where most commands ran. A line names its folder only if that is another."""
-    folders = Counter(_folder(call) for call in work.calls if call.command_line)
-    return max(folders, key=folders.__getitem__, default="")
+        bound *= SUMMARISED_SHARE if call.at < work.summary_depth and bound < share else 1
+        yield Candidate(*offer, need, reason, worth=worth, bound=bound, requires=requires)
+        yield Candidate(*offer, Need.SPARE, reason, worth=min(worth, 1), bound=share, requires=requires)
 
 
 def last_round(work: Work) -> str:
     """With no tail, the model has not seen how its latest calls went."""
     latest = [call for call in work.removed_calls[-1:] if not work.tail and not _answered_since(work, call)]
     calls = [call for call in work.removed_calls if latest and call.at == latest[0].at]
-    return "\n".join(f"{describe(call)} → {outcome(call, LAST_OUTCOME_CHARS)}" for call in calls)
+    return "\n".join(f"{ref(call.at)} {describe(call)} → {_outcome(call, LAST_OUTCOME_CHARS)}" for call in calls)
 
 
-def describe(call: Call, usual: str = "", keep: int | None = None, *, placed: bool = True) -> str:
-    """The call in a line; if `placed`, with its ref and its folder."""
-    subject, folder = call.subject, _folder(call)
-    if call.command_line and call.kind != Kind.EDIT:
-        subject = without_bodies(subject) if call.edits else subject
-        subject = LEADING_CD.sub("", subject, count=1) if LEADING_CD.match(subject) else subject
-    elif call.edits and call.kind != Kind.EDIT:  # the rest may be the file's text, which can since have changed
-        short = {
-            key: value for key, value in call.arguments.items() if len(text := str(value)) < 200 and "\n" not in text
-        }
-        subject = " ".join(f"{key}={value}" for key, value in short.items())
-    where = f" in {quote_ends(folder, 60)}" if folder and folder != usual else ""
-    keep = keep or SUBJECT_CHARS.get(call.reach, USUAL_SUBJECT_CHARS)
+def describe(call: Call, keep: int | None = None) -> str:
+    subject, keep = call.subject, keep or SUBJECT_CHARS.get(call.reach, USUAL_SUBJECT_CHARS)
     name = re.sub(r"[^\w.-]", "?", call.name[:80])
-    what = f"{name} {quote_ends(subject, keep)}"
-    return f"{ref(call.at)} {what}{where}" if placed else what
+    if call.kind == Kind.EDIT and len(call.files) == 1:
+        return f"{name} {quote_whole(subject)}"
+    if call.command and call.kind != Kind.EDIT:
+        # A long line of steps is there for its commit or its push, which its ends may not show.
+        if len(subject) > keep and (steps := call.command.key_steps[-3:]):
+            quoted = (quote(step, KEY_STEP_CHARS, 0 if commits else keep // 3) for step, commits in steps)
+            return " … ".join([name, *quoted])
+        subject = without_bodies(subject) if call.edits else subject
+        subject = subject[cd.end() :] if (cd := LEADING_CD.match(subject)) else subject
+    elif call.edits and call.kind != Kind.EDIT:  # the rest may be the file's text, which can since have changed
+        values = {key: str(value) for key, value in call.arguments.items()}
+        subject = " ".join(f"{key}={text}" for key, text in values.items() if len(text) < 200 and "\n" not in text)
+    return f"{name} {quote(subject, keep - keep // 3, keep // 3)}"
 
 
-def outcome(call: Call, keep: int = OUTCOME_CHARS) -> str:
+def _outcome(call: Call, keep: int) -> str:
+    """The result's own first and last words."""
     if not call.result:
         return "no result"
-    status = "error" if call.failed else "started" if call.running or call.job is not None else "ok"
-    if status == "ok" and "|" in (call.command_line or ""):
-        status = "ran"  # a pipeline's status is that of its last step, such as `tail`
-    elif status == "ok" and call.kind == Kind.EDIT and not call.confirmed:
-        status = "unconfirmed"
-    text = call.output.strip()
-    if call.command_line:  # a command ends with its verdict
-        start = OUTPUT_START.search(text + "\n", 0, FRAME_CHARS)
-        text = text[start.end() :].removesuffix("</output>").strip() if start else text
-        if commit := COMMIT.search(text, 0, 10 * FRAME_CHARS):
-            text = commit[0]
-        elif len(text) > keep and not (call.failed and not EXIT_CODE.search(call.output[:FRAME_CHARS])):
-            text = "…" + text[1 - keep :].split("\n", 1)[-1]
-    gist = quote(text, keep) if text and keep else ""
-    return f"{status} {ref(call.result_at, call.result_index)} {gist}".rstrip()
+    last = 0 if call.kind == Kind.EDIT else keep * 2 // 5
+    words = quote(call.without_echo(call.output), keep - last, last) if keep else ""
+    return f"{'error ' if call.failed else ''}{ref(call.result_at, call.result_index)} {words}".rstrip()
 
 
 def _answered_since(work: Work, call: Call) -> bool:
@@ -133,15 +128,18 @@ def _alike(calls: list[Call]) -> list[list[Call]]:
         else:
             remarks = [key for key in call.arguments if call.command_line and REMARK_KEY.fullmatch(key)]
             given = {key: value for key, value in call.arguments.items() if key not in remarks}
-            groups[call.name, canonical(given), call.failed and call.reach != Reach.CHECK].append(call)
+            failed = call.failed and call.reach != Reach.CHECK
+            groups[call.name, canonical(given), failed, call.reach != Reach.CHECK and call.job].append(call)
     return [group[::-1] for group in groups.values()]
 
 
-def _line(work: Work, alike: list[Call], usual: str) -> str:
-    call, earlier = alike[-1], [each.at for each in alike[:-1]]
-    if call.kind == Kind.EDIT:
-        more = f", after {len(earlier)} earlier edit{'s' * (len(earlier) > 1)}" if earlier else ""
-        return f"{describe(call)} → {'ok' if call.confirmed else outcome(call)}{more}"
+def _line(work: Work, alike: list[Call], usual: str | None) -> str:
+    call, earlier, keep = alike[-1], [each.at for each in alike[:-1]], OUTCOME_CHARS
     also = f" (also run at {refs(earlier)})" if earlier and call.reach != Reach.CHECK else ""
-    quotes_old_text = call.reach != Reach.OUTSIDE and work.changes.quotes_removed(call.output[-OUTCOME_CHARS:])
-    return f"{describe(call, usual)} → {outcome(call, 0 if quotes_old_text else OUTCOME_CHARS)}{also}"
+    if call.kind == Kind.EDIT:
+        keep, also = EDIT_OUTCOME_CHARS, f" (call {len(alike)} to edit it)" if earlier else ""
+    # A file's old text is never shown without the edit that replaced it.
+    if call.reach != Reach.OUTSIDE and work.changes.quotes_removed(f"{call.output[:keep]}\n{call.output[-keep:]}"):
+        keep = 0
+    where = "" if not (folder := _folder(call)) else " in DIR" if folder == usual else f" in {quote_whole(folder)}"
+    return f"{ref(call.at)} {describe(call)}{where} → {_outcome(call, keep)}{also}"

@@ -15,6 +15,19 @@ HUNK_HEADING = re.compile(r"^(?:@@|\*\*\* |diff --git |--- a/|index \w+\.\.).*\n
 SEARCH_MARK = re.compile(r"^[<-]{5,} SEARCH\n", re.MULTILINE)
 REPLACE_MARK = re.compile(r"^={5,}\n|^[>+]{5,} REPLACE", re.MULTILINE)
 
+EDGE_CHARS = 300  # a result says how it went within this much of its start
+PATH = re.compile(r"[^\s\"']*[/\\][^\s\"']*|[\w-]+\.\w+")
+WORKED = re.compile(
+    r"\b(ok|done|success\w*|updated|edited|written|wrote|created|applied|saved|replace(d|ments?)|patched|modified"
+    r"|changed|inserted|overwritten)\b|^(@@|---|```diff)|(exit.code|returncode)\W+0",
+    re.IGNORECASE,
+)
+DID_NOT = re.compile(
+    r"\b(not?|nothing|cannot|can.t|couldn.t|unable|denied|rejected|dry.run|would|failed|false)\b|error|code\W+[1-9]",
+    re.IGNORECASE,
+)
+SENTENCE_END = re.compile(r"[.:!(]\s(?!false)|\n|\s[(—]")
+
 
 @dataclass(frozen=True)
 class Edit:
@@ -24,6 +37,15 @@ class Edit:
     old: str | None = None
     new: str | None = None
     everywhere: bool = False
+
+
+def confirms(output: str) -> bool:
+    """Silence counts. Words that we cannot read do not, so a file is left out rather than shown with a failed edit."""
+    start = PATH.sub("", output[:EDGE_CHARS].strip())
+    if not (worked := WORKED.search(start)):
+        return not output.strip()
+    end = SENTENCE_END.search(start, worked.end())
+    return not DID_NOT.search(start, 0, end.start() if end else len(start))
 
 
 def edits_of(path: str, arguments: Json, writes_whole: bool) -> list[Edit]:

@@ -7,11 +7,10 @@ from proxy.compaction.carry_over.calls import Call, Kind
 from proxy.compaction.carry_over.done import describe
 from proxy.compaction.carry_over.work import Work
 from proxy.messages.history import ref
-from proxy.messages.prose import quote_ends
+from proxy.messages.prose import quote_whole
 
 ROOM_SHARE = 0.05
 SUBJECT_CHARS = 70
-PATH_CHARS = 160
 MOST_SOURCES = 300
 
 
@@ -30,8 +29,8 @@ def sources(work: Work, shown: list[Call], bound: float) -> Iterator[Candidate]:
     for source, calls in list(read.items())[-MOST_SOURCES:]:
         if source not in in_view:
             call = calls[-1]
-            what = quote_ends(source, PATH_CHARS) if call.shows else describe(call, keep=SUBJECT_CHARS, placed=False)
-            changed = ", changed since" if call.shows and work.changes.outdated_by(call) else ""
+            what = quote_whole(source) if call.shows else describe(call, SUBJECT_CHARS)
+            changed = ", may have changed since" if call.shows and work.changes.outdated_by(call) else ""
             line = f"{ref(call.result_at, call.result_index)} {what}{changed}"
             searches = not call.shows and bool(call.command or call.path or "pattern" in call.arguments)
             yield Candidate(

@@ -50,8 +50,8 @@ def opener(work: Work) -> list[Entry]:
     start, entries = draft.open_turn, draft.entries
     if start is None or start not in work.removed or not work.tail:
         return []
-    first = next((n for n, e in enumerate(entries) if e.at == start and e.message.role == "assistant"), None)
-    if first is None or not entries[first].message.traits.thinking_tokens:
+    first = next((n for n, e in enumerate(entries) if e.at == start and e.message.traits.thinking_tokens), None)
+    if first is None:
         return []
     end = first + next(iter(rounds.cuts(draft.messages[first:])), 0)
     outdated = {c.block.get("id"): c for c in work.keepable if c.at == start and work.changes.outdated_by(c)}
@@ -68,14 +68,15 @@ def opener(work: Work) -> list[Entry]:
     return found
 
 
-def entries_for(work: Work, kept: list[KeptCall], first: list[Entry]) -> list[Entry]:
-    """The rounds in their order, after `first`. Calls that were made together stay together."""
+def entries_for(work: Work, kept: list[KeptCall], first: list[Entry], split: int) -> tuple[list[Entry], list[Entry]]:
+    """The rounds before the message `split`, and `first` with the others. Calls made together stay together."""
     opening = {(entry.at, block.get("id")) for entry in first for block in entry.message.blocks if "id" in block}
     ids = {block.get("id") for entry in work.head + first + work.tail for block in entry.message.blocks}
     by_call = {each.call: each for each in reversed(kept) if (each.call.at, each.call.block.get("id")) not in opening}
-    entries = list(first)
+    older: list[Entry] = []
+    newer = list(first)
     for at, group in groupby(sorted(by_call, key=order), lambda call: call.at):
-        asked, answers = [], []
+        entries, asked, answers = older if at < split else newer, [], []
         for call in sorted(group, key=lambda call: call.block["type"] == "tool_use"):
             block, result = _with_own_id(by_call[call], ids)
             asked.append(block)
@@ -86,7 +87,7 @@ def entries_for(work: Work, kept: list[KeptCall], first: list[Entry]) -> list[En
         entries.append(Entry(at, Message.make("assistant", asked), "kept"))
         for result_at, same in groupby(sorted(answers, key=lambda answer: answer[0]), lambda answer: answer[0]):
             entries.append(Entry(result_at, Message.make("user", [result for _, result in same]), "kept"))
-    return entries
+    return older, newer
 
 
 def _with_own_id(kept: KeptCall, taken: set[str | None]) -> tuple[Json, Json]:
@@ -104,7 +105,7 @@ def _still_true(work: Work, call: Call) -> Json:
     later = work.changes.outdated_by(call)
     if not later:
         return call.result
-    note = f"[The file was changed after this call, last at {ref(later.at)}. This is not its present text.]"
+    note = f"[Its text is left out, since a later call may have changed it, last at {ref(later.at)}.]"
     start = appended_at(call.output)
     rest = call.output[start:] if start is not None else call.output if call.failed or call.running else ""
     return _with_text(call.result, f"{note}\n{rest}".rstrip())

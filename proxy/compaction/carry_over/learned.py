@@ -6,12 +6,12 @@ from proxy.compaction.carry_over.allocator import Candidate, Need, Part
 from proxy.compaction.carry_over.said import shortener
 from proxy.compaction.carry_over.work import Work
 from proxy.messages.history import ref
-from proxy.messages.prose import quote_ends, set_off
+from proxy.messages.prose import quote, set_off
 from proxy.messages.speech import action_in
 
 LATEST_ANSWER_TOKENS = 500
 ANSWER_TOKENS = 200
-NOTE_CHARS = 300
+NOTE_CHARS = 200, 100  # of its start and its end
 TELLING_CHARS = 120  # a shorter note only announces the call beside it
 RECENT_NOTES = 2
 RECENT_SHARE = 0.35  # of the record's share, before the files
@@ -51,5 +51,5 @@ def conclusions(work: Work, shown_apart: set[int]) -> Iterator[Candidate]:
                 telling = len(text) > TELLING_CHARS
                 need = Need.RECENT if telling or notes <= RECENT_NOTES else Need.SPARE
                 worth, bound = 2 if notes <= RECENT_NOTES else 1, share * (RECENT_SHARE if need == Need.RECENT else 1)
-                line = f"{ref(at)}, you noted: {quote_ends(text, NOTE_CHARS)}"
+                line = f"{ref(at)}, you noted: {quote(text, *NOTE_CHARS)}"
                 yield Candidate(Part.LEARNED, (at,), line, need, "a note", worth=worth, bound=bound)

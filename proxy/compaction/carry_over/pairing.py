@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from posixpath import basename
 
 from proxy.compaction.carry_over.calls import Call
@@ -42,14 +43,12 @@ def calls_in(messages: Sequence[Message], speech: Sequence[Speech] = ()) -> list
 
 def _follow_scripts(calls: list[Call]) -> None:
     """To run a script that the agent wrote may change the files that the script names."""
-    scripts: dict[str, str] = {}
+    scripts, files_in = dict[str, str](), cache(written_by)
     for call in calls:
-        if call.command and call.command_line:
-            scripts |= {
-                basename(path): call.command_line for path in call.command.rewrites if "<<" in call.command_line
-            }
-            for script in call.command.runs:
-                call.command.rewrites += written_by(scripts.get(basename(script), ""), call.folder)
+        if call.command and (line := call.command_line):
+            scripts |= dict.fromkeys(map(basename, call.command.rewrites), line) if "<<" in line else {}
+            for script in dict.fromkeys(call.command.runs):
+                call.command.rewrites += files_in(scripts.get(basename(script), ""), call.folder)
         else:
             scripts |= {basename(edit.path): edit.new for edit in call.edits if edit.new and edit.old is None}
 

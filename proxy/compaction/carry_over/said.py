@@ -1,30 +1,36 @@
-"""What came in the user's role: the current request, a person's earlier words, and the harness's notes."""
+"""What came in the user's role: the current request, and the earlier texts of a person and of the client program.
+
+Who wrote a text is a guess. It decides what gets room, and the view does not state it.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from proxy.compaction.carry_over.allocator import Candidate, Need, Part
 from proxy.compaction.carry_over.work import Work
+from proxy.compaction.draft import Draft
 from proxy.messages.blocks import text_block
 from proxy.messages.codec import Json
 from proxy.messages.history import History, ref
-from proxy.messages.prose import both_ends, quote, set_off
-from proxy.messages.speech import Speaker, Speech, shape_of, sounds_like_rule, tags_of
+from proxy.messages.prose import both_ends, quote, without_codes
+from proxy.messages.speech import PERSONS_TAG, Speaker, Speech, elements
 from proxy.messages.tokens import IMAGE_TOKENS
 
 SHORT_CHARS = 2_000
 LONG_TOKENS = 300  # what a long text is sure of, before any gets more
 ANSWER_CHARS = 80
-ASSENT = re.compile(r"\w{1,10}\W{0,3}|[ -~]{1,8}[.!]?")  # "yes", "go ahead", "続けて": no request by itself
-ASSENT_BYTES = 21  # in Chinese or Japanese, ten letters can be a whole request
+ASSENT_CHARS = 8  # "yes", "go ahead", "続けて": no request by itself
 ASKING = "?\uff1f\u061f"
 SENTENCE = re.compile(f"[^.!\n。{ASKING}]+[{ASKING}]?")
 QUESTION_CHARS = 300  # a reply that asks something does so this near its end
 MOST_ANSWERS = 3
 RECENT_WORDS = 3
 MOST_REFS = 10
-NOTES_SHARE = 0.03  # of the target
+REPETITIVE = 0.1  # the rarity of a text whose words are each in ten others
+NOTES_SHARE = 0.08  # of the target
+KIND_WORDS = re.compile(r"\b[^\W\d]+\b")  # notes that start with the same ones, but for ids and numbers, are of a kind
 
 
 def current_request(work: Work) -> list[Speech]:
@@ -34,10 +40,9 @@ def current_request(work: Work) -> list[Speech]:
         found.append(speech)
         if speech.mid_turn or (earlier and work.reply_before(speech)[0] < earlier.at):
             continue
-        text = speech.text.strip()
-        assents = ASSENT.fullmatch(text) and len(text.encode()) <= ASSENT_BYTES
-        answering = assents or (len(text) <= ANSWER_CHARS and question_in(work.reply_before(speech)[1]))
-        if not answering or (answers := answers + 1) > MOST_ANSWERS:
+        text = speech.text.strip(" \n.!。")
+        is_answer = len(text) <= ANSWER_CHARS and question_in(work.reply_before(speech)[1]) and not question_in(text)
+        if not (is_answer or len(text) <= ASSENT_CHARS) or (answers := answers + 1) > MOST_ANSWERS:
             break
     return found[::-1]
 
@@ -50,15 +55,16 @@ def request_text(work: Work, request: list[Speech]) -> str:
     for speech in (speech for speech in request if speech.at < work.removed.stop):
         in_view = speech.at not in work.removed and len(speech.text) > SHORT_CHARS
         text = f"(The text of {ref(speech.at)}, which is above.)" if in_view else speech.text
-        if speech.at == request[0].at:
-            pieces.append(text)
-        elif speech.mid_turn:
-            pieces.append(f"[Added at {ref(speech.at)}, while you worked]\n{text}")
-        else:
-            question = question_in(work.reply_before(speech)[1])
-            asked = f", after you asked {quote(question, QUESTION_CHARS)}" if question else ""
-            pieces.append(f"[Then at {ref(speech.at)}{asked}]\n{text}")
+        label = f"[{ref(speech.at)}{', while you worked' if speech.mid_turn else ''}]\n"
+        pieces.append(label + text if len(request) > 1 else text)
     return "\n\n".join(pieces)
+
+
+def questions(work: Work, request: list[Speech]) -> str:
+    """A short answer in the request means nothing without them, but they are not the user's words."""
+    replies = dict(work.reply_before(each) for each in request[1:] if each.at in work.removed and not each.mid_turn)
+    asked = {at: question for at, reply in replies.items() if (question := question_in(reply))}
+    return "\n".join(f"{ref(at)} {quote(question, QUESTION_CHARS)}" for at, question in asked.items())
 
 
 def question_in(reply: str) -> str:
@@ -76,51 +82,48 @@ def earlier_words(work: Work, request: list[Speech]) -> Iterator[Candidate]:
     newest = list(said)[-RECENT_WORDS:]
     for text, sayings in said.items():
         last, label = sayings[-1], f"[{refs([speech.at for speech in sayings])}]\n"
-        offer = Part.WORDS, (last.at, last.index), label + text
-        if len(text) <= SHORT_CHARS:
-            # A rule is said once, often to interrupt. Small talk repeats the same words in any language.
-            worth = 1 + rarity[text] + sounds_like_rule(text) + last.mid_turn / 2 + (text in newest)
-            yield Candidate(*offer, Need.ASKED, "a person typed it", worth=worth, bound=share)
-            yield Candidate(*offer, Need.GUIDANCE, "a person typed it", worth=worth)
-        else:
-            cut = shortener(label, text, work.draft.way_back(last.at))
-            yield Candidate(*offer, Need.ASKED, "a person's long text", bound=share, shorten=cut, most=LONG_TOKENS)
+        offer, way_back = (Part.WORDS, (last.at, last.index)), work.draft.way_back(last.at)
+        if len(gist := _gist(text, way_back)) <= SHORT_CHARS:
+            # Newest first. But small talk, which repeats its words, comes last, and an interruption is often a rule.
+            worth = 1 + (rarity[text] > REPETITIVE) + last.mid_turn / 2 + 2 * (text in newest)
+            yield Candidate(*offer, label + gist, Need.ASKED, "a person typed it", worth=worth, bound=share)
+            yield Candidate(*offer, label + gist, Need.GUIDANCE, "a person typed it", worth=worth)
+        if len(text) > SHORT_CHARS:
+            long = partial(Candidate, *offer, label + text, shorten=shortener(label, text, way_back))
+            if len(gist) > SHORT_CHARS:
+                yield long(Need.ASKED, "a person's long text", bound=share, most=LONG_TOKENS)
             need = Need.SPARE if work.draft.can_recall else Need.RECENT
-            yield Candidate(
-                *offer, need, "a person's long text", bound=share if work.calls else work.target, shorten=cut
-            )
+            yield long(need, "a person's long text", bound=share if work.calls else work.target)
     for at, index, block in _attached(work.draft.history, work.removed):
         yield Candidate(Part.WORDS, (at, index), f"[{block['type']} at {ref(at, index)}]", Need.GUIDANCE, "attached")
 
 
 def harness_notes(work: Work) -> Iterator[Candidate]:
-    """The latest of each kind says how things stand. One without tags may be a person's after all, and stays whole."""
+    """The newest of each kind says how things stand, as of a mode or the date. The short ones come first."""
     notes = _by_text(work.removed_speech(Speaker.HARNESS))
-    kinds = {text: next(iter(tags_of(text)), "") for text in notes}
-    latest = {kind or shape_of(text): text for text, kind in kinds.items()}
-    share = NOTES_SHARE * work.target
+    latest = set({" ".join(KIND_WORDS.findall(text[:200])[:6]): text for text in notes}.values())
     for text, sayings in notes.items():
-        last, kind = sayings[-1], kinds[text]
-        label, newest = f"[{refs([speech.at for speech in sayings])}]\n", latest[kind or shape_of(text)] == text
-        place = last.at, last.index
-        if not kind and len(text) <= SHORT_CHARS:
-            need = Need.GUIDANCE if newest else Need.SPARE
-            yield Candidate(Part.NOTES, place, label + text, need, "perhaps the harness's", bound=2 * share)
-        elif last.at >= work.summary_depth and not kind.startswith(("local-command", "command-")):
-            shown, need = set_off(text), Need.RECENT if newest else Need.SPARE
-            cut = shortener(label, text, work.draft.way_back(last.at), set_off)
-            yield Candidate(
-                Part.NOTES, place, label + shown, need, "the harness's note", bound=share, shorten=cut, most=LONG_TOKENS
-            )
+        last, label = sayings[-1], f"[{refs([speech.at for speech in sayings])}]\n"
+        need = Need.OPEN if text in latest else Need.SPARE
+        if need == Need.OPEN or last.at >= work.summary_depth:
+            offer = note_offer(work.draft, (last.at, last.index), label, text, need)
+            offer.bound, offer.most = NOTES_SHARE * work.target, offer.size if offer.worth else LONG_TOKENS
+            yield offer
 
 
-def attachments(history: History, places: Iterable[int], image_room: float) -> list[Json]:
-    """The documents in these user messages, and their latest images, each under its ref."""
-    found = {ref(at, index): block for at, index, block in _attached(history, places)}
-    images = [where for where, block in found.items() if block["type"] == "image"]
-    images = images[-max(1, int(image_room / IMAGE_TOKENS)) :]
-    kept = {where: block for where, block in found.items() if block["type"] == "document" or where in images}
-    return [part for where, block in kept.items() for part in (text_block(f"[Attached at {where}]"), block)]
+def note_offer(draft: Draft, place: tuple[int, int], label: str, text: str, need: Need) -> Candidate:
+    worth, cut = len(text) <= SHORT_CHARS, shortener(label, text, draft.way_back(place[0]))
+    return Candidate(Part.NOTES, place, label + text, need, "the client's note", worth=worth, shorten=cut)
+
+
+def attachments(work: Work, request: list[Speech]) -> list[Json]:
+    """Those of the request, each under its ref. With no recall, also the other documents, and the latest images."""
+    asking = {speech.at for speech in request}
+    found = [*_attached(work.draft.history, work.removed)]
+    images = [(at, index) for at, index, block in found if block["type"] == "image"]
+    too_old = set(images[: -max(1, int(work.draft.policy.user_share * work.target / IMAGE_TOKENS))])
+    kept = [each for each in found if each[0] in asking or not (work.draft.can_recall or each[:2] in too_old)]
+    return [part for at, index, block in kept for part in (text_block(f"[Attached at {ref(at, index)}]"), block)]
 
 
 def shortener(label: str, text: str, way_back: str, form: Callable[[str], str] = str) -> Callable[[float], str]:
@@ -129,6 +132,16 @@ def shortener(label: str, text: str, way_back: str, form: Callable[[str], str] =
 
 def refs(places: list[int]) -> str:
     return ", ".join(["…"] * (len(places) > MOST_REFS) + [ref(at) for at in places[-MOST_REFS:]])
+
+
+def _gist(text: str, way_back: str) -> str:
+    """A long text without the bulk of its long elements: an application wraps what was typed in retrieved passages."""
+    pieces, end = [], 0
+    for each in elements(text) if len(text) > SHORT_CHARS else []:
+        if len(each.body) > SHORT_CHARS / 4 and not PERSONS_TAG.fullmatch(each.name):
+            pieces.append(f"{text[end : each.start]}<{each.name}>[{len(each.body):,} characters cut{way_back}]")
+            end = each.end - len(f"</{each.name}>")
+    return "".join([*pieces, text[end:]])
 
 
 def _attached(history: History, places: Iterable[int]) -> Iterator[tuple[int, int, Json]]:
@@ -142,13 +155,14 @@ def _by_text(speech: Iterable[Speech]) -> dict[str, list[Speech]]:
     """In the order of each text's last saying."""
     said: dict[str, list[Speech]] = {}
     for each in speech:
-        said[each.text] = said.pop(each.text, [])
-        said[each.text].append(each)
+        text = without_codes(each.text)
+        said[text] = said.pop(text, [])
+        said[text].append(each)
     return said
 
 
 def _rarity(texts: Iterable[str]) -> dict[str, float]:
     """Up to 1, for a text whose words are in no other."""
-    words = {text: sorted(set(re.findall(r"[^\W\d]+", text[:SHORT_CHARS].lower()))) for text in texts}
+    words = {text: sorted(set(re.findall(r"[^\W\d]+", _gist(text, "")[:SHORT_CHARS].lower()))) for text in texts}
     counts = Counter(word for some in words.values() for word in some)
     return {text: sum(1 / counts[word] for word in some) / (len(some) + 1) for text, some in words.items()}

@@ -17,12 +17,16 @@ class Reach(IntEnum):
 
 
 EVERY_FILE = "*"
+MESSAGE_CHARS = 2_000
+PATH_CHARS = 1_000  # no real path is longer, and what is done with one grows with the square of its length
 FILE = re.compile(r"(?<![\w./@~:\\-])(?:[A-Za-z]:)?[\w./@~\\-]{0,300}\w\.[A-Za-z]\w{0,7}(?![\w./(-])")
-HEREDOC = re.compile(r"<<-?[ \t]*['\"]?(\w+)['\"]?([^\n]*)\n.*?(?:\n[ \t]*\1\b|\Z)", re.DOTALL)
-QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
+# Each of these two matches to the end of the line if it is never closed, so no text is scanned twice.
+HEREDOC = re.compile(r"(<<-?[ \t]*+['\"]?([A-Za-z_]\w{0,60}+)[^\n]*+)(\n.*?(?:\n[ \t]*+\2\b|\Z)|\Z)", re.DOTALL)
+QUOTED = re.compile(r"""'([^']*+)'?|"((?:[^"\\]|\\.)*+)"?""", re.DOTALL)
 PLAIN_WORD = re.compile(r"[\w./@~:\\-]+")
 NOISE = re.compile(r"\d?>&\d|[\d&]?>\s?/dev/null|^[ \t]*#.*|\\\n", re.MULTILINE)
-SEPARATOR = re.compile(r"&&|\|\||[|&;\n`()]")
+STEP = re.compile(r"[^|&;\n`()]+")
+DETACHES = re.compile(r"(?<![&|])&(?!&)")
 PREAMBLE = re.compile(
     r"\s*(?:(?:\w+=\S*|sudo|time|timeout \S+|do|then|else|if|!|xargs(?: -\S+)*|npx|bunx|(?:uv|poetry) run"
     r"|python[\d.]* -m)\s+)*"
@@ -73,13 +77,19 @@ class Command:
     runs: list[str] = field(default_factory=list)  # scripts
     sweeps: bool = False  # it may have changed any file, as a change of branch does
     commits: bool = False  # it makes a commit, a tag or a branch
+    key_steps: list[tuple[str, bool]] = field(default_factory=list)  # that commit (True) or reach outside, as written
+    detaches: bool = False  # it leaves something running
     inline: bool = False  # it holds a program's own text, in a quotation or a here-document
 
 
 def read_command(line: str, folder: str = "") -> Command:
     command, printing = Command(), []
-    bare = NOISE.sub(" ", QUOTED.sub(_unquoted, HEREDOC.sub(r"\2", line)))
-    for whole_step in SEPARATOR.split(bare):
+    # What is no command is blanked out, so that each step keeps its place in the line.
+    bare = HEREDOC.sub(lambda document: document[1].ljust(len(document[0])), line)
+    bare = QUOTED.sub(lambda quoted: _unquoted(quoted).ljust(len(quoted[0])), bare)
+    bare = NOISE.sub(lambda noise: " " * len(noise[0]), bare)
+    for found in STEP.finditer(bare):
+        whole_step = " ".join(found[0].split())
         step = REDIRECT.sub("", PREAMBLE.sub("", whole_step, count=1)).strip()
         written = REDIRECT.findall(whole_step)
         if step.startswith("cd "):
@@ -90,7 +100,12 @@ def read_command(line: str, folder: str = "") -> Command:
         reach = _read_step(command, step, files, folder) if step else Reach.READ
         command.reach = max(command.reach, reach, Reach.LOCAL if written else Reach.READ)
         command.sweeps |= "xargs" in whole_step and bool(EDITS.match(step)) and reach != Reach.READ
-        printing += [step] * bool(step)
+        printing += [step] if step else []
+        if reach == Reach.OUTSIDE or COMMITS.match(step):
+            # A commit's message is often in a substitution, which ends the step.
+            end = found.end() + (MESSAGE_CHARS if bare.startswith("(", found.end()) else 0)
+            command.key_steps.append((line[found.start() : end].replace("\\\n", ""), reach != Reach.OUTSIDE))
+    command.detaches = bool(DETACHES.search(bare))
     if command.inline:
         command.rewrites += written_by(line, folder)
     if command.reach == Reach.READ and len(command.named) == 1 and all(map(SHOWS_FILE.match, printing)):
@@ -105,12 +120,13 @@ def written_by(program: str, folder: str) -> list[str]:
 
 def without_bodies(line: str) -> str:
     """A here-document is most often a file's text, which may since have changed."""
-    return HEREDOC.sub(r"<<\1\2 …", line)
+    return HEREDOC.sub(lambda document: f"{document[1]} …" if document[3] else document[1], line)
 
 
 def join(folder: str, path: str) -> str:
     path = path.replace("\\", "/")
-    return posixpath.normpath(path if is_absolute(path) else posixpath.join(folder.replace("\\", "/"), path))
+    path = posixpath.normpath(path if is_absolute(path) else posixpath.join(folder.replace("\\", "/"), path))
+    return path if len(path) <= PATH_CHARS else "…"
 
 
 def is_absolute(path: str) -> bool:
@@ -155,9 +171,9 @@ def _read_step(command: Command, step: str, files: list[str], folder: str) -> Re
 
 def _unquoted(quoted: re.Match[str]) -> str:
     """A quoted path stays, and so does a command inside double quotes. Other quoted text is only an argument."""
-    text = quoted[0][1:-1]
-    if quoted[0][0] == '"' and "$(" in text:
-        return f"_ ({text.partition('$(')[2].rpartition(')')[0]})"
+    text = quoted[1] or quoted[2] or ""
+    if quoted[2] and "$(" in text:
+        return f"_({text.partition('$(')[2].rpartition(')')[0]})"
     if "system(" in text:  # as in awk, which otherwise only reads
-        return "_ (unknown)"
+        return "_(x)"
     return text if PLAIN_WORD.fullmatch(text) and FILE.fullmatch(text) else "_"

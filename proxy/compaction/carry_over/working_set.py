@@ -14,7 +14,7 @@ from proxy.compaction.carry_over.work import Work
 from proxy.compaction.draft import RECALL, Draft
 from proxy.messages.blocks import is_binary, parts, text_of
 from proxy.messages.history import REF, ref
-from proxy.messages.prose import quote_ends
+from proxy.messages.prose import quote_whole
 
 AGE_MESSAGES = 60  # a touch this long ago counts half
 EDIT_WEIGHT = 2
@@ -218,8 +218,8 @@ def _pieces(passage: int, lines: list[str]) -> Iterator[Piece]:
 def _heading(file: File, call: Call) -> str:
     edits = [each.at for each in file.sources if each.edits]
     state = f"with the edits up to {ref(edits[-1])} applied" if edits else f"as read at {ref(file.sources[-1].at)}"
-    formatted = f" A formatter ran on it at {ref(file.formatted.at)}." if file.formatted else ""
-    name = quote_ends("/".join(file.path.split("/")[-2:]), 80)
+    formatted = f" A formatter may have changed it at {ref(file.formatted.at)}." if file.formatted else ""
+    name = quote_whole(file.path)
     replaced = ref(call.result_at, call.result_index)
     return f"[In place of {replaced}: what is known of {name}, {state}.{formatted} It may be only a part.]"
 

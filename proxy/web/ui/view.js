@@ -70,14 +70,14 @@ function showSheets(sections) {
 
 function showRows({ messages, sources, states }, history) {
   // One carry-over follows another at a new ref, and is the same row to its reader.
-  const keyOf = ({ ref, origin }) => (origin === "carry-over" ? origin : `${ref} ${origin === "hidden"}`);
+  const keyOf = ({ ref, origin }) => (origin === "carry-over" ? origin : `${ref} ${["hidden", "pin"].includes(origin) && origin}`);
   sync(pane, sources, keyOf, ({ ref }) => emptyRow(ref)).forEach((row, at) => {
     const [message, { ref, origin, hidden_blocks }] = [messages[at], sources[at]];
     const state = { history: states[parseRef(ref).at] ?? "reply", kept: "repeated" }[origin] ?? origin;
     const originals = blocksOf(history[parseRef(ref).at]?.content).map(textOf);
     // "m1" is a ref only in text that the proxy wrote. Elsewhere it may be a chip or a variable.
     const about = (block, index) => ({ linked: !originals.includes(textOf(block)), ours: hidden_blocks.includes(index) });
-    showMessage(row, origin === "carry-over" ? "proxy" : message.role, partsOf(message, about));
+    showMessage(row, ["carry-over", "pin"].includes(origin) ? "proxy" : message.role, partsOf(message, about));
     setState(row, state);
   });
 }
@@ -85,7 +85,7 @@ function showRows({ messages, sources, states }, history) {
 /** Marks what the view has of a message of the history, or else the carry-over that stands in for it. */
 export function pointAt(ref, view, scroll) {
   const at = placeOf(ref);
-  const itself = `.message[data-ref="m${at}"]:not([data-state="carry-over"], [data-state="hidden"])`;
+  const itself = `.message[data-ref="m${at}"]:not([data-state="carry-over"], [data-state="hidden"], [data-state="pin"])`;
   const row = pane.querySelector(itself) ?? (view.states[at] === "archived" ? pane.querySelector('.message[data-state="carry-over"]') : null);
   if (tab === "messages") markCurrent(pane, row);
   if (scroll) bringIntoSight(row);
