@@ -80,7 +80,7 @@ def steer(settings: Settings, session: str | None, command: str, text: str = "")
         match command:
             case "pin":
                 added = steering.add_pin(database, key, text, time.time())
-                return f"Pinned as {added.id} in {name}. The model sees it from the next compaction on."
+                return f"Pinned as {added.id} in {name}. The model sees it from the next turn on."
             case "unpin":
                 removed = steering.remove_pin(database, key, text.strip())
                 return f"Removed from {name}, as of the next compaction: {one_line(removed.text)}"

@@ -41,7 +41,8 @@ class Limits:
     manual_thinking: bool = False
     caps: Mapping[Cause, int] = field(default_factory=dict)  # what upstream limits besides tokens
     focus: str = ""
-    pinned: str = ""
+    pinned: str = ""  # the rules for all sessions
+    pins: tuple[str, ...] = ()  # this session's
     folder: str | None = None  # where the agent can read archived results
     summary: Summary | None = None  # one that is newer than the view's
     progress_notes: bool = False  # the request's thinking blocks hold notes for the user, not reasoning
@@ -140,6 +141,13 @@ class Draft:
         first = next((at for at, (old, new) in pairs if old.message is not new.message), len(entries))
         self.entries, self._unchanged = entries, len(entries)
         self.changed(stage, first)
+
+    def drop_pins(self) -> None:
+        """Before a cut, which puts them in its carry-over. If it makes none, they join the newest message again."""
+        if positions := [position for position, entry in enumerate(self.entries) if entry.origin == "pin"]:
+            self.entries = [entry for entry in self.entries if entry.origin != "pin"]
+            self._unchanged = len(self.entries)
+            self.changed(None, positions[0])
 
     def changed(self, stage: str | None, position: int) -> None:
         """Thinking is bound to all that precedes it, the tools included."""

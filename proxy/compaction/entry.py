@@ -8,6 +8,7 @@ from proxy.messages.history import History
 from proxy.messages.message import Message
 
 CARRIED = ("carry-over", "kept")
+OWN_PLACE = ("history", "hidden")  # these stand for a message that has not been archived
 
 
 @dataclass(slots=True)

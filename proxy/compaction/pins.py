@@ -1,7 +1,7 @@
 """Pins that no carry-over holds yet. They join the newest message, which has not been sent, so the cache holds."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from proxy.compaction.entry import Entry
 from proxy.compaction.view import View
@@ -14,11 +14,16 @@ def pinned_text(pins: Sequence[str]) -> str:
     return "\n\n".join(["Notes that the user pinned:", *map(_quoted, pins)]) if pins else ""
 
 
+def pins_in(messages: Iterable[Message], pins: Sequence[str]) -> tuple[str, ...]:
+    """Those that these messages of ours show."""
+    shown = "".join(f"\n\n{text}\n\n" for message in messages for text in message.user_texts) if pins else ""
+    return tuple(pin for pin in pins if f"\n\n{_quoted(pin)}\n\n" in shown)
+
+
 def with_pins(view: View, pins: Sequence[str]) -> View:
     """The same view, if it shows them all. While the server awaits results it takes no text, and they wait."""
-    ours = [entry.message for entry in view.entries if entry.origin in ("carry-over", "pin")] if pins else []
-    shown = "".join(f"\n\n{text}\n\n" for message in ours for text in message.user_texts)
-    if not (missing := [pin for pin in pins if f"\n\n{_quoted(pin)}\n\n" not in shown]) or view.under_way:
+    shown = pins_in((entry.message for entry in view.entries if entry.origin in ("carry-over", "pin")), pins)
+    if not (missing := [pin for pin in pins if pin not in shown]) or view.under_way:
         return view
     end = rounds.before_user_text(view.messages[: rounds.prefill_start(view.messages)])
     if not (end and rounds.is_finished(view.messages[:end])):
@@ -27,9 +32,9 @@ def with_pins(view: View, pins: Sequence[str]) -> View:
     return view.checkpointed([*view.entries[:end], pin, *view.entries[end:]], trigger=None)
 
 
-def is_stale(pin: Message, pinned: str) -> bool:
-    """It holds a note that is not in the pinned text, since it was removed, or is another session's."""
-    return not set(pin.user_texts[0].split("\n\n")) <= set(pinned.split("\n\n"))
+def is_stale(message: Message, pins: Sequence[str]) -> bool:
+    """This message of pins holds one that has been removed, or is another session's."""
+    return message.user_texts != [pinned_text(pins_in([message], pins))]
 
 
 def _quoted(pin: str) -> str:

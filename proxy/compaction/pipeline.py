@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from proxy.compaction.caps import fit_caps
+from proxy.compaction.caps import fit_caps, over_cap
 from proxy.compaction.carry_over import making_of
 from proxy.compaction.carry_over.working_set import recalled
 from proxy.compaction.draft import Draft, Limits
@@ -44,14 +44,18 @@ class Outcome:
 
 def compact(view: View, limits: Limits, stages: Sequence[Stage]) -> Outcome:
     draft, faults = Draft(view, limits), []
+    is_cut = stages not in (SPILL, DROP_THINKING)
+    must_shrink = is_cut and not over_cap(draft)  # a cap on bytes or images can be met with no fewer tokens
+    if is_cut:
+        draft.drop_pins()
     for stage in stages:
         try:
             stage(draft)
         except Exception as fault:  # it would fail again on every turn, so the others must do without it
             faults.append(fault)
-    # The carry-over's headings and our tools take room too. A cut for a cap on bytes or images need not save tokens.
+    # The carry-over's headings and our tools take room too.
     saved = (view.tokens - draft.total - tool_tokens(draft.tools)) * limits.scale
-    if stages not in (SPILL, DROP_THINKING) and saved <= 0 and not limits.caps:
+    if must_shrink and saved <= 0:
         return Outcome(view, [], None, faults)
     if draft.stages or _adds_tools(draft):
         draft.changed(None, len(draft.entries))

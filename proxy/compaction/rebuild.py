@@ -11,8 +11,8 @@ import msgspec
 from proxy.compaction.carry_over import carry_over, making_of
 from proxy.compaction.checkpoint import Checkpoint, Recipe, Saved, Summary
 from proxy.compaction.draft import Draft, Limits
-from proxy.compaction.entry import CARRIED, Entry
-from proxy.compaction.pins import is_stale
+from proxy.compaction.entry import CARRIED, OWN_PLACE, Entry
+from proxy.compaction.pins import is_stale, pins_in
 from proxy.compaction.results import shortened_like
 from proxy.compaction.view import View
 from proxy.messages.alignment import Alignment
@@ -28,7 +28,7 @@ def rebuilt(checkpoint: Checkpoint, summary: Summary | None, aligned: Alignment,
     entries, changes = _shown(checkpoint, aligned, intact, limits), dict[str, object](summary=summary)
     if carried:
         start = min(saved.at for saved in carried)
-        later = [saved.at for saved in checkpoint.entries if saved.origin not in CARRIED and saved.at >= start]
+        later = [saved.at for saved in checkpoint.entries if saved.origin in OWN_PLACE and saved.at >= start]
         recipe = checkpoint.recipe or _likely_recipe(checkpoint, carried)
         head = max(aligned.moved(start), history.opening[-1] + 1 if history.opening else 0)
         removed = range(head, aligned.moved(min(later, default=checkpoint.depth)))
@@ -38,7 +38,10 @@ def rebuilt(checkpoint: Checkpoint, summary: Summary | None, aligned: Alignment,
             entries, changes = [*first, *(pinned if limits.pinned else []), *last], {"summary": None}
         else:
             recipe = msgspec.structs.replace(recipe, depth=aligned.moved(recipe.depth))
-            entries = _with_carry_over(View(history, checkpoint, first + last), removed, recipe, summary, limits)
+            # A newer pin stays where it is, or the carry-over would change and break the cache.
+            its_pins = pins_in(filter(None, (saved.message for saved in carried)), limits.pins)
+            around = View(history, checkpoint, first + last)
+            entries = _with_carry_over(around, removed, recipe, summary, replace(limits, pins=its_pins))
             changes |= making_of(entries)
     made = View(history, checkpoint, entries).checkpointed(entries, trigger=None, **changes).checkpoint
     new = View.of(history, made)  # as later turns will read it
@@ -66,7 +69,7 @@ def _shown(checkpoint: Checkpoint, aligned: Alignment, intact: int, limits: Limi
         Entry(saved.at, saved.message or history[saved.at], saved.origin)
         for saved in shown
         if saved.at < intact and saved.at not in history.gone
-        if not (saved.origin == "pin" and saved.message and is_stale(saved.message, limits.pinned))
+        if not (saved.origin == "pin" and saved.message and is_stale(saved.message, limits.pins))
     ]
     copies = {saved.at: saved.message for saved in shown if saved.origin == "history" and saved.message}
     for at in range(min(intact, checkpoint.depth), len(history)):

@@ -57,6 +57,7 @@ ASKS_USER = re.compile(r"ask.?(user|human|followup)|question|user.?input|exit.?p
 REMINDER = "<system-reminder>"
 # Every result is searched with this, so each repeat is bounded.
 APPENDED = re.compile(r"Contents of \S{0,500}(CLAUDE|AGENTS)\S{0,100}\.md|user sent (a new|the following) message")
+USERS_ELEMENT = re.compile(r"</(feedback|user[-_]\w{1,20})>")
 USER_SPOKE = re.compile(
     r"user (has )?(answered|rejected|denied|declined|refused|doesn.t want|does not want)"
     r"|(rejected|denied|declined) by (the )?user|permission (to use|for) .{0,200}denied"
@@ -181,12 +182,11 @@ def shape_of(text: str) -> str:
     return re.sub(r"\d+", "", text[:200])
 
 
-def opens_with_users_word(output: str) -> bool:
-    """A tool's output is the user's answer, refusal or next request."""
+def has_users_word(output: str) -> bool:
+    """A tool's output opens with the user's answer or refusal, or ends with their next request."""
     start = output[:300].lower()
     likely = "user" in start or "denied" in start  # far quicker to look for than the pattern
-    tag = ANY_TAG.match(start.lstrip())
-    return bool((likely and USER_SPOKE.search(start)) or (tag and tag[1].startswith(("feedback", "user"))))
+    return bool((likely and USER_SPOKE.search(start)) or USERS_ELEMENT.search(output[-1_000:]))
 
 
 def appended_at(output: str) -> int | None:
@@ -281,7 +281,7 @@ def _mark_output(found: list[Speech], answers: list[tuple[Speech, Action]]) -> N
         for speech, action in answers
         if speech.at in acted
         and (not framed or _frame(speech.text) in usual or f">{action.body[:60]}" in speech.text)
-        and not USER_SPOKE.search(speech.text[:300].lower())
+        and not any(USER_SPOKE.match(row.removeprefix("the ")) for row in speech.text[:300].lower().splitlines())
     }
     counts = Counter(shape_of(speech.text) for speech in found)
     first = {speech.at: speech for speech, _ in answers}

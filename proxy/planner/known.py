@@ -45,14 +45,16 @@ class Known:
         return cls(turn, view.restored(turn.length, hidden) if turn and hidden else view)
 
 
-def known_from(request: Request, lineage: Lineage, policy: Policy) -> Steps[Known]:
+def known_from(request: Request, lineage: Lineage, policy: Policy, pins: tuple[str, ...]) -> Steps[Known]:
     if (match := lineage.match) is None:
         return Known(None, View.of(request.history), unseen=lineage.unseen)
     turn = match.turn
     parent, starts_part = (turn.parent, turn.starts_part) if match.is_retry else (turn.id, False)
     known = partial(Known, parent=parent, unseen=lineage.unseen, starts_part=starts_part)
     pieces: Pieces = yield ReadPieces(turn)
-    limits = Limits(policy, manual_thinking=request.manual_thinking, progress_notes=request.shows_progress_notes)
+    limits = Limits(
+        policy, pins=pins, manual_thinking=request.manual_thinking, progress_notes=request.shows_progress_notes
+    )
 
     # A carry-over holds the pins of the session that it was made in.
     same_setting = turn.prefix == request.preamble.digest and lineage.session == turn.session

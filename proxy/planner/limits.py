@@ -35,6 +35,7 @@ def limits_for(facts: Facts, policy: Policy, record: Turn, lessons: Lessons) -> 
         manual_thinking=request.manual_thinking,
         progress_notes=request.shows_progress_notes,
         caps=lessons.caps,
+        pins=facts.pins,
         folder=facts.folder,
     )
     if policy.states_budget:

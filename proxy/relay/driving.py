@@ -2,15 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from proxy.compaction.pins import pinned_text
 from proxy.compaction.pipeline import Outcome
 from proxy.planner.steps import Compact, Compute, FindSummary, FindTurns, ReadPieces, ReadSent, Rebuild, Step, Steps
 from proxy.settings import BadSettings, Settings
-from proxy.store.steering import Pin
 
 if TYPE_CHECKING:
     from proxy.relay.services import Services
@@ -37,7 +35,7 @@ async def drive(steps: Steps[T], carry_out: Callable[[Step], Awaitable[object]])
             resume = partial(steps.throw, fault)
 
 
-async def carry_out(services: "Services", pins: Collection[Pin], step: Step) -> object:
+async def carry_out(services: "Services", step: Step) -> object:
     match step:
         case FindSummary(keys, timeout):
             return await services.summariser.find(keys, timeout)
@@ -48,21 +46,17 @@ async def carry_out(services: "Services", pins: Collection[Pin], step: Step) -> 
         case ReadPieces(turn):
             return await services.store.pieces(turn)
         case Rebuild():
-            return await _with_pinned(step.run, services.settings, pins)
+            return await _with_pinned(step.run, services.settings)
     assert isinstance(step, Compact)
     try:
-        return await _with_pinned(step.run, services.settings, pins)
+        return await _with_pinned(step.run, services.settings)
     except Exception as fault:
         return Outcome(step.view, [], None, [fault])
 
 
-async def _with_pinned(work: Callable[[str], T], settings: Settings, pins: Collection[Pin]) -> T:
+async def _with_pinned(work: Callable[[str], T], settings: Settings) -> T:
     async with asyncio.timeout(STAGES_SECONDS):
-        return await asyncio.to_thread(lambda: work(_pinned(settings, pins)))
-
-
-def _pinned(settings: Settings, pins: Collection[Pin]) -> str:
-    return f"{_standing_rules(settings)}\n\n{pinned_text([pin.text for pin in pins])}".strip()
+        return await asyncio.to_thread(lambda: work(_standing_rules(settings)))
 
 
 def _standing_rules(settings: Settings) -> str:

@@ -50,9 +50,9 @@ async def create_message(services: Services, incoming: Incoming, client: Client,
 async def count_tokens(services: Services, incoming: Incoming, client: Client) -> None:
     request, body = await _parse(incoming), incoming.body
     if request and not request.thread:
-        facts, _, steering = await _facts(services, incoming, request)
+        facts, _, _ = await _facts(services, incoming, request)
         steps = first_body(facts, shadow=services.settings.shadow)
-        planned = await drive(steps, partial(carry_out, services, steering.pins))
+        planned = await drive(steps, partial(carry_out, services))
         body = body if planned is request.body else incoming.route.wrap(planned)
     await pass_on(services, "POST", incoming.route.target, *incoming.sent_as(body), client)
 
@@ -72,21 +72,21 @@ async def _facts(services: Services, incoming: Incoming, request: Request) -> tu
         if steering.erased:  # by a command, or by another replica
             services.forget(steering.erased)
             found, session, steering = await _look_up(services, request, named, wishes)
-        steps = known_from(request, found, services.settings.policy(request.options.model))
-        known = await drive(steps, partial(carry_out, services, steering.pins))
+        steps = known_from(request, found, services.settings.policy(request.options.model), steering.texts)
+        known = await drive(steps, partial(carry_out, services))
     except Exception as fault:  # a stored view may hold what the client has removed, so none is used
         log_fault("A conversation could not be followed, and the turn goes on as a new one", fault)
         services.metrics.stage_errors.inc()
         known = Known.after(request.history)
     folder = await services.files.folder(session_key(request.tenant, session), request.history)
-    facts = Facts(request, known, services.shared, wishes, tuple(pin.text for pin in steering.pins), folder)
+    facts = Facts(request, known, services.shared, wishes, steering.texts, folder)
     return services.steerer.apply(steering.request, facts), session, steering
 
 
 async def _look_up(
     services: Services, request: Request, named: str | None, wishes: Wishes
 ) -> tuple[Lineage, str, Steering]:
-    found = await drive(lineage(request, named), partial(carry_out, services, ()))
+    found = await drive(lineage(request, named), partial(carry_out, services))
     session, previous = found.session or _new_session(), found.match.turn if found.match else None
     return found, session, await services.steerer.read(session_key(request.tenant, session), request, wishes, previous)
 
@@ -145,7 +145,7 @@ class _Turn:
                 return await self._send(step)
             case Summarise(job, timeout):
                 return await self.services.summariser.summarise(Order(job, self.incoming, self.recorder), timeout)
-        return await carry_out(self.services, self.steering.pins, step)
+        return await carry_out(self.services, step)
 
     async def _send(self, step: Send) -> Json | Failed:
         await asyncio.sleep(step.pause)

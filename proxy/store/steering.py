@@ -42,6 +42,11 @@ class Steering:
     request: CompactRequest | None = None
     erased: frozenset[bytes] = frozenset()  # the marks of erasures that took the turn which this one continues
 
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """Of its pins."""
+        return tuple(pin.text for pin in self.pins)
+
 
 # Every turn asks, so the three tables are read in one query.
 _asked, _key = compact_requests.c, bindparam("key", type_=LargeBinary)

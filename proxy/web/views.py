@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from proxy.compaction.carry_over.note import CARRY_ON
-from proxy.compaction.entry import CARRIED
+from proxy.compaction.entry import OWN_PLACE
 from proxy.compaction.view import View
 from proxy.messages.blocks import THINKING, is_own
 from proxy.messages.codec import Json
@@ -49,7 +49,7 @@ def archived(view: View) -> range:
     start = next((entry.at for entry in view.entries if entry.origin == "carry-over"), None)
     if start is None:
         return range(0)
-    after = (entry.at for entry in view.entries if entry.origin not in CARRIED and entry.at >= start)
+    after = (entry.at for entry in view.entries if entry.origin in OWN_PLACE and entry.at >= start)
     return range(start, next(after, len(view.history)))
 
 

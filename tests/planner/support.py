@@ -200,7 +200,7 @@ class Relay:
     def __init__(self, sim, **settings):
         self.sim, self.clock, self.settings = sim, sim.clock, Settings(**settings)
         self.shared, self.summaries = Shared(self.settings.policy, self.clock), Summaries(sim)
-        self.recorded = []
+        self.recorded, self.pins = [], ()
         self._warming = {}  # by session: when its next ping is due, its steps, and its headers
 
     def pause(self, seconds):
@@ -267,7 +267,8 @@ class Relay:
         carry_out, policy = partial(self._carry_out, call=None), self.settings.policy(request.options.model)
         found = drive(lineage(request, headers.get("x-compact-session")), carry_out)
         found = replace(found, session=found.session or f"session_{len(self.recorded)}")
-        return Facts(request, drive(known_from(request, found, policy), carry_out), self.shared, wishes), found.session
+        known = drive(known_from(request, found, policy, self.pins), carry_out)
+        return Facts(request, known, self.shared, wishes, self.pins), found.session
 
     def _carry_out(self, step, call):
         match step:

@@ -342,3 +342,31 @@ def test_a_hidden_round_outlasts_the_slips_of_an_echo(recalled):
     said["text"], called["input"] = said["text"] + "\n", {"timeout": 5, "command": "login TOKEN 李明"}
     recalled.work(2)
     assert "HIDDEN" in shown(recalled)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_pin_is_in_view_once_whatever_happens_and_goes_at_the_cut_after_it_is_removed(talk, seed):
+    random = Random(seed)
+    agent = talk(*some_drifts(random))
+    work(agent, 14)
+    work(agent, headers=NOW)
+    for number in range(12):
+        if random.random() < 0.3:
+            agent.send()
+            agent.proxy.pins += (f"Pin number {number}.",)
+        work(agent, headers=NOW if random.random() < 0.2 else (), recall=random.random() < 0.2)
+        assert [shown(agent).count(pin) for pin in agent.proxy.pins] == [1] * len(agent.proxy.pins)
+    agent.proxy.pins = ()
+    work(agent, 12)
+    work(agent, headers=NOW)
+    assert "Pin number" not in shown(agent) and not agent.sim.rejections
+
+
+def test_a_new_pin_leaves_a_drifting_client_s_carry_over_as_it_is(talk, api):
+    agent = talk(drifts.note_as_block)
+    work(agent, 14)
+    work(agent, headers=NOW)
+    work(agent, 3)
+    start, agent.proxy.pins = api.turns[-1].messages[:-2], ("Use tabs.",)
+    work(agent, 3)
+    assert api.turns[-1].messages[: len(start)] == start and "Use tabs." in shown(agent)

@@ -71,6 +71,14 @@ def test_a_stored_format_opens_whole_and_goes_on_with_the_same_view(store, start
     assert "recall_history" in flat(sent.messages[-2]) and len(sent.messages[-1]["content"]) == 2
     assert agent.session == SESSION and not agent.stages
 
+    # Its carry-over may have an earlier shape, which must be built again and cut again.
+    agent.history[0]["content"][0]["text"] += " It is noon."
+    agent.say("Go on.")
+    agent.work(8)
+    assert flat(sim.turns[-1].messages).count("messages archived at") == 1
+    agent.work(1, headers={"x-compact": "now"})
+    assert agent.stages and flat(sim.turns[-1].messages).count("messages archived at") == 1 and not sim.rejections
+
 
 @pytest.mark.parametrize("revision", REVISIONS)
 def test_a_stored_format_is_searched_with_no_proxy_running(store, revision):

@@ -22,6 +22,7 @@ from proxy.compaction.carry_over.work import Work, speech_and_calls
 from proxy.compaction.carry_over.working_set import WorkingSet
 from proxy.compaction.checkpoint import Choice, Recipe, Summary
 from proxy.compaction.draft import Draft
+from proxy.compaction.pins import pinned_text
 from proxy.compaction.results import transcript_file
 from proxy.compaction.view import Entry
 from proxy.messages.blocks import text_block
@@ -68,11 +69,11 @@ def carry_over(
     allocator.fill(index.sources(work, [each.call for each in rounds], index_room))
 
     # A go-ahead that was given before the request must not be replayed after it.
-    asked_at = max((speech.at for speech in request), default=0) if work.tail else len(draft.history)
-    older, newer = kept.entries_for(work, rounds, opener, asked_at)
+    split = max((speech.at for speech in request), default=0) if work.tail else len(draft.history)
+    older, newer = kept.entries_for(work, rounds, opener, split)
     note = Message.make("assistant", [text_block(note_text(work, allocator, recipe, request, bool(older or newer)))])
     attached = said.attachments(work, request)
-    words = Message.make("user", [text_block(users_text(allocator, request)), *attached])
+    words = Message.make("user", [text_block(users_text(work, allocator, request)), *attached])
     at, exempt = work.removed.start, text_tokens(asked) + Message.make("user", attached).tokens
     entries = [
         *(work.head or [Entry(at, Message.make("user", [text_block(NO_OPENING)]), "carry-over")]),
@@ -93,7 +94,7 @@ def making_of(entries: list[Entry]) -> dict[str, object]:
 
 
 def _work(draft: Draft, head_end: int, tail_start: int, summary: Summary | None, target: float) -> Work:
-    tail = [entry for entry in draft.entries[tail_start:] if entry.origin != "pin"]  # the carry-over holds the pins
+    tail = draft.entries[tail_start:]
     end = tail[0].at if tail else len(draft.history)
     speech, calls = speech_and_calls(draft.history)
     changes = Changes(calls, end)
@@ -101,7 +102,7 @@ def _work(draft: Draft, head_end: int, tail_start: int, summary: Summary | None,
         beyond_opening = range(draft.entries[draft.opening].at, draft.entries[head_end - 1].at + 1)
         if any(changes.outdated_by(call) for call in calls if call.at in beyond_opening):
             head_end = draft.opening  # or a file's old text would stand there without the edits that are removed
-    head = [entry for entry in draft.entries[:head_end] if entry.origin != "pin"]
+    head = draft.entries[:head_end]
     removed = range(head[-1].at + 1 if head else 0, end)
     return Work(draft, target, head, tail, removed, summary.depth if summary else 0, speech, calls, changes)
 
@@ -111,7 +112,7 @@ def _offers(work: Work, request: list[Speech], asked: str, summary: Summary | No
     request_at = request[0].at if request else 0
     fixed = [
         (Part.REQUEST, request_at, asked, "the current request"),
-        (Part.PINNED, 0, work.draft.limits.pinned, "pinned text"),
+        (Part.PINNED, 0, f"{work.draft.limits.pinned}\n\n{pinned_text(work.draft.limits.pins)}".strip(), "pinned text"),
         (Part.SUMMARY, max(work.summary_depth - 1, 0), summary.text if summary else "", "a model's summary"),
     ]
     plans = list(open_work.plans(work))

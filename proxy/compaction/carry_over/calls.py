@@ -14,7 +14,7 @@ from proxy.compaction.carry_over.edits import EDGE_CHARS, OLD_KEY, Edit, confirm
 from proxy.compaction.carry_over.shell import Command, Reach, join, read_command
 from proxy.messages.blocks import parts, strings, text_of
 from proxy.messages.codec import Json
-from proxy.messages.speech import ASKS_USER, appended_at, opens_with_users_word
+from proxy.messages.speech import ASKS_USER, appended_at, has_users_word
 
 WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 PATH_KEY = re.compile(r"(?!dir).*(path|file|file_?name)", re.IGNORECASE)
@@ -35,6 +35,7 @@ CHANGING |= {"subscribe", "unsubscribe", "publish", "push", "submit", "upload", 
 PLANNING = {"todo", "todos", "todowrite", "task", "tasks", "plan", "checklist"}
 STATUS_KEY = re.compile(r"status|state|done|completed", re.IGNORECASE)
 TASK_STATUSES = {"pending", "in_progress", "completed", "todo", "done"}
+NEW_ID = re.compile(r"(?:#|id\W{1,4}|task (?=\d))([\w-]{1,64})", re.IGNORECASE)
 RULES_FILE = re.compile(
     r"(?:^|/)((CLAUDE(\.local)?|AGENTS?|GEMINI|QWEN|SKILL|CONVENTIONS|copilot-instructions)\.md|\.\w+rules"
     r"|(skills|rules|microagents|\.\w+rules)/[^/]+\.mdc?)$"
@@ -195,9 +196,14 @@ class Call:
 
     @property
     def names_task(self) -> bool:
-        """It writes to a task list, by its name."""
+        """It writes to a task list, by its name. One that adds a task and gets no id for it is some other effect."""
         verbs = {"create", "add", "update", "write", "complete", "set"}.intersection(self.words + self._action)
-        return bool(PLANNING.intersection(self.words) and (verbs or "todowrite" in self.words))
+        is_known = self.new_id or not verbs & {"create", "add"}
+        return bool(PLANNING.intersection(self.words) and (verbs or "todowrite" in self.words) and is_known)
+
+    @property
+    def new_id(self) -> str:
+        return match[1] if (match := NEW_ID.search(self.output[:200])) else ""
 
     @cached_property
     def job(self) -> str | None:
@@ -228,8 +234,8 @@ class Call:
         if appended_at(self.output) is not None:
             return True
         if self.kind == Kind.READ or not READING.isdisjoint(self.words):  # it can be refused, but it asks nobody
-            return self.failed and opens_with_users_word(self.output)
-        return bool(ASKS_USER.search(self.name)) or opens_with_users_word(self.output)
+            return self.failed and has_users_word(self.output)
+        return bool(ASKS_USER.search(self.name)) or has_users_word(self.output)
 
     def without_echo(self, output: str) -> str:
         """The output without the path or the command that it repeats, and without what hooks print before a commit."""

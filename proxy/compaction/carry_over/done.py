@@ -11,7 +11,7 @@ from proxy.compaction.carry_over.allocator import Candidate, Need, Part
 from proxy.compaction.carry_over.calls import REMARK_KEY, Call, Kind
 from proxy.compaction.carry_over.jobs import latest_reports
 from proxy.compaction.carry_over.said import refs
-from proxy.compaction.carry_over.shell import Reach, without_bodies
+from proxy.compaction.carry_over.shell import Reach, join, without_bodies
 from proxy.compaction.carry_over.work import Work
 from proxy.messages.codec import canonical
 from proxy.messages.history import ref
@@ -22,10 +22,9 @@ CHECK = "a test, build or formatter"
 
 SUBJECT_CHARS = {Reach.OUTSIDE: 240, Reach.UNKNOWN: 150}
 USUAL_SUBJECT_CHARS = 120
-KEY_STEP_CHARS = 150
-OUTCOME_CHARS = 130
+KEY_STEPS, KEY_STEP_CHARS = 5, 140
+OUTCOME_CHARS = 130, 500  # the second is for an outside effect, where there is room: its verdict may be in the middle
 EDIT_OUTCOME_CHARS = 70
-LAST_OUTCOME_CHARS = 300
 RECENT_CHECKS = 2
 RECENT_JOBS = 6
 # A line is taken ahead of the files only while this part has used less than this much of its share.
@@ -52,11 +51,13 @@ def effects(work: Work, shown_apart: set[Call]) -> Iterator[Candidate]:
     reports, checks, jobs = latest_reports(work), 0, 0
     for alike in _alike(changing):
         call = alike[-1]
-        offer = Part.DONE, (call.at, call.index), _line(work, alike, usual) + reports.get(call, "")
+        line, longer = (_line(work, alike, usual, keep) + reports.get(call, "") for keep in OUTCOME_CHARS)
+        place = Part.DONE, (call.at, call.index)
         requires = legend if _folder(call) == usual else None
         need, worth, bound = Need.IRREVERSIBLE, 0.0, UNKNOWN_SHARE * share
         if call.reach == Reach.OUTSIDE:
             reason, worth, bound = OUTSIDE, 0.5 if call.failed else 1, share
+            yield Candidate(*place, longer, Need.RECENT, reason, bound=share, requires=requires)
         elif call.reach == Reach.CHECK:
             reason, need, checks = CHECK, Need.RECENT, checks + 1
             worth, bound = 2, share if checks <= RECENT_CHECKS else 0
@@ -71,15 +72,15 @@ def effects(work: Work, shown_apart: set[Call]) -> Iterator[Candidate]:
         else:
             reason, need, worth, bound = "it changed the workspace", Need.RECENT, 1, LOCAL_SHARE * share
         bound *= SUMMARISED_SHARE if call.at < work.summary_depth and bound < share else 1
-        yield Candidate(*offer, need, reason, worth=worth, bound=bound, requires=requires)
-        yield Candidate(*offer, Need.SPARE, reason, worth=min(worth, 1), bound=share, requires=requires)
+        yield Candidate(*place, line, need, reason, worth=worth, bound=bound, requires=requires)
+        yield Candidate(*place, line, Need.SPARE, reason, worth=min(worth, 1), bound=share, requires=requires)
 
 
 def last_round(work: Work) -> str:
     """With no tail, the model has not seen how its latest calls went."""
     latest = [call for call in work.removed_calls[-1:] if not work.tail and not _answered_since(work, call)]
     calls = [call for call in work.removed_calls if latest and call.at == latest[0].at]
-    return "\n".join(f"{ref(call.at)} {describe(call)} → {_outcome(call, LAST_OUTCOME_CHARS)}" for call in calls)
+    return "\n".join(f"{ref(call.at)} {describe(call)} → {_outcome(call, OUTCOME_CHARS[1])}" for call in calls)
 
 
 def describe(call: Call, keep: int | None = None) -> str:
@@ -89,11 +90,11 @@ def describe(call: Call, keep: int | None = None) -> str:
         return f"{name} {quote_whole(subject)}"
     if call.command and call.kind != Kind.EDIT:
         # A long line of steps is there for its commit or its push, which its ends may not show.
-        if len(subject) > keep and (steps := call.command.key_steps[-3:]):
-            quoted = (quote(step, KEY_STEP_CHARS, 0 if commits else keep // 3) for step, commits in steps)
-            return " … ".join([name, *quoted])
-        subject = without_bodies(subject) if call.edits else subject
-        subject = subject[cd.end() :] if (cd := LEADING_CD.match(subject)) else subject
+        cd = LEADING_CD.match(subject) if _folder(call) else None
+        steps = call.command.steps[bool(cd) :][-KEY_STEPS:]
+        if len(subject) > keep and any(is_key for _, is_key in steps):
+            return " … ".join([name, *(quote(step, KEY_STEP_CHARS, keep // 4) for step, _ in steps)])
+        subject = (without_bodies(subject) if call.edits else subject)[cd.end() if cd else 0 :]
     elif call.edits and call.kind != Kind.EDIT:  # the rest may be the file's text, which can since have changed
         values = {key: str(value) for key, value in call.arguments.items()}
         subject = " ".join(f"{key}={text}" for key, text in values.items() if len(text) < 200 and "\n" not in text)
@@ -114,13 +115,15 @@ def _answered_since(work: Work, call: Call) -> bool:
 
 
 def _folder(call: Call) -> str:
-    if not call.command_line:
+    """Where all of a command ran. It is empty if that is not known, and then the quotation has its `cd`."""
+    steps, cd = call.command.steps if call.command else [], LEADING_CD.match(call.command_line or "")
+    if not call.command or any("cd " in step or "pushd " in step for step, is_key in steps[bool(cd) :] if not is_key):
         return ""
-    return match[1] if (match := LEADING_CD.match(call.command_line)) else call.folder
+    return join(call.folder, cd[1].strip("\"'")) if cd else call.folder
 
 
 def _alike(calls: list[Call]) -> list[list[Call]]:
-    """Edits of one file share a line, and so do calls that are just the same. The latest group comes first."""
+    """Edits of one file share a line, and so do the same calls, with the same result if outside. Newest first."""
     groups: dict[object, list[Call]] = defaultdict(list)
     for call in reversed(calls):
         if call.kind == Kind.EDIT and not call.through_mcp:  # two servers can each have a file of that name
@@ -128,13 +131,13 @@ def _alike(calls: list[Call]) -> list[list[Call]]:
         else:
             remarks = [key for key in call.arguments if call.command_line and REMARK_KEY.fullmatch(key)]
             given = {key: value for key, value in call.arguments.items() if key not in remarks}
-            failed = call.failed and call.reach != Reach.CHECK
-            groups[call.name, canonical(given), failed, call.reach != Reach.CHECK and call.job].append(call)
+            outcome = call.output if call.reach == Reach.OUTSIDE else (call.failed, call.job)
+            groups[call.name, canonical(given), call.reach != Reach.CHECK and outcome].append(call)
     return [group[::-1] for group in groups.values()]
 
 
-def _line(work: Work, alike: list[Call], usual: str | None) -> str:
-    call, earlier, keep = alike[-1], [each.at for each in alike[:-1]], OUTCOME_CHARS
+def _line(work: Work, alike: list[Call], usual: str | None, keep: int) -> str:
+    call, earlier = alike[-1], [each.at for each in alike[:-1]]
     also = f" (also run at {refs(earlier)})" if earlier and call.reach != Reach.CHECK else ""
     if call.kind == Kind.EDIT:
         keep, also = EDIT_OUTCOME_CHARS, f" (call {len(alike)} to edit it)" if earlier else ""

@@ -9,10 +9,8 @@ from proxy.messages.blocks import strings, text_of
 from proxy.messages.history import ref
 from proxy.messages.prose import quote, quote_whole
 
-TOKEN = re.compile(r"[\w-]+")
+NAME = re.compile(r"[\w-]{4,}")  # a shorter id turns up by chance, so it counts only as the argument of a poll
 TAG = re.compile(r"</?[\w-]{1,60}>")
-NAMING_CHARS = 2_000  # a text that is about a job names it this near its start
-LEAST_ID_CHARS = 4  # a shorter id turns up by chance, so it counts only as a whole argument of a call
 REPORT_CHARS = 140, 100  # of its start and its end
 
 
@@ -22,10 +20,11 @@ def latest_reports(work: Work) -> dict[Call, str]:
     latest: dict[str, tuple[int, str]] = {}
     for at, names, text in sorted(_texts(work), key=lambda each: each[0]) if jobs else []:
         latest |= {id: (at, text) for id in names & jobs.keys() if at > jobs[id].result_at}
-    lines = {call: f", which names {quote_whole(id)}" for id, call in jobs.items()}
+    lines = {call: f", naming {quote_whole(id)}" for id, call in jobs.items()}
     for id, (at, text) in latest.items():
-        words = quote(jobs[id].without_echo(text), *REPORT_CHARS)
-        lines[jobs[id]] = f"; the latest on {quote_whole(id)} is {ref(at)} {words}"
+        text = jobs[id].without_echo(text)
+        start = max(text.find(id), 0) if id not in text[: REPORT_CHARS[0]] else 0
+        lines[jobs[id]] = f"; the latest on {quote_whole(id)} is {ref(at)} {quote(text[start:], *REPORT_CHARS)}"
     return lines
 
 
@@ -36,12 +35,7 @@ def _texts(work: Work) -> Iterator[tuple[int, set[str], str]]:
     systems = [at for at, traits in enumerate(history.traits) if traits.role == "system"]
     notes += [(at, text_of(block)) for at in systems for block in history[at].blocks]
     for at, note in notes:
-        yield at, _names(note), TAG.sub(" ", note)
+        yield at, set(NAME.findall(note)), TAG.sub(" ", note)
     for call in (call for call in work.calls if call.result):
-        arguments = set(strings(call.arguments))
-        named = _names(call.subject) | (set() if call.shows else _names(call.output))
-        yield call.result_at, named | (arguments if call.polls else set()), call.output
-
-
-def _names(text: str) -> set[str]:
-    return {token for token in TOKEN.findall(text[:NAMING_CHARS]) if len(token) >= LEAST_ID_CHARS}
+        named = NAME.findall(call.subject if call.shows else f"{call.subject} {call.output}")
+        yield call.result_at, {*named, *(strings(call.arguments) if call.polls else [])}, call.output

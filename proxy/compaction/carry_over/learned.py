@@ -31,7 +31,7 @@ def conclusions(work: Work, shown_apart: set[int]) -> Iterator[Candidate]:
         action = action_in(work.draft.history[at]) if in_text else None
         if at not in acting and not action:
             answers += 1
-            label, shown = f"{ref(at)}, you answered:\n", set_off(text)
+            label, shown = f"{ref(at)}, you wrote:\n", set_off(text)
             offer, cut = (Part.LEARNED, (at,), label + shown), shortener(label, text, work.draft.way_back(at), set_off)
             if uncovered or answers == 1:
                 most, worth = (LATEST_ANSWER_TOKENS, 3) if answers == 1 else (ANSWER_TOKENS, 1)

@@ -21,7 +21,7 @@ from proxy.messages.tokens import IMAGE_TOKENS
 SHORT_CHARS = 2_000
 LONG_TOKENS = 300  # what a long text is sure of, before any gets more
 ANSWER_CHARS = 80
-ASSENT_CHARS = 8  # "yes", "go ahead", "続けて": no request by itself
+BRIEF_CHARS, BRIEF_BYTES = 8, 10  # "yes", "go ahead", "続けて": no request by itself
 ASKING = "?\uff1f\u061f"
 SENTENCE = re.compile(f"[^.!\n。{ASKING}]+[{ASKING}]?")
 QUESTION_CHARS = 300  # a reply that asks something does so this near its end
@@ -42,7 +42,8 @@ def current_request(work: Work) -> list[Speech]:
             continue
         text = speech.text.strip(" \n.!。")
         is_answer = len(text) <= ANSWER_CHARS and question_in(work.reply_before(speech)[1]) and not question_in(text)
-        if not (is_answer or len(text) <= ASSENT_CHARS) or (answers := answers + 1) > MOST_ANSWERS:
+        is_brief = len(text) <= BRIEF_CHARS and len(text.encode()) <= BRIEF_BYTES
+        if not (is_answer or is_brief) or (answers := answers + 1) > MOST_ANSWERS:
             break
     return found[::-1]
 
@@ -80,7 +81,9 @@ def earlier_words(work: Work, request: list[Speech]) -> Iterator[Candidate]:
     said = _by_text(each for each in work.removed_speech(Speaker.PERSON) if (each.at, each.index) not in current)
     share, rarity = work.draft.policy.user_share * work.target, _rarity(said)
     newest = list(said)[-RECENT_WORDS:]
-    for text, sayings in said.items():
+    # A "yes" that was said twice stays in both places, or it would seem to answer another question.
+    apart = {text: [[each] for each in every[-MOST_REFS:]] for text, every in said.items() if len(text) <= BRIEF_CHARS}
+    for text, sayings in ((words, some) for words, every in said.items() for some in apart.get(words, [every])):
         last, label = sayings[-1], f"[{refs([speech.at for speech in sayings])}]\n"
         offer, way_back = (Part.WORDS, (last.at, last.index)), work.draft.way_back(last.at)
         if len(gist := _gist(text, way_back)) <= SHORT_CHARS:
@@ -104,11 +107,9 @@ def harness_notes(work: Work) -> Iterator[Candidate]:
     latest = set({" ".join(KIND_WORDS.findall(text[:200])[:6]): text for text in notes}.values())
     for text, sayings in notes.items():
         last, label = sayings[-1], f"[{refs([speech.at for speech in sayings])}]\n"
-        need = Need.OPEN if text in latest else Need.SPARE
-        if need == Need.OPEN or last.at >= work.summary_depth:
-            offer = note_offer(work.draft, (last.at, last.index), label, text, need)
-            offer.bound, offer.most = NOTES_SHARE * work.target, offer.size if offer.worth else LONG_TOKENS
-            yield offer
+        offer = note_offer(work.draft, (last.at, last.index), label, text, Need.OPEN if text in latest else Need.SPARE)
+        offer.bound, offer.most = NOTES_SHARE * work.target, offer.size if len(text) <= SHORT_CHARS else LONG_TOKENS
+        yield offer
 
 
 def note_offer(draft: Draft, place: tuple[int, int], label: str, text: str, need: Need) -> Candidate:

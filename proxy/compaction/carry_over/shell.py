@@ -26,6 +26,7 @@ QUOTED = re.compile(r"""'([^']*+)'?|"((?:[^"\\]|\\.)*+)"?""", re.DOTALL)
 PLAIN_WORD = re.compile(r"[\w./@~:\\-]+")
 NOISE = re.compile(r"\d?>&\d|[\d&]?>\s?/dev/null|^[ \t]*#.*|\\\n", re.MULTILINE)
 STEP = re.compile(r"[^|&;\n`()]+")
+SETS_SCENE = re.compile(r"((then|else|do) )?(cd|pushd|if|elif|else|case)\b")
 DETACHES = re.compile(r"(?<![&|])&(?!&)")
 PREAMBLE = re.compile(
     r"\s*(?:(?:\w+=\S*|sudo|time|timeout \S+|do|then|else|if|!|xargs(?: -\S+)*|npx|bunx|(?:uv|poetry) run"
@@ -77,7 +78,7 @@ class Command:
     runs: list[str] = field(default_factory=list)  # scripts
     sweeps: bool = False  # it may have changed any file, as a change of branch does
     commits: bool = False  # it makes a commit, a tag or a branch
-    key_steps: list[tuple[str, bool]] = field(default_factory=list)  # that commit (True) or reach outside, as written
+    steps: list[tuple[str, bool]] = field(default_factory=list)  # as written; True if it commits or reaches outside
     detaches: bool = False  # it leaves something running
     inline: bool = False  # it holds a program's own text, in a quotation or a here-document
 
@@ -92,6 +93,8 @@ def read_command(line: str, folder: str = "") -> Command:
         whole_step = " ".join(found[0].split())
         step = REDIRECT.sub("", PREAMBLE.sub("", whole_step, count=1)).strip()
         written = REDIRECT.findall(whole_step)
+        if SETS_SCENE.match(whole_step):  # a key step means little without its folder and its condition
+            command.steps.append((line[found.start() : found.end()], False))
         if step.startswith("cd "):
             folder = join(folder, step[3:].strip())
             continue
@@ -104,8 +107,9 @@ def read_command(line: str, folder: str = "") -> Command:
         if reach == Reach.OUTSIDE or COMMITS.match(step):
             # A commit's message is often in a substitution, which ends the step.
             end = found.end() + (MESSAGE_CHARS if bare.startswith("(", found.end()) else 0)
-            command.key_steps.append((line[found.start() : end].replace("\\\n", ""), reach != Reach.OUTSIDE))
-    command.detaches = bool(DETACHES.search(bare))
+            command.steps.append((line[found.start() : end].replace("\\\n", ""), True))
+    if DETACHES.search(bare):
+        command.detaches, command.reach = True, max(command.reach, Reach.LOCAL)
     if command.inline:
         command.rewrites += written_by(line, folder)
     if command.reach == Reach.READ and len(command.named) == 1 and all(map(SHOWS_FILE.match, printing)):

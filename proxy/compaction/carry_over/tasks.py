@@ -8,7 +8,6 @@ from proxy.messages.codec import Json
 
 TITLE_KEYS = ("subject", "title", "content", "step", "task", "text", "name", "description")
 ID_KEY = re.compile(r"(task|todo|item)?_?id", re.IGNORECASE)
-NEW_ID = re.compile(r"(?:#|(?i:id)\W{1,4})([\w-]{1,64})|\b(\d{1,9})\b")
 CHECKBOX = re.compile(r"^[ \t]*(?:[-*] |\d+\. )?\[([ xX~-])\] +(.+)", re.MULTILINE)
 CHECKLIST_KEY = re.compile(r"todo|task_?(progress|list)|checklist", re.IGNORECASE)
 BOXES = {" ": "pending", "x": "completed", "X": "completed"}
@@ -41,7 +40,7 @@ def task_list(calls: list[Call]) -> TaskList:
         if (items is None and call.kind != Kind.TASKS) or call.failed:
             continue
         if items is None:
-            _put(found.tasks, call.arguments, _id(call.arguments) or _new_id(call), call)
+            _put(found.tasks, call.arguments, _id(call.arguments) or call.new_id, call)
         else:
             if call.arguments.get("merge") is not True:
                 found.tasks, found.written_at = {}, call.at
@@ -83,7 +82,3 @@ def _put(tasks: dict[str, Task], item: Json, id: str, call: Call) -> None:
 
 def _id(item: Json) -> str:
     return next((str(value) for key, value in item.items() if ID_KEY.fullmatch(key)), "")
-
-
-def _new_id(call: Call) -> str:
-    return match[1] or match[2] if (match := NEW_ID.search(call.output[:200])) else ""

@@ -131,9 +131,11 @@ def test_a_compaction_keeps_the_place_in_the_carry_over(tab, page, proxy):
     agent.work(1)
     visit(page, proxy, agent.session, rest=f"&show={tab}")
     if tab == "messages":
-        page.locator("#view [data-state=carry-over] .more").click()
-    scroll(page.locator("#view"), 300)
-    was = page.locator("#view").text_content()
+        page.locator("#view [data-state=carry-over] .more").last.click()
+    rules = page.locator("#view").get_by_text("Mind these").last
+    rules.evaluate("element => element.scrollIntoView()")
+    settle(page)
+    was, place = page.locator("#view").text_content(), rules.bounding_box()["y"]
 
     agent.work(2)
     agent.work(1, headers={"x-compact": "now"})
@@ -141,7 +143,7 @@ def test_a_compaction_keeps_the_place_in_the_carry_over(tab, page, proxy):
     expect(page.locator("#view")).not_to_have_text(was)
     expect(page.locator("#view")).to_contain_text("a rule " * 80)
     settle(page)
-    expect(page.locator("#view")).to_have_js_property("scrollTop", 300)
+    assert rules.bounding_box()["y"] == pytest.approx(place, abs=2)
 
 
 def test_the_clients_own_compaction_starts_a_part_and_leaves_the_reader_in_theirs(page, proxy):

@@ -57,7 +57,7 @@ def test_each_turn_shows_what_the_model_saw(page, proxy):
     row(page, f"m{marks.index('archived')}").get_by_role("link").click()
     expect(page.locator("#view [aria-current]")).to_contain_text("messages archived at")
     page.get_by_role("button", name="Carry-over").click()
-    expect(page.locator("#view .sheet")).to_contain_text("What was read and is now out of view")
+    expect(page.locator("#view .sheet")).to_contain_text("What you looked at that is now out of view")
 
     page.get_by_role("button", name="Previous turn").click()
     expect(page.locator("#view")).to_contain_text("no carry-over")
@@ -151,7 +151,7 @@ def test_an_archived_message_shows_what_was_left_of_it(page, proxy):
     visit(page, proxy, agent.session, rest="&message=m13")
     expect(page.locator("#fate")).to_be_in_viewport(ratio=0.99)
     expect(page.locator("#fate")).to_contain_text("m13 was archived")
-    expect(page.locator("#fate blockquote")).to_contain_text('"git push origin fix" → ok')
+    expect(page.locator("#fate blockquote")).to_contain_text('"git push origin fix" → m')
     page.keyboard.press("Escape")
     expect(page.locator("#fate")).to_be_hidden()
     expect(page.locator("#transcript [aria-current]")).to_have_count(0)
