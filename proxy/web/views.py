@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from proxy.compaction.carry_over.note import CARRY_ON
 from proxy.compaction.entry import OWN_PLACE
 from proxy.compaction.view import View
 from proxy.messages.blocks import THINKING, is_own
@@ -56,10 +55,12 @@ def archived(view: View) -> range:
 def left(view: View) -> dict[str, list[str]]:
     """For each archived message, the passages of the carry-over that name it."""
     places = archived(view)
-    carried = [
-        entry.message for entry in view.entries if entry.origin == "carry-over" and entry.message.role != "system"
-    ]
-    texts = [block["text"] for message in carried for block in message.blocks if block["type"] == "text"]
+    texts = []
+    for message in (entry.message for entry in view.entries if entry.origin == "carry-over"):
+        if message.role == "user":  # its first text ends in a closing line, which is about no message
+            texts += [message.user_texts[0].rpartition("\n\n")[0], *message.user_texts[1:]]
+        elif message.role == "assistant":
+            texts.append(message.blocks[0]["text"])
     found: dict[str, list[str]] = {}
     for first_line, passage in _passages("\n".join(texts)):
         for at in sorted({int(number) for number in NAMED.findall(first_line) if int(number) in places}):
@@ -80,7 +81,7 @@ def speech(messages: Sequence[Message], leaving_out: Collection[int]) -> dict[st
 
 def _passages(text: str) -> Iterator[tuple[str, str]]:
     """Each line that names a message. One that is a heading or a label comes with the text under it."""
-    lines = text.removesuffix(CARRY_ON).split("\n")
+    lines = text.split("\n")
     for number, line in enumerate(lines):
         if not NAMED.search(line) or BOOKKEEPING.match(line):
             continue

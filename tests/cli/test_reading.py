@@ -154,7 +154,7 @@ def test_show_prints_the_totals_alone_a_ref_or_the_view(proxy, agent):
     assert cli("show", "--ref", "m4").stdout == agent.history[4]["content"][0]["content"] + "\n"
     assert "m3.1 call to read\npath: src/file_3.py" in cli("show", "--ref", "m3").stdout
     view = cli("show", "--view").stdout
-    assert "user (carry-over)" in view and "Carry on from the messages that follow" in view
+    assert "assistant (carry-over)" in view and "Go on without a recap" in view
     assert "carry-over" not in cli("show", "--view", "--branch", 2).stdout
     assert report("show", "--view") == proxy.read(f"/sessions/{agent.session}/view")
     assert "only one of" in error("show", "--view", "--totals", status=2)

@@ -77,7 +77,8 @@ def test_a_stored_format_opens_whole_and_goes_on_with_the_same_view(store, start
     agent.work(8)
     assert flat(sim.turns[-1].messages).count("messages archived at") == 1
     agent.work(1, headers={"x-compact": "now"})
-    assert agent.stages and flat(sim.turns[-1].messages).count("messages archived at") == 1 and not sim.rejections
+    assert agent.stages and flat(sim.turns[-1].messages).count("messages archived at") == 1
+    assert set(sim.rejections) <= {"stale_thinking"}  # by the client's own change
 
 
 @pytest.mark.parametrize("revision", REVISIONS)

@@ -11,7 +11,7 @@ from tests.support import eventually
 def test_a_key_stores_only_so_much_between_two_answers(start, sqlite, sim, monkeypatch, chars, stored):
     monkeypatch.setattr(recorder, "ALLOWANCE_BYTES", 100_000)
     monkeypatch.setattr(recorder, "LEAST_TURN_BYTES", 25_000)
-    agent = start(budget_tokens=150_000).agent(thinking=None)
+    agent = start(budget_tokens=150_000, add_cache_markers=False).agent(thinking=None)
 
     def fail():
         agent.history += [{"role": "assistant", "content": "Yes?"}, {"role": "user", "content": "x" * chars}]

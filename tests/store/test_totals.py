@@ -45,7 +45,7 @@ def test_one_person_is_one_row_and_a_tenant_sees_only_its_own(proxy):
 def test_days_end_at_midnight_in_utc_and_since_counts_turns(proxy, clock):
     clock.advance(datetime(2040, 3, 1, 23, 50, tzinfo=UTC).timestamp() - clock())
     agent = proxy.agent()
-    agent.work(2)
+    agent.work(2, 9_000)
     agent.work(1, headers=NOW)
     clock.advance(1200)
     agent.work(1)

@@ -98,9 +98,9 @@ def test_each_match_in_a_result_is_visited(page, proxy):
 
 def test_search_covers_the_view(page, proxy):
     visit(page, proxy, compacted(proxy).session)
-    page.keyboard.type("/stands in for them\n")
+    page.keyboard.type("/stand in for them\n")
     expect(page.locator("#matches")).to_have_text("1 of 1, 1 in the view")
-    assert highlighted(page)[0][0] == "stands in for them"
+    assert highlighted(page)[0][0] == "stand in for them"
 
 
 def test_a_search_across_sessions_leads_to_the_match_on_its_branch(page, proxy):
