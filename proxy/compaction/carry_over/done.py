@@ -73,7 +73,8 @@ def effects(work: Work, shown_apart: set[Call]) -> Iterator[Candidate]:
             reason, need, worth, bound = "it changed the workspace", Need.RECENT, 1, LOCAL_SHARE * share
         bound *= SUMMARISED_SHARE if call.at < work.summary_depth and bound < share else 1
         yield Candidate(*place, line, need, reason, worth=worth, bound=bound, requires=requires)
-        yield Candidate(*place, line, Need.SPARE, reason, worth=min(worth, 1), bound=share, requires=requires)
+        spare_worth = worth if worth < 0 else call.reach  # of the older lines, checks and scratch work come last
+        yield Candidate(*place, line, Need.SPARE, reason, worth=spare_worth, bound=share, requires=requires)
 
 
 def last_round(work: Work) -> str:
@@ -140,7 +141,7 @@ def _line(work: Work, alike: list[Call], usual: str | None, keep: int) -> str:
     call, earlier = alike[-1], [each.at for each in alike[:-1]]
     also = f" (also run at {refs(earlier)})" if earlier and call.reach != Reach.CHECK else ""
     if call.kind == Kind.EDIT:
-        keep, also = EDIT_OUTCOME_CHARS, f" (call {len(alike)} to edit it)" if earlier else ""
+        keep, also = EDIT_OUTCOME_CHARS, f" (and {len(earlier)} before)" if earlier else ""
     # A file's old text is never shown without the edit that replaced it.
     if call.reach != Reach.OUTSIDE and work.changes.quotes_removed(f"{call.output[:keep]}\n{call.output[-keep:]}"):
         keep = 0
