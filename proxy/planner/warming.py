@@ -33,11 +33,12 @@ class Warming:
     def carry_account(self) -> None:
         """Pings may spend a share of each turn's cost, and what earlier pings saved. So they lose only that share."""
         record, previous, earlier = self.record, self.facts.known.turn, self.bill.earlier
-        if not (record.cached and (lifetime := self.outgoing.lifetime)):
+        if not record.cached:
             return
+        lifetime = self.outgoing.lifetime
         allowance, long_wait = (earlier.ping_allowance, earlier.long_wait) if earlier else (0, 0)
         allowance += PINGS_SHARE * record.cost
-        if previous and (pause := record.at - previous.at) > lifetime:
+        if previous and lifetime and (pause := record.at - previous.at) > lifetime:
             long_wait = pause if _has_come_back(self.view.history, previous.length) else long_wait
             kept = min(record.usage.cache_read, previous.view_tokens) if previous.pings else 0
             allowance += kept * (self.bill.prices.write(lifetime) - self.outgoing.policy.cache_read_price)

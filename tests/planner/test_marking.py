@@ -234,6 +234,14 @@ def test_an_upstream_that_ignores_them_gets_the_client_s_bytes_and_no_ping(app, 
     assert (app.reported("cost"), app.reported("cache_saving")) == (app.reported("direct_cost"), 0)
 
 
+def test_a_turn_whose_messages_go_unmarked_keeps_what_was_saved_up_for_pings(app, api):
+    agent = app.user(tools=TOOLS)
+    for pause in [2 * HOUR] * 4:
+        assert not markers_in(app.chat(agent, pause))[1]
+    allowances = [record.cached.ping_allowance for record in agent.records]
+    assert allowances == sorted(set(allowances))
+
+
 def test_an_hour_that_upstream_does_not_keep_is_not_bought_again(app, api, monkeypatch):
     monkeypatch.setitem(cache.SECONDS, "1h", 5 * MINUTE)
     app.chat(app.user(chars=6_000), *[15 * MINUTE] * 20)
