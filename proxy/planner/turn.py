@@ -192,6 +192,7 @@ def _new_record(facts: Facts) -> Turn:
         unseen=known.unseen,
         prefix=request.preamble.digest,
         side=facts.wishes.side,
+        subscription=facts.wishes.subscription,
         drift=known.drift,
     )
     if previous := known.turn:

@@ -19,7 +19,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from proxy.messages.usage import Usage
 
-REVISION = "0004"
+REVISION = "0005"
 PRICE_CLASSES = Usage.__struct_fields__
 
 metadata = MetaData()
@@ -136,6 +136,8 @@ turns = Table(
     Column("markers", LargeBinary),  # JSON
     Column("cache_saving", Double, nullable=False, server_default="0"),
     Column("cache_saving_usd", Double, nullable=False, server_default="0"),
+    Column("trace_id", Text),
+    Column("subscription", Boolean, nullable=False, server_default=false()),
     Index("ix_turns_indexed", "indexed", "at"),
     Index("ix_turns_session", "session_key", "at"),
     *(Index(f"ix_turns_{name}", name, "user", "at") for name in ("link", "fingerprint", "parent")),

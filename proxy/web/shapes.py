@@ -187,6 +187,8 @@ class Turn(Shape):
     status: int | None
     """Null while under way; 499 if the client left."""
     request_id: str | None
+    trace_id: str | None
+    subscription: bool
     checkpoint: str | None
     archived: bool
     """False where only its figures were kept."""
