@@ -6,7 +6,7 @@ WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY proxy proxy
 RUN python3 -m venv /opt/venv \
-    && /opt/venv/bin/pip install --no-cache-dir '.[postgres]' \
+    && /opt/venv/bin/pip install --no-cache-dir '.[aws,otel,postgres]' \
     && /opt/venv/bin/pip uninstall --yes pip setuptools
 
 FROM ${BASE}

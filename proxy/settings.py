@@ -5,6 +5,7 @@ import re
 import tomllib
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -25,7 +26,11 @@ from proxy.compaction.policy import PRESETS, Policy
 from proxy.messages.models import model_named
 
 PREFIX = "COMPACT_PROXY_"
+BASE_URL = "ANTHROPIC_BASE_URL"
 SINGLE_TENANT = "default"  # everyone's under `--tenant-by single`, and so under `run`
+LOOPBACK = "127.0.0.1"
+# For a proxy that starts and stops with one program. When that has ended, nobody is waiting for a reply.
+FOR_ONE_PROGRAM: dict[str, Any] = {"host": LOOPBACK, "port": 0, "shutdown_timeout": 2}
 FREE_TEXT = ("pinned_text",)
 # These keep what they are given. Numbers, lists, tokens and the upstream lose the white space around them.
 LITERAL_TEXT = ("host", "data_dir", "database_url", "files_dir", "pinned_file", "tenant_header", "summary_model")
@@ -51,12 +56,14 @@ def _default_data_dir() -> Path:
 
 
 class Settings(Policy):
-    host: Annotated[str, BeforeValidator(_not_empty)] = "127.0.0.1"
+    host: Annotated[str, BeforeValidator(_not_empty)] = LOOPBACK
     """The address to listen on."""
     port: Annotated[int, Field(ge=0, le=65535)] = 8484
     """The port to listen on. 0 takes a free one."""
     upstream: AnyHttpUrl = AnyHttpUrl("https://api.anthropic.com")
     """The base URL of the Messages API."""
+    sign_aws: bool = False
+    """Sign each request with this process's AWS credentials. The upstream is then Bedrock, unless you set another."""
     data_dir: UserPath = Field(default_factory=_default_data_dir)
     """Where the SQLite store and the admin token are kept."""
     database_url: SecretStr | None = None
@@ -77,8 +84,9 @@ class Settings(Policy):
     """Rules to put in every carry-over."""
     pinned_file: UserPath | None = None
     """A UTF-8 file of rules to put in every carry-over, read anew at each compaction."""
-    tenant_by: Literal["credential", "header", "single"] = "credential"
-    """What tells tenants apart. With `header` or `single`, only the admin token and the read token read."""
+    tenant_by: Literal["auto", "credential", "header", "single"] = "auto"
+    """What tells tenants apart. `auto` is the credential, but on loopback all tokens that rotate are one tenant. Only
+    the admin token and the read token read a tenant that is not one credential."""
     tenant_header: str = "x-compact-tenant"
     """The header that names the tenant. Only a gateway that you trust may set it."""
     retention_days: NonNegativeFloat = 30
@@ -93,6 +101,8 @@ class Settings(Policy):
     """Seconds that replies under way get to finish after SIGTERM."""
     log_json: bool = False
     """Log JSON lines."""
+    metrics_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """Also serve the metrics, and nothing else, on this port of every address."""
     models: dict[str, Policy] = Field(default_factory=dict)
     """Compaction settings by model name, with * as a wildcard. In the TOML file only."""
 
@@ -126,6 +136,10 @@ class Settings(Policy):
             raise BadSettings("setting read_token: it is the same as admin_token, so its holder could erase everything")
         if self.files_dir and not self.archive:
             raise BadSettings("setting files_dir: it writes conversations to the disk, which --no-archive forbids")
+        if self.sign_aws and not is_loopback(self.host):
+            raise BadSettings(
+                f"setting sign_aws: whoever reaches the port spends this AWS identity, so set host to {LOOPBACK}"
+            )
         return self
 
     @model_validator(mode="after")
@@ -174,6 +188,28 @@ def load(config: Path | None = None, **flags: Any) -> Settings:
 def amended(settings: Settings, **changes: Any) -> Settings:
     """A copy with these changes. Unset settings stay unset, so that the preset still decides them."""
     return _checked({name: getattr(settings, name) for name in settings.model_fields_set} | changes)
+
+
+def with_inherited_upstream(settings: Settings) -> Settings:
+    """The base URL that the user's clients would use, unless an upstream is set."""
+    variable = "ANTHROPIC_BEDROCK_BASE_URL" if settings.sign_aws else BASE_URL
+    return with_upstream(settings, os.environ.get(variable), variable)
+
+
+def with_upstream(settings: Settings, url: str | None, origin: str) -> Settings:
+    if "upstream" in settings.model_fields_set or not url:
+        return settings
+    try:
+        return amended(settings, upstream=url)
+    except BadSettings as error:
+        raise BadSettings(f"{origin} cannot be the upstream: {error}") from None
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ip_address(host or "").is_loopback
+    except ValueError:
+        return False
 
 
 def _checked(values: dict[str, Any]) -> Settings:

@@ -16,7 +16,7 @@ STORE = ("data_dir", "database_url")
 DEMO = "demo"  # names the demo's session, and its folder under the data folder
 # The other flags work too, but are left out of --help.
 COMMON = (
-    *("host", "port", "upstream", "data_dir", "database_url", "archive", "read_token"),
+    *("host", "port", "upstream", "sign_aws", "data_dir", "database_url", "archive", "read_token"),
     *("preset", "shadow", "budget_tokens", "window_tokens", "keep_warm"),
 )
 MORE = "The other settings in docs/settings.md are flags too: keep_results is --keep-results."

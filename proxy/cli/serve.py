@@ -1,24 +1,22 @@
-"""`compact-proxy serve`, and the server that `run` and `demo` start too."""
+"""`compact-proxy serve`."""
 
 import logging
-import os
-import socket
 import sys
 from typing import TYPE_CHECKING
 
 from proxy.cli.logs import log_to
 from proxy.cli.options import with_settings
 from proxy.cli.terminal import Failure, budget
-from proxy.settings import Settings
+from proxy.settings import BASE_URL, Settings
+from proxy.web.server import listen as listen
+from proxy.web.server import server as server
+from proxy.web.server import url_of as url_of
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
-    from starlette.types import ASGIApp
-    from uvicorn import Server
+    from httpx import AsyncBaseTransport
 
 log = logging.getLogger(__name__)
-
-KEEP_ALIVE_SECONDS = 75  # longer than clients keep theirs, so that we never close one as it is being reused
 
 
 @with_settings()
@@ -32,47 +30,39 @@ def serve(settings: Settings) -> None:
     app, url = open_app(settings, as_server=True), url_of(listener)
     token = "the admin token" if settings.admin_token else f"the token in {settings.token_file}"
     by_model = ", unless set by model" if settings.models else ""
-    modes = ", in shadow mode" * settings.shadow + ", with no archive" * (not settings.archive)
+    used = {
+        "signing for AWS": settings.sign_aws,
+        "in shadow mode": settings.shadow,
+        "with no archive": not settings.archive,
+    }
+    modes = "".join(f", {mode}" for mode, is_on in used.items() if is_on)
+    client, variable = (
+        ("AnthropicBedrock", "ANTHROPIC_BEDROCK_BASE_URL") if settings.sign_aws else ("Anthropic", BASE_URL)
+    )
+    sign_in = f"your API key, or {token}" if app.state.access.goes_by_credential else token
     for line in (
-        f"compact-proxy is in front of {settings.upstream}{modes}",
+        f"compact-proxy is in front of {app.state.services.settings.upstream}{modes}",
         f"  Compaction   the {settings.preset} preset, {budget(settings)}{by_model}",
-        f'  Python       Anthropic(base_url="{url}")',
-        f"  Any client   export ANTHROPIC_BASE_URL={url}",
-        f"  The page     {url}/ui  (sign in with your API key, or {token})",
+        f'  Python       {client}(base_url="{url}")',
+        f"  Any client   export {variable}={url}",
+        f"  The page     {url}/ui  (sign in with {sign_in})",
     ):
         log.info(line.strip()) if settings.log_json else print(line, flush=True)
     _allow_many_sockets()
     server(app, settings.shutdown_timeout, settings.body_timeout).run([listener])
 
 
-def open_app(settings: Settings, *, as_server: bool = False) -> "FastAPI":
+def open_app(
+    settings: Settings, *, as_server: bool = False, transport: "AsyncBaseTransport | None" = None
+) -> "FastAPI":
     """Only a server may change the limits of a store that a server has used."""
     from proxy.store.database import StoreError
     from proxy.web.app import create_app
 
     try:
-        return create_app(settings, is_server=as_server)
+        return create_app(settings, transport=transport, is_server=as_server)
     except StoreError as error:
         raise Failure(error) from None
-
-
-def server(app: "ASGIApp", grace_seconds: float, stall_seconds: float = 60) -> "Server":
-    import uvicorn
-
-    from proxy.web.protocol import LimitedHttp
-
-    config = uvicorn.Config(
-        app,
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,
-        http=LimitedHttp.waiting(stall_seconds),
-        ws="none",
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=round(grace_seconds),
-    )
-    return uvicorn.Server(config)
 
 
 def _allow_many_sockets() -> None:
@@ -82,19 +72,3 @@ def _allow_many_sockets() -> None:
 
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-
-
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
-    except OSError as error:
-        why = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such host"
-        raise Failure(f"cannot listen on {host} port {port}: {why}") from None
-
-
-def url_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

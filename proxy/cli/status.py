@@ -35,7 +35,7 @@ FALLBACKS = {
     "no-tools": "falling back: no recall tools",
     "history": "falling back: sending the whole history",
 }
-COLUMNS = {"status", "side", "depth", "fallback", "history_tokens", "view_tokens", "shadow_tokens"}
+COLUMNS = {"status", "side", "depth", "fallback", "subscription", "history_tokens", "view_tokens", "shadow_tokens"}
 COLUMNS |= {"cost", "direct_cost", "cost_usd", "direct_cost_usd"}
 TURNS = """
     SELECT {} FROM turns WHERE status IS NOT NULL AND session_key = (
@@ -98,6 +98,8 @@ def describe(turns: list[Row]) -> list[str]:
     of_history = f" of {_tokens(history)}" if view < history else ", uncut"
     parts = [f"view {'would be ' * (last['shadow_tokens'] is not None)}{_tokens(view)}{of_history}"]
     billed = [turn for turn in turns if turn["cost"] or turn["direct_cost"]]
+    if last.get("subscription"):
+        return [*parts, "subscription: saving needs an API key or a cloud"]
     if real := [turn for turn in billed if turn["shadow_tokens"] is None]:
         parts.append(_saving(real))
     if shadow := [turn for turn in billed if turn["shadow_tokens"] is not None]:
@@ -169,8 +171,8 @@ def _postgres_turns(url: str, session: str | None) -> list[Row]:
     import psycopg
 
     without_driver = f"postgresql://{url.partition('://')[2]}"
-    with psycopg.connect(without_driver, connect_timeout=2, autocommit=True) as connection:
-        connection.execute("SET statement_timeout = '2s'")
+    with psycopg.connect(without_driver, connect_timeout=2) as connection:
+        connection.execute("SET LOCAL statement_timeout = '2s'")  # behind PgBouncer, others use this connection next
         return _turns(connection, "%s", session)
 
 

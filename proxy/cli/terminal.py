@@ -15,7 +15,8 @@ from proxy.settings import Settings, load
 if TYPE_CHECKING:
     from proxy.web.shapes import Decision, Savings
 
-LIST_PRICES = "Dollars are at list prices. On a subscription you save quota, not dollars."
+LIST_PRICES = "Dollars are at list prices."
+NEEDS_A_KEY = "The saving needs an API key or a cloud: a subscription login is only forwarded."
 
 # Control characters but for tab and newline, and those that reorder the text around them.
 ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -49,12 +49,12 @@ class Cutter:
             record.decision = decision
         return (yield from self.cut(view, replace(limits, focus=focus), decision.reason)) if decision.cuts else view
 
-    def keep(self, view: View, limits: Limits) -> None:
-        """A turn that may make no edits pays its rent all the same."""
+    def keep(self, view: View, limits: Limits, reason: str) -> None:
+        """A turn that may make no cut pays its rent all the same."""
         if not view.under_way:
             draft = Draft(view, limits)
             costs = account(draft, self._outgoing, self._bill, self._facts.known.turn)
-            self._record.decision = decide(draft, costs, Moment(off=True))
+            self._record.decision = decide(draft, costs, Moment(barred=reason))
 
     def cut(self, view: View, limits: Limits, reason: str) -> Steps[View]:
         started, (trigger, stages, _) = self._clock(), CUTS[reason]

@@ -51,19 +51,19 @@ class Moment(NamedTuple):
     side: bool = False  # the conversation will not go on from this request
     prepared: bool = False  # a summary has been ordered
     first: bool = False  # no earlier turn is known, so there may be no later one
-    off: bool = False  # the client or upstream allows no new edits
+    barred: str | None = None  # why no cut is allowed, whatever the view's size
 
 
 def decide(draft: Draft, account: Account, moment: Moment) -> Decision:
-    if moment.off:
-        reason = "edits off"
+    if moment.barred:
+        reason = moment.barred
     elif moment.asked:
         reason = moment.asked
     elif draft.policy.states_budget:
         reason = _by_budget(draft, moment)
     else:
         reason = _by_cost(draft, account, moment)
-    if not moment.off and (reason not in CUTS or CUTS[reason].can_wait) and over_cap(draft):
+    if not moment.barred and (reason not in CUTS or CUTS[reason].can_wait) and over_cap(draft):
         reason = "over cap"
     size, limit, target = (round(tokens * draft.limits.scale) for tokens in (draft.size, draft.budget, draft.target))
     costs = round(account.paid), round(account.price), round(account.direct_cost)

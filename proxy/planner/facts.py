@@ -26,6 +26,7 @@ class Shared:
         self.windows = TTLCache[Access, int](ENTRIES, LIMIT_SECONDS, clock)
         self.caps = TTLCache[Access, dict[Cause, int]](ENTRIES, LIMIT_SECONDS, clock)
         self.refused_tools = TTLCache[Access, bool](ENTRIES, FALLBACK_SECONDS, clock)
+        self.tools_taken = TTLCache[Access, bool](ENTRIES, FALLBACK_SECONDS, clock)  # False if they failed once
         self.refused_pings = TTLCache[Access, bool](ENTRIES, FALLBACK_SECONDS, clock)
         self.longest_lifetimes = TTLCache[Access, int](ENTRIES, FALLBACK_SECONDS, clock)
         # Also by the lifetimes of the prefix and the messages: True if accepted, and False if they failed once.

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 
 from proxy.compaction.checkpoint import Hidden
 from proxy.compaction.draft import Draft
@@ -39,7 +40,8 @@ class UpstreamReply:
 
     def answered(self, view: View, results: list[Json]) -> View:
         """The view for the next round."""
-        return view.extended([Message.make("assistant", resendable(self.content)), Message.make("user", results)])
+        made = [Message.make("assistant", resendable(self.content)), Message.make("user", results)]
+        return view.extended([*made, *_turn_scoped(view)])
 
     def owing(self, view: View, results: list[Json]) -> Hidden:
         """The model also called the client, so our results go upstream with the client's, in its next request."""
@@ -51,6 +53,12 @@ class UpstreamReply:
             return None
         last = resendable([*self.visible, text_block(note)] if note else self.visible)
         return Hidden(view.under_way, Message.make("assistant", last) if last else None, [])
+
+
+def _turn_scoped(view: View) -> list[Message]:
+    """The system messages that last until the next user message. Our results would end them in mid-turn."""
+    since_user = takewhile(lambda message: message.role != "user", reversed(view.messages))
+    return [message for message in since_user if message.json.get("clear_at") == "next_user_message"][::-1]
 
 
 def answers(calls: list[Json], draft: Draft, *, may_compact: bool, last: bool) -> Steps[list[Json]]:

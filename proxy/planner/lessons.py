@@ -18,7 +18,9 @@ class Lessons:
         self._key = facts.request.tenant, record.model, facts.wishes.long_context
         self.reply_room: int | None = None  # as a refusal demanded it; it follows this request's max_tokens
         self._learned = Learned(facts.wishes.long_context)
+        self._had_tools = False  # upstream took them in this conversation's last turn
         if (previous := facts.known.turn) and previous.model == record.model:
+            self._had_tools = previous.status == 200 and bool(facts.known.view.tools)
             earlier = previous.learned or Learned()
             same_day = previous.at // LIMIT_SECONDS == record.at // LIMIT_SECONDS
             if same_day and earlier.long_context == facts.wishes.long_context:
@@ -83,8 +85,21 @@ class Lessons:
             self._record.window = self._shared.windows[self._key] = overflow.window
             self.reply_room = overflow.output
 
-    def fell_back(self, fallback: Fallback | None, *, for_tenant: bool) -> None:
-        """A refusal of our tools is likely to hold for the whole tenant. One of a view may be about its content."""
+    @property
+    def has_accepted_tools(self) -> bool:
+        return self._had_tools or self._shared.tools_taken.get(self._key, False)
+
+    def tools_accepted(self) -> None:
+        self._shared.tools_taken[self._key] = True
+
+    def fell_back(self, fallback: Fallback | None, *, for_tenant: bool, by_chance: bool) -> None:
+        """A refusal of our tools is likely to hold for the whole tenant. One of a view may be about its content.
+
+        One that may be `by_chance` counts the second time.
+        """
+        if by_chance and self._key not in self._shared.tools_taken:
+            self._shared.tools_taken[self._key] = False
+            return
         self._learn(fallback=fallback, fallback_until=self._record.at + FALLBACK_SECONDS if fallback else 0)
         if fallback == "no-tools" and for_tenant:
             self._shared.refused_tools[self._key] = True

@@ -20,7 +20,7 @@ from proxy.planner.record import Fallback, Turn
 from proxy.planner.steps import Compact, Steps
 
 NOT_ABOUT_THE_BODY = (401, 402, 404, 408, 409, 429)
-GATEWAY_FAULTS = (404, 500, 502, 503)  # some fail on a cache marker as if they were broken, or had no such model
+GATEWAY_FAULTS = (404, 500, 502, 503)  # some fail on our markers or tools as if they were broken, or had no such model
 
 
 class Recovery:
@@ -48,7 +48,7 @@ class Recovery:
                 self._record.scale = self._outgoing.rescaled(refused, overflow.size, self._record.scale)
             return (yield from self._after_overflow(refused, error, may_cut))
         if errors.stale_thinking(error.body):
-            return (yield from self._after_stale_thinking(refused, may_cut))
+            return (yield from self._after_stale_thinking(refused))
         about_edits = _may_be_about_our_edits(error)
         if markers := self._record.markers:
             suspect = about_edits or (error.status in GATEWAY_FAULTS and not self._lessons.has_accepted(markers))
@@ -56,16 +56,22 @@ class Recovery:
                 self._on_markers = error
                 self._record.markers, self._record.fallback = None, self._record.fallback or "no-markers"
                 return refused
-        if about_edits:
+        fails_on_tools = error.status in GATEWAY_FAULTS and refused.tools and not self._lessons.has_accepted_tools
+        if about_edits or fails_on_tools:
             return (yield from self._fall_back(refused, error))
         return None
 
-    def succeeded(self) -> None:
+    def succeeded(self, view: View) -> None:
+        if view.tools:
+            self._lessons.tools_accepted()
         if self._markers and self._on_markers and self._first_refused is None:
             self._lessons.markers_refused(self._markers, by_chance=self._on_markers.transient)
         if self._record.fallback not in (self._before[0], "no-markers"):
+            by_chance = bool(self._first_refused and self._first_refused[1].transient)
             # In a later round upstream has already accepted our tools, so they are not what it refuses.
-            self._lessons.fell_back(self._record.fallback, for_tenant=not self._record.hidden_rounds)
+            self._lessons.fell_back(
+                self._record.fallback, for_tenant=not self._record.hidden_rounds, by_chance=by_chance
+            )
 
     def gave_up(self, view: View, error: ErrorReply) -> tuple[View, ErrorReply]:
         """The view to keep, and the error for the client. A fallback that did not work teaches us nothing."""
@@ -88,9 +94,11 @@ class Recovery:
         # Our tools or a recalled page can be what took it over the limit.
         return self._history(refused, error) if refused.history_tokens < refused.tokens else None
 
-    def _after_stale_thinking(self, refused: View, may_cut: bool) -> Steps[View | None]:
+    def _after_stale_thinking(self, refused: View) -> Steps[View | None]:
+        """Also where edits are off: the thinking may be bound to a view whose checkpoint is lost, and would stay so."""
+        request = self._facts.request
         # After a fallback it is our doing: the thinking is bound to the edits that we have just taken back.
-        allowed = self._first_refused or (may_cut and not self._facts.request.wants_binding_errors)
+        allowed = self._first_refused or not (request.wants_binding_errors or request.repeats_earlier)
         if not (allowed and self._first_try(f"stale thinking, {self._record.fallback}")):
             return None
         view = yield from self._cutter.cut(refused, self._limits(), "stale thinking")

@@ -1,6 +1,7 @@
 """Planning a turn that is not carried out: for shadow mode, and for counting tokens."""
 
 from dataclasses import replace
+from typing import Any
 
 from proxy.compaction.checkpoint import Checkpoint, Summary
 from proxy.compaction.draft import Draft
@@ -11,7 +12,7 @@ from proxy.messages.tokens import BYTES_PER_TOKEN
 from proxy.messages.usage import Usage
 from proxy.planner.facts import Facts
 from proxy.planner.record import Prepared
-from proxy.planner.steps import FindSummary, Reply, Send, Steps, Summarise
+from proxy.planner.steps import Failed, FindSummary, Reply, Send, Steps, Summarise
 from proxy.planner.summaries import WRITTEN_SHARE, SummaryJob, summary_usage
 from proxy.planner.turn import Planner
 
@@ -23,17 +24,29 @@ def filler(tokens: int) -> str:
     return (FILLER * (chars // len(FILLER) + 1))[:chars]
 
 
-def first_body(facts: Facts, *, shadow: bool) -> Steps[bytes]:
-    """What the turn would send. Filler stands in for a summary that has not been made."""
+def counting(facts: Facts, *, shadow: bool) -> Steps[Any]:
+    """Sends what the turn would send, with the same fallbacks, and ends with the first answer that is no refusal.
+
+    Or it ends with the `ErrorReply` that the turn would. Filler stands in for a summary that has not been made.
+    """
     planner = ShadowPlanner(facts) if shadow else Planner(facts)
-    steps, answer = planner.steps(), None
-    while not isinstance(step := steps.send(answer), Send):
-        if isinstance(step, Summarise):
-            answer = _stand_in(step.job.prepared, step.job.call.limits.focus)
-        else:
-            answer = yield step
-    planner.record.markers = None  # a count caches nothing
-    return planner.outgoing.body(step.view)
+    steps, answer = planner.steps(), object()
+    try:
+        step = next(steps)
+        while True:
+            match step:
+                case Summarise(job=job):
+                    answer = _stand_in(job.prepared, job.call.limits.focus)
+                case Send(view=view):
+                    planner.record.markers = None  # a count caches nothing
+                    answer = yield replace(step, body=planner.outgoing.body(view))
+                    if not isinstance(answer, Failed):
+                        return answer
+                case _:
+                    answer = yield step
+            step = steps.send(answer)
+    except StopIteration as end:
+        return end.value
 
 
 class ShadowPlanner(Planner):
@@ -49,8 +62,9 @@ class ShadowPlanner(Planner):
     def steps(self) -> Steps[Reply | ErrorReply]:
         ending = yield from super().steps()
         if isinstance(ending, Reply):
-            yield from self._rehearse()
-            self._record_rehearsal()
+            with self._surviving_faults():
+                yield from self._rehearse()
+                self._record_rehearsal()
         return ending
 
     def _rehearse(self) -> Steps[None]:

@@ -32,6 +32,8 @@ from proxy.planner.steps import Failed, Reply, Send, Steps
 from proxy.planner.warming import Warming
 
 LATER_ROUND_PAUSES = (0.5, 1.5)  # an SDK retries a failed request, but not a stream that it has begun to read
+# Anthropic's terms keep a subscription's tokens for its own applications, so we make no call of our own with one.
+ONLY_FORWARDED = {"summary": False, "own_tools": "never", "keep_warm": 0, "add_cache_markers": False}
 LONGEST_PAUSE = 60  # as long as clients would wait themselves
 
 
@@ -44,6 +46,8 @@ class Planner:
 
     def __init__(self, facts: Facts) -> None:
         request, wishes = facts.request, facts.wishes
+        if wishes.subscription and facts.known.view.tools:  # a call to one would cost the login a request of ours
+            facts = replace(facts, known=replace(facts.known, view=View.of(facts.known.view.history)))
         self.facts, self.policy = facts, _policy(facts)
         self.record = record = _new_record(facts)
         # Start from the stored view even when edits are off: the thinking in the history is signed against it.
@@ -57,6 +61,8 @@ class Planner:
         self.marking = Marking(facts, record, self.outgoing, self.bill, self._lessons)
         self.cutter = Cutter(facts, record, self.outgoing, self.bill)
         self._client_allows_edits = not (wishes.off or request.repeats_earlier)
+        # On a subscription a cut has no summary and no recall, and Claude Code's own compaction is better than that.
+        self._client_compacts = wishes.subscription and not self.policy.states_budget and wishes.focus is None
 
     def steps(self) -> Steps[Reply | ErrorReply]:
         with self._surviving_faults():
@@ -81,14 +87,18 @@ class Planner:
     def _cut_if_due(self) -> Steps[View]:
         limits = self._limits()
         if not self._may_edit:
-            self.cutter.keep(self.view, limits)
+            self.cutter.keep(self.view, limits, "edits off")
             return self.view
+        if self._client_compacts:
+            self.cutter.keep(self.view, limits, "subscription")
+            return with_pins(self.view, self.facts.pins)
         return with_pins((yield from self.cutter.cut_if_due(self.view, limits)), self.facts.pins)
 
     def _send(self) -> Steps[Json | ErrorReply]:
         """One answer from upstream. A call can be made again only while the client has seen nothing of it."""
         pauses = list(LATER_ROUND_PAUSES) if self.view.under_way else []
         recovery = Recovery(self.facts, self.record, self.outgoing, self.cutter, self._lessons)
+        may_cut = self._client_allows_edits and not self._client_compacts
         answer = yield from self._call(self.view)
         while isinstance(answer, Failed) and not answer.midway:
             wait = retry_after(answer.error)
@@ -97,7 +107,7 @@ class Planner:
                 continue
             mended = None
             with self._surviving_faults():
-                mended = yield from recovery.next_view(self.view, answer.error, may_cut=self._client_allows_edits)
+                mended = yield from recovery.next_view(self.view, answer.error, may_cut=may_cut)
             if mended is None:
                 break
             answer = yield from self._call(mended)
@@ -105,7 +115,8 @@ class Planner:
             view, error = recovery.gave_up(self.view, answer.error)
             self._set_view(view)
             return error
-        recovery.succeeded()
+        with self._surviving_faults():
+            recovery.succeeded(self.view)
         return answer
 
     def _call(self, view: View, pause: float = 0) -> Steps[Json | Failed]:
@@ -172,6 +183,8 @@ class Planner:
 def _policy(facts: Facts) -> Policy:
     request = facts.request
     policy = facts.shared.policy(request.options.model).with_budget(facts.wishes.budget)
+    if facts.wishes.subscription:
+        return policy.model_copy(update=ONLY_FORWARDED)
     # A summary must be written in the conversation's region. If its model cannot promise that, the request's own does.
     if request.fields.get("inference_geo") and not model_named(policy.summary_model or "").takes_region:
         return policy.model_copy(update={"summary_model": None})

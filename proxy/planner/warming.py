@@ -49,7 +49,7 @@ class Warming:
         record, lifetime, request = self.record, self.outgoing.lifetime, self.facts.request
         if not (lifetime and lifetime - MARGIN_SECONDS < self._seconds and record.usage.prompt > record.usage.input):
             return False
-        if record.side or self.facts.wishes.subscription or not self.lessons.takes_pings:
+        if record.side or not self.lessons.takes_pings:
             return False
         if not request.allows_no_output or self.view.messages[-1].role == "assistant":
             return False

@@ -9,6 +9,7 @@ from proxy.messages.replies import read_reply
 from proxy.messages.usage import Usage
 from proxy.planner.steps import Ask
 from proxy.relay.metrics import Metrics
+from proxy.relay.tracing import Tracing, describe_call
 from proxy.relay.upstream import FRAMING, Upstream, end_to_end, readable
 from proxy.relay.wire import Incoming
 
@@ -17,11 +18,16 @@ NAME_THE_CLIENT = (b"user-agent", b"x-app", b"x-stainless-")  # a call of ours n
 
 
 class OwnCalls:
-    def __init__(self, upstream: Upstream, metrics: Metrics) -> None:
-        self._upstream, self.metrics = upstream, metrics
+    def __init__(self, upstream: Upstream, metrics: Metrics, tracing: Tracing) -> None:
+        self._upstream, self.metrics, self._tracing = upstream, metrics, tracing
 
     async def ask(self, step: Ask, incoming: Incoming, purpose: str) -> Json | ErrorReply:
         await asyncio.sleep(step.pause)
+        with self._tracing.child(purpose):
+            describe_call(answer := await self._call(step, incoming, purpose))
+        return answer
+
+    async def _call(self, step: Ask, incoming: Incoming, purpose: str) -> Json | ErrorReply:
         theirs = readable(end_to_end(incoming.headers, [*FRAMING, b"idempotency-key", b"accept"]))
         headers = [pair for pair in theirs if not pair[0].startswith(NAME_THE_CLIENT)]
         headers += [(b"user-agent", USER_AGENT), (b"x-compact-purpose", purpose.encode())]

@@ -10,7 +10,9 @@ from proxy.messages.errors import CREDENTIAL_REFUSED
 from proxy.planner.rehearsal import ShadowPlanner
 from proxy.planner.turn import Planner
 from proxy.relay.log_lines import log_compaction, log_decision, log_fallback, log_fault
+from proxy.relay.metrics import COSTS
 from proxy.relay.services import Services
+from proxy.relay.tracing import describe_turn, trace_id
 from proxy.relay.upstream import Headers
 from proxy.relay.wire import Incoming
 from proxy.store.records import Record, session_key
@@ -27,13 +29,14 @@ class Recorder:
         request, previous = planner.facts.request, planner.facts.known.turn
         self.turn = turn = planner.record
         turn.id, turn.session = f"turn_{secrets.token_hex(8)}", session
-        turn.session_key = session_key(incoming.tenant, session)
+        turn.session_key, turn.trace_id = session_key(incoming.tenant, session), trace_id()
         self._record = Record(incoming.session[1], turn, request.history)
         turn.preamble = self._add_piece(request.preamble_json)  # no other field: some hold credentials
         self._store.under_way[turn.id] = self._record
         self._answered = False  # upstream has taken the credential in this very turn
         self._archived = previous.checkpoint if previous else None  # the checkpoint whose history is in the store
         self._saved = self._sent = False
+        self._counted = dict.fromkeys(COSTS, 0.0)  # what the metrics have been told
 
     def headers(self) -> Headers:
         """What the client is told about its turn."""
@@ -66,6 +69,7 @@ class Recorder:
         """A call of our own has been paid for, perhaps after the turn's end."""
         self._answered = True
         if self.turn.status is not None:
+            self._count_costs()
             await self._save()
 
     async def was_erased(self) -> bool:
@@ -73,6 +77,13 @@ class Recorder:
         return await self._store.was_erased(self._record)
 
     async def end(self, status: int) -> None:
+        try:
+            self._conclude(status)
+            await self._save()
+        finally:
+            self._store.under_way.pop(self.turn.id, None)
+
+    def _conclude(self, status: int) -> None:
         services, turn = self._services, self.turn
         # Keys that were never good are not remembered, or they could crowd out those that were.
         if status in KEY_REFUSED and (self._accepted or self._incoming.credential in services.credentials):
@@ -82,14 +93,20 @@ class Recorder:
         turn.status, turn.duration_ms = status, round(1000 * (time.perf_counter() - self._incoming.received), 1)
         services.metrics.turns.labels(status).inc()
         services.metrics.spent("turn", turn.usage)
+        self._count_costs()
         self._report()
         if turn.decision:
             log_decision(turn.session, turn.decision)
         if turn.fallback and status == 200:
             services.metrics.fallbacks.labels(turn.fallback).inc()
             log_fallback(turn.session, turn.fallback)
-        await self._save()
-        self._store.under_way.pop(turn.id, None)
+        describe_turn(turn)
+
+    def _count_costs(self) -> None:
+        shadow = str(self.turn.shadow_tokens is not None).lower()
+        for name, counted in self._counted.items():
+            self._counted[name] = cost = max(counted, getattr(self.turn, name) or 0)
+            self._services.metrics.costs[name].labels(shadow).inc(cost - counted)
 
     @property
     def _accepted(self) -> bool:
@@ -132,6 +149,7 @@ class Recorder:
         for compaction in self._planner.cutter.compactions[len(self._record.compactions) :]:
             self._record.compactions.append(compaction)
             log_compaction(self.turn.session, compaction)
+            self._services.tracing.cut(compaction)
             for stage in [] if compaction.shadow else compaction.stages.split(","):
                 metrics.stages.labels(stage).inc()
         while self._planner.cutter.faults:

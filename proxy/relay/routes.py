@@ -49,7 +49,6 @@ class Route:
     """Anthropic's own, which the clouds' routes change. One is made for each request."""
 
     request_id_header = "request-id"
-    tokens_rotate = False
     regional = False  # it is bound to one region or area, which costs more than a global endpoint
 
     def __init__(self, path: str, query: str = "", kind: Kind = None) -> None:
@@ -116,7 +115,6 @@ class _Cloud(Route):
 class _Vertex(_Cloud):
     """Its clients read errors in Anthropic's shape, which is that of the model's own."""
 
-    tokens_rotate = True
     body_limit = 30_000_000
     whole_reply = ":rawPredict"
 

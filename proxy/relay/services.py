@@ -13,6 +13,7 @@ from proxy.relay.own_calls import OwnCalls
 from proxy.relay.retention import Retention
 from proxy.relay.steering import Steerer
 from proxy.relay.summariser import Summariser
+from proxy.relay.tracing import Tracing
 from proxy.relay.upstream import Upstream
 from proxy.relay.warmer import Warmer
 from proxy.settings import Settings
@@ -35,7 +36,8 @@ class Services:
         self.clock, self.shared = clock, Shared(settings.policy, clock)
         self.store = BufferedStore(Archive(database, keeps_text=settings.archive), metrics)
         self.steerer = Steerer(database, self.store)
-        calls = OwnCalls(upstream, metrics)
+        self.tracing = Tracing()
+        calls = OwnCalls(upstream, metrics, self.tracing)
         self.summariser, self.warmer = Summariser(calls, self.store), Warmer(calls, self.store)
         self.files = FileWriter(settings.files_dir, metrics)
         self.eraser = Eraser(settings.files_dir, self.store, clock, self.forget)
@@ -53,6 +55,8 @@ class Services:
         await self.upstream.close()
         await self.store.close()
         self.database.close()
+        self.metrics.close()
+        self.tracing.close()
 
     def forget(self, erased: Collection[bytes]) -> None:
         """`erased` holds the keys of sessions, and the marks of users."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import httpx
 
-from proxy.messages.blocks import is_own, text_block
+from proxy.messages.blocks import is_own, live_calls, text_block
 from proxy.messages.citations import Mend, mended
 from proxy.messages.codec import Json, encode
 from proxy.messages.errors import NOT_A_MESSAGE, ApiError, ErrorReply
@@ -16,7 +16,7 @@ from proxy.messages.events import SERVER_SENT, Assembler, Event, Framing
 from proxy.messages.replies import joined, read_reply
 from proxy.messages.surrogates import encode_with_halves
 from proxy.relay.routes import Route
-from proxy.relay.upstream import FRAMING, Headers, end_to_end
+from proxy.relay.upstream import Headers, from_upstream
 from proxy.relay.wire import Client
 
 DRAIN_SECONDS = 0.5
@@ -26,10 +26,12 @@ BESIDE_DELTA = ("context_management", "input_transformations")  # SDKs read thes
 
 
 class Splice:
-    def __init__(self, client: Client, route: Route, our_headers: Callable[[], Headers]) -> None:
-        self.client, self._route, self._our_headers = client, route, our_headers
+    def __init__(self, client: Client, route: Route) -> None:
+        self.client, self._route = client, route
+        self.our_headers: Callable[[], Headers] = list  # asked when the reply starts
         self.content: list[Json] = []  # what the client gets
         self.midway = False  # the client has been sent part of a round that did not end
+        self.has_final_round = False  # so `finish` would give the client a whole reply
         self._headers: Headers = []
         self._streaming = False
         self._framing = SERVER_SENT
@@ -46,7 +48,7 @@ class Splice:
 
         Streamed, its blocks reach the client as they come; only its end is held back.
         """
-        self._headers = end_to_end(response.headers.raw, {*FRAMING, b"date", b"server"})
+        self._headers = from_upstream(response)
         kind = response.headers.get("content-type", "")
         framing = self._route.framing(kind)
         if response.status_code != 200 or (self.client.started and not framing):
@@ -62,6 +64,7 @@ class Splice:
         self._altered = self._rounds > 1 or (visible != reply["content"] and not self._streaming)
         self._message, self.midway = joined(self._message, reply), False
         self.content += visible
+        self.has_final_round = len(visible) == len(reply["content"]) or bool(live_calls(visible))
         return reply
 
     async def close_with(self, note: str) -> None:
@@ -71,6 +74,7 @@ class Splice:
             await self._send(_block_events(self._framing, len(self.content), text_block(""), delta))
         self.content.append(text_block(note))
         self._message, self._altered = self._message | {"stop_reason": "end_turn"}, True
+        self.has_final_round = True
 
     async def finish(self) -> None:
         ending = self._ending
@@ -78,12 +82,12 @@ class Splice:
             ending = self._framing.event(self._message_delta()) + self._after_delta
         elif self._altered:
             ending = encode(self._message | {"content": self.content})
-        await self._end(200, self._headers, ending)
+        await self.end(200, self._headers, ending)
 
     async def refuse(self, refusal: ErrorReply) -> None:
         """Once a stream has begun, an error can only be an event."""
         body = self._framing.error(refusal) if self.client.started and not refusal.is_event else refusal.sent
-        await self._end(refusal.status, refusal.headers, body)
+        await self.end(refusal.status, refusal.headers, body)
 
     def _message_delta(self) -> Json:
         """All that the rounds have said of the message since the client's stream began."""
@@ -134,12 +138,12 @@ class Splice:
     async def _send(self, chunk: bytes) -> None:
         if chunk:
             if not self.client.started:
-                await self.client.start(200, self._headers + self._our_headers())
+                await self.client.start(200, self._headers + self.our_headers())
             await self.client.write(chunk)
 
-    async def _end(self, status: int, headers: Headers, body: bytes) -> None:
+    async def end(self, status: int, headers: Headers, body: bytes) -> None:
         if not self.client.started:
-            await self.client.start(status, [*headers, *self._our_headers(), (b"content-length", b"%d" % len(body))])
+            await self.client.start(status, [*headers, *self.our_headers(), (b"content-length", b"%d" % len(body))])
         await self.client.write(body, last=True)
 
 

@@ -19,6 +19,7 @@ from proxy.planner.steps import Ask, Step
 from proxy.planner.summaries import SummaryJob
 from proxy.relay.buffered_store import BufferedStore
 from proxy.relay.driving import drive
+from proxy.relay.log_lines import log_fault
 from proxy.relay.own_calls import OwnCalls
 from proxy.relay.wire import Incoming
 from proxy.store.records import is_erased
@@ -96,11 +97,17 @@ class Summariser:
                         break
                     await asyncio.sleep(POLL_SECONDS)  # another replica is making it
             self._made[key] = summary, order.turn
-        except (TimeoutError, ApiError) as caught:
-            error = caught if isinstance(caught, ApiError) else ApiError(504, f"none came in {timeout:g} s")
-            log.warning("No summary, so code shortens the carry-over: %s", error.message)
-            self._calls.metrics.summary_failures.inc()
-            order.job.failed(error)
+            return
+        except ApiError as refusal:
+            error = refusal
+        except TimeoutError:
+            error = ApiError(504, f"none came in {timeout:g} s")
+        except Exception as fault:
+            log_fault("A summary failed", fault)
+            error = ApiError(500, "the proxy's own code failed")
+        log.warning("No summary, so code shortens the carry-over: %s", error.message)
+        self._calls.metrics.summary_failures.inc()
+        order.job.failed(error)
 
     async def _make(self, order: Order) -> Summary:
         async def renew() -> None:

@@ -11,18 +11,19 @@ from proxy.messages.request import Request
 from proxy.planner.facts import Facts, Wishes
 from proxy.planner.known import Known, known_from
 from proxy.planner.parent import Lineage, lineage
-from proxy.planner.rehearsal import ShadowPlanner, first_body
+from proxy.planner.rehearsal import ShadowPlanner, counting
 from proxy.planner.steps import Failed, Reply, Send, Step, Summarise
 from proxy.planner.turn import Planner
 from proxy.relay.driving import carry_out, drive
+from proxy.relay.guard import guard
 from proxy.relay.log_lines import log_fault
 from proxy.relay.passing import pass_on
 from proxy.relay.recorder import Recorder
-from proxy.relay.rotation import Rotation
 from proxy.relay.services import Services
 from proxy.relay.splice import Splice
 from proxy.relay.summariser import Order
-from proxy.relay.upstream import readable
+from proxy.relay.tracing import describe_call
+from proxy.relay.upstream import from_upstream, readable
 from proxy.relay.wire import Client, Incoming
 from proxy.store.records import session_key
 from proxy.store.steering import Steering
@@ -31,30 +32,48 @@ log = logging.getLogger(__name__)
 
 INLINE_BYTES = 512_000  # a larger body is read in a thread, so that live streams keep their pace
 CLIENT_LEFT = 499
+OWN_FAULT = 500
 
 
-async def create_message(services: Services, incoming: Incoming, client: Client, rotation: Rotation) -> None:
-    request = await _parse(incoming)
-    if request and request.thread == "create":
-        raise ApiError(400, "threads hide the history, so send all of it each time", "thread_unsupported_request")
-    if not request or request.thread:
-        await pass_on(services, "POST", incoming.route.target, incoming.headers, incoming.wire, client)
-        return
-    facts, session, steering = await _facts(services, incoming, request)
-    # Another request may have gone on from the same turn while we were looking, which can mean a new session.
-    if not incoming.session[0] and services.store.has_continued(facts.known.parent):
-        facts, session, steering = await _facts(services, incoming, request)
-    await _Turn(services, incoming, client, facts, session, steering).run(rotation)
+async def create_message(services: Services, incoming: Incoming, client: Client) -> None:
+    splice = Splice(client, incoming.route)
+    with services.tracing.turn(incoming.headers):
+        async with guard(services, incoming, splice):
+            request = await _parse(incoming)
+            if request and request.thread == "create":
+                raise ApiError(
+                    400, "threads hide the history, so send all of it each time", "thread_unsupported_request"
+                )
+            if not request or request.thread:
+                await pass_on(services, "POST", incoming.route.target, incoming.headers, incoming.wire, client)
+                return
+            facts, session, steering = await _facts(services, incoming, request)
+            # Another request may have gone on from the same turn while we were looking, which can mean a new session.
+            if not incoming.session[0] and services.store.has_continued(facts.known.parent):
+                facts, session, steering = await _facts(services, incoming, request)
+            await _Turn(services, incoming, splice, facts, session, steering).run()
 
 
 async def count_tokens(services: Services, incoming: Incoming, client: Client) -> None:
-    request, body = await _parse(incoming), incoming.body
-    if request and not request.thread:
+    async def count(step: Step) -> object:
+        if not isinstance(step, Send):
+            return await carry_out(services, step)
+        headers, body = incoming.sent_as(incoming.body if step.body is facts.request.body else route.wrap(step.body))
+        async with services.upstream.call("POST", route.target, readable(headers), body) as response:
+            answer = await response.aread()
+        if response.status_code != 200:
+            return Failed(ErrorReply(response.status_code, from_upstream(response), answer))
+        return from_upstream(response), answer
+
+    route, splice = incoming.route, Splice(client, incoming.route)
+    async with guard(services, incoming, splice):
+        request = await _parse(incoming)
+        if not request or request.thread:
+            await pass_on(services, "POST", route.target, incoming.headers, incoming.wire, client)
+            return
         facts, _, _ = await _facts(services, incoming, request)
-        steps = first_body(facts, shadow=services.settings.shadow)
-        planned = await drive(steps, partial(carry_out, services))
-        body = body if planned is request.body else incoming.route.wrap(planned)
-    await pass_on(services, "POST", incoming.route.target, *incoming.sent_as(body), client)
+        answer = await drive(counting(facts, shadow=services.settings.shadow), count)
+        await (splice.refuse(answer) if isinstance(answer, ErrorReply) else splice.end(200, *answer))
 
 
 async def _parse(incoming: Incoming) -> Request | None:
@@ -97,42 +116,43 @@ def _new_session() -> str:
 
 class _Turn:
     def __init__(
-        self, services: Services, incoming: Incoming, client: Client, facts: Facts, session: str, steering: Steering
+        self, services: Services, incoming: Incoming, splice: Splice, facts: Facts, session: str, steering: Steering
     ) -> None:
         self.services, self.incoming, self.steering = services, incoming, steering
         self.planner = ShadowPlanner(facts) if services.settings.shadow else Planner(facts)
         self.recorder = Recorder(services, incoming, self.planner, session)
-        self.splice = Splice(client, incoming.route, self.recorder.headers)
+        self.splice, splice.our_headers = splice, self.recorder.headers
 
-    async def run(self, rotation: Rotation) -> None:
-        if (previous := self.planner.facts.known.turn) and not self.planner.record.side:
-            self.services.warmer.continued(previous.session_key, previous.id)
+    async def run(self) -> None:
+        """The turn is recorded before its reply ends: a client that has all of it may go on at any replica."""
+        status = OWN_FAULT
         try:
-            ending = await drive(self.planner.steps(), self._carry_out)
+            ending = await self._get_reply()
+            status = 200 if isinstance(ending, Reply) else 502 if ending.status == 200 else ending.status
         except asyncio.CancelledError:
-            await self._end(CLIENT_LEFT)
+            status = CLIENT_LEFT
             raise
-        except Exception as error:
-            log_fault("A turn failed", error)
-            fault = ApiError(500, f"this turn failed with {type(error).__name__}; the log says where")
-            ending = self.incoming.route.refusal(fault)
-        # It is recorded before the reply ends: a client that has all of it may send the next turn to any replica.
+        finally:
+            await self._end(status)
         if isinstance(ending, Reply):
-            if ending.note:
-                await self.splice.close_with(ending.note)
-            self.recorder.replied(self.splice.content)
-            rotation.answered(self.incoming, self.planner.facts, self.recorder.turn, self.splice.content)
-            await self._end(200)
             if ending.prepare:
                 self.services.summariser.start(Order(ending.prepare, self.incoming, self.recorder))
             if ending.warming:
                 self.services.warmer.start(ending.warming, self.incoming, self.recorder)
             await self.splice.finish()
         else:
-            status = 502 if ending.status == 200 else ending.status
             log.warning("Session %s: a turn failed with status %d", self.recorder.turn.session, status)
-            await self._end(status)
             await self.splice.refuse(ending)
+
+    async def _get_reply(self) -> Reply | ErrorReply:
+        if (previous := self.planner.facts.known.turn) and not self.planner.record.side:
+            self.services.warmer.continued(previous.session_key, previous.id)
+        ending = await drive(self.planner.steps(), self._carry_out)
+        if isinstance(ending, Reply):
+            if ending.note:
+                await self.splice.close_with(ending.note)
+            self.recorder.replied(self.splice.content)
+        return ending
 
     async def _end(self, status: int) -> None:
         await self.recorder.end(status)
@@ -141,6 +161,11 @@ class _Turn:
 
     async def _carry_out(self, step: Step) -> object:
         match step:
+            case Send(view=view) if view.under_way:
+                with self.services.tracing.child("hidden round"):
+                    answer = await self._send(step)
+                    describe_call(answer.error if isinstance(answer, Failed) else answer)
+                return answer
             case Send():
                 return await self._send(step)
             case Summarise(job, timeout):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import ssl
 import urllib.request
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -12,6 +13,7 @@ from aiohttp import ClientConnectorError, ClientError
 from httpx_aiohttp import AiohttpTransport
 
 from proxy.messages.errors import ApiError
+from proxy.relay.tls import trusted_authorities
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +37,18 @@ def readable(headers: Headers) -> Headers:
     return [*end_to_end(headers, [b"accept-encoding"]), (b"accept-encoding", b"gzip, deflate")]
 
 
-def network(base_url: str) -> httpx.AsyncBaseTransport:
+def from_upstream(response: httpx.Response) -> Headers:
+    """The headers for the client, of a reply that we have decoded."""
+    return end_to_end(response.headers.raw, {*FRAMING, b"date", b"server"})
+
+
+def network(base_url: str, tls: ssl.SSLContext | None = None) -> httpx.AsyncBaseTransport:
     """aiohttp's connections, since httpx's own pool takes time that grows with the square of their number."""
     url = httpx.URL(base_url)
     proxy = None if urllib.request.proxy_bypass(url.host) else urllib.request.getproxies().get(url.scheme)
     limits = httpx.Limits(max_connections=None, keepalive_expiry=IDLE_SECONDS)
-    return AiohttpTransport(limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
+    verify = (tls or trusted_authorities()) if url.scheme == "https" else True
+    return AiohttpTransport(verify, limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
 
 
 class Upstream:

@@ -12,6 +12,7 @@ from proxy.planner.record import Turn
 from proxy.planner.steps import Ask, FindTurns, Wait
 from proxy.planner.warming import Warming
 from proxy.relay.buffered_store import BufferedStore
+from proxy.relay.log_lines import log_fault
 from proxy.relay.own_calls import OwnCalls
 from proxy.relay.wire import Incoming
 from proxy.store.records import is_erased
@@ -41,7 +42,7 @@ class Warmer:
         if key in self._warm and self._warm[key].has_tools and not has_tools:
             return  # a request for a title, or the like, beside the agent's conversation
         self.stop([key])
-        task = asyncio.create_task(self._ping(warming, incoming, recorder), name="keep-warm")
+        task = asyncio.create_task(self._keep_warm(warming, incoming, recorder), name="keep-warm")
         self._warm[key] = warm = _Warm(task, recorder.turn, len(incoming.body), has_tools)
         task.add_done_callback(lambda _: self._warm.get(key) is warm and self._warm.pop(key))
         while sum(each.size for each in self._warm.values()) > MOST_BYTES:
@@ -58,6 +59,12 @@ class Warmer:
 
     def forget(self, erased: Collection[bytes]) -> None:
         self.stop([key for key, warm in self._warm.items() if is_erased(warm.turn, erased)])
+
+    async def _keep_warm(self, warming: Warming, incoming: Incoming, recorder: "Recorder") -> None:
+        try:
+            await self._ping(warming, incoming, recorder)
+        except Exception as fault:  # asyncio would log its message, which may quote the conversation
+            log_fault("A cache is no longer kept warm", fault)
 
     async def _ping(self, warming: Warming, incoming: Incoming, recorder: "Recorder") -> None:
         steps = warming.steps()

@@ -11,13 +11,13 @@ from proxy.messages import rounds
 from proxy.messages.codec import encode
 from proxy.messages.errors import ApiError
 from proxy.messages.history import History
+from proxy.messages.logins import is_login
 from proxy.planner.facts import Wishes
 from proxy.relay.routes import Route
 from proxy.relay.upstream import FRAMING, Headers
 
 SESSION_ID = re.compile(r"(?!\.+$)[ -.0-~]{1,200}")  # printable ASCII that can be one segment of a path
 BUDGET = re.compile(r"0*[1-9][0-9]{0,11}")
-LOGIN_TOKEN = "sk-ant-oat"
 SESSION_HEADERS = ("x-claude-code-session-id", "x-session-id", "x-opencode-session-id")
 
 
@@ -66,7 +66,7 @@ class Incoming:
             budget=int(budget) if budget else None,
             long_context=any(b"context-1m" in each for each in betas),
             claude_code=bool(self.header("x-claude-code-session-id")),
-            subscription=self.header("authorization").partition(" ")[2].strip().startswith(LOGIN_TOKEN),
+            subscription=is_login(self.header("authorization")) or is_login(self.header("x-api-key")),
             regional=self.route.regional,
             side=self._is_side(history),
         )

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,11 @@ def put_to_use(connection: Connection) -> None:
 
 
 def for_sqlite(file: Path, connect: Callable[[], sqlite3.Connection]) -> Engine:
+    """Raises a ValueError if this Python's SQLite cannot hold a store."""
+    if lacking := _lacking():
+        raise ValueError(
+            f"this Python's SQLite {sqlite3.sqlite_version} {lacking}; use another build of Python, or set database_url"
+        )
     engine = create_engine(URL.create("sqlite", database=str(file)), creator=connect, max_overflow=-1)
 
     @event.listens_for(engine, "connect")
@@ -41,6 +47,17 @@ def for_sqlite(file: Path, connect: Callable[[], sqlite3.Connection]) -> Engine:
     return engine
 
 
+def _lacking() -> str | None:
+    if sqlite3.sqlite_version_info < (3, 35):
+        return "is older than 3.35"
+    with closing(sqlite3.connect(":memory:")) as probe:
+        try:
+            probe.execute("CREATE VIRTUAL TABLE probe USING fts5(words)")
+        except sqlite3.OperationalError:
+            return "lacks FTS5"
+    return None
+
+
 def for_postgres(url: str, wait_seconds: float) -> Engine:
     """Raises a ValueError that does not quote the URL, which may hold a password."""
     try:
@@ -49,7 +66,8 @@ def for_postgres(url: str, wait_seconds: float) -> Engine:
             raise ValueError
         engine = create_engine(
             parsed.set(drivername="postgresql+psycopg"),
-            connect_args={"connect_timeout": wait_seconds, "tcp_user_timeout": 10_000},
+            # PgBouncer may give each transaction another connection, so nothing is prepared or set for longer.
+            connect_args={"connect_timeout": wait_seconds, "tcp_user_timeout": 10_000, "prepare_threshold": None},
             pool_pre_ping=True,
             pool_timeout=wait_seconds,
         )
@@ -58,9 +76,8 @@ def for_postgres(url: str, wait_seconds: float) -> Engine:
     except ImportError:
         raise ValueError("PostgreSQL needs the package's extra: install compact-proxy[postgres]") from None
 
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        connection.execute(f"SET lock_timeout = '{wait_seconds}s'")
-        connection.commit()
+    @event.listens_for(engine, "begin")
+    def configure(connection: Connection) -> None:
+        connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{wait_seconds}s'")
 
     return engine

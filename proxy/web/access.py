@@ -1,6 +1,7 @@
 """Whose request it is, and what they may do. A credential is hashed here and goes no further."""
 
 import hmac
+import logging
 import os
 import secrets
 from pathlib import Path
@@ -13,10 +14,20 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from proxy.messages.errors import ApiError
 from proxy.relay.services import Services
 from proxy.relay.wire import SESSION_ID
-from proxy.settings import SINGLE_TENANT, BadSettings, Settings, read_text
+from proxy.settings import SINGLE_TENANT, BadSettings, Settings, is_loopback, read_text
 from proxy.web.refusals import refuse
 
+log = logging.getLogger(__name__)
+
 Role = Literal["admin", "reader", "tenant"]
+
+# How tokens that rotate start: Google's, Anthropic's own, AWS's short-term keys, and JSON web tokens such as Entra's.
+ROTATING = (b"ya29.", b"sk-ant-oat", b"bedrock-api-key-", b"aws-external-anthropic-api-key-", b"eyJ")
+GATEWAY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip", "via")
+ROTATES = (
+    "A request came with a token that rotates. Each new token is a new tenant: its conversation is compacted afresh, "
+    "misses the cache, and cannot read its earlier session. Use --tenant-by single, or --tenant-by header"
+)
 
 
 def admin_token(settings: Settings) -> str:
@@ -53,6 +64,9 @@ class Access:
         self._admin = admin_token(services.settings).encode()
         read_token = services.settings.read_token
         self._reader = read_token.get_secret_value().encode() if read_token else None
+        # When the proxy signs, upstream never sees the client's credential, so that proves nothing.
+        self.goes_by_credential = self._settings.tenant_by in ("auto", "credential") and not self._settings.sign_aws
+        self._warned = False
         if self._reader == self._admin:
             raise BadSettings("setting read_token: it must differ from the admin token")
 
@@ -63,16 +77,19 @@ class Access:
             return "reader"
         return "admin" if any(hmac.compare_digest(each, self._admin) for each in credentials) else "tenant"
 
-    def named_tenant(self, headers: Headers) -> str | None:
-        """The tenant under `tenant_by` header or single. None when tenants are told apart by credential."""
-        if self._settings.tenant_by == "single":
-            return SINGLE_TENANT
+    def tenant(self, headers: Headers) -> str:
+        """Whose turn this is."""
         if self._settings.tenant_by == "header":
             name = self._settings.tenant_header
             if len(given := headers.getlist(name)) != 1 or not SESSION_ID.fullmatch(given[0]):
                 raise ApiError(400, f"the {name} header must name the tenant once, in printable ASCII with no /")
             return given[0]
-        return None
+        if not self.goes_by_credential or self._shares_tenant(headers):
+            return SINGLE_TENANT
+        if _rotates(headers) and not self._warned:
+            self._warned = True
+            log.warning(ROTATES)
+        return self.credential(headers)
 
     def credential(self, headers: Headers) -> str:
         """A hash of every credential sent, since a gateway's users may share a dummy key in one of the headers."""
@@ -83,7 +100,7 @@ class Access:
         """The tenant whose data these headers may read; None for the admin and read tokens, which read all."""
         if self.role(headers) != "tenant":
             return None
-        if self._settings.tenant_by != "credential":
+        if not self.goes_by_credential or self._shares_tenant(headers):
             raise ApiError(
                 401, "only the admin token or the read token reads here; send it as x-api-key or as a bearer token"
             )
@@ -92,6 +109,11 @@ class Access:
                 401, "send the key that made the session, or the admin token, as x-api-key or as a bearer token"
             )
         return self.credential(headers)
+
+    def _shares_tenant(self, headers: Headers) -> bool:
+        """On loopback, a new token is this machine's old one renewed. Not so if a gateway brings other people's."""
+        is_local = is_loopback(self._settings.host) and not any(name in headers for name in GATEWAY_HEADERS)
+        return self._settings.tenant_by == "auto" and is_local and _rotates(headers)
 
 
 class ReadTokenGuard:
@@ -121,6 +143,10 @@ def chosen_tenant(
 
 
 Tenant = Annotated[str | None, Depends(chosen_tenant)]
+
+
+def _rotates(headers: Headers) -> bool:
+    return any(each.startswith(ROTATING) for each in _credentials(headers))
 
 
 def _credentials(headers: Headers) -> list[bytes]:

@@ -41,15 +41,18 @@ def create_app(
         metrics.store_errors.inc()
         log.error("The store at %s was lost. A new one fills from each conversation's next turn", database.name)
 
-    metrics, base_url = Metrics(), str(settings.upstream)
+    settings, transport = _way_upstream(settings, transport)
+    metrics = Metrics()
     database = Database(settings.data_dir, settings.plain_database_url, store_was_lost)
     try:
         note_archiving(database, settings.archive, clock())
     except StoreError as error:
         log.warning("The store could not note whether this proxy archives: %s", error)
-    upstream = Upstream(base_url, settings.upstream_timeout, transport or network(base_url))
+    upstream = Upstream(str(settings.upstream), settings.upstream_timeout, transport)
     services = Services(settings, database, upstream, metrics, clock, is_server=is_server)
     access = Access(services)
+    if settings.metrics_port:
+        metrics.serve(settings.metrics_port)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -69,9 +72,22 @@ def create_app(
         routes=[Route(path, forwarding) for path in PATHS],
         exception_handlers=refusals.HANDLERS,
         lifespan=lifespan,
+        # FastAPI's own telemetry records URLs and the messages of errors, and either can hold a conversation's text.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.services, app.state.access = services, access
     app.add_middleware(ReadTokenGuard, access)
     for routes in (totals, search, sessions, steering, rights, page, probes):
         app.include_router(routes.router)
     return app
+
+
+def _way_upstream(
+    settings: Settings, transport: httpx.AsyncBaseTransport | None
+) -> tuple[Settings, httpx.AsyncBaseTransport]:
+    if not settings.sign_aws:
+        return settings, transport or network(str(settings.upstream))
+    from proxy.relay.signing import Signing, with_bedrock_upstream  # botocore is an extra
+
+    settings = with_bedrock_upstream(settings)
+    return settings, Signing(transport or network(str(settings.upstream)), str(settings.upstream))

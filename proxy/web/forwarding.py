@@ -10,12 +10,12 @@ from starlette.types import Receive, Scope, Send
 
 from proxy.messages.errors import ApiError
 from proxy.relay.passing import pass_on
-from proxy.relay.rotation import Rotation
 from proxy.relay.routes import route_of
 from proxy.relay.services import Services
 from proxy.relay.turn import count_tokens, create_message
 from proxy.relay.upstream import Headers
 from proxy.relay.wire import Incoming
+from proxy.settings import is_loopback
 from proxy.web.access import Access
 from proxy.web.bodies import read_body, stream_body
 
@@ -29,8 +29,9 @@ PATHS = [
 OWN_TOKEN = "this token reads every tenant's conversations, so it is not sent upstream; use your own key"
 SIGNED = (
     "a request signed with AWS SigV4 cannot pass through a proxy, since the signature covers the host and the body. "
-    "Use a Bedrock API key: set AWS_BEARER_TOKEN_BEDROCK"
+    "Start the proxy with --sign-aws, or use a Bedrock API key: set AWS_BEARER_TOKEN_BEDROCK"
 )
+NOT_A_PROGRAM = "it signs with its own AWS identity, so it takes no request from a web page, or for another host name"
 
 
 class _Client:
@@ -50,23 +51,13 @@ class _Client:
 class Forwarding:
     def __init__(self, services: Services, access: Access) -> None:
         self.services, self.access = services, access
-        self._rotation = Rotation(services.settings.tenant_by)
         self._private_headers = {services.settings.tenant_header.lower().encode()}
         self._via = b"via", f"1.1 compact-proxy-{secrets.token_hex(4)}".encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, client, body_read = Request(scope, receive), _Client(send), asyncio.Event()
         broken: ClientDisconnect | ApiError | None = None  # why a body that is passed on did not end
-        if self.access.role(request.headers) != "tenant":
-            raise ApiError(403, OWN_TOKEN)
-        if ".." in scope["path"].split("/"):
-            raise ApiError(400, "a path may not hold `..`")
-        if scope["path"].startswith("/v1/v1/"):
-            raise ApiError(400, "the client's base URL ends in /v1; leave that out")
-        if self._via in scope["headers"]:
-            raise ApiError(400, "setting upstream leads back to this proxy")
-        if request.headers.get("authorization", "").startswith("AWS4-"):
-            raise ApiError(400, SIGNED)
+        self._admit(request)
         target = (scope["raw_path"] + b"?" * bool(scope["query_string"]) + scope["query_string"]).decode("latin-1")
         route, timeout = route_of(target), self.services.settings.body_timeout
         headers = [pair for pair in scope["headers"] if pair[0] not in self._private_headers]
@@ -93,15 +84,18 @@ class Forwarding:
 
         try:
             if request.method == "POST" and route.kind:
-                credential = self.access.credential(request.headers)
-                tenant = self.access.named_tenant(request.headers) or credential
+                tenant, credential = self.access.tenant(request.headers), self.access.credential(request.headers)
                 body, wire = await read_body(request, timeout)
                 body_read.set()
                 incoming = Incoming(tenant, credential, route, headers, body, wire)
                 if route.kind == "count":
                     work = count_tokens(self.services, incoming, client)
                 else:
-                    work = create_message(self.services, incoming, client, self._rotation)
+                    work = create_message(self.services, incoming, client)
+            elif self.services.settings.sign_aws:  # the signature covers the body, so it cannot be streamed
+                _, wire = await read_body(request, timeout)
+                body_read.set()
+                work = pass_on(self.services, request.method, route.target, headers, wire, client)
             elif "content-length" in request.headers or "transfer-encoding" in request.headers:
                 work = pass_on(self.services, request.method, route.target, headers, streamed(), client)
             else:
@@ -116,6 +110,27 @@ class Forwarding:
             # Too late for a status. Returning with the body unfinished drops the connection, which the client sees.
             if not client.started:
                 raise
+
+    def _admit(self, request: Request) -> None:
+        """Raises an ApiError for a request that must not go upstream."""
+        if self.access.role(request.headers) != "tenant":
+            raise ApiError(403, OWN_TOKEN)
+        if ".." in request.scope["path"].split("/"):
+            raise ApiError(400, "a path may not hold `..`")
+        if request.scope["path"].startswith("/v1/v1/"):
+            raise ApiError(400, "the client's base URL ends in /v1; leave that out")
+        if self._via in request.scope["headers"]:
+            raise ApiError(400, "setting upstream leads back to this proxy")
+        if self.services.settings.sign_aws:
+            if _may_be_from_a_page(request):
+                raise ApiError(403, NOT_A_PROGRAM)
+        elif request.headers.get("authorization", "").startswith("AWS4-"):
+            raise ApiError(400, SIGNED)
+
+
+def _may_be_from_a_page(request: Request) -> bool:
+    """Browsers add these headers. A site that points its own name at loopback may lack them, but not its name."""
+    return "origin" in request.headers or "sec-fetch-site" in request.headers or not is_loopback(request.url.hostname)
 
 
 async def _run_until(disconnected: Awaitable[None], work: Coroutine[Any, Any, None], client: _Client) -> None:

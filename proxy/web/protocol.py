@@ -27,6 +27,7 @@ class LimitedHttp(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.access_log = False  # a URL can hold the words of a search
         # So that we hear of any bytes that cannot be sent. Even a few keep a closed connection open.
         transport.set_write_buffer_limits(0)
         self._start_waiting()

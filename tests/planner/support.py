@@ -23,7 +23,7 @@ from proxy.planner.hidden import UpstreamReply
 from proxy.planner.known import known_from
 from proxy.planner.parent import lineage
 from proxy.planner.record import Pieces, Turn
-from proxy.planner.rehearsal import ShadowPlanner, first_body
+from proxy.planner.rehearsal import ShadowPlanner, counting
 from proxy.planner.steps import (
     LOOK_ALIKES,
     Ask,
@@ -235,8 +235,9 @@ class Relay:
             each.checkpoint, each.hidden, each.shadow = (p and load(dump(p), type(p)) for p in each.pieces)
 
     def count_tokens(self, body, headers):
-        steps = first_body(self._facts(body, headers)[0], shadow=self.settings.shadow)
-        return self.sim.api.count(drive(steps, lambda step: self._carry_out(step, Call(headers))))
+        steps = counting(self._facts(body, headers)[0], shadow=self.settings.shadow)
+        count = self.sim.api.count
+        return drive(steps, lambda step: count(step.body) if isinstance(step, Send) else self._carry_out(step, None))
 
     def create_message(self, body, headers):
         """The client's response, and what was recorded."""
@@ -261,7 +262,7 @@ class Relay:
 
     def _facts(self, body, headers):
         key = headers["x-api-key"]
-        tenant = key if self.settings.tenant_by == "credential" else "everyone"
+        tenant = key if self.settings.tenant_by == "auto" else "everyone"
         request = Request(tenant, body)
         wishes = Incoming(tenant, key, Route(PATH), _raw(headers), body, body).wishes(request.history)
         carry_out, policy = partial(self._carry_out, call=None), self.settings.policy(request.options.model)

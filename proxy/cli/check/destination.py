@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from urllib.parse import quote
 
-from proxy.cli.inherited import with_inherited_upstream
 from proxy.cli.run.routes import Redirect, Variables, routes
 from proxy.cli.terminal import Failure
 from proxy.messages.codec import Json
-from proxy.settings import Settings
+from proxy.messages.logins import is_login
+from proxy.settings import Settings, with_inherited_upstream
 
 DEFAULT_MODEL = "claude-haiku-5-5"  # the cheapest that binds thinking to the prompt
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -89,6 +89,8 @@ def _headers(tokens: Sequence[str], key_variable: str | None = None) -> dict[str
     for variable, name, value in found:
         if not (HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
             raise Failure(f"{variable} holds a character that cannot go in a header")
+        if is_login(value):
+            raise Failure(f"{variable} holds a subscription login, on which we make no call; use an API key")
     if all(name.startswith("anthropic-") for _, name, _ in found):
         raise Failure(f"there is no key: set {' or '.join(filter(None, [key_variable, *tokens]))}")
     return {name: value for _, name, value in found}

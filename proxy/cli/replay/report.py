@@ -69,6 +69,7 @@ def print_table(rows: Sequence[Row], variants: Sequence[Settings], assumptions: 
     say(out, OUT_OF_SIGHT)
     if any(row.direct.cost_usd is not None for row in rows):
         say(out, LIST_PRICES)
+    say(out, (NEEDS_A_KEY, "bold"))
     say(out, "Savings are an estimate, from a simulated API. It assumes:")
     for line in assumed(rows, variants[0], assumptions):
         say(out, (f"- {line}", "dim"))

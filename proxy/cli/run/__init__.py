@@ -6,10 +6,8 @@ later run goes on from this one's checkpoints.
 """
 
 import logging
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from logging.handlers import RotatingFileHandler
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
@@ -19,14 +17,15 @@ import typer
 from proxy.cli.logs import log_to
 from proxy.cli.options import EVERY_SETTING, flag_name, with_settings
 from proxy.cli.run.account import LOG_FILE, Traffic, account
-from proxy.cli.run.child import LOOPBACK, past_http_proxies, run_child
-from proxy.cli.run.claude import equipped
+from proxy.cli.run.child import past_http_proxies, run_child
+from proxy.cli.run.claude import NO_BACKGROUND, equipped, refuse_if_unsafe
 from proxy.cli.run.claude_settings import ClaudeSettings
+from proxy.cli.run.network import adopt_variables, claude_code_tls
 from proxy.cli.run.routes import Redirect, Variables, routes
-from proxy.cli.serve import listen, open_app, server, url_of
+from proxy.cli.serve import open_app
 from proxy.cli.terminal import Failure, tell
 from proxy.compaction.policy import Policy
-from proxy.settings import Settings, amended
+from proxy.settings import FOR_ONE_PROGRAM, LOOPBACK, Settings, amended, is_loopback
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
 
 LOG_BYTES = 5_000_000
 PROBE_SECONDS = 5
-FIXED = ("host", "port", "tenant_by", "tenant_header", "shutdown_timeout")
+FIXED = (*FOR_ONE_PROGRAM, "tenant_by", "tenant_header", "metrics_port")
 COMPACTION = ("shadow", "archive", "preset", "pinned_text", "pinned_file", "files_dir", "models", *Policy.model_fields)
 
 
@@ -46,27 +45,31 @@ def run(
     """Run a command behind the proxy, and say what that saved.
 
     The base URL or cloud that the command is set up for becomes the upstream, unless you set another. Claude Code
-    also gets a status line, and the commands /proxy:pin, /proxy:pins, /proxy:unpin and /proxy:compact.
+    also gets a status line, and the commands /proxy:pin, /proxy:pins, /proxy:unpin and /proxy:compact. The saving needs
+    an API key or a cloud: a subscription login is only forwarded.
 
     Example: compact-proxy run -- claude
     """
     claude = ClaudeSettings.of(command)
-    # One tenant, or a login token that rotates would leave its checkpoints behind.
-    settings = amended(settings, tenant_by="single")
+    if claude:
+        refuse_if_unsafe(claude)
+        adopt_variables(claude, sign_aws=settings.sign_aws)
+    # One tenant, so that the status line and the slash commands find the session with no key.
+    settings = amended(settings, **FOR_ONE_PROGRAM, tenant_by="single", metrics_port=None)
     found, traffic, started = routes(settings, claude, tell), Traffic(), time.time()
     urls, own = _existing_and_needed_proxies(found)
     with ExitStack() as stack:
         if own:
             _log_to_file(settings)
-        apps = {upstream: open_app(its_settings) for upstream, its_settings in own.items()}
-        if apps:
+            apps = _open_apps(own)
             _tell_of_unknown_limits(next(iter(apps.values())))  # they share one store
-        for upstream, app in apps.items():
-            urls[upstream] = stack.enter_context(_private_proxy(app, own[upstream], traffic))
+            for upstream, app in apps.items():
+                urls[upstream] = stack.enter_context(_private_proxy(app, own[upstream], traffic))
         changes = {name: value for route in found for name, value in route.pointed_at(urls[route.upstream]).items()}
         if any(urlsplit(url).hostname == LOOPBACK for url in urls.values()):
             changes |= past_http_proxies(Variables(claude.sources if claude else []).values)
         if claude:
+            changes |= NO_BACKGROUND
             command = stack.enter_context(equipped(claude, changes, settings if own else None, traffic))
         status = run_child(command, changes)
     if own:
@@ -94,7 +97,7 @@ def _is_compact_proxy(url: str) -> bool:
     import httpx
 
     try:
-        local = urlsplit(url).hostname in (LOOPBACK, "localhost", "::1")
+        local = is_loopback(urlsplit(url).hostname)
         schema = httpx.get(f"{url}/openapi.json", timeout=PROBE_SECONDS, trust_env=not local).json()
         return bool(schema["info"]["title"] == "compact-proxy")
     except (httpx.HTTPError, ValueError, LookupError, TypeError):
@@ -111,6 +114,13 @@ def _refuse_compaction_settings(settings: Settings, upstream: str) -> None:
         )
 
 
+def _open_apps(own: dict[str, Settings]) -> dict[str, "FastAPI"]:
+    from proxy.relay.upstream import network
+
+    tls = claude_code_tls(tell)
+    return {upstream: open_app(settings, transport=network(upstream, tls)) for upstream, settings in own.items()}
+
+
 def _tell_of_unknown_limits(app: "FastAPI") -> None:
     from proxy.store.database import StoreError
 
@@ -123,9 +133,9 @@ def _tell_of_unknown_limits(app: "FastAPI") -> None:
             )
 
 
-@contextmanager
-def _private_proxy(app: "FastAPI", settings: Settings, traffic: Traffic) -> Iterator[str]:
+def _private_proxy(app: "FastAPI", settings: Settings, traffic: Traffic) -> AbstractContextManager[str]:
     from proxy.relay.routes import route_of
+    from proxy.web.server import in_thread, listen
 
     async def noting_turns(scope: "Scope", receive: "Receive", send: "Send") -> None:
         async def note(message: "Message") -> None:
@@ -135,19 +145,7 @@ def _private_proxy(app: "FastAPI", settings: Settings, traffic: Traffic) -> Iter
         is_turn = scope["type"] == "http" and route_of(scope["raw_path"].decode("latin-1")).kind == "message"
         await app(scope, receive, note if is_turn else send)
 
-    listener = listen(LOOPBACK, 0)
-    if listener.getsockname()[1] == settings.upstream.port:  # that of a proxy that has ended: we would call ourselves
-        with listener:
-            listener = listen(LOOPBACK, 0)
-    running = server(noting_turns, grace_seconds=2, stall_seconds=settings.body_timeout)
-    thread = threading.Thread(target=running.run, args=([listener],), daemon=True)
-    url = url_of(listener)
-    thread.start()
-    try:
-        yield url
-    finally:
-        running.should_exit = True
-        thread.join()
+    return in_thread(noting_turns, listen(settings.host, settings.port, settings.upstream.port), settings)
 
 
 def _log_to_file(settings: Settings) -> None:

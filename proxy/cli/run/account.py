@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from proxy.cli.terminal import LIST_PRICES, Costs, Failure, count, show_command, verdict
+from proxy.cli.terminal import LIST_PRICES, NEEDS_A_KEY, Costs, Failure, count, show_command, verdict
 from proxy.settings import SINGLE_TENANT, Settings
 
 if TYPE_CHECKING:
@@ -71,8 +71,9 @@ def _savings(settings: Settings, sessions: set[str], since: float) -> list[str]:
     result = verdict(costs, shadow=settings.shadow)
     note = "" if costs.cost_usd is None else f". {LIST_PRICES}"
     database = " --database-url …" * bool(settings.database_url)  # it may hold a password
+    sizes = f"{count(len(turns), 'turn')}, {count(made, 'compaction')}, peak {history:,} → {view:,} tokens"
+    saving = f"; {'in shadow mode, ' if settings.shadow else ''}the proxy {result} on input{note}"
     return [
-        f"{count(len(turns), 'turn')}, {count(made, 'compaction')}, peak {history:,} → {view:,} tokens; "
-        f"{'in shadow mode, ' * settings.shadow}the proxy {result} on input{note}",
+        sizes + (f". {NEEDS_A_KEY}" if all(turn.subscription for turn in turns) else saving),
         f"to read it: {show_command(max(own, key=lambda id: len(own[id])), settings.data_dir)}{database}",
     ]

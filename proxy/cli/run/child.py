@@ -9,10 +9,9 @@ from typing import Any
 
 import typer
 
-from proxy.cli.inherited import BASE_URL as BASE_URL
 from proxy.cli.terminal import tell
+from proxy.settings import LOOPBACK
 
-LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.05
 PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 TYPED = ("SIGINT", "SIGQUIT")

@@ -10,15 +10,18 @@ from tempfile import TemporaryDirectory
 
 from proxy.cli.options import STORE, with_settings
 from proxy.cli.run.account import Traffic
-from proxy.cli.run.claude_settings import ClaudeSettings
+from proxy.cli.run.claude_settings import ClaudeSettings, organisation_policy
+from proxy.cli.run.routes import talks_to_anthropic
 from proxy.cli.steering import steer
-from proxy.cli.terminal import Failure, one_line
+from proxy.cli.terminal import Failure, one_line, tell
 from proxy.messages.codec import Json
 from proxy.settings import SINGLE_TENANT, Settings
 
 PLUGIN = "proxy"  # the commands are typed as /proxy:pin
 HOOK = "claude-hook"
 HOOK_RAN = "hook-ran"  # an empty file, by which the run learns of it
+# A session that went to the background would lose the proxy and its files when the run ends.
+NO_BACKGROUND = {"CLAUDE_CODE_DISABLE_AGENT_VIEW": "1"}
 SLASH_COMMANDS = {
     "pin": ("NOTE", "Keep a note in view through later compactions"),
     "pins": ("", "List the pinned notes"),
@@ -27,6 +30,16 @@ SLASH_COMMANDS = {
 }
 # The hook answers in the model's place, so the model reads this only where hooks are turned off.
 WITHOUT_HOOK = "Tell the user only that this command of compact-proxy did nothing, because hooks are turned off."
+
+
+def refuse_if_unsafe(claude: ClaudeSettings) -> None:
+    if claude.asks_for_background:
+        raise Failure("a background session would outlive this run's proxy; start `compact-proxy serve` for it")
+    if (copy := organisation_policy()) and talks_to_anthropic(claude):
+        raise Failure(
+            f"your organisation has a policy for Claude Code ({copy}), and behind any base URL Claude Code does not "
+            "fetch it. Run it without the proxy, or ask your administrator"
+        )
 
 
 @contextmanager
@@ -44,8 +57,11 @@ def equipped(
             values["env"] = values.get("env", {}) | overridden
         if settings:
             config = _write_config(folder / "store.toml", settings)
-            hook = f": > {shlex.quote(str(folder / HOOK_RAN))}; {_shell_command(HOOK, config)}"
-            flags.append(f"--plugin-dir={_write_plugin(folder / PLUGIN, hook)}")
+            if claude.takes_plugin_dir:
+                hook = f": > {shlex.quote(str(folder / HOOK_RAN))}; {_shell_command(HOOK, config)}"
+                flags.append(f"--plugin-dir={_write_plugin(folder / PLUGIN, hook)}")
+            else:
+                tell(f"there are no /{PLUGIN}: commands, since managed settings have disableSideloadFlags")
             if not claude.has_status_line:
                 values["statusLine"] = {"type": "command", "command": _shell_command("status", config)}
         if values:

@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -46,16 +48,37 @@ class ClaudeSettings:
             return None
         flag, rest = _take("--settings", command)
         given = {} if flag is None else _given(flag)
-        managed = Source(str(MANAGED), _read(MANAGED), managed=True)
-        return cls(rest, given, [managed, Source("Claude Code's --settings", given), *_files(rest)])
+        # Of the managed files, the last by name prevails.
+        paths = [*sorted(MANAGED.with_suffix(".d").glob("[!.]*.json"), reverse=True), MANAGED]
+        managed = [Source(str(path), _read(path), managed=True) for path in paths]
+        return cls(rest, given, [*managed, Source("Claude Code's --settings", given), *_files(rest)])
 
     @property
     def has_status_line(self) -> bool:
         return any(source.values.get("statusLine") for source in self.sources)
 
+    @property
+    def takes_plugin_dir(self) -> bool:
+        """Where an administrator forbids the flag, Claude Code exits at it."""
+        return not any(source.managed and source.values.get("disableSideloadFlags") for source in self.sources)
+
+    @property
+    def asks_for_background(self) -> bool:
+        return not {"--bg", "--background"}.isdisjoint(takewhile(lambda word: word != "--", self.command))
+
     def overrides(self, variable: str) -> bool:
         """Whether a settings file sets it, and so beats the environment."""
         return any(variable in source.env for source in self.sources)
+
+
+def organisation_policy() -> Path | None:
+    """Claude Code's copy of the settings that an organisation serves to it, if there are any."""
+    path = _own_folder() / "remote-settings.json"
+    return path if _read(path) else None
+
+
+def _own_folder() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
 
 
 def _take(flag: str, command: list[str]) -> tuple[str | None, list[str]]:
@@ -99,16 +122,26 @@ def _anchored(rules: Any, folder: Path) -> Any:
 
 def _files(command: list[str]) -> list[Source]:
     moved = os.environ.get("CLAUDE_CONFIG_DIR")
-    own, here = Path(moved or Path.home() / ".claude") / "settings.json", Path.cwd()
-    paths = {"local": here / ".claude/settings.local.json", "project": here / ".claude/settings.json", "user": own}
+    own, here = _own_folder() / "settings.json", Path.cwd()
+    paths = {folder / ".claude/settings.local.json": "local" for folder in (_repository_root(here), here)}
+    paths |= {here / ".claude/settings.json": "project", own: "user"}
     chosen, _ = _take("--setting-sources", command)
     # Claude Code asks before it trusts a project, except in print mode.
     trusted = bool({"-p", "--print"} & set(command)) or _is_trusted(here, Path(moved or Path.home()) / ".claude.json")
     return [
         Source(str(path), _read(path), trusted or path == own)
-        for kind, path in paths.items()
+        for path, kind in paths.items()
         if chosen is None or kind in map(str.strip, chosen.split(","))
     ]
+
+
+def _repository_root(folder: Path) -> Path:
+    """From a linked worktree it is the main one, which git lists first. Outside a repository it is the folder."""
+    try:
+        listed = subprocess.check_output(["git", "worktree", "list", "--porcelain"], stderr=subprocess.DEVNULL)
+    except (OSError, subprocess.CalledProcessError):
+        return folder
+    return Path(os.fsdecode(listed.splitlines()[0].removeprefix(b"worktree ")))
 
 
 def _is_trusted(folder: Path, state_file: Path) -> bool:

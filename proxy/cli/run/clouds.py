@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 AWS_REGION = ("AWS_REGION", "AWS_DEFAULT_REGION")
 BEDROCK_KEY = "AWS_BEARER_TOKEN_BEDROCK"
+BOTO3_URL = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,16 @@ class Cloud:
         return f"CLAUDE_CODE_SKIP_{self.word}_AUTH"
 
 
+BEDROCK = Cloud(
+    "Bedrock",
+    "BEDROCK",
+    "ANTHROPIC_BEDROCK_BASE_URL",
+    sign=BEDROCK_KEY,
+    address="https://bedrock-runtime.{}.amazonaws.com",
+    parts=(AWS_REGION,),
+    keys=(BEDROCK_KEY,),
+    model_regions=("ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION",),
+)
 CLOUDS = (
     Cloud(
         "Vertex AI",
@@ -46,16 +57,7 @@ CLOUDS = (
         path="/v1",
         model_regions=("VERTEX_REGION_CLAUDE_",),
     ),
-    Cloud(
-        "Bedrock",
-        "BEDROCK",
-        "ANTHROPIC_BEDROCK_BASE_URL",
-        sign=BEDROCK_KEY,
-        address="https://bedrock-runtime.{}.amazonaws.com",
-        parts=(AWS_REGION,),
-        keys=(BEDROCK_KEY,),
-        model_regions=("ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION",),
-    ),
+    BEDROCK,
     Cloud(
         "Bedrock Mantle",
         "MANTLE",

@@ -3,13 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from proxy.cli.inherited import BASE_URL, with_upstream
 from proxy.cli.run.claude_settings import ClaudeSettings, Source
-from proxy.cli.run.clouds import CLOUDS, Cloud
+from proxy.cli.run.clouds import AWS_REGION, BEDROCK, BOTO3_URL, CLOUDS, Cloud
 from proxy.cli.terminal import Failure
-from proxy.settings import Settings
+from proxy.settings import BASE_URL, Settings, amended, with_upstream
 
 ON = ("1", "true", "yes", "on")
 NAME = re.compile(r"[\w-]+", re.ASCII)  # anything more could change the host that gets the key
@@ -70,28 +69,47 @@ class _GoesDirect(Exception):
 def routes(settings: Settings, claude: ClaudeSettings | None, note: Callable[[str], None]) -> list[Redirect]:
     """Claude Code takes the clouds that it is switched to. Another program may take any that it is set up for."""
     variables, found = Variables(claude.sources if claude else []), []
+    # With no upstream given, only what goes to AWS is signed.
+    unsigned = amended(settings, sign_aws=False) if settings.sign_aws and not _is_given(settings) else settings
     for cloud in CLOUDS:
-        switched = variables.is_on(cloud.switch)
-        if switched or (not claude and variables.first_set(cloud.base_url, cloud.sign)):
+        set_up = variables.first_set(cloud.base_url, cloud.sign) or (cloud is BEDROCK and settings.sign_aws)
+        if variables.is_on(cloud.switch) or (set_up and not claude):
             try:
-                found.append(_through(cloud, settings, variables))
+                found.append(_through(cloud, settings if cloud.keys else unsigned, variables))
             except _GoesDirect as why:
                 note(f"requests to {cloud.name} will go past the proxy: {why}")
+    if settings.sign_aws:
+        found += [
+            replace(route, variable=BOTO3_URL) for route in found if route.variable == BEDROCK.base_url and not claude
+        ]
     if not (claude and found):
         given = _is_given(settings)
         url = None if given else variables.trusted(BASE_URL)
-        found.append(Redirect(BASE_URL, with_upstream(settings, url, variables.origin(BASE_URL)), given or bool(url)))
+        found.append(Redirect(BASE_URL, with_upstream(unsigned, url, variables.origin(BASE_URL)), given or bool(url)))
+    if settings.sign_aws and not any(route.settings.sign_aws for route in found):
+        raise Failure(f"--sign-aws has nothing to sign, since no request would go to AWS; is {BEDROCK.switch} set?")
     for route in found:
         if variables.is_managed(route.variable):
             note(f"Claude Code will go past the proxy: nothing overrides {variables.origin(route.variable)}")
     return found
 
 
+def talks_to_anthropic(claude: ClaudeSettings) -> bool:
+    """Without the proxy, would Claude Code go straight to Anthropic? A project that it does not trust has no say."""
+    variables = Variables([source for source in claude.sources if source.trusted])
+    on_cloud = any(variables.is_on(cloud.switch) for cloud in CLOUDS)
+    return not on_cloud and variables.values.get(BASE_URL, "").rstrip("/") in ("", "https://api.anthropic.com")
+
+
 def _through(cloud: Cloud, settings: Settings, variables: Variables) -> Redirect:
     if _is_given(settings):
         return Redirect(cloud.base_url, settings, True, cloud.path, cloud.displaces)
-    if cloud.keys and not variables.first_set(*cloud.keys) and not variables.is_on(cloud.skips_auth):
-        raise _GoesDirect(f"they are signed with SigV4, which no proxy can pass on. Set {cloud.keys[0]} to an API key")
+    if settings.sign_aws:
+        from proxy.relay.signing import own_region
+
+        variables.values[AWS_REGION[0]] = own_region()  # it may come from the AWS profile
+    elif cloud.keys and not variables.first_set(*cloud.keys) and not variables.is_on(cloud.skips_auth):
+        raise _GoesDirect(f"they are signed with SigV4. Give --sign-aws, or set {cloud.keys[0]} to an API key")
     if own := variables.trusted(cloud.base_url).rstrip("/"):
         url, path = own.removesuffix(cloud.path), cloud.path if own.endswith(cloud.path) else ""
     else:
