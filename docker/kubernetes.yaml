@@ -1,5 +1,14 @@
 # The proxy as a sidecar, which only its own pod can reach. Needs Kubernetes 1.29 or later.
 # Name your own images, then: kubectl create secret generic anthropic --from-literal=api-key=...
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: compact-proxy
+spec:
+  accessModes: [ReadWriteOnce] # SQLite takes one pod at a time. For several, set COMPACT_PROXY_DATABASE_URL.
+  resources:
+    requests: { storage: 5Gi }
+---
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -7,6 +16,8 @@ metadata:
 spec:
   backoffLimit: 0
   template:
+    metadata:
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9464" }
     spec:
       restartPolicy: Never
       # A Service named compact-proxy would set COMPACT_PROXY_PORT to tcp://..., which the proxy reads as its port.
@@ -24,6 +35,9 @@ spec:
             - { name: COMPACT_PROXY_HOST, value: 127.0.0.1 }
             - { name: COMPACT_PROXY_PORT, value: "8484" } # wins over a Service's, should you need the links
             - { name: COMPACT_PROXY_LOG_JSON, value: "true" }
+            - { name: COMPACT_PROXY_METRICS_PORT, value: "9464" } # it serves the metrics alone, to the cluster
+          ports:
+            - { name: metrics, containerPort: 9464 }
           # By command, since the kubelet's HTTP probes cannot reach the pod's loopback.
           startupProbe:
             exec: { command: [python, /opt/healthcheck.py] }
@@ -55,5 +69,5 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
       volumes:
-        # Transcripts end with the pod. To keep them, use a volume claim or set COMPACT_PROXY_DATABASE_URL.
-        - { name: data, emptyDir: {} }
+        - name: data
+          persistentVolumeClaim: { claimName: compact-proxy }

@@ -63,7 +63,7 @@ class Settings(Policy):
     upstream: AnyHttpUrl = AnyHttpUrl("https://api.anthropic.com")
     """The base URL of the Messages API."""
     sign_aws: bool = False
-    """Sign each request with this process's AWS credentials. The upstream is then Bedrock, unless you set another."""
+    """Sign requests with this process's AWS credentials. The default upstream is then Bedrock."""
     data_dir: UserPath = Field(default_factory=_default_data_dir)
     """Where the SQLite store and the admin token are kept."""
     database_url: SecretStr | None = None

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from proxy.simulator import Simulator, serving
 from tests.support import Clock, Proxy
 
-OUTSIDE_SETTINGS = ("ANTHROPIC_", "COMPACT_PROXY_", "AWS_", "CLAUDE_CODE_", "CLOUD_ML_", "GOOGLE_", "VERTEX_")
+OUTSIDE_SETTINGS = ("ANTHROPIC_", "COMPACT_PROXY_", "AWS_", "CLAUDE_CODE_", "CLOUD_ML_", "GOOGLE_", "VERTEX_", "OTEL_")
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("quick")

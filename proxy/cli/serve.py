@@ -8,9 +8,6 @@ from proxy.cli.logs import log_to
 from proxy.cli.options import with_settings
 from proxy.cli.terminal import Failure, budget
 from proxy.settings import BASE_URL, Settings
-from proxy.web.server import listen as listen
-from proxy.web.server import server as server
-from proxy.web.server import url_of as url_of
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -25,6 +22,8 @@ def serve(settings: Settings) -> None:
 
     Example: compact-proxy serve --port 8484 --budget-tokens 60000
     """
+    from proxy.web.server import listen, server, url_of
+
     log_to(logging.StreamHandler(), as_json=settings.log_json)
     listener = listen(settings.host, settings.port)
     app, url = open_app(settings, as_server=True), url_of(listener)

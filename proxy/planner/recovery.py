@@ -4,6 +4,8 @@ We know how to mend two refusals: a prompt that is too long, and thinking that h
 a rule that we do not know, so we take our edits back: first our markers, then our tools, and then all the rest.
 """
 
+from dataclasses import replace
+
 from proxy.compaction import pipeline
 from proxy.compaction.checkpoint import Checkpoint
 from proxy.compaction.draft import Limits
@@ -101,7 +103,8 @@ class Recovery:
         allowed = self._first_refused or not (request.wants_binding_errors or request.repeats_earlier)
         if not (allowed and self._first_try(f"stale thinking, {self._record.fallback}")):
             return None
-        view = yield from self._cutter.cut(refused, self._limits(), "stale thinking")
+        limits = replace(self._limits(), tools=[], adds_tools=False)  # thinking cannot be recalled, so none are needed
+        view = yield from self._cutter.cut(refused, limits, "stale thinking")
         return None if view is refused else view
 
     def _fall_back(self, refused: View, error: ErrorReply) -> Steps[View | None]:

@@ -1,8 +1,11 @@
 """A fallback is never silent."""
 
-from proxy.simulator import Refusal
+import pytest
+
+from proxy.simulator import Refusal, thinking
 from tests.app.support import metric, rows, sdk_turn
-from tests.relay.support import NOW, tool_names
+from tests.relay.support import NOW, recall, tool_names
+from tests.support import flat
 
 
 async def test_a_fallback_is_in_the_header_the_log_a_metric_and_the_record(compacted, sim, caplog):
@@ -35,3 +38,36 @@ async def test_a_budget_header_that_is_no_number_is_named(agent):
     response = await agent.send({"x-compact-budget": "60k"})
     assert response.status_code == 400
     assert "x-compact-budget" in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("status", [404, 500])
+async def test_a_gateway_that_fails_on_our_tools_gets_none(agent, sim, status):
+    sim.rule = lambda request: Refusal(status, "no such thing") if "compact" in tool_names(request) else None
+    await agent.work_until_compacted()
+    assert agent.responses[-1].headers["x-compact-fallback"] == "no-tools"
+    await agent.work_until_compacted()  # a 500 may be chance, and counts the second time
+    await agent.work(3)
+    assert "messages archived" in flat(sim.turns[-1].messages)
+    assert [each.status for each in sim.turns[-3:]] == [200] * 3
+
+    agent.fields["max_tokens"] = None
+    assert (await agent.send(path="/v1/messages/count_tokens")).status_code == 200
+    assert "compact" not in tool_names(sim.requests[-1])
+
+
+async def test_a_fault_of_an_upstream_that_has_taken_our_tools_is_the_client_s_to_retry(compacted, sim):
+    before = len(sim.turns)
+    sim.script(Refusal(500, "overworked"))
+    assert (await compacted.send()).status_code == 500
+    assert len(sim.turns) - before == 1
+
+
+async def test_a_hidden_round_keeps_a_turn_scoped_system_message_in_force(compacted, sim):
+    scoped = {"role": "system", "content": "Answer in French.", "clear_at": "next_user_message"}
+    compacted.marks = False
+    compacted.history.append(scoped)
+    await compacted.turn([thinking(), recall(ref="m2")], [thinking(), recall(ref="m4")], "Voilà.")
+    assert [each.messages[-1] for each in sim.turns[-3:]] == [scoped] * 3
+    compacted.say("Go on.")
+    await compacted.work(1)
+    assert not sim.rejections

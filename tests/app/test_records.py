@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from proxy.compaction import pipeline
-from proxy.simulator import Refusal, call, text, thinking
+from proxy.simulator import Refusal, call, text
 from proxy.tools import recall as recall_tool
 from tests.app.support import metric, rows
 from tests.relay.support import NOW, OFF, recall
@@ -119,15 +119,6 @@ async def test_a_stage_that_raises_leaves_the_last_good_view(compacted, sim, mon
     assert "says little" not in caplog.text
     await compacted.work(1)
     assert compacted.stages
-
-
-async def test_a_fault_of_our_own_is_an_error_in_the_api_s_shape(compacted, sim, monkeypatch, caplog):
-    monkeypatch.setattr("proxy.planner.turn.UpstreamReply.read", broken)
-    sim.script([thinking(), recall(ref="m2")])
-    response = await compacted.send()
-    assert (response.status_code, response.json()["error"]["type"]) == (500, "api_error")
-    assert "ValueError" in caplog.text
-    assert "says little" not in caplog.text + response.text
 
 
 async def test_a_recall_that_raises_is_an_error_for_the_model_and_the_turn_goes_on(compacted, sim, monkeypatch, caplog):

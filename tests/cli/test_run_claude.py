@@ -3,18 +3,23 @@
 import json
 import os
 import re
+import ssl
 import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import pytest
+import trustme
 
 from proxy.cli.run.account import Traffic
-from proxy.cli.run.claude import equipped
+from proxy.cli.run.claude import equipped, refuse_if_unsafe
 from proxy.cli.run.claude_settings import ClaudeSettings
 from proxy.cli.terminal import Failure
 from proxy.settings import Settings
+from tests.cli.support import error
+from tests.relay.support import AUTH, HELLO, raw_upstream
 from tests.support import PATIENCE, flat
 
 STAND_IN = f"""#!{sys.executable}
@@ -157,3 +162,65 @@ def test_rules_in_a_settings_file_still_name_the_same_paths(given, home):
 def test_a_bad_settings_flag_is_named(given, words, why):
     with pytest.raises(Failure, match=why):
         given("--settings", *words)
+
+
+def test_an_organisation_s_policy_stops_the_run(home):
+    policy = write(home / ".claude/remote-settings.json", {"permissions": {"deny": ["Bash"]}})
+    assert f"has a policy for Claude Code ({policy})" in error("run", "--", "claude")
+
+
+@pytest.mark.parametrize(
+    ("policy", "variables"),
+    [
+        ({}, {}),
+        ({"model": "opus"}, {BASE_URL: "https://gate.test"}),
+        ({"model": "opus"}, {"CLAUDE_CODE_USE_VERTEX": 1}),
+    ],
+    ids=["empty", "gateway", "cloud"],
+)
+def test_a_policy_that_is_not_fetched_anyway_does_not(home, policy, variables):
+    write(home / ".claude/remote-settings.json", policy)
+    write(home / ".claude/settings.json", {"env": variables})
+    assert refuse_if_unsafe(ClaudeSettings.of(["claude"])) is None
+
+
+def test_no_session_is_left_in_the_background(claude, home, upstream):
+    assert "compact-proxy serve" in error("run", "--", "claude", "--bg", "Fix it.")
+    write(home / ".claude/settings.json", {"env": {BASE_URL: upstream}})
+    assert claude().env["CLAUDE_CODE_DISABLE_AGENT_VIEW"] == "1"
+
+
+@pytest.mark.parametrize("file", ["managed.json", "managed.d/10-flags.json"])
+def test_no_plugin_is_given_where_the_administrator_forbids_it(home, file):
+    write(home / file, {"disableSideloadFlags": True})
+    with equipped(ClaudeSettings.of(["claude"]), {BASE_URL: "ours"}, Settings(), Traffic()) as words:
+        assert [word.partition("=")[0] for word in words] == ["claude", "--settings"]
+
+
+def test_local_settings_are_read_at_the_repository_s_root(home, monkeypatch):
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    write(home / "project/.claude/settings.local.json", {"env": {BASE_URL: "theirs"}})
+    (inner := home / "project/src").mkdir()
+    monkeypatch.chdir(inner)
+    assert ClaudeSettings.of(["claude"]).overrides(BASE_URL)
+
+
+def test_the_proxy_trusts_the_authority_that_claude_code_is_given(claude, home):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(home / "company.pem")
+    with raw_upstream(tls) as gateway:
+        statuses = []
+        for extra in ({}, {"NODE_EXTRA_CA_CERTS": str(home / "company.pem")}):
+            write(home / ".claude/settings.json", {"env": {BASE_URL: gateway.url} | extra})
+            statuses.append(httpx.post(f"{claude().env[BASE_URL]}/v1/messages", json=HELLO, headers=AUTH).status_code)
+    assert statuses == [502, 200]
+
+
+def test_a_subscription_is_told_what_the_saving_needs(claude, home, upstream, agent_at):
+    write(home / ".claude/settings.json", {"env": {BASE_URL: upstream}})
+    run = claude()
+    agent_at(run.env[BASE_URL], key="sk-ant-oat01-dummy").work(2, headers={"x-claude-code-session-id": "one"})
+    assert "needs an API key or a cloud" in shell(run.settings["statusLine"]["command"], run.env, session_id="one")
+    assert run.running.finish() == 0
+    assert "needs an API key or a cloud" in "".join(run.running.lines)

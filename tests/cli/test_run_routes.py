@@ -87,7 +87,7 @@ def test_an_upstream_setting_beats_the_clouds_own(ways):
 @pytest.mark.parametrize(
     ("variables", "why"),
     [
-        (BEDROCK | {"AWS_BEARER_TOKEN_BEDROCK": ""}, "SigV4, which no proxy can pass on. Set AWS_BEARER_TOKEN_BEDROCK"),
+        (BEDROCK | {"AWS_BEARER_TOKEN_BEDROCK": ""}, "SigV4. Give --sign-aws, or set AWS_BEARER_TOKEN_BEDROCK"),
         (BEDROCK | {"AWS_REGION": ""}, "Set AWS_REGION, or give --upstream"),
         (VERTEX | {"CLOUD_ML_REGION": "other.test/"}, "CLOUD_ML_REGION is 'other.test/'"),
         (VERTEX | {"VERTEX_REGION_CLAUDE_HAIKU_4_5": "europe-west1"}, "HAIKU_4_5 names a second region"),

@@ -7,6 +7,7 @@ import httpx
 import pytest
 import trustme
 
+from proxy.relay.tls import trusted_authorities
 from tests.cli.support import error
 from tests.relay.support import raw_upstream
 from tests.support import KEY, MODEL
@@ -62,6 +63,18 @@ def test_a_key_goes_only_to_an_upstream_whose_certificate_holds(serve, tmp_path,
 
     assert (response.status_code, len(upstream.calls)) == (status, status == 200)
     assert status == 200 or "certificate verify failed" in response.text
+
+
+def test_the_system_s_authorities_are_trusted_beside_the_public_ones(tmp_path, monkeypatch):
+    trustme.CA(organization_name="Company").cert_pem.write_to_path(tmp_path / "system.pem")
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+    monkeypatch.setattr("sys.platform", "linux")
+    monkeypatch.setattr(
+        "ssl.SSLContext.set_default_verify_paths", lambda tls: tls.load_verify_locations(tmp_path / "system.pem")
+    )
+    trusted = str(trusted_authorities().get_ca_certs())
+    assert "Company" in trusted and "ISRG Root" in trusted
 
 
 def test_a_flag_beats_a_variable_which_beats_the_file(launch, upstream, tmp_path, monkeypatch):

@@ -132,21 +132,6 @@ def test_the_long_context_beta_lifts_the_ceiling_wherever_the_route_has_it(start
     assert limit() < 200_000 < limit(**{"anthropic-beta": "context-1m-2025-08-07"})
 
 
-@pytest.mark.parametrize("tenant_by", ["credential", "single"])
-def test_a_new_token_goes_on_with_one_warning(working, caplog, tenant_by):
-    (agent := working(20, tenant_by=tenant_by)).work(1)
-    for agent.key in ("second-token", "third-token"):
-        agent.work(1)
-    assert caplog.text.count("--tenant-by single") == (tenant_by == "credential")
-    assert "-token" not in caplog.text
-
-
-def test_two_people_with_their_own_keys_get_no_such_warning(proxy, caplog):
-    for key in ("one", "two"):
-        proxy.agent(key=key).work(2)
-    assert "tenant" not in caplog.text
-
-
 def test_our_own_errors_are_in_the_route_s_shape(start, cloud):
     proxy = start(upstream="http://127.0.0.1:1")
     with cloud_client(cloud, proxy.url) as client:

@@ -64,9 +64,10 @@ def test_end_to_end_headers_cross_and_others_do_not(bare, raw):
     assert "keep-alive" not in response.headers
 
 
-def test_count_tokens_offers_only_what_the_client_can_decode(bare, raw):
-    bare.http.post("/v1/messages/count_tokens", json=HELLO, headers=AUTH | {"accept-encoding": "identity"})
-    assert raw.calls[0].headers["accept-encoding"] == "identity"
+def test_a_count_of_tokens_reaches_a_client_that_decodes_nothing(bare, raw):
+    raw.default = lambda call: call.reply(gzip.compress(b'{"input_tokens":7}'), headers={"content-encoding": "gzip"})
+    counted = bare.http.post("/v1/messages/count_tokens", json=HELLO, headers=AUTH | {"accept-encoding": "identity"})
+    assert (counted.json(), counted.headers.get("content-encoding")) == ({"input_tokens": 7}, None)
 
 
 def test_a_cookie_is_not_kept_for_the_next_caller(start, raw):

@@ -170,3 +170,9 @@ def test_proxies_that_start_at_once_share_one_store_and_one_token(store, launch)
 def test_only_its_owner_reads_the_data_folder(sqlite, start):
     start(admin_token=None).agent().work(1)
     assert not any(path.stat().st_mode & 0o077 for path in [sqlite.data_dir, *sqlite.data_dir.iterdir()])
+
+
+def test_a_sqlite_that_is_too_old_is_refused_at_the_start(sqlite, monkeypatch):
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 34, 1))
+    with pytest.raises(StoreError, match=r"older than 3\.35"):
+        sqlite.open()

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from proxy.cli.options import DEMO, AsJson, with_settings
-from proxy.cli.serve import listen, open_app, server, url_of
+from proxy.cli.serve import open_app
 from proxy.cli.terminal import command_in, print_json, show_command
 from proxy.settings import Settings
 
@@ -36,6 +36,7 @@ def demo(
     from proxy.cli.demo import agent, chart, story
     from proxy.simulator import Simulator, serving, tool_loop
     from proxy.web.access import admin_token
+    from proxy.web.server import listen, server, url_of
 
     os.environ["no_proxy"] = "*"  # or the way to the simulator would lead through the user's HTTP proxy
     os.umask(0o077)  # the data folder may be made on the way to the demo's

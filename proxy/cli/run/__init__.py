@@ -21,7 +21,7 @@ from proxy.cli.run.child import past_http_proxies, run_child
 from proxy.cli.run.claude import NO_BACKGROUND, equipped, refuse_if_unsafe
 from proxy.cli.run.claude_settings import ClaudeSettings
 from proxy.cli.run.network import adopt_variables, claude_code_tls
-from proxy.cli.run.routes import Redirect, Variables, routes
+from proxy.cli.run.routes import Redirect, Variables, Way, routes
 from proxy.cli.serve import open_app
 from proxy.cli.terminal import Failure, tell
 from proxy.compaction.policy import Policy
@@ -44,9 +44,8 @@ def run(
 ) -> None:
     """Run a command behind the proxy, and say what that saved.
 
-    The base URL or cloud that the command is set up for becomes the upstream, unless you set another. Claude Code
-    also gets a status line, and the commands /proxy:pin, /proxy:pins, /proxy:unpin and /proxy:compact. The saving needs
-    an API key or a cloud: a subscription login is only forwarded.
+    Its own base URL or cloud becomes the upstream. The saving needs an API key or a cloud: a subscription login is
+    only forwarded.
 
     Example: compact-proxy run -- claude
     """
@@ -63,9 +62,9 @@ def run(
             _log_to_file(settings)
             apps = _open_apps(own)
             _tell_of_unknown_limits(next(iter(apps.values())))  # they share one store
-            for upstream, app in apps.items():
-                urls[upstream] = stack.enter_context(_private_proxy(app, own[upstream], traffic))
-        changes = {name: value for route in found for name, value in route.pointed_at(urls[route.upstream]).items()}
+            for way, app in apps.items():
+                urls[way] = stack.enter_context(_private_proxy(app, own[way], traffic))
+        changes = {name: value for route in found for name, value in route.pointed_at(urls[route.way]).items()}
         if any(urlsplit(url).hostname == LOOPBACK for url in urls.values()):
             changes |= past_http_proxies(Variables(claude.sources if claude else []).values)
         if claude:
@@ -79,16 +78,16 @@ def run(
     raise typer.Exit(status)
 
 
-def _existing_and_needed_proxies(found: list[Redirect]) -> tuple[dict[str, str], dict[str, Settings]]:
-    """By upstream: the URLs of those that are compact-proxies already, and the settings of those that need one."""
+def _existing_and_needed_proxies(found: list[Redirect]) -> tuple[dict[Way, str], dict[Way, Settings]]:
+    """The URLs of the upstreams that are compact-proxies already, and the settings of those that need one."""
     urls, own = {}, {}
-    for upstream, route in {route.upstream: route for route in found}.items():
-        if route.may_be_proxy and _is_compact_proxy(upstream):
-            _refuse_compaction_settings(route.settings, upstream)
-            tell(f"using the proxy at {upstream}, with its own settings; {upstream}/ui shows what it saves")
-            urls[upstream] = upstream
+    for way, route in {route.way: route for route in found}.items():
+        if route.may_be_proxy and _is_compact_proxy(route.upstream):
+            _refuse_compaction_settings(route.settings, route.upstream)
+            tell(f"using the proxy at {route.upstream}, with its own settings; {route.upstream}/ui shows what it saves")
+            urls[way] = route.upstream
         else:
-            own[upstream] = route.settings
+            own[way] = route.settings
     return urls, own
 
 
@@ -114,11 +113,11 @@ def _refuse_compaction_settings(settings: Settings, upstream: str) -> None:
         )
 
 
-def _open_apps(own: dict[str, Settings]) -> dict[str, "FastAPI"]:
+def _open_apps(own: dict[Way, Settings]) -> dict[Way, "FastAPI"]:
     from proxy.relay.upstream import network
 
     tls = claude_code_tls(tell)
-    return {upstream: open_app(settings, transport=network(upstream, tls)) for upstream, settings in own.items()}
+    return {way: open_app(settings, transport=network(str(settings.upstream), tls)) for way, settings in own.items()}
 
 
 def _tell_of_unknown_limits(app: "FastAPI") -> None:

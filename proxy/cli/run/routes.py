@@ -13,6 +13,8 @@ from proxy.settings import BASE_URL, Settings, amended, with_upstream
 ON = ("1", "true", "yes", "on")
 NAME = re.compile(r"[\w-]+", re.ASCII)  # anything more could change the host that gets the key
 
+Way = tuple[str, bool]  # an upstream, and whether requests to it are signed; redirects that go one way share a proxy
+
 
 @dataclass(frozen=True)
 class Redirect:
@@ -27,6 +29,10 @@ class Redirect:
     @property
     def upstream(self) -> str:
         return str(self.settings.upstream).rstrip("/")
+
+    @property
+    def way(self) -> Way:
+        return self.upstream, self.settings.sign_aws
 
     def pointed_at(self, url: str) -> dict[str, str | None]:
         """The changes to the command's variables. None removes one."""
@@ -78,10 +84,8 @@ def routes(settings: Settings, claude: ClaudeSettings | None, note: Callable[[st
                 found.append(_through(cloud, settings if cloud.keys else unsigned, variables))
             except _GoesDirect as why:
                 note(f"requests to {cloud.name} will go past the proxy: {why}")
-    if settings.sign_aws:
-        found += [
-            replace(route, variable=BOTO3_URL) for route in found if route.variable == BEDROCK.base_url and not claude
-        ]
+    if settings.sign_aws and not claude:
+        found += [replace(route, variable=BOTO3_URL) for route in found if route.variable == BEDROCK.base_url]
     if not (claude and found):
         given = _is_given(settings)
         url = None if given else variables.trusted(BASE_URL)
