@@ -11,6 +11,7 @@ import anthropic
 import boto3
 import pytest
 
+from proxy.settings import BadSettings
 from proxy.simulator import Refusal, call, thinking
 from tests.cli.support import cli
 from tests.relay.clouds import ARN, PATHS, CloudAgent
@@ -69,10 +70,11 @@ def test_the_sdk_s_own_signature_gives_way_to_ours(proxy, sim):
 
 def test_boto3_gets_through(proxy, sim):
     client = boto3.Session(**CLIENT_KEYS).client("bedrock-runtime", REGION, endpoint_url=proxy.url)
-    sim.script("Whole.", "Part")
+    sim.script("Whole.", "Streamed.")
     assert b"Whole." in client.invoke_model(modelId=ARN, body=json.dumps(BODY))["body"].read()
     events = client.invoke_model_with_response_stream(modelId=ARN, body=json.dumps(BODY))["body"]
-    assert b"Part" in b"".join(event["chunk"]["bytes"] for event in events)
+    deltas = [json.loads(event["chunk"]["bytes"]).get("delta", {}) for event in events]
+    assert "".join(delta.get("text", "") for delta in deltas) == "Streamed."
     client.close()
 
 

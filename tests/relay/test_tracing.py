@@ -74,7 +74,7 @@ def test_a_turn_has_children_sizes_costs_and_its_decision_but_no_text(receiver, 
     assert {span.parent_span_id for span in children} == {turn.span_id}
     told = attributes(turn)
     for name in ("history_tokens", "view_tokens", "cost", "direct_cost"):
-        assert told[f"compact_proxy.{name}"] == pytest.approx(record[name], rel=0.01)
+        assert told[f"compact_proxy.{name}"] == pytest.approx((record | record["savings"])[name], rel=0.01)
     assert told["compact_proxy.decision.reason"] == record["decision"]["reason"]
     exported = b"".join(call.body for call in receiver.calls)
     assert not [word for word in (b"private", b"little", b"a.py", KEY.encode()) if word in exported]
@@ -102,7 +102,7 @@ def test_the_metrics_have_the_cost_with_and_without_the_proxy(proxy):
     (agent := proxy.agent(marks=False)).work(6)
     agent.turn("Done.", headers=NOW)
     for name in ("cost", "direct_cost"):
-        recorded = sum(turn[name] for turn in rows(agent, "turns"))
+        recorded = sum(turn["savings"][name] for turn in rows(agent, "turns"))
         assert 0 < metric(proxy, f"{name}_total", shadow="false") == pytest.approx(recorded, rel=0.01)
         assert metric(proxy, f"{name}_usd_total") == pytest.approx(recorded * 2e-6, rel=0.01)
 
