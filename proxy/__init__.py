@@ -15,8 +15,9 @@ def running(*, config: Path | str | None = None, **settings: Any) -> Iterator[st
         with proxy.running() as base_url:
             client = Anthropic(base_url=base_url)
 
-    It takes the settings of `compact-proxy serve` by name, and reads the same variables and `config` file. By default
-    it listens on a free loopback port, and its upstream is where the program's clients would have gone without it.
+    It takes the settings of `compact-proxy serve` by name, and reads the same variables and `config` file. But it
+    listens on a free loopback port unless `host` or `port` is given here, and its default upstream is where the
+    program's clients would have gone without it.
     """
     # Imported here, since every command imports this package, and `status` has to start quickly.
     from proxy.settings import FOR_ONE_PROGRAM, load, with_inherited_upstream

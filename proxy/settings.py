@@ -27,6 +27,7 @@ from proxy.messages.models import model_named
 
 PREFIX = "COMPACT_PROXY_"
 BASE_URL = "ANTHROPIC_BASE_URL"
+BOTO3_URL = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
 SINGLE_TENANT = "default"  # everyone's under `--tenant-by single`, and so under `run`
 LOOPBACK = "127.0.0.1"
 # For a proxy that starts and stops with one program. When that has ended, nobody is waiting for a reply.
@@ -192,8 +193,9 @@ def amended(settings: Settings, **changes: Any) -> Settings:
 
 def with_inherited_upstream(settings: Settings) -> Settings:
     """The base URL that the user's clients would use, unless an upstream is set."""
-    variable = "ANTHROPIC_BEDROCK_BASE_URL" if settings.sign_aws else BASE_URL
-    return with_upstream(settings, os.environ.get(variable), variable)
+    for variable in ["ANTHROPIC_BEDROCK_BASE_URL", BOTO3_URL] if settings.sign_aws else [BASE_URL]:
+        settings = with_upstream(settings, os.environ.get(variable), variable)
+    return settings
 
 
 def with_upstream(settings: Settings, url: str | None, origin: str) -> Settings:

@@ -42,7 +42,9 @@ class Recovery:
         self._markers = record.markers
         self._on_markers: ErrorReply | None = None  # the refusal for which they were taken off
 
-    def next_view(self, refused: View, error: ErrorReply, *, may_cut: bool) -> Steps[View | None]:
+    def next_view(
+        self, refused: View, error: ErrorReply, *, may_cut: bool, may_drop_thinking: bool
+    ) -> Steps[View | None]:
         """None if there is nothing left to try."""
         if overflow := errors.overflow(error.status, error.body):
             self._lessons.overflowed(overflow, refused)
@@ -50,7 +52,7 @@ class Recovery:
                 self._record.scale = self._outgoing.rescaled(refused, overflow.size, self._record.scale)
             return (yield from self._after_overflow(refused, error, may_cut))
         if errors.stale_thinking(error.body):
-            return (yield from self._after_stale_thinking(refused))
+            return (yield from self._after_stale_thinking(refused)) if may_drop_thinking else None
         about_edits = _may_be_about_our_edits(error)
         if markers := self._record.markers:
             suspect = about_edits or (error.status in GATEWAY_FAULTS and not self._lessons.has_accepted(markers))

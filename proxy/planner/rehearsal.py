@@ -52,6 +52,8 @@ def counting(facts: Facts, *, shadow: bool) -> Steps[Any]:
 class ShadowPlanner(Planner):
     """Plans the turn with no new edits. Then it plans it again with them, and records what that would have done."""
 
+    is_shadow = True
+
     def __init__(self, facts: Facts) -> None:
         super().__init__(replace(facts, wishes=replace(facts.wishes, off=True)))
         known = facts.known

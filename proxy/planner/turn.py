@@ -44,6 +44,8 @@ class Planner:
     cutter its decision and stages, and the lessons what refusals have taught.
     """
 
+    is_shadow = False
+
     def __init__(self, facts: Facts) -> None:
         request, wishes = facts.request, facts.wishes
         if wishes.subscription and facts.known.view.tools:  # a call to one would cost the login a request of ours
@@ -99,6 +101,9 @@ class Planner:
         pauses = list(LATER_ROUND_PAUSES) if self.view.under_way else []
         recovery = Recovery(self.facts, self.record, self.outgoing, self.cutter, self._lessons)
         may_cut = self._client_allows_edits and not self._client_compacts
+        # Where we only watch, stale thinking is the client's to deal with, unless an earlier edit of ours caused it.
+        previous = self.facts.known.turn
+        may_drop_thinking = not (self.is_shadow or self._client_compacts) or bool(previous and previous.checkpoint)
         answer = yield from self._call(self.view)
         while isinstance(answer, Failed) and not answer.midway:
             wait = retry_after(answer.error)
@@ -107,7 +112,9 @@ class Planner:
                 continue
             mended = None
             with self._surviving_faults():
-                mended = yield from recovery.next_view(self.view, answer.error, may_cut=may_cut)
+                mended = yield from recovery.next_view(
+                    self.view, answer.error, may_cut=may_cut, may_drop_thinking=may_drop_thinking
+                )
             if mended is None:
                 break
             answer = yield from self._call(mended)

@@ -12,7 +12,11 @@ from proxy.relay.splice import Splice
 from proxy.relay.upstream import from_upstream, readable
 from proxy.relay.wire import Incoming
 
-FAULT_HEADER = b"x-compact-fallback", b"fault"
+
+def report_fault(services: Services, splice: Splice, what: str, fault: Exception) -> None:
+    log_fault(what, fault)
+    services.metrics.fallbacks.labels("fault").inc()
+    splice.met_fault = True
 
 
 @asynccontextmanager
@@ -23,34 +27,36 @@ async def guard(services: Services, incoming: Incoming, splice: Splice) -> Async
     except ApiError:
         raise
     except Exception as fault:
-        log_fault("The proxy failed, so this turn goes on without it", fault)
-        services.metrics.fallbacks.labels("fault").inc()
-        splice.our_headers = lambda: [FAULT_HEADER]
+        report_fault(services, splice, "The proxy failed, so this turn goes on without it", fault)
         try:
             if splice.has_final_round:  # it has been paid for
                 await splice.finish()
             elif splice.client.started and splice.midway:
                 raise ApiError(500, f"it failed in the middle of this reply, with {type(fault).__name__}")
             else:
-                await _send_unedited(services, incoming, splice, incoming.body)
+                splice.our_headers = {"x-compact-session": splice.our_headers.get("x-compact-session", "")}
+                # After a cut, the thinking in the history is signed against our view, and is refused without it.
+                if not await _send(services, incoming, splice, incoming.body, unless_stale=True):
+                    await _send(services, incoming, splice, _without_thinking(incoming.body), unless_stale=False)
         except ApiError as error:
             await splice.refuse(incoming.route.refusal(error))
 
 
-async def _send_unedited(services: Services, incoming: Incoming, splice: Splice, body: bytes) -> None:
+async def _send(services: Services, incoming: Incoming, splice: Splice, body: bytes, *, unless_stale: bool) -> bool:
+    """Gives upstream's answer to the client. False if that was held back, as a refusal of stale thinking."""
     (headers, sent), client = incoming.sent_as(body), splice.client
     async with services.upstream.call("POST", incoming.route.target, readable(headers), sent) as response:
-        # After a cut, the thinking in the history is signed against our view, and is refused without it.
-        if body is incoming.body and response.status_code == 400 and stale_thinking(await response.aread()):
-            await _send_unedited(services, incoming, splice, _without_thinking(body))
-        elif client.started:  # its stream has had hidden rounds, and this one follows them
+        if unless_stale and response.status_code == 400 and stale_thinking(await response.aread()):
+            return False
+        if client.started:  # its stream has had hidden rounds, and this one follows them
             reply = await splice.take(response, (), lambda citation: citation)
             await (splice.refuse(reply) if isinstance(reply, ErrorReply) else splice.finish())
         else:
-            await client.start(response.status_code, [*from_upstream(response), FAULT_HEADER])
+            await splice.start(response.status_code, from_upstream(response))
             async for chunk in response.aiter_bytes():
                 await client.write(chunk)
             await client.write(b"", last=True)
+    return True
 
 
 def _without_thinking(body: bytes) -> bytes:

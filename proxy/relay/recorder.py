@@ -13,7 +13,6 @@ from proxy.relay.log_lines import log_compaction, log_decision, log_fallback, lo
 from proxy.relay.metrics import COSTS
 from proxy.relay.services import Services
 from proxy.relay.tracing import describe_turn, trace_id
-from proxy.relay.upstream import Headers
 from proxy.relay.wire import Incoming
 from proxy.store.records import Record, session_key
 
@@ -38,12 +37,14 @@ class Recorder:
         self._saved = self._sent = False
         self._counted = dict.fromkeys(COSTS, 0.0)  # what the metrics have been told
 
-    def headers(self) -> Headers:
+    def headers(self) -> dict[str, str]:
         """What the client is told about its turn."""
-        ours = {"x-compact-session": self.turn.session, "x-compact-stages": self.turn.stages}
-        ours["x-compact-thinking"] = "dropped" if "thinking" in self.turn.stages else ""
-        ours["x-compact-fallback"] = self.turn.fallback or ""
-        return [(name.encode(), value.encode()) for name, value in ours.items() if value]
+        return {
+            "x-compact-session": self.turn.session,
+            "x-compact-stages": self.turn.stages,
+            "x-compact-thinking": "dropped" if "thinking" in self.turn.stages else "",
+            "x-compact-fallback": self.turn.fallback or "",
+        }
 
     async def sending(self) -> None:
         self._store.attach(self._record, self._planner.view.checkpoint)
@@ -79,18 +80,18 @@ class Recorder:
     async def end(self, status: int) -> None:
         try:
             self._conclude(status)
+        finally:  # a fault in the metrics or the log must not stop the archive
             await self._save()
-        finally:
             self._store.under_way.pop(self.turn.id, None)
 
     def _conclude(self, status: int) -> None:
         services, turn = self._services, self.turn
+        turn.status, turn.duration_ms = status, round(1000 * (time.perf_counter() - self._incoming.received), 1)
         # Keys that were never good are not remembered, or they could crowd out those that were.
         if status in KEY_REFUSED and (self._accepted or self._incoming.credential in services.credentials):
             services.credentials[self._incoming.credential] = 0
         if isinstance(self._planner, ShadowPlanner):
             turn.shadow_checkpoint = self._store.attach(self._record, self._planner.shadow_checkpoint)
-        turn.status, turn.duration_ms = status, round(1000 * (time.perf_counter() - self._incoming.received), 1)
         services.metrics.turns.labels(status).inc()
         services.metrics.spent("turn", turn.usage)
         self._count_costs()

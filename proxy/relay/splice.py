@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 
 import httpx
 
@@ -28,7 +28,8 @@ BESIDE_DELTA = ("context_management", "input_transformations")  # SDKs read thes
 class Splice:
     def __init__(self, client: Client, route: Route) -> None:
         self.client, self._route = client, route
-        self.our_headers: Callable[[], Headers] = list  # asked when the reply starts
+        self.our_headers: dict[str, str] = {}  # sent when the reply starts, but for those that are empty
+        self.met_fault = False  # of the proxy's own code
         self.content: list[Json] = []  # what the client gets
         self.midway = False  # the client has been sent part of a round that did not end
         self.has_final_round = False  # so `finish` would give the client a whole reply
@@ -49,20 +50,16 @@ class Splice:
         Streamed, its blocks reach the client as they come; only its end is held back.
         """
         self._headers = from_upstream(response)
-        kind = response.headers.get("content-type", "")
-        framing = self._route.framing(kind)
+        framing = self._route.framing(response.headers.get("content-type", ""))
         if response.status_code != 200 or (self.client.started and not framing):
             return ErrorReply(response.status_code, self._headers, await response.aread())
-        try:
-            reply = await (self._stream(response, framing, own, mend) if framing else self._whole(response))
-            if isinstance(reply, ErrorReply):
-                return reply
-            visible = [mended(block, mend) for block in reply["content"] if not is_own(block, own)]
-        except NOT_A_MESSAGE:
-            raise ApiError(502, f"upstream answered 200, but not with a message (content-type {kind!r:.60})") from None
-        self._rounds += 1
+        reply = await (self._stream(response, framing, own, mend) if framing else self._whole(response))
+        if isinstance(reply, ErrorReply):
+            return reply
+        self.has_final_round = not own  # known at once, in case what follows fails
+        visible = [mended(block, mend) for block in reply["content"] if not is_own(block, own)]
+        self._message, self._rounds, self.midway = joined(self._message, reply), self._rounds + 1, False
         self._altered = self._rounds > 1 or (visible != reply["content"] and not self._streaming)
-        self._message, self.midway = joined(self._message, reply), False
         self.content += visible
         self.has_final_round = len(visible) == len(reply["content"]) or bool(live_calls(visible))
         return reply
@@ -103,9 +100,13 @@ class Splice:
 
     async def _whole(self, response: httpx.Response) -> Json | ErrorReply:
         self._ending = await response.aread()
-        reply = read_reply(self._ending)
-        # Some gateways send their errors with a 200.
-        return ErrorReply(200, self._headers, self._ending) if "error" in reply and "content" not in reply else reply
+        with _reading(response):
+            reply = read_reply(self._ending)
+            if "error" in reply and "content" not in reply:  # some gateways send their errors with a 200
+                return ErrorReply(200, self._headers, self._ending)
+            if not all(block["type"] for block in reply["content"]):
+                raise LookupError("a block has no type")
+        return reply
 
     async def _stream(
         self, response: httpx.Response, framing: Framing, own: Collection[str], mend: Mend
@@ -115,21 +116,27 @@ class Splice:
         blocks = _Renumbering(framing, len(self.content), own, mend, continues=self._rounds > 0)
         async for chunk in (chunks := response.aiter_bytes()):
             passing: list[bytes] = []
-            for event in splitter.feed(chunk):
+            with _reading(response):
+                events = splitter.feed(chunk)
+            for event in events:
                 if event.kind == "error" and not assembler.whole:
                     await self._send(b"".join(passing))
                     return ErrorReply(200, self._headers, encode_with_halves(event.data), is_event=True, wire=event.raw)
-                if assembler.whole or event.kind in ("message_delta", "message_stop"):
+                with _reading(response):
+                    assembler.feed(event)
+                if assembler.whole or event.kind == "message_delta":
                     self._ending += event.raw
                     self._after_delta += b"" if event.kind == "message_delta" else event.raw
                 else:
                     passing.append(blocks.pass_on(event))
-                assembler.feed(event)
                 if event.kind == "message_start":
                     self.midway, self._opening = True, self._opening or event.data["message"]
             await self._send(b"".join(passing))
             if assembler.whole:
-                rest = splitter.pending + await _rest(chunks)
+                rest = splitter.pending
+                with suppress(Exception):  # the message is whole, so nothing that follows may fail it
+                    async with asyncio.timeout(DRAIN_SECONDS):  # read to its end, a connection can be used again
+                        rest += b"".join([chunk async for chunk in chunks])
                 self._ending, self._after_delta = self._ending + rest, self._after_delta + rest
                 self._beside_delta |= assembler.beside_delta
                 return assembler.message
@@ -138,13 +145,28 @@ class Splice:
     async def _send(self, chunk: bytes) -> None:
         if chunk:
             if not self.client.started:
-                await self.client.start(200, self._headers + self.our_headers())
+                await self.start(200, self._headers)
             await self.client.write(chunk)
+
+    async def start(self, status: int, headers: Headers) -> None:
+        ours = self.our_headers | ({"x-compact-fallback": "fault"} if self.met_fault else {})
+        added = [(name.encode(), value.encode()) for name, value in ours.items() if value]
+        await self.client.start(status, headers + added)
 
     async def end(self, status: int, headers: Headers, body: bytes) -> None:
         if not self.client.started:
-            await self.client.start(status, [*headers, *self.our_headers(), (b"content-length", b"%d" % len(body))])
+            await self.start(status, [*headers, (b"content-length", b"%d" % len(body))])
         await self.client.write(body, last=True)
+
+
+@contextmanager
+def _reading(response: httpx.Response) -> Iterator[None]:
+    """Goes only around the reading of upstream's bytes, so that a fault of ours is not blamed on upstream."""
+    try:
+        yield
+    except NOT_A_MESSAGE:
+        kind = response.headers.get("content-type", "")
+        raise ApiError(502, f"upstream answered 200, but not with a message (content-type {kind!r:.60})") from None
 
 
 def _block_events(framing: Framing, index: int, block: Json, *deltas: Json) -> bytes:
@@ -154,14 +176,6 @@ def _block_events(framing: Framing, index: int, block: Json, *deltas: Json) -> b
         {"type": "content_block_stop"},
     ]
     return b"".join(framing.event(event | {"index": index}) for event in events)
-
-
-async def _rest(chunks: AsyncIterator[bytes]) -> bytes:
-    """Read to its end, a connection can be used again. But a whole message does not depend on that."""
-    with suppress(httpx.HTTPError, TimeoutError):
-        async with asyncio.timeout(DRAIN_SECONDS):
-            return b"".join([chunk async for chunk in chunks])
-    return b""
 
 
 class _Renumbering:

@@ -5,6 +5,7 @@ They hold sizes, costs and decisions, and never text. So no exception is recorde
 
 import logging
 import os
+import threading
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from importlib.metadata import version
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 NAME = "compact-proxy"
+LAST_EXPORT_SECONDS = 2
 TURN_FIELDS = (
     *("id", "stages", "fallback", "hidden_rounds", "history_tokens", "view_tokens", "shadow_tokens"),
     *("cost", "direct_cost", "cost_usd", "direct_cost_usd"),
@@ -60,9 +62,11 @@ class Tracing:
         span.end(ended)
 
     def close(self) -> None:
-        """Waits until the last spans are exported."""
+        """Exports the last spans. The exporter would wait for a silent collector for ten seconds."""
         if self._exporting:
-            self._exporting.shutdown()
+            exporting = threading.Thread(target=self._exporting.shutdown, daemon=True)
+            exporting.start()
+            exporting.join(LAST_EXPORT_SECONDS)
 
 
 def trace_id() -> str | None:
@@ -116,7 +120,7 @@ def _exporting_provider() -> "TracerProvider | None":
         log.warning("The proxy exports no traces without the package's extra: install compact-proxy[otel]")
         return None
     resource = Resource.create({SERVICE_NAME: NAME}).merge(OTELResourceDetector().detect())  # a variable may rename it
-    provider = TracerProvider(resource=resource)
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     return provider
 

@@ -15,8 +15,7 @@ from proxy.planner.rehearsal import ShadowPlanner, counting
 from proxy.planner.steps import Failed, Reply, Send, Step, Summarise
 from proxy.planner.turn import Planner
 from proxy.relay.driving import carry_out, drive
-from proxy.relay.guard import guard
-from proxy.relay.log_lines import log_fault
+from proxy.relay.guard import guard, report_fault
 from proxy.relay.passing import pass_on
 from proxy.relay.recorder import Recorder
 from proxy.relay.services import Services
@@ -47,10 +46,10 @@ async def create_message(services: Services, incoming: Incoming, client: Client)
             if not request or request.thread:
                 await pass_on(services, "POST", incoming.route.target, incoming.headers, incoming.wire, client)
                 return
-            facts, session, steering = await _facts(services, incoming, request)
+            facts, session, steering = await _facts(services, incoming, splice, request)
             # Another request may have gone on from the same turn while we were looking, which can mean a new session.
             if not incoming.session[0] and services.store.has_continued(facts.known.parent):
-                facts, session, steering = await _facts(services, incoming, request)
+                facts, session, steering = await _facts(services, incoming, splice, request)
             await _Turn(services, incoming, splice, facts, session, steering).run()
 
 
@@ -71,7 +70,7 @@ async def count_tokens(services: Services, incoming: Incoming, client: Client) -
         if not request or request.thread:
             await pass_on(services, "POST", route.target, incoming.headers, incoming.wire, client)
             return
-        facts, _, _ = await _facts(services, incoming, request)
+        facts, _, _ = await _facts(services, incoming, splice, request)
         answer = await drive(counting(facts, shadow=services.settings.shadow), count)
         await (splice.refuse(answer) if isinstance(answer, ErrorReply) else splice.end(200, *answer))
 
@@ -82,7 +81,9 @@ async def _parse(incoming: Incoming) -> Request | None:
     return await asyncio.to_thread(incoming.route.read, incoming.tenant, incoming.body)
 
 
-async def _facts(services: Services, incoming: Incoming, request: Request) -> tuple[Facts, str, Steering]:
+async def _facts(
+    services: Services, incoming: Incoming, splice: Splice, request: Request
+) -> tuple[Facts, str, Steering]:
     """What the planner is told, the turn's session, and what that session was told from outside its client."""
     wishes, named = incoming.wishes(request.history), incoming.session[0]
     session, steering = named or _new_session(), Steering()
@@ -94,8 +95,7 @@ async def _facts(services: Services, incoming: Incoming, request: Request) -> tu
         steps = known_from(request, found, services.settings.policy(request.options.model), steering.texts)
         known = await drive(steps, partial(carry_out, services))
     except Exception as fault:  # a stored view may hold what the client has removed, so none is used
-        log_fault("A conversation could not be followed, and the turn goes on as a new one", fault)
-        services.metrics.stage_errors.inc()
+        report_fault(services, splice, "A conversation could not be followed, so the turn starts a new one", fault)
         known = Known.after(request.history)
     folder = await services.files.folder(session_key(request.tenant, session), request.history)
     facts = Facts(request, known, services.shared, wishes, steering.texts, folder)
@@ -121,7 +121,7 @@ class _Turn:
         self.services, self.incoming, self.steering = services, incoming, steering
         self.planner = ShadowPlanner(facts) if services.settings.shadow else Planner(facts)
         self.recorder = Recorder(services, incoming, self.planner, session)
-        self.splice, splice.our_headers = splice, self.recorder.headers
+        self.splice, splice.our_headers = splice, self.recorder.headers()
 
     async def run(self) -> None:
         """The turn is recorded before its reply ends: a client that has all of it may go on at any replica."""
@@ -134,6 +134,7 @@ class _Turn:
             raise
         finally:
             await self._end(status)
+        self.splice.our_headers = self.recorder.headers()
         if isinstance(ending, Reply):
             if ending.prepare:
                 self.services.summariser.start(Order(ending.prepare, self.incoming, self.recorder))
@@ -175,6 +176,7 @@ class _Turn:
     async def _send(self, step: Send) -> Json | Failed:
         await asyncio.sleep(step.pause)
         await self.recorder.sending()
+        self.splice.our_headers = self.recorder.headers()
         route, (headers, body) = self.incoming.route, self.incoming.sent_as(step.body)
         try:
             async with self.services.upstream.call("POST", route.target, readable(headers), body) as response:

@@ -146,7 +146,9 @@ Tenant = Annotated[str | None, Depends(chosen_tenant)]
 
 
 def _rotates(headers: Headers) -> bool:
-    return any(each.startswith(ROTATING) for each in _credentials(headers))
+    """Beside a key that lasts, a token is a gateway's, and the key says whose request it is."""
+    credentials = _credentials(headers)
+    return bool(credentials) and all(each.startswith(ROTATING) for each in credentials)
 
 
 def _credentials(headers: Headers) -> list[bytes]:

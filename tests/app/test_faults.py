@@ -10,7 +10,7 @@ import pytest
 import proxy as package
 from proxy.simulator import call, text, thinking
 from tests.app.support import Background, metric, rows, sdk_turn
-from tests.relay.support import NOW, OFF, recall, tool_names
+from tests.relay.support import NOW, OFF, events_in, recall, tool_names
 from tests.support import flat
 
 SOURCE = Path(package.__file__).parent
@@ -34,8 +34,10 @@ def watching_calls(watch):
     """Python removes a profiler that raises, so a fault happens once."""
 
     def profile(frame, event, _):
-        if event == "call" and frame.f_code.co_filename.startswith(DECIDING) and in_turn(frame.f_back):
-            watch(frame.f_code)
+        code = frame.f_code
+        is_step = code.co_filename.startswith(DECIDING) and code.co_name.isidentifier()  # not a comprehension
+        if event == "call" and is_step and in_turn(frame.f_back):
+            watch(code)
 
     sys.setprofile(profile)
     try:
@@ -55,7 +57,7 @@ def failing_at(target, reached):
     def watch(code):
         if code is target:
             reached.append(code)
-            raise ValueError(PRIVATE)
+            raise KeyError(PRIVATE)
 
     return watching_calls(watch)
 
@@ -66,8 +68,15 @@ def recalls_then_answers(request):
     return [thinking(), recall(ref="m2") if may_recall and not has_recalled else text(ANSWER)]
 
 
+def last_words(response):
+    if not (events := events_in(response.content)):
+        return response.json()["content"][-1].get("text")
+    is_whole = events[-1]["type"] == "message_stop"
+    return is_whole and "".join(event.get("delta", {}).get("text", "") for event in events)
+
+
 @pytest.mark.parametrize("shadow", [False, True], ids=["live", "shadow"])
-async def test_the_client_gets_its_reply_whichever_step_fails(start, sim, caplog, shadow):
+async def test_the_client_gets_its_reply_whichever_step_fails(start, sim, caplog, shadow, stream):
     proxy, sim.model, background = await start(shadow=shadow), recalls_then_answers, Background()
 
     async def turn(number, watching):
@@ -76,6 +85,7 @@ async def test_the_client_gets_its_reply_whichever_step_fails(start, sim, caplog
         agent.work_directly(3, chars=3000)
         await agent.work(1)
         with watching:
+            agent.fields["stream"] = stream
             response = await agent.send(NOW)
         await background.ended()
         return response
@@ -85,8 +95,8 @@ async def test_the_client_gets_its_reply_whichever_step_fails(start, sim, caplog
     assert {"compact", "lineage", "body", "summarise" if not shadow else "steps"} <= {code.co_name for code in steps}
     for number, code in enumerate(steps):
         response = await turn(number, failing_at(code, reached))
-        if response.status_code != 200 or response.json()["content"][-1].get("text") != ANSWER:
-            lost.append((code.co_qualname, response.text[:200]))
+        if response.status_code != 200 or last_words(response) != ANSWER:
+            lost.append((code.co_qualname, response.text[-200:]))
     assert lost == []
     assert len(reached) > 0.9 * len(steps)  # a few run only in a process's first turn
     assert PRIVATE not in caplog.text
@@ -102,15 +112,18 @@ async def test_the_client_s_own_bytes_are_sent_and_it_is_told(agent, sim, monkey
     response = agent.responses[-1]
     assert sim.turns[-1].raw == response.request.content
     assert response.headers["x-compact-fallback"] == "fault"
+    assert agent.session == agent.responses[0].headers["x-compact-session"]
     assert await metric(agent.proxy, "fallbacks_total", to="fault") == 1
     assert "ValueError" in caplog.text
 
 
-async def test_a_reply_that_was_paid_for_is_not_bought_again(agent, sim, monkeypatch, stream):
-    monkeypatch.setattr("proxy.relay.recorder.Recorder.replied", broken)
+@pytest.mark.parametrize("step", ["recorder.Recorder.replied", "splice.joined", "recorder.describe_turn"])
+async def test_a_reply_that_was_paid_for_is_not_bought_again(agent, sim, monkeypatch, stream, step):
+    monkeypatch.setattr(f"proxy.relay.{step}", broken)
     before = len(sim.turns)
     reply = await sdk_turn(agent, ANSWER, stream=stream)
     assert (reply.content[-1].text, reply.stop_reason, len(sim.turns) - before) == (ANSWER, "end_turn", 1)
+    assert len(await rows(agent, "turns")) == 7
 
 
 async def test_a_fault_after_a_cut_is_not_refused_for_stale_thinking(compacted, sim, monkeypatch, stream):
@@ -155,3 +168,10 @@ async def test_off_works_after_the_checkpoint_is_lost(compacted, start, sim, tmp
     assert len(sim.turns) - before == 2
     assert "recall_history" not in tool_names(sim.turns[-1])
     assert "messages archived" not in flat(sim.turns[-1].messages)
+
+
+@pytest.mark.parametrize(("settings", "key"), [({"shadow": True}, "key"), ({"preset": "balanced"}, "sk-ant-oat01-x")])
+async def test_where_the_proxy_only_watches_stale_thinking_is_the_client_s(start, sim, settings, key):
+    await (agent := (await start(**settings)).agent(key=key)).work(3)
+    agent.history[0]["content"][0]["text"] = "Another task."
+    assert ((await agent.send()).status_code, len(sim.turns)) == (400, 4)

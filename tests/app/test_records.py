@@ -180,4 +180,5 @@ async def test_a_fault_in_following_the_conversation_fails_no_turn_and_uses_no_s
     compacted.history[0]["content"][0]["text"] = "Another task."
     await compacted.work(1)
     assert "Fix the build" not in flat(sim.turns[-1].messages)
-    assert await metric(compacted.proxy, "stage_errors_total") == 1
+    assert compacted.responses[-1].headers["x-compact-fallback"] == "fault"
+    assert await metric(compacted.proxy, "fallbacks_total", to="fault") == 1

@@ -34,8 +34,9 @@ async def test_a_made_up_token_reads_nothing_of_the_shared_tenant(proxy):
     assert len((await proxy.read("/sessions", ADMIN))["data"]) == 1
 
 
-async def test_keys_stay_apart(proxy):
-    assert len(sessions_of(await across_a_rotation(proxy, "sk-ant-api-one", "sk-ant-api-two"))) == 2
+@pytest.mark.parametrize("headers", [{}, {"authorization": "Bearer eyJ-of-a-gateway"}])
+async def test_keys_stay_apart(proxy, headers):
+    assert len(sessions_of(await across_a_rotation(proxy, "sk-ant-api-one", "sk-ant-api-two", headers))) == 2
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ def ways(home, monkeypatch):  # noqa: F811
             "BEDROCK",
             "https://bedrock-runtime.us-west-2.amazonaws.com",
         ),
+        (BEDROCK | {"AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "https://private.test"}, "BEDROCK", "https://private.test"),
         (AWS | {"CLAUDE_CODE_USE_MANTLE": "1"}, "BEDROCK_MANTLE", "https://bedrock-mantle.eu-west-1.api.aws/anthropic"),
         (
             AWS | {"CLAUDE_CODE_USE_ANTHROPIC_AWS": "1", "ANTHROPIC_AWS_API_KEY": "key"},

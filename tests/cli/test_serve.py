@@ -2,6 +2,7 @@ import json
 import re
 import socket
 import ssl
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -70,6 +71,7 @@ def test_the_system_s_authorities_are_trusted_beside_the_public_ones(tmp_path, m
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     monkeypatch.delenv("SSL_CERT_DIR", raising=False)
     monkeypatch.setattr("sys.platform", "linux")
+    monkeypatch.setattr("ssl.get_default_verify_paths", lambda: SimpleNamespace(cafile="system.pem"))
     monkeypatch.setattr(
         "ssl.SSLContext.set_default_verify_paths", lambda tls: tls.load_verify_locations(tmp_path / "system.pem")
     )

@@ -9,6 +9,7 @@ import logging
 import time
 from contextlib import AbstractContextManager, ExitStack, suppress
 from logging.handlers import RotatingFileHandler
+from ssl import SSLContext
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
@@ -56,11 +57,12 @@ def run(
     # One tenant, so that the status line and the slash commands find the session with no key.
     settings = amended(settings, **FOR_ONE_PROGRAM, tenant_by="single", metrics_port=None)
     found, traffic, started = routes(settings, claude, tell), Traffic(), time.time()
-    urls, own = _existing_and_needed_proxies(found)
+    tls = claude_code_tls(tell)
+    urls, own = _existing_and_needed_proxies(found, tls)
     with ExitStack() as stack:
         if own:
             _log_to_file(settings)
-            apps = _open_apps(own)
+            apps = _open_apps(own, tls)
             _tell_of_unknown_limits(next(iter(apps.values())))  # they share one store
             for way, app in apps.items():
                 urls[way] = stack.enter_context(_private_proxy(app, own[way], traffic))
@@ -78,11 +80,11 @@ def run(
     raise typer.Exit(status)
 
 
-def _existing_and_needed_proxies(found: list[Redirect]) -> tuple[dict[Way, str], dict[Way, Settings]]:
+def _existing_and_needed_proxies(found: list[Redirect], tls: SSLContext) -> tuple[dict[Way, str], dict[Way, Settings]]:
     """The URLs of the upstreams that are compact-proxies already, and the settings of those that need one."""
     urls, own = {}, {}
     for way, route in {route.way: route for route in found}.items():
-        if route.may_be_proxy and _is_compact_proxy(route.upstream):
+        if route.may_be_proxy and _is_compact_proxy(route.upstream, tls):
             _refuse_compaction_settings(route.settings, route.upstream)
             tell(f"using the proxy at {route.upstream}, with its own settings; {route.upstream}/ui shows what it saves")
             urls[way] = route.upstream
@@ -91,13 +93,13 @@ def _existing_and_needed_proxies(found: list[Redirect]) -> tuple[dict[Way, str],
     return urls, own
 
 
-def _is_compact_proxy(url: str) -> bool:
+def _is_compact_proxy(url: str, tls: SSLContext) -> bool:
     """Asked with no key. A second proxy would only compact the first one's view again."""
     import httpx
 
     try:
         local = is_loopback(urlsplit(url).hostname)
-        schema = httpx.get(f"{url}/openapi.json", timeout=PROBE_SECONDS, trust_env=not local).json()
+        schema = httpx.get(f"{url}/openapi.json", timeout=PROBE_SECONDS, trust_env=not local, verify=tls).json()
         return bool(schema["info"]["title"] == "compact-proxy")
     except (httpx.HTTPError, ValueError, LookupError, TypeError):
         return False
@@ -105,7 +107,10 @@ def _is_compact_proxy(url: str) -> bool:
 
 def _refuse_compaction_settings(settings: Settings, upstream: str) -> None:
     """Ignoring them could compact a conversation that was only to be watched, or store one that was not to be."""
-    if given := [name for name in COMPACTION if name in settings.model_fields_set]:
+    given = [name for name in COMPACTION if name in settings.model_fields_set]
+    if settings.sign_aws:
+        given.append("sign_aws")
+    if given:
         names = ", ".join(flag_name(name) if name in EVERY_SETTING else f"[{name}]" for name in given)
         raise Failure(
             f"{names} cannot apply: {upstream} is a compact-proxy already, and uses its own settings. "
@@ -113,10 +118,9 @@ def _refuse_compaction_settings(settings: Settings, upstream: str) -> None:
         )
 
 
-def _open_apps(own: dict[Way, Settings]) -> dict[Way, "FastAPI"]:
+def _open_apps(own: dict[Way, Settings], tls: SSLContext) -> dict[Way, "FastAPI"]:
     from proxy.relay.upstream import network
 
-    tls = claude_code_tls(tell)
     return {way: open_app(settings, transport=network(str(settings.upstream), tls)) for way, settings in own.items()}
 
 

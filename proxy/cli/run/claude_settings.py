@@ -136,12 +136,14 @@ def _files(command: list[str]) -> list[Source]:
 
 
 def _repository_root(folder: Path) -> Path:
-    """From a linked worktree it is the main one, which git lists first. Outside a repository it is the folder."""
+    """From a linked worktree it is the main one. Outside a repository it is the folder."""
+    asking = ["git", "rev-parse", "--git-common-dir", "--show-toplevel"]
     try:
-        listed = subprocess.check_output(["git", "worktree", "list", "--porcelain"], stderr=subprocess.DEVNULL)
+        lines = subprocess.check_output(asking, stderr=subprocess.DEVNULL).splitlines()
     except (OSError, subprocess.CalledProcessError):
         return folder
-    return Path(os.fsdecode(listed.splitlines()[0].removeprefix(b"worktree ")))
+    common, top = (Path(os.fsdecode(line)).resolve() for line in lines)
+    return common.parent if common.name == ".git" else top  # a submodule's is inside its parent's
 
 
 def _is_trusted(folder: Path, state_file: Path) -> bool:

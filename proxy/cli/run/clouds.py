@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 AWS_REGION = ("AWS_REGION", "AWS_DEFAULT_REGION")
 BEDROCK_KEY = "AWS_BEARER_TOKEN_BEDROCK"
-BOTO3_URL = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
 
 
 @dataclass(frozen=True)

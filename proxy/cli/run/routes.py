@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from proxy.cli.run.claude_settings import ClaudeSettings, Source
-from proxy.cli.run.clouds import AWS_REGION, BEDROCK, BOTO3_URL, CLOUDS, Cloud
+from proxy.cli.run.clouds import AWS_REGION, BEDROCK, CLOUDS, Cloud
 from proxy.cli.terminal import Failure
-from proxy.settings import BASE_URL, Settings, amended, with_upstream
+from proxy.settings import BASE_URL, BOTO3_URL, Settings, amended, with_upstream
 
 ON = ("1", "true", "yes", "on")
 NAME = re.compile(r"[\w-]+", re.ASCII)  # anything more could change the host that gets the key
@@ -114,11 +114,12 @@ def _through(cloud: Cloud, settings: Settings, variables: Variables) -> Redirect
         variables.values[AWS_REGION[0]] = own_region()  # it may come from the AWS profile
     elif cloud.keys and not variables.first_set(*cloud.keys) and not variables.is_on(cloud.skips_auth):
         raise _GoesDirect(f"they are signed with SigV4. Give --sign-aws, or set {cloud.keys[0]} to an API key")
-    if own := variables.trusted(cloud.base_url).rstrip("/"):
+    named_by = (cloud is BEDROCK and variables.first_set(cloud.base_url, BOTO3_URL)) or cloud.base_url
+    if own := variables.trusted(named_by).rstrip("/"):
         url, path = own.removesuffix(cloud.path), cloud.path if own.endswith(cloud.path) else ""
     else:
         url, path = _address(cloud, variables), cloud.path
-    chained = with_upstream(settings, url, variables.origin(cloud.base_url))
+    chained = with_upstream(settings, url, variables.origin(named_by))
     return Redirect(cloud.base_url, chained, bool(own), path, cloud.displaces)
 
 
