@@ -7,7 +7,8 @@ import sys
 import pytest
 import typer
 
-from proxy.cli.check import api, report, trials
+from proxy.cli.calling import api
+from proxy.cli.check import report, trials
 from proxy.cli.commands import app
 from proxy.simulator import Refusal, Reply, call, thinking, tool_loop
 from tests.cli.support import HOSTILE, _in_this_process, is_inert

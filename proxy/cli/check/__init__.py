@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from proxy.cli.check.destination import DEFAULT_MODEL, RouteName, destination
+from proxy.cli.calling.consent import Yes, confirm
+from proxy.cli.calling.destination import DEFAULT_MODEL, RouteName, destination
 from proxy.cli.options import AsJson, with_settings
-from proxy.cli.terminal import Failure, ask, can_ask, tell
+from proxy.cli.terminal import tell
 from proxy.settings import Settings
 
 PRICES = ["cache_read_price", "cache_write_price", "cache_write_1h_price"]
@@ -25,7 +26,7 @@ def check(
     route: Annotated[
         RouteName | None, typer.Option(help="The route to try. Unset, the one that Claude Code is switched to.")
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending.")] = False,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Try each thing that the proxy assumes of your upstream, with your own key. It stores nothing.
@@ -35,8 +36,8 @@ def check(
 
     Example: compact-proxy check --model claude-sonnet-5-5
     """
+    from proxy.cli.calling.api import Api
     from proxy.cli.check import report
-    from proxy.cli.check.api import Api
     from proxy.cli.check.trials import Trials
 
     to = destination(route, settings, model)
@@ -44,7 +45,7 @@ def check(
     with Api(to) as api:
         plan = report.plan(model, api.origin)
         if not yes:
-            _ask(plan)
+            confirm(plan)
         trials, lines = Trials(api, model, settings.policy(model)), []
         if yes:  # only now that upstream has answered, so that a bad key is one line and no more
             tell(plan)
@@ -61,11 +62,3 @@ def check(
     else:
         report.print_ending(lines, model, api)
     raise typer.Exit(0 if passed else 1)
-
-
-def _ask(plan: str) -> None:
-    if not can_ask():
-        raise Failure(f"{plan} Nothing was sent: there is no terminal to ask on, so add --yes.")
-    tell(plan)
-    if ask("Go on? [y/N]").lower() not in ("y", "yes"):
-        raise Failure("nothing was sent")

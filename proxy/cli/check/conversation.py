@@ -6,8 +6,8 @@ A refusal is raised past the planner, which never hears of it. So none of its re
 import time
 from dataclasses import dataclass
 
+from proxy.cli.calling.api import Api, NotTried
 from proxy.cli.check import script
-from proxy.cli.check.api import Api, NotTried
 from proxy.compaction.checkpoint import Summary
 from proxy.compaction.view import View
 from proxy.messages.blocks import THINKING, is_own, resendable, text_block

@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 import msgspec
 
-from proxy.cli.check.api import Api
+from proxy.cli.calling.api import Api
 from proxy.cli.check.trials import Line
 from proxy.cli.display import console, say
 from proxy.cli.terminal import count, print_json

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from proxy.cli.calling.api import Api, NotTried, Refused
 from proxy.cli.check import script
-from proxy.cli.check.api import Api, NotTried, Refused
 from proxy.cli.check.conversation import Conversation
 from proxy.cli.terminal import Failure
 from proxy.compaction.policy import Policy
@@ -80,8 +80,7 @@ class Trials:
     def _first_contact(self) -> Conversation:
         """A turn with no proxy in it. It finds the kind of thinking that the model takes; a refusal costs nothing."""
         try:
-            if self._api.is_compact_proxy():
-                raise Failure(f"{self._api.origin} is a compact-proxy: give the upstream behind it with --upstream")
+            self._api.refuse_compact_proxy()
             for self._thinking in (ADAPTIVE, MANUAL, None):
                 plain = self._conversation(script.asking(script.ASK_FOR_CALL))
                 try:

@@ -7,8 +7,8 @@ from importlib.metadata import version
 from typing import Self
 from urllib.parse import quote, urlsplit
 
-from proxy.cli.check.destination import Destination
-from proxy.cli.terminal import one_line
+from proxy.cli.calling.destination import Destination
+from proxy.cli.terminal import Failure, one_line
 from proxy.messages.blocks import resendable
 from proxy.messages.codec import Json, decode
 from proxy.messages.errors import NOT_A_MESSAGE, ApiError, ErrorReply
@@ -25,7 +25,7 @@ LEAST_SECRET_CHARS = 4  # hiding shorter words would only garble the message
 
 
 class NotTried(Exception):
-    """A trial cannot go on, for a reason that says nothing about its assumption."""
+    """There is no answer to judge by, for a reason that says nothing about what was being tried."""
 
     def __init__(self, why: str, said: str = "") -> None:
         self.why, self.said = why, said
@@ -104,11 +104,11 @@ class Api:
                 return tokens
         return None
 
-    def is_compact_proxy(self) -> bool:
+    def refuse_compact_proxy(self) -> None:
+        """Another proxy would edit the requests that are being measured, and store them."""
         match self._get("/openapi.json"):
             case {"info": {"title": "compact-proxy"}}:
-                return True
-        return False
+                raise Failure(f"{self.origin} is a compact-proxy: give the upstream behind it with --upstream")
 
     def _get(self, target: str) -> object:
         answer = self._call("GET", target, b"")

@@ -1,4 +1,4 @@
-"""Where the check's requests go, and with which key: as the SDK's client for that route would have it."""
+"""Where a command's own requests go, and with which key: as the SDK's client for that route would have it."""
 
 import os
 import re
