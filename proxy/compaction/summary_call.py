@@ -78,7 +78,7 @@ class SummaryCall:
         if lifetime:
             mark_last(raws, len(raws), marker_for(lifetime))
         ask = Message.make("user", [text_block(f"{GUARD}\n\n{self.instruction()}")])
-        spare = _thinking_tokens(request, shown)
+        spare = thinking_tokens(request, shown)
         kept = {key: value for key, value in fields.items() if key not in (*LEFT_OUT, "cache_control")}
         return kept | {"max_tokens": self.max_tokens + spare, "messages": [*raws, ask.raw]}
 
@@ -119,7 +119,7 @@ def summary_text(reply: Json) -> str | None:
     return text if text and reply.get("stop_reason") == "end_turn" else None
 
 
-def _thinking_tokens(request: Request, shown: list[Message]) -> int:
+def thinking_tokens(request: Request, shown: list[Message]) -> int:
     """The call keeps the request's thinking and effort, since a change to either would miss the cache."""
     thinking = request.options.thinking or {}
     if thinking.get("type") in ("enabled", "disabled"):
