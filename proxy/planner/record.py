@@ -78,6 +78,15 @@ class CacheEntry(msgspec.Struct, frozen=True, array_like=True):
     tokens: int  # by our estimate, with the prefix
 
 
+class Envelope(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a later call repeats of a request to reach the same cache, region and payer. It holds no credential."""
+
+    origin: str  # of upstream, without the path of its base URL, which can hold a token
+    path: str  # the route's
+    headers: dict[str, str] = {}
+    fields: Json = {}
+
+
 class Cached(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a turn left in upstream's cache, and what it would have left there with no proxy."""
 
@@ -89,6 +98,7 @@ class Cached(msgspec.Struct, frozen=True, omit_defaults=True):
     # These two are only for messages that the client does not mark.
     pace: Pace | None = None
     ends: list[CacheEntry] = []  # where a marker of ours could have gone
+    envelope: Envelope | None = None  # only where the view has a checkpoint, which `audit` can ask about
 
 
 class Drift(msgspec.Struct, frozen=True, omit_defaults=True):

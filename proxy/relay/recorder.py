@@ -4,11 +4,13 @@ import secrets
 import time
 
 import httpx
+from msgspec.structs import replace
 
 from proxy.messages.codec import Json, digest, encode
 from proxy.messages.errors import CREDENTIAL_REFUSED
 from proxy.planner.rehearsal import ShadowPlanner
 from proxy.planner.turn import Planner
+from proxy.relay.envelope import envelope
 from proxy.relay.log_lines import log_compaction, log_decision, log_fallback, log_fault
 from proxy.relay.metrics import COSTS
 from proxy.relay.services import Services
@@ -90,6 +92,9 @@ class Recorder:
             services.credentials[self._incoming.credential] = 0
         if isinstance(self._planner, ShadowPlanner):
             turn.shadow_checkpoint = self._store.attach(self._record, self._planner.shadow_checkpoint)
+        if status == 200 and turn.checkpoint and turn.cached:
+            sent = envelope(services.upstream.base_url, self._incoming, self._planner.facts.request)
+            turn.cached = replace(turn.cached, envelope=sent)
         turn.status, turn.duration_ms = status, round(1000 * (time.perf_counter() - self._incoming.received), 1)
         services.metrics.turns.labels(status).inc()
         services.metrics.spent("turn", turn.usage)
