@@ -21,5 +21,10 @@ def envelope(base_url: str, incoming: Incoming, request: Request) -> Envelope:
     fields = decode(encode({name: request.fields[name] for name in FIELDS if name in request.fields}))
     if effort := (request.options.output_config or {}).get("effort"):
         fields["output_config"] = {"effort": effort}
-    upstream = urlsplit(base_url)
-    return Envelope(f"{upstream.scheme}://{upstream.netloc}", incoming.route.target.partition("?")[0], headers, fields)
+    return Envelope(origin_of(base_url), incoming.route.target.partition("?")[0], headers, fields)
+
+
+def origin_of(base_url: str) -> str:
+    """Without the path, which at a gateway can hold a token."""
+    parts = urlsplit(base_url)
+    return f"{parts.scheme}://{parts.netloc}"

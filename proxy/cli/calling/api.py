@@ -14,6 +14,7 @@ from proxy.messages.codec import Json, decode
 from proxy.messages.errors import NOT_A_MESSAGE, ApiError, ErrorReply
 from proxy.messages.models import model_named
 from proxy.messages.usage import Usage
+from proxy.relay.envelope import origin_of
 from proxy.relay.routes import route_of
 from proxy.relay.upstream import FRAMING, Upstream, network, readable
 from proxy.settings import Settings
@@ -55,7 +56,7 @@ class Api:
         self._route.header_fields = destination.fields
         url = str(settings.upstream).rstrip("/")
         parts = urlsplit(url)
-        self.origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"  # a gateway's path can hold a token
+        self.origin = origin_of(url)
         self.is_default = settings.upstream == Settings.model_fields["upstream"].default
         self.long_context = "context-1m" in headers.get("anthropic-beta", "")
         self.requests = 0
