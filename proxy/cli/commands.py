@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from proxy.cli.audit import audit
 from proxy.cli.backup import backup
 from proxy.cli.check import check
 from proxy.cli.demo import demo
@@ -29,6 +30,7 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command()(check)
+app.command()(audit)
 app.command(epilog=MORE, context_settings={"allow_interspersed_args": False})(run)  # the command's flags are its own
 app.command(epilog=MORE)(serve)
 app.command(epilog=MORE.replace("other", "other compaction"))(replay)
