@@ -25,6 +25,6 @@ def envelope(base_url: str, incoming: Incoming, request: Request) -> Envelope:
 
 
 def origin_of(base_url: str) -> str:
-    """Without the path, which at a gateway can hold a token."""
+    """Without a password, or the path, which at a gateway can hold a token."""
     parts = urlsplit(base_url)
-    return f"{parts.scheme}://{parts.netloc}"
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
