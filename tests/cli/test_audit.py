@@ -347,9 +347,11 @@ def test_no_marker_is_sent_where_they_are_switched_off(agent, scores, sim, monke
     assert [b"cache_control" in each.raw for each in calls(sim)] == [False] * 6
 
 
-def test_an_unknown_price_is_said_to_be(proxy, audit):
-    past_a_cut(proxy.agent(model="in-house"))
+def test_an_unknown_model_has_room_to_think_and_no_price(proxy, audit, sim):
+    past_a_cut(proxy.agent(model="in-house", thinking=None))
+    sim.api.counts_thinking = True
     done = audit("--yes", "--json")
+    assert done.returncode == 0
     assert "price is not known" in done.stderr
     assert {"model": "other", "cost_usd": None}.items() <= json.loads(done.stdout).items()
 
@@ -418,6 +420,14 @@ def test_a_turn_that_failed_or_whose_region_is_unknown_is_one_line(proxy, audit,
 
     assert "did not record its region" in only_line(audit("--yes"))
     assert "got no reply" in only_line(audit("--yes", "--turn", 22))
+
+
+def test_what_a_turn_records_for_the_audit_holds_no_secret(start, upstream):
+    proxy = start(upstream=upstream.replace("//", "//:url-password@"), keep_warm=0)
+    past_a_cut(proxy.agent(key="their-key", fallbacks=[{"token": "their-token"}], inference_geo="us"))
+    rows = str(stored(proxy)["turns"])
+    assert "inference_geo" in rows
+    assert not re.search("url-password|their-key|their-token", rows)
 
 
 def test_a_key_that_will_not_do(agent, audit, sim, monkeypatch):

@@ -35,6 +35,7 @@ from proxy.tools.past import Past
 Source = Literal["view", "recall", "history"]  # what an answerer has
 
 REPLY_TOKENS = 8_000  # beside thinking
+LEAST_THINKING = THINKING_TOKENS["high"]  # a model that we do not know by its name may think unasked
 RECALL_ROUNDS = 4
 ROUND_CHARS = 45_000  # of recalled text, for all of a round's calls together
 HISTORY_SHARE, TRANSCRIPT_SHARE = 0.9, 0.75  # of the window; the rest is for the questions and the reply
@@ -186,7 +187,7 @@ class Exam:
         return with_prefix_marked(fields, EPHEMERAL) if self._policy.add_cache_markers else fields
 
     def _room_to_answer(self) -> Json:
-        return {"max_tokens": REPLY_TOKENS + thinking_tokens(self._request, self.cut.view.sent)}
+        return {"max_tokens": REPLY_TOKENS + max(LEAST_THINKING, thinking_tokens(self._request, self.cut.view.sent))}
 
     def _asking(self, view: View, means: str) -> list[msgspec.Raw]:
         pause = Message.make("assistant", [text_block(prompts.PAUSE)])
@@ -209,9 +210,8 @@ class Exam:
     def _fresh_call(self, purpose: str, system: str, text: str) -> Json:
         """It has nothing of the conversation's request but its model, region, payer and user."""
         fields = {name: it for name, it in self._fields.items() if name not in ("thinking", "output_config")}
-        thinking = THINKING_TOKENS["high"] if model_named(self.cut.turn.model).thinks_unasked else 0
         asked = {
-            "max_tokens": REPLY_TOKENS + thinking,
+            "max_tokens": REPLY_TOKENS + LEAST_THINKING,
             "system": system,
             "messages": [{"role": "user", "content": text}],
         }
