@@ -14,7 +14,7 @@ from proxy.cli.replay.client import Assumptions
 from proxy.cli.replay.figures import Figures
 from proxy.cli.replay.remarks import advice, assumed, title
 from proxy.cli.replay.rows import Row, total_of
-from proxy.cli.terminal import LIST_PRICES, count, dollars, one_line, print_json, saving, why_cut
+from proxy.cli.terminal import LIST_PRICES, NEEDS_A_KEY, count, dollars, one_line, print_json, saving, why_cut
 from proxy.messages.codec import Json
 from proxy.settings import Settings
 from proxy.web import shapes
