@@ -133,14 +133,38 @@ def test_a_subagent_is_a_conversation_of_its_own(load):
     assert [found.messages for found in load(jsonl(side))] == [subagent.messages]
 
 
-def test_an_interrupted_reply_and_an_error_notice_are_left_out(load):
+def test_an_interrupted_reply_is_a_turn_and_an_error_notice_is_none(load):
     log = [
         line("1", None, user("Hi")),
         line("2", "1", assistant(thinking(), " ", A), "r1"),
         line("3", "2", assistant("API Error") | {"model": "<synthetic>"}),
         line("4", "3", user("Again")),
     ]
-    assert load(jsonl(log))[0].messages == [user("Hi", "Again")]
+    assert load(jsonl(log))[0].messages == [user("Hi"), assistant(thinking(), "Read {}"), user("Again")]
+
+
+@pytest.mark.parametrize(
+    ("recorded", "played"),
+    [
+        ([assistant(A), user("Saved.")], [assistant("Read {}"), user("Saved.")]),
+        ([assistant(A, B), user("And", result(B))], [assistant("Read {}", B), user(result(B), "And")]),
+        ([assistant("Reading"), user(result(A, "Late"))], [assistant("Reading"), user("Late")]),
+        (
+            [assistant(A), user(result(A)), assistant(A), user(result(A, "Again"))],
+            [assistant(A), user(result(A)), assistant("Read {}"), user("Again")],
+        ),
+        ([assistant(thinking()), user(" ")], [assistant(thinking(), "(no content)"), user("(no content)")]),
+    ],
+    ids=["answered in text", "one of two answered", "a result with no call", "an id used twice", "nothing said"],
+)
+def test_what_the_api_would_refuse_becomes_text_and_no_turn_is_lost(load, recorded, played):
+    [found] = load(jsonl([user("Hi"), *recorded, assistant("Done")]))
+    assert found.messages == [user("Hi"), *played, assistant("Done")]
+
+
+def test_what_precedes_the_first_prompt_is_kept(load):
+    [found] = load(jsonl([{"role": "system", "content": "Rules"}, *MESSAGES[1:]]))
+    assert (found.system, found.messages) == ([text("Rules")], [user("(its start is missing)"), *MESSAGES[1:]])
 
 
 @pytest.mark.parametrize(
@@ -156,6 +180,7 @@ def test_an_interrupted_reply_and_an_error_notice_are_left_out(load):
         (b'{"messages": []}', "no conversation"),
         (b'{"messages": [{"role": "tool", "content": "x"}]}', r"messages\[0\].role"),
         (jsonl([{"messages": MESSAGES, "times": [1]}]), "1 times for 4 messages"),
+        (jsonl([user("Hi"), assistant("On it") | {"tool_calls": [{"id": "a"}]}]), 'calls are in "tool_calls"'),
         (jsonl([user({"type": "text"})]), 'a text block has no "text"'),
         (jsonl(LOG[:2]) + b'{"uuid": 3}\n' + jsonl(LOG[2:]), "line 3"),
         (b"[" * 100_000, "nested too deeply"),

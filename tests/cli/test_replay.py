@@ -121,6 +121,17 @@ def test_a_files_name_stays_text(recorded):
     assert "[bold red]" in shown
 
 
+def test_calls_that_are_answered_in_text_keep_their_turns_and_their_size(tmp_path):
+    writes = [call("write", content=filler(number, 3_000)) for number in range(10)]
+    rounds = [message for write in writes for message in (assistant(write), user("Saved."))]
+    (path := tmp_path / "chat.jsonl").write_bytes(jsonl([user("Write them."), *rounds, assistant("Done.")]))
+
+    figures = total(path, "--system-tokens", 0)
+
+    assert (figures["turns"], figures["direct_peak_tokens"]) == (11, pytest.approx(10_000, rel=0.05))
+    assert "played 10 calls as text" in cli("replay", path).stderr
+
+
 def test_a_logged_prompt_with_no_reply_is_no_turn(tmp_path):
     (path := tmp_path / "log.jsonl").write_bytes(jsonl([*LOG, line("6", "5", user("And then?"))]))
     assert total(path)["turns"] == 2

@@ -20,6 +20,7 @@ from proxy.cli.conversations.claude_code import BOOKKEEPING, Line, log_records
 from proxy.cli.conversations.finding import name_of
 from proxy.cli.conversations.records import Conversation, RecordedMessage, Recording, RecordingInParts
 from proxy.cli.conversations.sendable import conversation_of
+from proxy.cli.terminal import count
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ class Foreign(Unreadable):
 
 
 def read(path: Path, note: Callable[[str], None] = lambda _: None) -> list[Conversation]:
-    """The file's conversation, followed by its subagents' if it is a log that holds any. `note` hears of torn lines."""
+    """The file's conversation, followed by its subagents' if it is a log that holds any. `note` hears of repairs."""
     name = name_of(path)
     try:
         data = path.read_bytes()
@@ -68,6 +69,8 @@ def read(path: Path, note: Callable[[str], None] = lambda _: None) -> list[Conve
         raise Unreadable(path, str(error)) from error
     for number in torn:
         note(f"{path}: skipped line {number}, which is not whole JSON")
+    if as_text := sum(each.calls_as_text for each in found):
+        note(f"{path}: played {count(as_text, 'call')} as text, for lack of a matching tool_result")
     if not found:
         raise Empty(path, "no conversation in it")
     return [replace(each, name=f"{name} (subagent {at})") if at else each for at, each in enumerate(found)]

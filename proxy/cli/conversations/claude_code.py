@@ -14,7 +14,6 @@ from proxy.messages.usage import Usage, prompt_size
 
 # Lines of a Claude Code log that are no part of its tree.
 BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation", "last-prompt", "permission-mode", "ai-title")
-LOST_OPENING = "(its start is missing)"
 
 
 class Counts(TypedDict, total=False):
@@ -150,9 +149,6 @@ def _log_record(branch: list[Line], thread: list[Line]) -> Recording:
 
 
 def _recording(steps: list[Step]) -> LogRecording:
-    if next((step.message.role for step in steps if step.message.content), None) == "assistant":
-        # Or the replies before the next prompt would be lost.
-        steps = [Step(RecordedMessage("user", LOST_OPENING), None), *steps]
     return LogRecording(
         [step.message for step in steps], times=[step.time for step in steps], usage=[step.size for step in steps]
     )

@@ -16,6 +16,7 @@ class RecordedMessage(msgspec.Struct, omit_defaults=True):
     content: str | list[Json]
     output_config: Json | None = None
     clear_at: Any = None
+    tool_calls: list[Any] | None = None  # Another API's. It is read only to be refused.
 
 
 class Recording(msgspec.Struct):
@@ -50,6 +51,7 @@ class Conversation:
     logged: bool  # A log has every reply that came. A request's last message is yet to get one.
     sizes: dict[int, int] = field(default_factory=dict)  # Of the prompts that upstream counted, by length of history.
     cache: Cache | None = None  # None where the file does not show it.
+    calls_as_text: int = 0  # Those that had no result of their own.
     # Where the client compacted for itself: the histories that it really sent, each later one opening with a summary.
     parts: list["Conversation"] = field(default_factory=list)
 
