@@ -118,10 +118,9 @@ async def test_show_tells_both_parts(two_parts):
 
 
 async def test_an_export_of_parts_can_be_replayed(two_parts, tmp_path):
-    """JSON Lines make one history of the parts, from which replay drops the call that was never answered."""
-    for format, turns in (("json", 10), ("jsonl", 9)):
+    for format in "json", "jsonl":
         (export := tmp_path / f"export.{format}").write_text(cli("show", "--format", format).stdout)
-        assert report("replay", export)["results"][0]["total"]["turns"] == turns
+        assert report("replay", export)["results"][0]["total"]["turns"] == 10
 
 
 @pytest.mark.parametrize("marked", [SIDE, ONE], ids=["as a side request", "unmarked"])
