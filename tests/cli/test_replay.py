@@ -61,11 +61,15 @@ def test_a_short_conversation_costs_the_same_or_with_our_tools_only_those_more(r
     plain = total(recorded(3))
     assert (plain["compactions"], plain["saved"], plain["ratio"]) == (0, 0, 1)
 
-    figures = total(recorded(3), "--own-tools", "always")
+    figures = total(recorded(3), "--own-tools", "always", "--system-tokens", 2_000)
     tools = figures["peak_tokens"] - figures["direct_peak_tokens"]
     assert 0 < tools < 600
     assert figures["saved"] == pytest.approx(-tools * (1.25 + 3 * 0.1), abs=2)  # one write and three reads
-    assert 15_000 < figures["peak_tokens"] < 18_000  # with the supposed system prompt
+
+
+def test_no_system_prompt_is_made_up_unless_one_is_asked_for(recorded):
+    assert total(recorded(3))["direct_peak_tokens"] == pytest.approx(3 * 590, rel=0.05)
+    assert total(recorded(3), "--system-tokens", 5_000)["direct_peak_tokens"] == pytest.approx(6_800, rel=0.05)
 
 
 def test_a_loss_is_shown_as_one(recorded):
@@ -87,11 +91,14 @@ def test_summaries_are_charged_for(recorded):
 
 def test_the_cache_expires_where_the_logged_times_say(recorded):
     busy, slow = recorded(5, "busy", pause=20), recorded(5, "slow", pause=600)
-    warm = total(busy)["direct_cost"]
 
-    assert total(slow)["direct_cost"] == pytest.approx(1.25 * total(slow, "--cache", "off")["direct_cost"], abs=1)
-    assert total(slow, "--cache", "warm")["direct_cost"] == warm
-    assert warm < total(slow, "--cache", "1h")["direct_cost"] < 2 * warm
+    def cost(path, *arguments):
+        return total(path, "--system-tokens", 15_000, *arguments)["direct_cost"]
+
+    warm = cost(busy)
+    assert cost(slow) == pytest.approx(1.25 * cost(slow, "--cache", "off"), abs=1)
+    assert cost(slow, "--cache", "warm") == warm
+    assert warm < cost(slow, "--cache", "1h") < 2 * warm
 
 
 def test_presets_and_budgets_are_compared(recorded):
@@ -126,7 +133,7 @@ def test_calls_that_are_answered_in_text_keep_their_turns_and_their_size(tmp_pat
     rounds = [message for write in writes for message in (assistant(write), user("Saved."))]
     (path := tmp_path / "chat.jsonl").write_bytes(jsonl([user("Write them."), *rounds, assistant("Done.")]))
 
-    figures = total(path, "--system-tokens", 0)
+    figures = total(path)
 
     assert (figures["turns"], figures["direct_peak_tokens"]) == (11, pytest.approx(10_000, rel=0.05))
     assert "played 10 calls as text" in cli("replay", path).stderr

@@ -27,6 +27,7 @@ class Recording(msgspec.Struct):
     times: list[float | None] | None = None
     usage: list[int | None] | Json | None = None  # As a list: for each reply, the size of its prompt.
     cache_control: Json | None = None
+    cache: Cache | None = None  # In an export: how the client itself cached its messages.
     session: Any = None  # An export's totals.
 
 
@@ -51,6 +52,7 @@ class Conversation:
     logged: bool  # A log has every reply that came. A request's last message is yet to get one.
     sizes: dict[int, int] = field(default_factory=dict)  # Of the prompts that upstream counted, by length of history.
     cache: Cache | None = None  # None where the file does not show it.
+    prefix_marker: Json | None = None  # The last on the system prompt or the tools.
     calls_as_text: int = 0  # Those that had no result of their own.
     # Where the client compacted for itself: the histories that it really sent, each later one opening with a summary.
     parts: list["Conversation"] = field(default_factory=list)

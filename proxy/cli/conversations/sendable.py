@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import msgspec
 
-from proxy.cli.conversations.caching import cache_shown
+from proxy.cli.conversations.caching import cache_shown, last_marker
 from proxy.cli.conversations.records import Conversation, LogRecording, Recording, RecordingInParts
 from proxy.messages.blocks import THINKING, as_blocks, parts, text_block, unmarked
 from proxy.messages.codec import Json, encode
@@ -56,6 +56,7 @@ def conversation_of(name: str, record: Recording) -> Conversation | None:
         logged=isinstance(record, LogRecording),
         sizes={at: each.size for at, each in enumerate(said) if each.role == "assistant" and each.size},
         cache=cache_shown(record),
+        prefix_marker=last_marker([*(record.tools or []), *as_blocks(record.system)]),
         calls_as_text=as_text,
     )
     found = (conversation_of(name, part) for part in (record.parts if isinstance(record, RecordingInParts) else []))

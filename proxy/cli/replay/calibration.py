@@ -11,7 +11,6 @@ from proxy.cli.conversations.records import Conversation
 from proxy.simulator.content import read_tool
 from proxy.simulator.tokens import block_tokens
 
-SYSTEM_TOKENS = 15_000  # about what a coding agent sends, and leaves out of its log
 LEAST_GROWTH = 500  # tokens; less says nothing of the scale
 LEAST_SCALE, MOST_SCALE = 0.5, 3
 SHRUNK = 0.9  # a prompt under this share of the largest before it has been shortened by the client
@@ -26,19 +25,22 @@ class Calibration:
 def calibrate(conversation: Conversation, system_tokens: int | None, *, growth: bool) -> Calibration:
     system = sum(map(block_tokens, conversation.system))
     if not (sizes := _while_whole(conversation.sizes)):
-        usual = 0 if conversation.system else SYSTEM_TOKENS
-        return Calibration((usual if system_tokens is None else system_tokens) - system)
+        return Calibration((system_tokens or 0) - system)
     recorded = system + sum(read_tool(tool).tokens for tool in conversation.tools)
     messages = (sum(map(block_tokens, message["content"])) for message in conversation.messages)
     counted = list(accumulate(messages, initial=recorded))
     first, last, scale = min(sizes), max(sizes), 1.0
     if growth and counted[last] - counted[first] >= LEAST_GROWTH:
         scale = (sizes[last] - sizes[first]) / (counted[last] - counted[first])
-        scale = min(scale, sizes[last] / counted[last])  # what is recorded must fit, with no padding at all
-        scale = min(max(scale, LEAST_SCALE), MOST_SCALE)
+        scale = bounded(min(scale, sizes[last] / counted[last]))  # what is recorded must fit, with no padding at all
     if system_tokens is not None:
         return Calibration(round(system_tokens / scale) - system, scale)
     return Calibration(round(sizes[first] / scale) - counted[first], scale)
+
+
+def bounded(scale: float) -> float:
+    """Some gateways report next to nothing, or a constant."""
+    return min(max(scale, LEAST_SCALE), MOST_SCALE)
 
 
 def _while_whole(sizes: dict[int, int]) -> dict[int, int]:

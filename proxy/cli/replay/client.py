@@ -1,87 +1,146 @@
-"""The client that a replay supposes. It resends the whole history, and marks the system prompt and the newest block."""
+"""The client's side of a replay: each request as it is played, from a stored session or supposed from a file."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import takewhile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import msgspec
 
-from proxy.cli.conversations.records import Conversation
+from proxy.cli.conversations.records import Cache, Conversation
 from proxy.cli.replay.calibration import calibrate
 from proxy.compaction.view import mark_last
-from proxy.messages.blocks import as_blocks, live_calls
-from proxy.messages.codec import Json, encode
-from proxy.messages.markers import EPHEMERAL
+from proxy.messages.blocks import as_blocks, text_block, unmarked
+from proxy.messages.codec import Json, decode, encode
+from proxy.messages.markers import EPHEMERAL, mark, with_prefix_marked
 from proxy.messages.models import STANDARD_WINDOW
 from proxy.planner.facts import Wishes
 from proxy.planner.rehearsal import filler
-from proxy.simulator import text
 
 MAX_TOKENS = 8_192
+FILLER_TOKENS = 2_700
 MARKERS = {"5m": EPHEMERAL, "warm": EPHEMERAL, "1h": EPHEMERAL | {"ttl": "1h"}, "off": None}
+
+AssumedCache = Cache | Literal["warm"]
 
 
 @dataclass(frozen=True)
 class Assumptions:
-    """What the user has asked for. Where one is None, the file decides."""
+    """What the user has asked for. Where one is None, the recording decides."""
 
-    cache: Literal["5m", "1h", "warm", "off"] | None
+    cache: AssumedCache | None
     system_tokens: int | None
-    filler_tokens: int
+    filler_tokens: int | None
     model: str | None = None
     calibrate: bool = True
 
 
-class SupposedClient:
-    def __init__(self, conversation: Conversation, assumptions: Assumptions) -> None:
-        self.conversation, self.assumptions = conversation, assumptions
-        self.model = assumptions.model or conversation.model
-        self.cache = assumptions.cache or conversation.cache or _likely_cache(conversation)
-        self.times = None if self.cache == "warm" else conversation.times
-        self.calibration = calibrate(conversation, assumptions.system_tokens, growth=assumptions.calibrate)
-        self.after_turn: Callable[[], None] = lambda: None
+@dataclass(frozen=True)
+class Exchange:
+    """A request and its reply. The body is made on demand, since each one repeats the whole history."""
+
+    at: float
+    model: str
+    prefix: Json  # the system prompt and the tools, with the client's markers
+    messages: Sequence[msgspec.Raw]  # with no markers
+    reply: list[Json]
+    cache: AssumedCache  # of the messages
+    wishes: Wishes
+    scale: float = 1  # upstream's tokens for each of the simulator's
+    marked: Sequence[tuple[int, int]] = ()  # after so many messages and blocks of the next; by default, at the end
+    user: str | None = None
+    shares_prefix: bool = False  # other conversations have just sent it, and so left it in the cache
+
+    def body(self) -> bytes:
+        messages = list(self.messages)
+        if marker := MARKERS[self.cache]:
+            for count, blocks in self.marked or [(len(messages), 0)]:
+                if blocks:
+                    block = as_blocks(decode(self.messages[count])["content"])[blocks - 1]
+                    messages[count] = mark(messages[count], marker, block) or messages[count]
+                else:
+                    mark_last(messages, count, marker)
+        metadata = {"metadata": {"user_id": self.user}} if self.user else {}
+        return encode({"model": self.model, "max_tokens": MAX_TOKENS, **metadata, **self.prefix, "messages": messages})
+
+    def under(self, assumptions: Assumptions) -> "Exchange":
+        exchange = replace(self, model=assumptions.model or self.model)
+        if cache := assumptions.cache:
+            at = 0 if cache == "warm" else self.at
+            return replace(exchange, at=at, cache=cache, prefix=_with_only(MARKERS[cache], self.prefix))
+        return exchange
+
+    def of_a_stranger(self) -> bytes:
+        """The body of another conversation with the same prefix."""
+        opening = msgspec.Raw(encode({"role": "user", "content": "Another conversation."}))
+        return replace(self, messages=[opening], marked=(), user=None).body()
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What is played of one conversation, and how much of that is known and not supposed."""
+
+    name: str
+    opening: str
+    # Played whole, a log in which the client compacted would credit the proxy with what the client saved.
+    parts: list[list[Exchange]]
+    filler_tokens: int
+    shows_cache: bool = True
+    has_sizes: bool = True
+    stored: bool = False
 
     @property
-    def wishes(self) -> Wishes:
-        """What its headers would say. Only with the long-context beta does Claude Code pass the standard window."""
-        logged, peak = self.conversation.logged, max(self.conversation.sizes.values(), default=0)
-        return Wishes(claude_code=logged, long_context=logged and peak > STANDARD_WINDOW)
-
-    @property
-    def depths(self) -> list[int]:
-        """The length of each request's history."""
-        roles = [message["role"] for message in self.conversation.messages]
-        if not self.conversation.logged:
-            roles.append("assistant")
-        return [at for at in range(1, len(roles)) if roles[at] == "assistant" != roles[at - 1]]
-
-    def requests(self) -> Iterator[tuple[float, bytes]]:
-        """Each one's time and body."""
-        conversation, marker, times = self.conversation, MARKERS[self.cache], self.times
-        fields: Json = {"model": self.model, "max_tokens": MAX_TOKENS}
-        if system := self._system():
-            fields["system"] = [*system[:-1], system[-1] | {"cache_control": marker}] if marker else system
-        if conversation.tools:
-            fields["tools"] = conversation.tools
-        raws = [msgspec.Raw(encode(message)) for message in conversation.messages]
-        for depth in self.depths:
-            messages = raws[:depth]
-            if marker:
-                mark_last(messages, depth, marker)
-            yield times[depth - 1] if times else 0, encode(fields | {"messages": messages})
-            self.after_turn()
-
-    def calls_at(self, depth: int) -> list[Json]:
-        """Those of the logged reply to the request of this length."""
-        reply = takewhile(lambda message: message["role"] == "assistant", self.conversation.messages[depth:])
-        return live_calls([block for message in reply for block in as_blocks(message["content"])])
-
-    def _system(self) -> list[Json]:
-        recorded, missing = self.conversation.system, self.calibration.padding
-        return [*recorded, text(filler(missing))] if missing > 0 else recorded
+    def exchanges(self) -> list[Exchange]:
+        return [exchange for part in self.parts for exchange in part]
 
 
-def _likely_cache(conversation: Conversation) -> Literal["5m", "1h"]:
+def supposed(conversation: Conversation, assumptions: Assumptions) -> Traffic:
+    """A file holds one history. The client is supposed to resend it, and to mark its prefix and its newest block."""
+    parts = (_exchanges(part, assumptions) for part in conversation.parts or [conversation])
+    return Traffic(
+        name=conversation.name,
+        opening=conversation.opening,
+        parts=list(filter(None, parts)),
+        filler_tokens=assumptions.filler_tokens or FILLER_TOKENS,
+        shows_cache=conversation.cache is not None,
+        has_sizes=bool(conversation.sizes),
+    )
+
+
+def _exchanges(conversation: Conversation, assumptions: Assumptions) -> list[Exchange]:
+    messages, times, logged = conversation.messages, conversation.times, conversation.logged
+    calibration = calibrate(conversation, assumptions.system_tokens, growth=assumptions.calibrate)
+    padding = [text_block(filler(calibration.padding))] if calibration.padding > 0 else []
+    cache = conversation.cache or _likely_cache(conversation)
+    fields = {"system": conversation.system + padding, "tools": conversation.tools}
+    prefix = _with_only(MARKERS[cache] or conversation.prefix_marker, fields)
+    # Only with the long-context beta does Claude Code pass the standard window.
+    is_long = max(conversation.sizes.values(), default=0) > STANDARD_WINDOW
+    wishes = Wishes(claude_code=logged, long_context=logged and is_long)
+    raws = [msgspec.Raw(encode(message)) for message in messages]
+    replies = {at: message["content"] for at, message in enumerate(messages) if message["role"] == "assistant" and at}
+    if not logged and messages[-1]["role"] != "assistant":
+        replies[len(messages)] = []
+    return [
+        Exchange(
+            at=times[depth - 1] if times else 0,
+            model=conversation.model,
+            prefix=prefix,
+            messages=raws[:depth],
+            reply=reply,
+            cache=cache,
+            wishes=wishes,
+            scale=calibration.scale,
+        ).under(assumptions)
+        for depth, reply in replies.items()
+    ]
+
+
+def _with_only(marker: Json | None, prefix: Json) -> Json:
+    """The prefix with this one marker, at its end."""
+    bare = {name: list(map(unmarked, as_blocks(items))) for name, items in prefix.items() if items}
+    return with_prefix_marked(bare, marker) if marker else bare
+
+
+def _likely_cache(conversation: Conversation) -> Cache:
     """Times, sizes and tools mark a coding agent's log, and nearly all of Claude Code's have the one-hour cache."""
     return "1h" if conversation.times and conversation.sizes and conversation.tools else "5m"

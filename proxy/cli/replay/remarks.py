@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from proxy.cli.replay.calibration import SYSTEM_TOKENS
-from proxy.cli.replay.client import Assumptions
+from proxy.cli.replay.client import FILLER_TOKENS, Assumptions
 from proxy.cli.replay.rows import WARM_MINUTES, Row
 from proxy.cli.terminal import budget, count, saving
 from proxy.settings import Settings
@@ -46,15 +45,21 @@ def assumed(rows: Sequence[Row], settings: Settings, assumptions: Assumptions) -
 
     writes = {"cache_write_1h_price" if row.cache == "1h" else "cache_write_price" for row in rows}
     write = " or ".join(sorted(map(price, writes or {"cache_write_price"})))
+    filler = max((row.filler_tokens for row in rows), default=assumptions.filler_tokens or FILLER_TOKENS)
     return [
         f"Cost is in tokens of plain input: a cache read is {price('cache_read_price')}, and a write {write}.",
         *_caches(rows, assumptions),
-        *_sizes(rows, assumptions),
-        f"A summary is filler of up to {assumptions.filler_tokens:,} tokens. "
-        f"Its call is charged, with output at {price('output_price')}.",
+        *(_stored(rows) if any(row.stored for row in rows) else _supposed(rows, assumptions)),
+        f"A summary is filler of up to {filler:,} tokens. Its call is charged, with output at {price('output_price')}.",
         "The replies are the logged ones, and are not charged. No model recalls, or reads a file again.",
-        _own_compactions(rows),
     ]
+
+
+def _stored(rows: Sequence[Row]) -> list[str]:
+    lines = ["Each stored request is played as the client sent it, with the proxy and without."]
+    if any(row.subscription for row in rows):
+        lines.append("Turns that came on a subscription login are played on one.")
+    return lines
 
 
 def _own_compactions(rows: Sequence[Row]) -> str:
@@ -77,7 +82,7 @@ def _caches(rows: Sequence[Row], assumptions: Assumptions) -> list[str]:
     return lines
 
 
-def _sizes(rows: Sequence[Row], assumptions: Assumptions) -> list[str]:
+def _supposed(rows: Sequence[Row], assumptions: Assumptions) -> list[str]:
     logged, lines = sum(row.has_sizes for row in rows), []
     if assumptions.system_tokens is not None:
         lines.append(f"The system prompt is padded to {assumptions.system_tokens:,} tokens.")
@@ -85,7 +90,7 @@ def _sizes(rows: Sequence[Row], assumptions: Assumptions) -> list[str]:
         if logged:
             lines.append("The system prompt and tools are as large as the first logged request shows.")
         if logged < len(rows):
-            lines.append(f"With no logged sizes, the system prompt is as recorded, or else {SYSTEM_TOKENS:,} tokens.")
+            lines.append("With no logged sizes, there is no system prompt but the file's. --system-tokens adds one.")
     if logged and assumptions.calibrate:
         lines.append(f"Messages are scaled to the logged sizes in {count(logged, 'conversation')}.")
-    return lines
+    return [*lines, _own_compactions(rows)]

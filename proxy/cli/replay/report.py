@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -28,18 +29,12 @@ OUT_OF_SIGHT = (
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str, int], Callable[[], None]]]:
-    """Gives a function that starts a named piece of so many steps, and returns what to call after each."""
+def progress(name: str) -> Iterator[Callable[[int], Callable[[], None]]]:
+    """Gives a function that is told the number of steps, and returns what to call after each."""
     out = console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     with Progress(*columns, console=out, transient=True, disable=not out.is_terminal) as bar:
-        task = bar.add_task("")
-
-        def start(name: str, steps: int) -> Callable[[], None]:
-            bar.reset(task, description=one_line(name)[:50], total=steps)
-            return lambda: bar.advance(task)
-
-        yield start
+        yield lambda steps: partial(bar.advance, bar.add_task(one_line(name)[:50], total=steps))
 
 
 def print_table(rows: Sequence[Row], variants: Sequence[Settings], assumptions: Assumptions, *, cuts: bool) -> None:

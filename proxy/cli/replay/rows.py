@@ -1,10 +1,10 @@
 """A conversation's figures with no proxy, and under each of the settings that are tried."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import mode
 
-from proxy.cli.conversations.records import Conversation
-from proxy.cli.replay.client import Assumptions, SupposedClient
+from proxy.cli.replay.client import Exchange, Traffic
 from proxy.cli.replay.figures import Figures
 from proxy.cli.replay.playing import direct, proxied
 from proxy.settings import Settings, amended
@@ -25,37 +25,45 @@ class Row:
     cache: str = ""
     shows_cache: bool = False
     has_sizes: bool = False
+    stored: bool = False
+    subscription: bool = False
+    filler_tokens: int = 0
     own_compactions: int = 0  # the client's
 
 
-def row_of(
-    conversation: Conversation, variants: Sequence[Settings], assumptions: Assumptions, start: Progress
-) -> Row | None:
-    """None if the model never answered."""
-    # Played whole, a session that the client compacted would credit the proxy with what the client saved.
-    supposed = (SupposedClient(part, assumptions) for part in conversation.parts or [conversation])
-    if not (clients := [client for client in supposed if client.depths]):
-        return None
-    first, turns = clients[0], sum(len(client.depths) for client in clients)
-    tried = list(variants)
-    if tries_warming := _tries_warming(first, variants):
+def row_of(traffic: Traffic, variants: Sequence[Settings], start: Progress) -> Row:
+    exchanges, tried = traffic.exchanges, list(variants)
+    model, cache = mode(each.model for each in exchanges), mode(each.cache for each in exchanges)
+    # A one-hour cache outlasts those minutes anyway, and with no times there are no pauses to measure.
+    untold = len(variants) == 1 and variants[0].policy(model).keep_warm is None
+    if tries_warming := untold and cache == "5m" and any(each.at for each in exchanges):
         tried.append(amended(variants[0], keep_warm=WARM_MINUTES))
-    after_turn = start(turns * (1 + len(tried)))
-    for client in clients:
-        client.after_turn = after_turn
-    played = [Figures.together([proxied(client, settings) for client in clients]) for settings in tried]
+    after_turn = start(len(exchanges) * (1 + len(tried)))
+
+    def counted(part: list[Exchange]) -> Iterator[Exchange]:
+        for exchange in part:
+            yield exchange
+            after_turn()
+
+    played = [
+        Figures.together([proxied(counted(part), settings, traffic.filler_tokens) for part in traffic.parts])
+        for settings in tried
+    ]
     return Row(
-        turns=turns,
-        direct=Figures.together([direct(client, variants[0]) for client in clients]),
+        turns=len(exchanges),
+        direct=Figures.together([direct(counted(part), variants[0]) for part in traffic.parts]),
         proxied=played[: len(variants)],
         kept_warm=played[-1 if tries_warming else 0],
-        name=conversation.name,
-        opening=conversation.opening,
-        model=first.model,
-        cache=first.cache,
-        shows_cache=conversation.cache is not None,
-        has_sizes=bool(conversation.sizes),
-        own_compactions=len(clients) - 1,
+        name=traffic.name,
+        opening=traffic.opening,
+        model=model,
+        cache=cache,
+        shows_cache=traffic.shows_cache,
+        has_sizes=traffic.has_sizes,
+        stored=traffic.stored,
+        subscription=any(each.wishes.subscription for each in exchanges),
+        filler_tokens=traffic.filler_tokens,
+        own_compactions=len(traffic.parts) - 1,
     )
 
 
@@ -66,9 +74,3 @@ def total_of(rows: Sequence[Row], variants: int) -> Row:
         proxied=[Figures.together([row.proxied[at] for row in rows]) for at in range(variants)],
         kept_warm=Figures.together([row.kept_warm for row in rows]),
     )
-
-
-def _tries_warming(client: SupposedClient, variants: Sequence[Settings]) -> bool:
-    """A one-hour cache outlasts those minutes anyway, and with no times there are no pauses to measure."""
-    untold = len(variants) == 1 and variants[0].policy(client.model).keep_warm is None
-    return untold and client.cache == "5m" and bool(client.times)

@@ -5,9 +5,8 @@ The model that wrote the reply saw the whole history, so what it repeats is a si
 
 import re
 
-from proxy.cli.conversations.records import Conversation
 from proxy.compaction.view import View
-from proxy.messages.blocks import THINKING, text_of
+from proxy.messages.blocks import THINKING, as_blocks, text_of
 from proxy.messages.codec import Json
 from proxy.messages.message import Message
 
@@ -18,22 +17,17 @@ NOT_PROSE = re.compile(r"[\d_./]|[a-z][A-Z]")
 
 
 class Sight:
-    def __init__(self, conversation: Conversation) -> None:
+    def __init__(self) -> None:
         self.repeated = self.missed = 0
-        self._messages, self._heard = conversation.messages, 0
-        self._always_shown = lines_and_names(conversation.system)
-        self._earlier: set[str] = set()
+        self._system: object = None
+        self._in_system: set[str] = set()
         self._in_message: dict[bytes, set[str]] = {}
 
-    def judge(self, view: View) -> None:
-        """Call it with each turn's view, in order."""
-        depth = len(view.history)
-        for at in range(self._heard, depth):
-            self._earlier |= self._held_by(view.history[at])
-        self._heard = depth
-        if depth == len(self._messages):  # no reply was recorded
-            return
-        needed = (lines_and_names(self._messages[depth]["content"]) & self._earlier) - self._always_shown
+    def judge(self, view: View, system: object, reply: list[Json]) -> None:
+        if system != self._system:
+            self._system, self._in_system = system, lines_and_names(as_blocks(system))
+        said = lines_and_names(reply) - self._in_system
+        needed = {each for message in view.history for each in said & self._held_by(message)}
         self.repeated += len(needed)
         for message in reversed(view.messages):
             needed = needed - self._held_by(message)

@@ -1,0 +1,117 @@
+"""A stored session's requests, as its client sent them: every turn of every part and branch, in order."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import msgspec
+from sqlalchemy import RowMapping
+
+from proxy.cli.conversations.caching import cache_of_turn
+from proxy.cli.reading import find, opened
+from proxy.cli.replay.calibration import bounded
+from proxy.cli.replay.client import FILLER_TOKENS, Assumptions, Exchange, Traffic
+from proxy.cli.terminal import Failure, count, one_line
+from proxy.messages.codec import Json, decode, encode
+from proxy.messages.markers import FIVE_MINUTES, HOUR, MOST_MARKERS
+from proxy.messages.message import Message
+from proxy.messages.request import preamble_of
+from proxy.messages.usage import Usage
+from proxy.planner.facts import Wishes
+from proxy.planner.record import Turn
+from proxy.settings import Settings
+from proxy.simulator.prompt import read_prompt
+from proxy.store import families
+from proxy.store.histories import Histories
+from proxy.store.listing import shown_title
+from proxy.store.reading import Reader
+from proxy.web.reports import NOT_ARCHIVED, SessionReport
+
+CLAUDE_CODE = b"You are Claude Code"  # headers are not stored, so it is known by its system prompt
+
+
+def read(settings: Settings, name: str, assumptions: Assumptions, note: Callable[[str], None]) -> list[Traffic]:
+    """The session, followed by its subagents. `note` hears of the turns that are left out."""
+    with opened(settings) as reader:
+        if not (report := find(reader, one_line(name), settings)).archived:
+            raise Failure(f"session {report.row['id']} {NOT_ARCHIVED}")
+        return [_traffic(reader, row, assumptions, note) for row in _family(reader, report.row)]
+
+
+def _family(reader: Reader, row: RowMapping) -> list[RowMapping]:
+    subagents = families.family(families.stored(reader.database, row["tenant"]), row["id"]) - {row["id"]}
+    rows = [SessionReport(reader, f"{row['tenant']}/{id}").row for id in subagents]
+    return [row, *sorted(rows, key=lambda each: each["created_at"])]
+
+
+def _traffic(reader: Reader, row: RowMapping, assumptions: Assumptions, note: Callable[[str], None]) -> Traffic:
+    everything = reader.turns(row["key"])
+    answered = [turn for turn in everything if turn.status == 200]
+    turns = [turn for turn in answered if turn.archived]
+    if failed := len(everything) - len(answered):
+        note(f"{row['id']}: left out {count(failed, 'turn')} that got no whole reply")
+    if bare := len(answered) - len(turns):
+        note(f"{row['id']}: left out {count(bare, 'turn')} that the proxy did not archive")
+    exchanges = [
+        (_sized(exchange, turn) if assumptions.calibrate else exchange).under(assumptions)
+        for turn, exchange in zip(turns, _exchanges(reader, row["key"], turns), strict=True)
+    ]
+    summaries = sum(turn.summary_calls for turn in turns)
+    written = summaries and round(sum(turn.summary_usage.output for turn in turns) / summaries)
+    return Traffic(
+        name=row["id"],
+        opening=shown_title(row["title"]),
+        parts=[exchanges] if exchanges else [],
+        filler_tokens=assumptions.filler_tokens or written or FILLER_TOKENS,
+        stored=True,
+    )
+
+
+def _exchanges(reader: Reader, key: bytes, turns: list[Turn]) -> Iterator[Exchange]:
+    """Turns share nearly all of their pieces, so each is read once."""
+    with reader.database.reading() as connection:
+        histories = Histories(connection, key)
+        sent = [list(histories.sent_ids(turn).values()) for turn in turns]
+    if any(len(ids) != turn.depth for turn, ids in zip(turns, sent, strict=True)):
+        raise Failure("the session was erased or trimmed while it was being read")
+    said = {id for ids in sent for id in ids} | {turn.reply for turn in turns if turn.reply}
+    messages = {id: Message(msgspec.Raw(body)) for id, body in _pieces(reader, said).items()}
+    # A message is stored with the markers that it first had, and those have moved on since.
+    bare = {id: msgspec.Raw(encode(message.json)) for id, message in messages.items()}
+    preambles = _pieces(reader, {turn.preamble for turn in turns})
+    prefixes: dict[bytes, Json] = {id: decode(body) for id, body in preambles.items()}
+    room = {id: MOST_MARKERS - len(preamble_of(body).lifetimes) for id, body in preambles.items()}
+    by_id = {turn.id: turn for turn in turns}
+    billed = sum((turn.usage for turn in turns), Usage())
+    lifetime = HOUR if billed.cache_write_1h else FIVE_MINUTES
+    for turn, ids in zip(turns, sent, strict=True):
+        entries = turn.cached.direct if turn.cached else []
+        marked = [(entry.messages, entry.blocks) for entry in entries if entry.messages or entry.blocks]
+        parent = by_id.get(turn.parent or "")
+        kept_its_own = parent and (parent.pings or turn.at - parent.at < lifetime)
+        yield Exchange(
+            at=turn.at,
+            model=turn.model,
+            prefix=prefixes[turn.preamble],
+            messages=[bare[id] for id in ids],
+            reply=messages[turn.reply].blocks if turn.reply else [],
+            cache=cache_of_turn(turn, [messages[id] for id in ids], billed),
+            wishes=Wishes(
+                claude_code=CLAUDE_CODE in preambles[turn.preamble],
+                long_context=bool(turn.learned and turn.learned.long_context),
+                subscription=turn.subscription,
+                side=turn.side,
+            ),
+            marked=marked[-room[turn.preamble] :],
+            user=turn.user,
+            shares_prefix=turn.usage.cache_read > 0 and not kept_its_own,
+        )
+
+
+def _pieces(reader: Reader, ids: set[bytes]) -> dict[bytes, bytes]:
+    return dict(zip(ids, reader.pieces(list(ids)), strict=True))
+
+
+def _sized(exchange: Exchange, turn: Turn) -> Exchange:
+    """Scaled so that the whole request is as large as upstream's counts showed it to be."""
+    counted = read_prompt(exchange.body(), exchange.at).tokens
+    return replace(exchange, scale=bounded(turn.history_tokens / max(counted, 1)))
