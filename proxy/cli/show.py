@@ -159,13 +159,20 @@ def _figures(report: "SessionReport") -> Json:
 
 
 def _export(report: "SessionReport", branch: str | None) -> Json:
-    """With the time of each turn, so that a replay knows where the cache expired."""
+    """With each turn's time and size, and the client's own caching, so that a replay need not guess them."""
+    from proxy.cli.conversations.caching import cache_of_turn
 
     def timed(transcript: Json, branch: str | None) -> Json:
         tip, history = report.history(branch)
-        asked_at = {turn.messages - 1: turn.at.timestamp() for turn in report.turns(tip.id).data}
-        times = [asked_at.get(at) for at in range(len(history))]
-        return transcript | {"messages": [message.json for message in history], "times": times}
+        turns = report.turns(tip.id).data
+        asked_at = {turn.messages - 1: turn.at.timestamp() for turn in turns}
+        sizes = {turn.messages: turn.history_tokens for turn in turns if turn.status == 200}
+        return transcript | {
+            "messages": [message.json for message in history],
+            "times": [asked_at.get(at) for at in range(len(history))],
+            "usage": [sizes.get(at) for at in range(len(history))],
+            "cache": cache_of_turn(tip, list(history), tip.usage),
+        }
 
     export = timed(report.transcript(branch), branch)
     return export | ({"parts": [timed(each, each["branch"]) for each in export["parts"]]} if "parts" in export else {})
