@@ -1,13 +1,16 @@
 """`replay --session`, and exports: under the settings that a session ran with, they come to what the store says."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
-from proxy.simulator import call, prompt, text, user
+from proxy.simulator import call, text, user
+from proxy.store.sqlite_file import FILE_NAME
 from tests.cli.support import cli, error, report
 from tests.store.conftest import cluster, postgres  # noqa: F401
-from tests.support import ADMIN, filler, prose
+from tests.support import ADMIN, Agent, filler, prose
 
 # Live pings and summaries come in the background, and the store would show them only later.
 SETTINGS = "--budget-tokens", 8_000, "--no-summary", "--keep-warm", 0
@@ -65,16 +68,57 @@ def test_a_session_and_its_export_cost_what_the_store_says(proxy, clock, tmp_pat
     assert_as_stored(proxy, agent.session, export["results"][0]["total"])
 
 
-def test_sizes_are_those_that_upstream_counted(proxy, monkeypatch):
-    agent = proxy.agent()
-    with monkeypatch.context() as patch:
-        patch.setattr("proxy.simulator.tokens.BYTES_PER_TOKEN", 2)
-        agent.work(6, chars=1_501)
-    prompt._read_message.cache_clear()  # it holds the other counts
+def test_markers_go_where_the_client_had_them_and_last_as_long(proxy, clock):
+    class MarksItsLastReply(Agent):
+        def body(self):
+            body = super().body()
+            for message in body["messages"][-2:-1]:
+                message["content"][-1]["cache_control"] = HOUR
+            return body
 
-    peak = replayed(proxy, agent.session)["total"]["direct_peak_tokens"]
-    assert peak == pytest.approx(proxy.sim.api.peak, abs=2)
-    assert replayed(proxy, agent.session, "--no-calibrate")["total"]["direct_peak_tokens"] < 0.8 * peak
+    agent = MarksItsLastReply(proxy, "Fix the build.", system=RULES, marks=False)
+    for _ in range(6):
+        agent.work(1)
+        clock.advance(900)
+
+    assert_as_stored(proxy, agent.session, replayed(proxy, agent.session, *SETTINGS)["total"])
+
+
+def test_summaries_are_as_long_as_the_sessions_own(start):
+    proxy = start(keep_warm=0)
+    agent = proxy.agent()
+    for number in range(12):
+        agent.turn(prose(number, 4_000))
+        agent.say("Go on.")
+    [turn, *_] = [each for each in proxy.read(f"/sessions/{agent.session}/turns")["data"] if each["summary_calls"]]
+
+    shown = cli("replay", "--session", agent.session, "--data-dir", proxy.settings.data_dir).stdout
+
+    assert f"filler of up to {turn['summary_usage']['output']:,} tokens" in shown
+
+
+def test_a_session_from_shadow_mode_is_played_at_the_cost_that_it_had(start, sim):
+    proxy = start(shadow=True)
+    agent = proxy.agent(system=RULES, marks=False)
+    agent.work(6)
+
+    figures = replayed(proxy, agent.session)["total"]
+
+    assert figures["cost"] < figures["direct_cost"] == sim.bill.uncached
+
+
+def test_sizes_are_the_stored_ones(proxy, tmp_path):
+    agent = proxy.agent()
+    agent.work(6)
+    agent.turn("Done.")
+    with closing(sqlite3.connect(proxy.settings.data_dir / FILE_NAME)) as store, store:
+        store.execute("update turns set history_tokens = 2 * history_tokens")  # as if upstream had counted more
+    export = report("replay", exported(proxy, agent.session, tmp_path))["results"][0]
+    counted = proxy.sim.api.peak
+
+    assert replayed(proxy, agent.session)["total"]["direct_peak_tokens"] == pytest.approx(2 * counted, abs=2)
+    assert export["total"]["direct_peak_tokens"] == pytest.approx(2 * counted, rel=0.01)
+    assert replayed(proxy, agent.session, "--no-calibrate")["total"]["direct_peak_tokens"] == counted
 
 
 def test_every_branch_part_and_model_is_played_once(proxy):

@@ -18,6 +18,7 @@ from proxy.planner.rehearsal import filler
 
 MAX_TOKENS = 8_192
 FILLER_TOKENS = 2_700
+CLAUDE_CODE = b"You are Claude Code"  # headers are not recorded, so it is known by its system prompt
 MARKERS = {"5m": EPHEMERAL, "warm": EPHEMERAL, "1h": EPHEMERAL | {"ttl": "1h"}, "off": None}
 
 AssumedCache = Cache | Literal["warm"]
@@ -115,7 +116,7 @@ def _exchanges(conversation: Conversation, assumptions: Assumptions) -> list[Exc
     prefix = _with_only(MARKERS[cache] or conversation.prefix_marker, fields)
     # Only with the long-context beta does Claude Code pass the standard window.
     is_long = max(conversation.sizes.values(), default=0) > STANDARD_WINDOW
-    wishes = Wishes(claude_code=logged, long_context=logged and is_long)
+    wishes = Wishes(claude_code=logged or CLAUDE_CODE in encode(conversation.system), long_context=logged and is_long)
     raws = [msgspec.Raw(encode(message)) for message in messages]
     replies = {at: message["content"] for at, message in enumerate(messages) if message["role"] == "assistant" and at}
     if not logged and messages[-1]["role"] != "assistant":

@@ -9,7 +9,7 @@ from sqlalchemy import RowMapping
 from proxy.cli.conversations.caching import cache_of_turn
 from proxy.cli.reading import find, opened
 from proxy.cli.replay.calibration import bounded
-from proxy.cli.replay.client import FILLER_TOKENS, Assumptions, Exchange, Traffic
+from proxy.cli.replay.client import CLAUDE_CODE, FILLER_TOKENS, Assumptions, Exchange, Traffic
 from proxy.cli.terminal import Failure, count, one_line
 from proxy.messages.codec import Json, decode, encode
 from proxy.messages.markers import FIVE_MINUTES, HOUR, MOST_MARKERS
@@ -25,8 +25,6 @@ from proxy.store.histories import Histories
 from proxy.store.listing import shown_title
 from proxy.store.reading import Reader
 from proxy.web.reports import NOT_ARCHIVED, SessionReport
-
-CLAUDE_CODE = b"You are Claude Code"  # headers are not stored, so it is known by its system prompt
 
 
 def read(settings: Settings, name: str, assumptions: Assumptions, note: Callable[[str], None]) -> list[Traffic]:
