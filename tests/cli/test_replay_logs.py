@@ -213,7 +213,7 @@ def test_dollars_are_given_only_where_the_price_is_known(saved):
     assert report("replay", priced, other)["results"][0]["total"]["saved_usd"] is None
     assert one(other, "--model", MODEL)["saved_usd"] == known["saved_usd"]
     shown = cli("replay", priced, other).stdout
-    assert "leaves out 1 conversation whose price is unknown" in shown and "needs an API key" in shown
+    assert "leaves out 1 conversation whose price is unknown" in shown and "needs an API key or a cloud" in shown
     assert "$" not in cli("replay", other).stdout
 
 
