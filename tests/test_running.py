@@ -2,7 +2,10 @@
 
 import logging
 import signal
+import subprocess
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
 import httpx
@@ -10,7 +13,7 @@ import pytest
 
 import proxy
 from proxy.settings import BadSettings
-from tests.relay.support import AUTH, HELLO, raw_upstream, sse
+from tests.relay.support import AUTH, HELLO, Call, raw_upstream, sse
 from tests.support import KEY, PATIENCE, eventually
 
 
@@ -62,3 +65,38 @@ def test_the_program_s_logging_and_signals_are_left_alone(upstream, capfd):
 def test_a_bad_setting_is_named(upstream, settings, why):
     with pytest.raises(BadSettings, match=why), proxy.running(upstream=upstream, **settings):
         pass
+
+
+def test_two_can_start_at_once_on_new_stores(upstream, tmp_path):
+    def status(name):
+        with proxy.running(upstream=upstream, data_dir=tmp_path / name) as base_url:
+            return httpx.post(f"{base_url}/v1/messages", json=HELLO, headers=AUTH).status_code
+
+    with ThreadPoolExecutor() as threads:
+        assert list(threads.map(status, "abc")) == [200] * 3
+
+
+def test_a_reply_that_is_cut_short_by_the_stop_says_so(caplog):
+    with raw_upstream() as raw, ThreadPoolExecutor() as threads:
+        raw.default = Call.hang
+        with proxy.running(upstream=raw.url, shutdown_timeout=0.1) as base_url:
+            reply = threads.submit(httpx.post, f"{base_url}/v1/messages", json=HELLO, headers=AUTH)
+            eventually(lambda: raw.calls)
+        assert (reply.result().status_code, "it was stopped" in reply.result().text) == (503, True)
+    assert "Traceback" not in caplog.text
+
+
+FORKS = f"""
+import os, sys, httpx, proxy
+with proxy.running(upstream=sys.argv[1]) as base_url:
+    httpx.post(base_url + "/v1/messages", json={HELLO}, headers={AUTH}).raise_for_status()
+    if not os.fork():
+        with proxy.running(upstream=sys.argv[1]):
+            sys.exit()
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def test_a_forked_worker_is_kept_off_its_parent_s_store(upstream):
+    done = subprocess.run([sys.executable, "-c", FORKS, upstream], capture_output=True, text=True, timeout=PATIENCE)
+    assert (done.stdout, "Use the parent's base URL" in done.stderr) == ("1\n", True)

@@ -1,6 +1,8 @@
 """The entry point. It imports nothing more until it knows the command."""
 
+import importlib
 import io
+import os
 import sys
 
 
@@ -13,6 +15,10 @@ def main() -> None:
 
         print_status(sys.argv[2:])
         sys.exit(0)
+    # FastAPI cannot be imported where this names a propagator that is not installed, as a platform's variable may.
+    if propagators := os.environ.pop("OTEL_PROPAGATORS", None):
+        importlib.import_module("opentelemetry.propagate")
+        os.environ["OTEL_PROPAGATORS"] = propagators  # for the command under `run`
     from proxy.cli.commands import run_command
 
     sys.exit(run_command(sys.argv[1:]))

@@ -49,6 +49,7 @@ class Route:
     """Anthropic's own, which the clouds' routes change. One is made for each request."""
 
     request_id_header = "request-id"
+    is_cloud = False
     regional = False  # it is bound to one region or area, which costs more than a global endpoint
 
     def __init__(self, path: str, query: str = "", kind: Kind = None) -> None:
@@ -83,6 +84,7 @@ class Route:
 class _Cloud(Route):
     """The path names the model, and the body must not."""
 
+    is_cloud = True
     body_limit: int
     whole_reply: str  # how the path for a reply that is not streamed ends
 
@@ -150,6 +152,8 @@ class _Bedrock(_Cloud):
 
 class _BedrockProfiles(Route):
     """Bedrock's list of inference profiles, which is passed on."""
+
+    is_cloud = True
 
     def refusal(self, error: ApiError) -> ErrorReply:
         return _aws_refusal(error)

@@ -12,8 +12,9 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 import msgspec
-from opentelemetry import propagate, trace
+from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from proxy.messages.codec import Json
 from proxy.messages.errors import ErrorReply
@@ -44,7 +45,8 @@ class Tracing:
         self._tracer = trace.get_tracer(NAME, version(NAME), self._exporting)
 
     def turn(self, headers: Headers) -> AbstractContextManager[Span]:
-        caller = propagate.extract({name.decode("latin-1"): value.decode("latin-1") for name, value in headers})
+        named = {name.decode("latin-1"): value.decode("latin-1") for name, value in headers}
+        caller = TraceContextTextMapPropagator().extract(named)
         return self._tracer.start_as_current_span(
             f"{NAME} turn", caller, SpanKind.SERVER, record_exception=False, set_status_on_exception=False
         )
@@ -116,13 +118,16 @@ def _exporting_provider() -> "TracerProvider | None":
         from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+        resource = Resource.create({SERVICE_NAME: NAME}).merge(OTELResourceDetector().detect())  # a variable renames it
+        provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        return provider
     except ImportError:
         log.warning("The proxy exports no traces without the package's extra: install compact-proxy[otel]")
-        return None
-    resource = Resource.create({SERVICE_NAME: NAME}).merge(OTELResourceDetector().detect())  # a variable may rename it
-    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    return provider
+    except ValueError as error:
+        log.warning("The proxy exports no traces, since an OTEL_ variable is wrong: %s", error)
+    return None
 
 
 def _otlp_variable(name: str) -> str | None:

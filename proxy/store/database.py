@@ -31,6 +31,8 @@ START_SECONDS = 20  # for another process that is setting up the same file
 SCRUB_SECONDS = 0.5  # between tries to empty a log that another program is reading
 MIGRATION_LOCK, SESSIONS_LOCK = 8484, 8485
 
+_ALEMBIC = threading.Lock()  # it keeps its connection in a global, and a process can open several stores
+
 
 class StoreError(Exception):
     """One line that names the store and the cause, and never a conversation's text or a password."""
@@ -265,7 +267,8 @@ class Database:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", "proxy.store:migrations")
         try:
-            command.upgrade(config, "head")
+            with _ALEMBIC:
+                command.upgrade(config, "head")
         except CommandError:
             newer = f"its format is {_revision(connection)}, and this one reads up to {schema.REVISION}"
             raise StoreError(f"the store at {self.name} is from a newer compact-proxy: {newer}") from None

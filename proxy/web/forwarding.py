@@ -60,6 +60,8 @@ class Forwarding:
         self._admit(request)
         target = (scope["raw_path"] + b"?" * bool(scope["query_string"]) + scope["query_string"]).decode("latin-1")
         route, timeout = route_of(target), self.services.settings.body_timeout
+        if route.is_cloud and self.services.settings.upstream.host == "api.anthropic.com":
+            raise ApiError(400, "this request is for a cloud, but the upstream is Anthropic's API; set upstream")
         headers = [pair for pair in scope["headers"] if pair[0] not in self._private_headers]
         # An upstream on our own port may be this proxy under another name. If so, this header comes back to us.
         if self.services.settings.upstream.port == self.services.settings.port:
@@ -106,6 +108,9 @@ class Forwarding:
                 raise broken
         except ClientDisconnect:
             pass
+        except asyncio.CancelledError:  # by the server, once `shutdown_timeout` is over
+            if not client.started:
+                raise ApiError(503, "it was stopped before the reply came") from None
         except ApiError:
             # Too late for a status. Returning with the body unfinished drops the connection, which the client sees.
             if not client.started:

@@ -37,6 +37,7 @@ def server(app: ASGIApp, grace_seconds: float, stall_seconds: float = 60) -> uvi
 def in_thread(app: ASGIApp, listener: socket.socket, settings: Settings) -> Iterator[str]:
     """Yields the URL. Outside the main thread, Uvicorn leaves the signals alone."""
     running, url = server(app, settings.shutdown_timeout, settings.body_timeout), url_of(listener)
+    running.config.loop = "asyncio"  # a child that the program forks would crash in uvloop as it exits
     thread = threading.Thread(target=running.run, args=([listener],), name="compact-proxy", daemon=True)
     thread.start()
     try:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.relay.clouds import PATHS
 from tests.support import ADMIN
 
 FORWARDED = {"x-forwarded-for": "192.0.2.7"}
@@ -47,3 +48,9 @@ async def test_tokens_that_may_be_other_people_s_stay_apart_with_one_warning(sta
     assert len(sessions_of(agent)) == 2
     assert caplog.text.count("--tenant-by single") == 1
     assert "ya29." not in caplog.text
+
+
+async def test_a_cloud_s_token_does_not_go_to_anthropic(start, sim):
+    agent = (await start(upstream="https://api.anthropic.com")).agent(key="ya29.first")  # the transport is `sim`
+    response = await agent.send(path=PATHS["vertex", False])
+    assert (response.status_code, "set upstream" in response.text, sim.requests) == (400, True, [])

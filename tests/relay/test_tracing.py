@@ -80,7 +80,11 @@ def test_a_turn_has_children_sizes_costs_and_its_decision_but_no_text(receiver, 
     assert not [word for word in (b"private", b"little", b"a.py", KEY.encode()) if word in exported]
 
 
-def test_the_trace_id_is_in_the_log_with_no_exporter(sim, upstream, tmp_path):
+def test_the_trace_id_is_in_the_log_even_where_the_variables_allow_no_exporter(
+    receiver, sim, upstream, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("OTEL_PROPAGATORS", "tracecontext,xray")
+    monkeypatch.setenv("OTEL_BSP_MAX_QUEUE_SIZE", "100")
     settings = {"upstream": upstream, "data_dir": tmp_path / "data", "budget_tokens": 8_000}
     with Process(sim, tmp_path / "log", settings) as proxy:
         (agent := proxy.ready().agent()).work_directly(20)
