@@ -44,7 +44,8 @@ class Cutter:
         moment = Moment(asked, cold and bill.cache_expired, cold, record.side, prepared, first=previous is None)
         decision = decide(draft, account(draft, self._outgoing, bill, previous), moment)
         if decision.cuts and CUTS[decision.reason].can_wait:
-            decision = msgspec.structs.replace(decision, cuts=first_round and (yield from self._nothing_to_wait_for()))
+            cuts = first_round and (yield from self._nothing_to_wait_for())
+            decision = msgspec.structs.replace(decision, cuts=cuts, summary_failed=prepared and not record.prepared)
         if decision.cuts or first_round:
             record.decision = decision
         return (yield from self.cut(view, replace(limits, focus=focus), decision.reason)) if decision.cuts else view
@@ -66,6 +67,8 @@ class Cutter:
                 summarised: Outcome = yield Compact(view, replace(limits, summary=summary), stages)
                 outcome = summarised if summarised.stages else outcome
                 self._record.prepared = None
+            elif self._record.decision:
+                self._record.decision = msgspec.structs.replace(self._record.decision, summary_failed=True)
         if outcome.stages and self._record.decision:
             self._record.decision = msgspec.structs.replace(self._record.decision, reason=reason, cuts=True)
         return self._accept(view, outcome, started)

@@ -38,6 +38,7 @@ class Decision(msgspec.Struct, frozen=True):
     rent: int  # paid since the last cut
     price: int  # of a cut now
     direct_cost: int  # of the conversation so far, with no proxy
+    summary_failed: bool = False  # the summary for its cut failed, or did not come in time
 
 
 class Learned(msgspec.Struct, frozen=True, omit_defaults=True):
