@@ -1,5 +1,6 @@
 """Carrying a decision through: the stages, the summary that they want, and the one that the next cut will want."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,19 +16,19 @@ from proxy.compaction.summary_call import SummaryCall
 from proxy.compaction.view import View
 from proxy.messages.request import Sent
 from proxy.planner.cost import Bill
-from proxy.planner.decision import CUTS, Moment, asked_for, decide, is_by_choice, nears_budget
-from proxy.planner.economy import account, caches_messages
+from proxy.planner.decision import CUTS, Moment, account, asked_for, caches_messages, decide, is_by_choice, nears_budget
 from proxy.planner.facts import Facts
+from proxy.planner.lessons import Lessons
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Compaction, Prepared, Turn
-from proxy.planner.steps import Compact, Compute, FindSummary, ReadSent, Steps, Summarise
-from proxy.planner.summaries import SummaryJob, is_paused, summary_key
+from proxy.planner.steps import Compute, FindSummary, ReadSent, Steps
+from proxy.planner.summaries import Summarise, SummaryJob, summary_key
 
 
 class Cutter:
-    def __init__(self, facts: Facts, record: Turn, outgoing: Outgoing, bill: Bill) -> None:
+    def __init__(self, facts: Facts, record: Turn, outgoing: Outgoing, bill: Bill, lessons: Lessons) -> None:
         self._facts, self._record, self._outgoing, self._bill = facts, record, outgoing, bill
-        self._clock = facts.shared.clock
+        self._lessons, self._clock = lessons, facts.shared.clock
         self._summary_wait = outgoing.policy.summary_timeout  # for all of this turn's summaries together
         self.compactions: list[Compaction] = []
         self.faults: list[Exception] = []  # of our own, which the turn went on without
@@ -60,11 +61,11 @@ class Cutter:
     def cut(self, view: View, limits: Limits, reason: str) -> Steps[View]:
         started, (trigger, stages, _) = self._clock(), CUTS[reason]
         limits = replace(limits, trigger=trigger)
-        outcome: Outcome = yield Compact(view, limits, stages)
+        outcome = yield from compacted(view, limits, stages)
         if outcome.summary_tokens:
             summary = yield from self._summary(SummaryCall(view, limits, outcome.summary_tokens))
             if summary:
-                summarised: Outcome = yield Compact(view, replace(limits, summary=summary), stages)
+                summarised = yield from compacted(view, replace(limits, summary=summary), stages)
                 outcome = summarised if summarised.stages else outcome
                 self._record.prepared = None
             elif self._record.decision:
@@ -88,7 +89,7 @@ class Cutter:
         # The view and the record of what was done will have grown by the time of the cut.
         later = policy.model_copy(update={"done_share": policy.done_share * policy.prepare_share})
         sooner = limits.summary_from * policy.prepare_share**2
-        trial: Outcome = yield Compact(view, replace(limits, policy=later, summary_from=sooner), pipeline.ALL)
+        trial = yield from compacted(view, replace(limits, policy=later, summary_from=sooner), pipeline.ALL)
         if not trial.summary_tokens:
             return None
         job = self._job(SummaryCall(view, limits, trial.summary_tokens), cold=False, background=True)
@@ -103,7 +104,7 @@ class Cutter:
         needed = draft.size > draft.budget or (limits.adds_tools and draft.tools != view.tools)
         if not (needed or has_recall(limits.tools)):
             return view
-        outcome: Outcome = yield Compact(view, limits, pipeline.SPILL)
+        outcome = yield from compacted(view, limits, pipeline.SPILL)
         rewritten = 0 if view.tools else bill.cached_tokens(view)
         pays = bill.size(view) - bill.size(outcome.view) >= rewritten
         return self._accept(view, outcome, started) if needed or pays else view
@@ -113,7 +114,7 @@ class Cutter:
         if prepared := self._record.prepared:
             if (yield FindSummary([prepared.key], 0)):
                 return True
-            if prepared.key in self._facts.shared.failed_summaries or self._clock() > prepared.deadline:
+            if self._lessons.has_failed(prepared.key) or self._clock() > prepared.deadline:
                 self._record.prepared = None
         return not self._can_summarise()
 
@@ -142,11 +143,13 @@ class Cutter:
         return (yield Compute(partial(without_removed, summary, earlier, now))) if earlier else None
 
     def _can_summarise(self) -> bool:
-        return self._outgoing.policy.summary and not is_paused(self._facts.shared, self._outgoing)
+        return self._outgoing.policy.summary and not self._lessons.summaries_paused
 
     def _job(self, call: SummaryCall, *, cold: bool, background: bool = False) -> SummaryJob:
         warm = not cold and caches_messages(self._outgoing, self._facts.known.turn)
-        return SummaryJob(call, self._outgoing, self._facts.shared, self._bill, warm=warm, background=background)
+        return SummaryJob(
+            call, self._outgoing, self._facts.shared, self._bill, self._lessons, warm=warm, background=background
+        )
 
     def _accept(self, before: View, outcome: Outcome, started: float) -> View:
         """Records the compaction, if it changed anything."""
@@ -159,6 +162,15 @@ class Cutter:
             self.compactions.append(done)
             record.stages = ",".join(dict.fromkeys(filter(None, [*record.stages.split(","), *outcome.stages])))
         return outcome.view
+
+
+def compacted(view: View, limits: Limits, stages: Sequence[pipeline.Stage]) -> Steps[Outcome]:
+    """Runs the stages. If they fail as a whole, or take too long, the view stays as it is."""
+    try:
+        outcome: Outcome = yield Compute(partial(pipeline.compact, view, limits, stages))
+    except Exception as fault:
+        return Outcome(view, [], None, [fault])
+    return outcome
 
 
 def _whole(view: View, limits: Limits) -> View:

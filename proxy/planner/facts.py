@@ -3,19 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from cachetools import LRUCache, TTLCache
+from cachetools import LRUCache
 
 from proxy.compaction.policy import Policy
-from proxy.messages.errors import Cause
 from proxy.messages.request import Request
 from proxy.planner.known import Known
 from proxy.planner.record import Pace
 
-LIMIT_SECONDS = 86_400  # a learned limit lapses, since a plan can lift it
-FALLBACK_SECONDS = 1_800  # after this, our own edits are tried again
 ENTRIES = 10_000
-
-Access = tuple[str, str, bool]  # a tenant, a model, and whether the requests have the long-context beta
 
 
 class Shared:
@@ -23,20 +18,10 @@ class Shared:
 
     def __init__(self, policy: Callable[[str], Policy], clock: Callable[[], float]) -> None:
         self.policy, self.clock = policy, clock
-        self.windows = TTLCache[Access, int](ENTRIES, LIMIT_SECONDS, clock)
-        self.caps = TTLCache[Access, dict[Cause, int]](ENTRIES, LIMIT_SECONDS, clock)
-        self.refused_tools = TTLCache[Access, bool](ENTRIES, FALLBACK_SECONDS, clock)
-        self.tools_taken = TTLCache[Access, bool](ENTRIES, FALLBACK_SECONDS, clock)  # False if they failed once
-        self.refused_pings = TTLCache[Access, bool](ENTRIES, FALLBACK_SECONDS, clock)
-        self.longest_lifetimes = TTLCache[Access, int](ENTRIES, FALLBACK_SECONDS, clock)
-        # Also by the lifetimes of the prefix and the messages: True if accepted, and False if they failed once.
-        self.markers_taken = TTLCache[tuple[Access, int, int], bool](ENTRIES, FALLBACK_SECONDS, clock)
+        self.lessons = LRUCache[object, tuple[object, float]](10 * ENTRIES)  # see `lessons.py`; each with its end
         self.prefixes = LRUCache[tuple[str, bytes], Pace](ENTRIES)  # by tenant and cache entry; those that we may mark
         self.prefixes_sent_at = LRUCache[tuple[str, str, bytes], float](ENTRIES)  # by tenant, model and digest; all
         self.allowances = LRUCache[tuple[str, str], float](ENTRIES)  # by tenant and model: what markers may yet lose
-        self.failed_summaries = LRUCache[bytes, bool](ENTRIES)  # by key
-        # By tenant and model: how many summaries have failed in a row, and until when none is tried.
-        self.summary_failures = LRUCache[tuple[str, str], tuple[int, float]](ENTRIES)
 
 
 @dataclass(frozen=True)
@@ -60,4 +45,5 @@ class Facts:
     shared: Shared
     wishes: Wishes = field(default_factory=Wishes)
     pins: tuple[str, ...] = ()  # of its session
+    pinned: str = ""  # the rules for every carry-over, from the settings
     folder: str | None = None  # where the agent can read archived results

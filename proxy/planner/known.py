@@ -1,6 +1,6 @@
 """What a request inherits from the turn that it continues. Where the two disagree, the request is right."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import msgspec
@@ -16,7 +16,7 @@ from proxy.messages.history import History
 from proxy.messages.request import Request, Sent
 from proxy.planner.parent import Lineage, Match
 from proxy.planner.record import Drift, Pieces, Turn
-from proxy.planner.steps import Compute, ReadPieces, ReadSent, Rebuild, Steps
+from proxy.planner.steps import Compute, ReadPieces, ReadSent, Steps
 
 
 @dataclass(frozen=True)
@@ -32,20 +32,8 @@ class Known:
     drift: Drift | None = None
     starts_part: bool = False
 
-    @classmethod
-    def after(
-        cls,
-        history: History,
-        turn: Turn | None = None,
-        checkpoint: Checkpoint | None = None,
-        hidden: Hidden | None = None,
-    ) -> "Known":
-        """For a driver that plays a conversation itself, and so knows that the history has only grown."""
-        view = View.of(history, checkpoint)
-        return cls(turn, view.restored(turn.length, hidden) if turn and hidden else view)
 
-
-def known_from(request: Request, lineage: Lineage, policy: Policy, pins: tuple[str, ...]) -> Steps[Known]:
+def known_from(request: Request, lineage: Lineage, policy: Policy, pins: tuple[str, ...], pinned: str) -> Steps[Known]:
     if (match := lineage.match) is None:
         return Known(None, View.of(request.history), unseen=lineage.unseen)
     turn = match.turn
@@ -53,7 +41,11 @@ def known_from(request: Request, lineage: Lineage, policy: Policy, pins: tuple[s
     known = partial(Known, parent=parent, unseen=lineage.unseen, starts_part=starts_part)
     pieces: Pieces = yield ReadPieces(turn)
     limits = Limits(
-        policy, pins=pins, manual_thinking=request.manual_thinking, progress_notes=request.shows_progress_notes
+        policy,
+        pins=pins,
+        pinned=pinned,
+        manual_thinking=request.manual_thinking,
+        progress_notes=request.shows_progress_notes,
     )
 
     # A carry-over holds the pins of the session that it was made in.
@@ -74,7 +66,7 @@ def known_from(request: Request, lineage: Lineage, policy: Policy, pins: tuple[s
         return known(*_anew(request.history, turn, pieces.checkpoint), unseen=unseen, starts_part=True)
     if turn.prepared and not turn.prepared.held_by:
         turn = msgspec.structs.replace(turn, prepared=msgspec.structs.replace(turn.prepared, held_by=turn.id))
-    view, shadow = yield Rebuild(partial(_views, pieces, aligned, earlier, request, match, limits))
+    view, shadow = yield Compute(partial(_views, pieces, aligned, earlier, request, match, limits))
     drifted = turn.drift or not match.exact
     drift = Drift(turn.id, aligned.history.gaps, aligned.changed) if drifted else None
     return known(turn, view, shadow, drift=drift)
@@ -88,10 +80,10 @@ def _anew(history: History, turn: Turn, checkpoint: Checkpoint | None) -> tuple[
 
 
 def _views(
-    pieces: Pieces, aligned: Alignment, earlier: Sent, request: Request, match: Match, limits: Limits, pinned: str
+    pieces: Pieces, aligned: Alignment, earlier: Sent, request: Request, match: Match, limits: Limits
 ) -> tuple[View, Checkpoint | None]:
     """The view, and shadow mode's checkpoint, for a request that differs from the earlier one."""
-    now, limits = Sent(aligned.history, request.preamble_json), replace(limits, pinned=pinned)
+    now = Sent(aligned.history, request.preamble_json)
     intact = aligned.same_until if match.turn.prefix == request.preamble.digest else 0
 
     def again(checkpoint: Checkpoint | None) -> View:

@@ -1,21 +1,32 @@
-"""What refusals have taught about upstream, so that the next turn is not refused for the same reason."""
+"""What refusals have taught about upstream, so that the next turn is not refused for the same reason.
+
+A lesson holds for all of a tenant's conversations with a model, and lapses. What a conversation cannot do without also
+goes into each turn's record, so that it outlasts a restart.
+"""
+
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from proxy.compaction.caps import learned_caps
+from proxy.compaction.policy import Policy
 from proxy.compaction.view import View
-from proxy.messages.errors import Cause, Overflow
+from proxy.messages.errors import Cause, ErrorReply, Overflow
 from proxy.messages.markers import FIVE_MINUTES, HOUR
-from proxy.planner.facts import FALLBACK_SECONDS, LIMIT_SECONDS, Facts
+from proxy.planner.facts import Facts
 from proxy.planner.record import Fallback, Learned, Markers, Turn
+
+LIMIT_SECONDS = 86_400  # a learned limit lapses, since a plan can lift it
+FALLBACK_SECONDS = 1_800  # after this, our own edits are tried again
+
+# How upstream has taken our tools or markers. A 5xx may be chance, so only the second counts as a refusal.
+Verdict = Literal["accepted", "failed once", "refused"]
 
 
 class Lessons:
-    """They are kept twice: in memory for the tenant's other conversations, and in the record for after a restart."""
-
-    def __init__(self, facts: Facts, record: Turn) -> None:
-        self._record, self._shared = record, facts.shared
-        self._key = facts.request.tenant, record.model, facts.wishes.long_context
+    def __init__(self, facts: Facts, record: Turn, policy: Policy) -> None:
+        self._record, self._shared, self._policy = record, facts.shared, policy
+        self._subject = facts.request.tenant, record.model, facts.wishes.long_context
         self.reply_room: int | None = None  # as a refusal demanded it; it follows this request's max_tokens
         self._learned = Learned(facts.wishes.long_context)
         self._had_tools = False  # upstream took them in this conversation's last turn
@@ -25,85 +36,131 @@ class Lessons:
             same_day = previous.at // LIMIT_SECONDS == record.at // LIMIT_SECONDS
             if same_day and earlier.long_context == facts.wishes.long_context:
                 record.window = previous.window
-                self._learn(caps=earlier.caps)
+                self._record_for_conversation(caps=earlier.caps)
             if record.at < earlier.fallback_until:
-                self._learn(fallback=earlier.fallback, fallback_until=earlier.fallback_until)
+                self._record_for_conversation(fallback=earlier.fallback, fallback_until=earlier.fallback_until)
             if record.at < earlier.no_markers_until:
-                self._learn(no_markers_until=earlier.no_markers_until)
-        record.window = self._shared.windows.get(self._key, record.window)
-        self._learn(caps=self.caps | self._shared.caps.get(self._key, {}))
+                self._record_for_conversation(no_markers_until=earlier.no_markers_until)
+        record.window = self._lesson("window", record.window)
+        self._record_for_conversation(caps=self.caps | self._lesson("caps", {}))
+
+    # Limits.
 
     @property
     def caps(self) -> dict[Cause, int]:
         return self._learned.caps
 
+    def overflowed(self, overflow: Overflow, refused: View) -> None:
+        if caps := learned_caps(overflow, refused):
+            self._record_for_conversation(caps=self.caps | caps)
+            self._learn("caps", self.caps, LIMIT_SECONDS)
+        if overflow.window:
+            self._record.window, self.reply_room = overflow.window, overflow.output
+            self._learn("window", overflow.window, LIMIT_SECONDS)
+
+    # Our tools, and our views.
+
     @property
     def fallback(self) -> Fallback | None:
         """What worked the last time that upstream refused our edits."""
-        return self._learned.fallback or ("no-tools" if self._key in self._shared.refused_tools else None)
+        return self._learned.fallback or ("no-tools" if self._verdict("tools") == "refused" else None)
+
+    @property
+    def has_accepted_tools(self) -> bool:
+        return self._had_tools or self._verdict("tools") == "accepted"
+
+    def tools_accepted(self) -> None:
+        self._learn("tools", "accepted")
+
+    def fell_back(self, fallback: Fallback | None, *, for_tenant: bool, by_chance: bool) -> None:
+        """A refusal of our tools is likely to hold for the whole tenant. One of a view may be about its content."""
+        if by_chance and not self._verdict("tools"):
+            self._learn("tools", "failed once")
+            return
+        until = self._record.at + FALLBACK_SECONDS if fallback else 0
+        self._record_for_conversation(fallback=fallback, fallback_until=until)
+        if fallback == "no-tools" and for_tenant:
+            self._learn("tools", "refused")
+
+    # Our cache markers and pings.
 
     @property
     def longest_lifetime(self) -> int:
         """Of the cache markers that are worth sending; 0 if none is."""
         if self._learned.no_markers_until or self._record.fallback == "history":
             return 0
-        return self._shared.longest_lifetimes.get(self._key, HOUR)
+        return int(self._lesson("longest lifetime", HOUR))
 
     def has_accepted(self, markers: Markers) -> bool:
-        return self._shared.markers_taken.get((self._key, markers.prefix, markers.messages), False)
+        return self._verdict((markers.prefix, markers.messages)) == "accepted"
 
     def markers_accepted(self, markers: Markers) -> None:
         for messages in (0, markers.messages):
-            self._shared.markers_taken[self._key, markers.prefix, messages] = True
+            self._learn((markers.prefix, messages), "accepted")
 
     def markers_useless(self) -> None:
-        self._shared.longest_lifetimes[self._key] = 0
+        self._learn("longest lifetime", 0)
 
     def markers_refused(self, markers: Markers, *, by_chance: bool) -> None:
-        """A request failed with them, and worked without. If that may be `by_chance`, it counts the second time."""
-        choice = self._key, markers.prefix, markers.messages
+        """A request failed with these markers, and worked without them."""
+        lifetimes = markers.prefix, markers.messages
         if self.has_accepted(markers):  # so the cause lies in this conversation
-            self._learn(no_markers_until=self._record.at + FALLBACK_SECONDS)
-        elif by_chance and choice not in self._shared.markers_taken:
-            self._shared.markers_taken[choice] = False
+            self._record_for_conversation(no_markers_until=self._record.at + FALLBACK_SECONDS)
+        elif by_chance and not self._verdict(lifetimes):
+            self._learn(lifetimes, "failed once")
         else:
-            had_hour = HOUR in (markers.prefix, markers.messages)
-            self._shared.longest_lifetimes[self._key] = FIVE_MINUTES if had_hour else 0
+            self._learn("longest lifetime", FIVE_MINUTES if HOUR in lifetimes else 0)
 
     @property
     def takes_pings(self) -> bool:
-        return self._key not in self._shared.refused_pings
+        return self._verdict("pings") != "refused"
 
     def ping_refused(self) -> None:
-        self._shared.refused_pings[self._key] = True
+        self._learn("pings", "refused")
 
-    def overflowed(self, overflow: Overflow, refused: View) -> None:
-        if caps := learned_caps(overflow, refused):
-            self._learn(caps=self.caps | caps)
-            self._shared.caps[self._key] = self.caps
-        if overflow.window:
-            self._record.window = self._shared.windows[self._key] = overflow.window
-            self.reply_room = overflow.output
+    # Summaries.
 
     @property
-    def has_accepted_tools(self) -> bool:
-        return self._had_tools or self._shared.tools_taken.get(self._key, False)
+    def summaries_paused(self) -> bool:
+        """They keep failing, or upstream has asked us to wait."""
+        return bool(self._lesson("summaries paused", False))
 
-    def tools_accepted(self) -> None:
-        self._shared.tools_taken[self._key] = True
+    def has_failed(self, summary_key: bytes) -> bool:
+        return bool(self._lesson(summary_key, False))
 
-    def fell_back(self, fallback: Fallback | None, *, for_tenant: bool, by_chance: bool) -> None:
-        """A refusal of our tools is likely to hold for the whole tenant. One of a view may be about its content.
+    def summary_made(self) -> None:
+        self._learn("summary failures", 0)
+        self._learn("summaries paused", False)
 
-        One that may be `by_chance` counts the second time.
-        """
-        if by_chance and self._key not in self._shared.tools_taken:
-            self._shared.tools_taken[self._key] = False
-            return
-        self._learn(fallback=fallback, fallback_until=self._record.at + FALLBACK_SECONDS if fallback else 0)
-        if fallback == "no-tools" and for_tenant:
-            self._shared.refused_tools[self._key] = True
+    def summary_failed(self, key: bytes, *, counts: bool, asked_pause: float) -> None:
+        self._learn(key, True, LIMIT_SECONDS)
+        if counts:
+            self._learn("summary failures", failures := self._lesson("summary failures", 0) + 1, LIMIT_SECONDS)
+            pause = self._policy.summary_pause if failures >= self._policy.summary_failures else 0
+            self._learn("summaries paused", True, max(pause, asked_pause))
 
-    def _learn(self, **changes: object) -> None:
+    def _learn(self, topic: object, lesson: object, seconds: float = FALLBACK_SECONDS) -> None:
+        self._shared.lessons[self._subject, topic] = lesson, self._shared.clock() + seconds
+
+    def _lesson(self, topic: object, default: object) -> Any:
+        lesson, until = self._shared.lessons.get((self._subject, topic), (default, 0))
+        return lesson if self._shared.clock() < until else default
+
+    def _verdict(self, topic: object) -> Verdict | None:
+        verdict: Verdict | None = self._lesson(topic, None)
+        return verdict
+
+    def _record_for_conversation(self, **changes: object) -> None:
         self._learned = replace(self._learned, **changes)
         self._record.learned = self._learned if self._learned != Learned() else None
+
+
+def retry_after(error: ErrorReply) -> float | None:
+    """The seconds that upstream asks us to wait, or 0 if it names none. None if asking again is of no use."""
+    headers = {name.lower(): value.strip() for name, value in error.headers}
+    if not {b"true": True, b"false": False}.get(headers.get(b"x-should-retry", b""), error.transient):
+        return None
+    for name, unit in (b"retry-after-ms", 0.001), (b"retry-after", 1):
+        if headers.get(name, b"").replace(b".", b"", 1).isdigit():
+            return float(headers[name]) * unit
+    return 0

@@ -36,6 +36,7 @@ def limits_for(facts: Facts, policy: Policy, record: Turn, lessons: Lessons) -> 
         progress_notes=request.shows_progress_notes,
         caps=lessons.caps,
         pins=facts.pins,
+        pinned=facts.pinned,
         folder=facts.folder,
     )
     if policy.states_budget:

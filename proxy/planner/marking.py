@@ -73,14 +73,14 @@ class Marking:
         pace = replace(self._messages, tokens=end.tokens - prefix.tokens, lifetime=markers.messages)
         record.cached = replace(record.cached, sent=record.cached.sent + marked, pace=pace, ends=[last_reply, end])
 
-    def expected_usage(self, view: View) -> Usage:
+    def expected_usage(self, view: View, size: int) -> Usage:
         """Of this view, if it were sent with the markers that were chosen."""
-        markers, prompt, size = self._outgoing.markers, Prompt.of(view, self._outgoing), self._bill.size(view)
+        markers, prompt = self._outgoing.markers, Prompt.of(view, self._outgoing)
         prefix = covered(prompt.entry(0).tokens, prompt.tokens, size, self._record.scale)
         cached = prefix if markers.prefix and self._prefix_is_cached else 0
         if markers.prefix and not markers.messages:
             return estimated_usage(size, cached, markers.prefix, marked=prefix)
-        return estimated_usage(size, max(cached, self._bill.cached_tokens(view)), self._outgoing.lifetime)
+        return estimated_usage(size, max(cached, self._bill.cached_tokens(view, size)), self._outgoing.lifetime)
 
     def _prefix_pace(self, prefix: CacheEntry) -> tuple[Pace, bool]:
         """With this request counted, and whether a marker of ours still holds the prefix in the cache."""

@@ -99,6 +99,7 @@ class Cached(msgspec.Struct, frozen=True, omit_defaults=True):
     # These two are only for messages that the client does not mark.
     pace: Pace | None = None
     ends: list[CacheEntry] = []  # where a marker of ours could have gone
+    shadow_scale: float | None = None  # in shadow mode: the scale that upstream's count of the view would have given
     envelope: Envelope | None = None  # only where the view has a checkpoint, which `audit` can ask about
 
 

@@ -12,14 +12,14 @@ from proxy.compaction.draft import Limits
 from proxy.compaction.view import View
 from proxy.messages import errors
 from proxy.messages.errors import ErrorReply
-from proxy.planner.cutting import Cutter
+from proxy.planner.cutting import Cutter, compacted
 from proxy.planner.decision import is_by_choice
 from proxy.planner.facts import Facts
 from proxy.planner.lessons import Lessons
 from proxy.planner.limits import limits_for
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Fallback, Turn
-from proxy.planner.steps import Compact, Steps
+from proxy.planner.steps import Steps
 
 NOT_ABOUT_THE_BODY = (401, 402, 404, 408, 409, 429)
 GATEWAY_FAULTS = (404, 500, 502, 503)  # some fail on our markers or tools as if they were broken, or had no such model
@@ -29,13 +29,8 @@ class Recovery:
     """For one round. Each remedy is tried once at most, which bounds the number of requests."""
 
     def __init__(self, facts: Facts, record: Turn, outgoing: Outgoing, cutter: Cutter, lessons: Lessons) -> None:
-        self._facts, self._record, self._outgoing, self._cutter, self._lessons = (
-            facts,
-            record,
-            outgoing,
-            cutter,
-            lessons,
-        )
+        self._facts, self._record, self._outgoing = facts, record, outgoing
+        self._cutter, self._lessons = cutter, lessons
         self._tried: set[str] = set()
         self._first_refused: tuple[View, ErrorReply] | None = None  # the view that we fell back from, and its refusal
         self._before = record.fallback, record.stages
@@ -125,7 +120,7 @@ class Recovery:
             return View.of(history)
         whole = View.of(history, Checkpoint.uncut(checkpoint.link, [], checkpoint.summary))
         thinking = pipeline.DROP_THINKING if self._facts.known.view.tools else ()  # it is bound to the tools
-        outcome: pipeline.Outcome = yield Compact(whole, limits, (*thinking, *pipeline.SPILL, *pipeline.ALL))
+        outcome = yield from compacted(whole, limits, (*thinking, *pipeline.SPILL, *pipeline.ALL))
         return outcome.view if outcome.stages else View.of(history)
 
     def _history(self, refused: View, error: ErrorReply) -> View | None:

@@ -3,7 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from proxy.compaction.checkpoint import Checkpoint, Summary
+import msgspec
+
+from proxy.compaction.checkpoint import Summary
 from proxy.compaction.draft import Draft
 from proxy.compaction.view import View
 from proxy.messages.codec import Json
@@ -12,9 +14,9 @@ from proxy.messages.tokens import BYTES_PER_TOKEN
 from proxy.messages.usage import Usage
 from proxy.planner.facts import Facts
 from proxy.planner.record import Prepared
-from proxy.planner.steps import Failed, FindSummary, Reply, Send, Steps, Summarise
-from proxy.planner.summaries import WRITTEN_SHARE, SummaryJob, summary_usage
-from proxy.planner.turn import Planner
+from proxy.planner.steps import Count, FindSummary, Send, Step, Steps, answered
+from proxy.planner.summaries import WRITTEN_SHARE, Summarise, SummaryJob, summary_usage
+from proxy.planner.turn import Planner, Reply
 
 FILLER = "Filler stands in for text here. "
 
@@ -25,28 +27,21 @@ def filler(tokens: int) -> str:
 
 
 def counting(facts: Facts, *, shadow: bool) -> Steps[Any]:
-    """Sends what the turn would send, with the same fallbacks, and ends with the first answer that is no refusal.
+    """Counts what the turn would send, with the same fallbacks. Ends with upstream's answer or an `ErrorReply`."""
 
-    Or it ends with the `ErrorReply` that the turn would. Filler stands in for a summary that has not been made.
-    """
+    def stand_in(step: Step) -> object:
+        match step:
+            case Summarise(job):
+                return _stand_in(job.prepared, job.call.limits.focus)
+            case Send(view=view):
+                planner.record.markers = None  # a count caches nothing
+                return Count(planner.outgoing.body(view))
+        return step
+
     planner = ShadowPlanner(facts) if shadow else Planner(facts)
-    steps, answer = planner.steps(), object()
-    try:
-        step = next(steps)
-        while True:
-            match step:
-                case Summarise(job=job):
-                    answer = _stand_in(job.prepared, job.call.limits.focus)
-                case Send(view=view):
-                    planner.record.markers = None  # a count caches nothing
-                    answer = yield replace(step, body=planner.outgoing.body(view))
-                    if not isinstance(answer, Failed):
-                        return answer
-                case _:
-                    answer = yield step
-            step = steps.send(answer)
-    except StopIteration as end:
-        return end.value
+    planner.choose_markers()  # they bear on whether it cuts
+    answer, _ = yield from answered(planner.round(), stand_in)
+    return answer
 
 
 class ShadowPlanner(Planner):
@@ -57,9 +52,11 @@ class ShadowPlanner(Planner):
     def __init__(self, facts: Facts) -> None:
         super().__init__(replace(facts, wishes=replace(facts.wishes, off=True)))
         known = facts.known
-        self.shadow_checkpoint: Checkpoint | None = known.shadow
+        self.shadow_checkpoint = known.shadow
         view = View.of(known.view.history, known.shadow) if known.shadow else known.view
         self._would = Planner(replace(facts, known=replace(known, view=view)))
+        if (earlier := self.record.cached) and earlier.shadow_scale:
+            self._would.record.scale = earlier.shadow_scale
 
     def steps(self) -> Steps[Reply | ErrorReply]:
         ending = yield from super().steps()
@@ -70,31 +67,29 @@ class ShadowPlanner(Planner):
         return ending
 
     def _rehearse(self) -> Steps[None]:
-        steps, answer = self._would.steps(), object()
-        try:
-            step = next(steps)
-            while True:
-                match step:
-                    case Send(view=view):
-                        answer = self._supposed_reply(view)
-                    case Summarise(job=job):
-                        answer = self._supposed_summary(job)
-                    case FindSummary(keys=keys):
-                        prepared = self._would.record.prepared
-                        answer = _stand_in(prepared, "") if prepared and prepared.key in keys else None
-                    case _:
-                        answer = yield step
-                step = steps.send(answer)
-        except StopIteration as end:
-            if end.value.prepare:
-                self._supposed_summary(end.value.prepare)
+        ending = yield from answered(self._would.steps(), self._suppose)
+        if isinstance(ending, Reply) and ending.prepare:
+            self._supposed_summary(ending.prepare)
+
+    def _suppose(self, step: Step) -> object:
+        """Answers in upstream's place."""
+        match step:
+            case Send(view=view):
+                return self._supposed_reply(view)
+            case Summarise(job):
+                return self._supposed_summary(job)
+            case FindSummary(keys):
+                prepared = self._would.record.prepared
+                return _stand_in(prepared, "") if prepared and prepared.key in keys else None
+        return step
 
     def _record_rehearsal(self) -> None:
         record, would, cutter = self.record, self._would.record, self._would.cutter
         self.shadow_checkpoint, record.shadow_tokens = self._would.view.checkpoint, would.view_tokens
         self.cutter.faults += cutter.faults
         self.cutter.compactions += [replace(each, turn_id=record.id, shadow=True) for each in cutter.compactions]
-        record.decision, record.prepared, record.cached = would.decision, would.prepared, would.cached
+        record.decision, record.prepared = would.decision, would.prepared
+        record.cached = would.cached and msgspec.structs.replace(would.cached, shadow_scale=would.scale)
         if would.markers:  # its bill with no proxy was an estimate, and this turn's is known
             misjudged_usd = (record.direct_cost_usd or 0) - (would.direct_cost_usd or 0)
             record.cache_saving = would.cache_saving + record.direct_cost - would.direct_cost
@@ -105,7 +100,9 @@ class ShadowPlanner(Planner):
         would, usage = self._would, self.record.usage
         if view.checkpoint is not self.view.checkpoint or would.record.markers:
             uncached = usage.prompt == usage.input and not would.record.markers
-            usage = Usage(input=would.bill.size(view)) if uncached else would.marking.expected_usage(view)
+            # Upstream never counts this view, so it is taken to count at the rate of the prompt that it did get.
+            size = round(would.outgoing.estimate(view) * self.record.view_tokens / self.outgoing.estimate(self.view))
+            usage = Usage(input=size) if uncached else would.marking.expected_usage(view, size)
         return self._like_the_real_one(usage)
 
     def _like_the_real_one(self, usage: Usage) -> Json:

@@ -1,6 +1,7 @@
 """Getting a summary: which calls to make, what counts as an answer, and when to stop asking."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from proxy.compaction.checkpoint import Summary
@@ -12,10 +13,10 @@ from proxy.messages.request import Request
 from proxy.messages.usage import Usage
 from proxy.planner.cost import Bill
 from proxy.planner.facts import Shared
+from proxy.planner.lessons import Lessons, retry_after
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Prepared, Turn
-from proxy.planner.retrying import retry_after
-from proxy.planner.steps import Ask, Compute, Steps
+from proxy.planner.steps import Ask, Compute, Step, Steps
 
 INSTRUCTION_TOKENS = 500
 NEVER_SENT = 1.5  # a view this many times the budget has not gone upstream, so no cache holds it
@@ -31,10 +32,18 @@ class SummaryJob:
     """It has steps of its own, since it goes on after a client that leaves, and may run in the background."""
 
     def __init__(
-        self, call: SummaryCall, outgoing: Outgoing, shared: Shared, bill: Bill, *, warm: bool, background: bool
+        self,
+        call: SummaryCall,
+        outgoing: Outgoing,
+        shared: Shared,
+        bill: Bill,
+        lessons: Lessons,
+        *,
+        warm: bool,
+        background: bool,
     ) -> None:
         self.call, self.bill, self.warm, self._policy = call, bill, warm, call.limits.policy
-        self._outgoing, self._shared, self._breaker = outgoing, shared, _breaker(outgoing)
+        self.turn, self._outgoing, self._shared, self._lessons = outgoing.record, outgoing, shared, lessons
         self.timeout = self._policy.summary_timeout * (BACKGROUND_TIMES if background else 1)
         self.key = summary_key(call, outgoing.record, call.limits)
         self.prepared = Prepared(self.key, call.depth, call.tokens, shared.clock() + self.timeout)
@@ -55,20 +64,16 @@ class SummaryJob:
                     raise
 
     def failed(self, error: ApiError) -> None:
-        self._shared.failed_summaries[self.key] = True
         # A tenant can have many credentials, and a bad one must not pause the others. But a job in the background
         # follows a turn that upstream took with the same one.
-        if error.status in CREDENTIAL_REFUSED and not self._background:
-            return
-        failures = self._shared.summary_failures.get(self._breaker, (0, 0))[0] + 1
-        pause = self._policy.summary_pause if failures >= self._policy.summary_failures else 0
-        self._shared.summary_failures[self._breaker] = failures, max(self._shared.clock() + pause, self._not_before)
+        counts = error.status not in CREDENTIAL_REFUSED or self._background
+        self._lessons.summary_failed(self.key, counts=counts, asked_pause=self._not_before - self._shared.clock())
 
     def _ask(self, body: bytes) -> Steps[Json | ErrorReply]:
         """With one retry, if upstream allows one in time."""
-        reply: Json | ErrorReply = yield Ask(body)
+        reply: Json | ErrorReply = yield Ask(body, "summary", 0, self.call.tokens)
         if (pause := self._pause_after(reply)) is not None and self._not_before < self.prepared.deadline:
-            reply = yield Ask(body, pause)
+            reply = yield Ask(body, "summary", pause, self.call.tokens)
             self._pause_after(reply)
         return reply
 
@@ -87,12 +92,12 @@ class SummaryJob:
         self.bill.summarised(reply)
         if text is None:
             raise ApiError(502, f"the reply had no usable text, and stopped for {reply.get('stop_reason')!r:.40}")
-        self._shared.summary_failures.pop(self._breaker, None)
+        self._lessons.summary_made()
         return Summary(self.call.depth, text, self.call.limits.focus)
 
     def _bodies(self) -> list[Callable[[], Json]]:
         """The requests that could get this summary, cheapest first."""
-        call, outgoing, model = self.call, self._outgoing, self._breaker[1]
+        call, outgoing, model = self.call, self._outgoing, self._policy.summary_model or self.turn.model
         request, draft = outgoing.request, Draft(call.view, call.limits)
         room = draft.ceiling + request.preamble.tokens if model == request.options.model else float("inf")
         if window := self._shared.policy(model).window_tokens:
@@ -102,6 +107,14 @@ class SummaryJob:
             return [flat]
         appended = partial(call.appended, request, outgoing.fields(call.view), outgoing.lifetime if self.warm else None)
         return [appended, flat] if self.warm else [flat, appended]
+
+
+@dataclass(frozen=True)
+class Summarise(Step):
+    """Carry out the job's own steps, and answer with its summary, or with None if there is none in time."""
+
+    job: SummaryJob
+    timeout: float
 
 
 def summary_usage(draft: Draft, request: Request, tokens: int, *, warm: bool) -> Usage:
@@ -130,12 +143,3 @@ def summary_key(call: SummaryCall, turn: Turn, limits: Limits) -> bytes:
     kind = b"terse summary" if limits.trigger == "reactive" else b"summary"
     covered = call.view.history.links[call.depth - 1]
     return digest(kind, limits.focus.encode(), covered, encode([turn.prefix, turn.parent, turn.user]))
-
-
-def is_paused(shared: Shared, outgoing: Outgoing) -> bool:
-    """Summaries keep failing for this tenant and model, or upstream has asked us to wait."""
-    return shared.clock() < shared.summary_failures.get(_breaker(outgoing), (0, 0))[1]
-
-
-def _breaker(outgoing: Outgoing) -> tuple[str, str]:
-    return outgoing.request.tenant, outgoing.policy.summary_model or outgoing.request.options.model

@@ -6,9 +6,9 @@ Where cache markers go is in `marking.py`, whether to cut in `decision.py`, and 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from proxy.compaction.checkpoint import Hidden
+from proxy.compaction.checkpoint import Checkpoint, Hidden
 from proxy.compaction.draft import Draft, Limits
 from proxy.compaction.pins import with_pins
 from proxy.compaction.policy import Policy
@@ -21,20 +21,29 @@ from proxy.planner.cost import Bill
 from proxy.planner.cutting import Cutter
 from proxy.planner.facts import Facts
 from proxy.planner.hidden import STOPPED, UpstreamReply, answers, failures
-from proxy.planner.lessons import Lessons
+from proxy.planner.lessons import Lessons, retry_after
 from proxy.planner.limits import limits_for
 from proxy.planner.marking import Marking
 from proxy.planner.outgoing import Outgoing
 from proxy.planner.record import Refusal, Turn
 from proxy.planner.recovery import Recovery
-from proxy.planner.retrying import retry_after
-from proxy.planner.steps import Failed, Reply, Send, Steps
+from proxy.planner.steps import Failed, Send, Steps
+from proxy.planner.summaries import SummaryJob
 from proxy.planner.warming import Warming
 
 LATER_ROUND_PAUSES = (0.5, 1.5)  # an SDK retries a failed request, but not a stream that it has begun to read
 # Anthropic's terms keep a subscription's tokens for its own applications, so we make no call of our own with one.
 ONLY_FORWARDED = {"summary": False, "own_tools": "never", "keep_warm": 0, "add_cache_markers": False}
 LONGEST_PAUSE = 60  # as long as clients would wait themselves
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The end of a turn that went well. One that did not ends with an `ErrorReply`."""
+
+    note: str | None = None  # words of ours that close the message
+    prepare: SummaryJob | None = None  # this and the next are to be carried out in the background
+    warming: Warming | None = None
 
 
 class Planner:
@@ -45,6 +54,7 @@ class Planner:
     """
 
     is_shadow = False
+    shadow_checkpoint: Checkpoint | None = None  # that of the view which shadow mode would have sent
 
     def __init__(self, facts: Facts) -> None:
         request, wishes = facts.request, facts.wishes
@@ -57,49 +67,41 @@ class Planner:
         self.hidden: Hidden | None = None
         self.last_reply: Json = {}  # from upstream
         self.outgoing = Outgoing(request, self.policy, record)
-        self._lessons = Lessons(facts, record)
+        self._lessons = Lessons(facts, record, self.policy)
         record.fallback = None if self.view.tools else self._lessons.fallback
         self.bill = Bill(facts, record, self.outgoing)
         self.marking = Marking(facts, record, self.outgoing, self.bill, self._lessons)
-        self.cutter = Cutter(facts, record, self.outgoing, self.bill)
+        self.cutter = Cutter(facts, record, self.outgoing, self.bill, self._lessons)
         self._client_allows_edits = not (wishes.off or request.repeats_earlier)
         # On a subscription a cut has no summary and no recall, and Claude Code's own compaction is better than that.
         self._client_compacts = wishes.subscription and not self.policy.states_budget and wishes.focus is None
 
     def steps(self) -> Steps[Reply | ErrorReply]:
-        with self._surviving_faults():
-            self.record.markers = self.marking.choose()
+        self.choose_markers()
         ending = None
         while ending is None:
-            with self._surviving_faults():
-                self.view = yield from self._cut_if_due()
-            reply = yield from self._send()
+            reply, recovery = yield from self.round()
             if isinstance(reply, ErrorReply):
                 return reply
+            self._take_in(reply, recovery)
             ending = yield from self._answer_own_calls(reply)
         with self._surviving_faults():
             ending = yield from self._look_ahead(ending)
         return ending
 
-    @property
-    def _may_edit(self) -> bool:
-        """While upstream takes only the history itself, nothing is cut until it is refused as too long."""
-        return self._client_allows_edits and self.record.fallback != "history"
+    def choose_markers(self) -> None:
+        with self._surviving_faults():
+            self.record.markers = self.marking.choose()
 
-    def _cut_if_due(self) -> Steps[View]:
-        limits = self._limits()
-        if not self._may_edit:
-            self.cutter.keep(self.view, limits, "edits off")
-            return self.view
-        if self._client_compacts:
-            self.cutter.keep(self.view, limits, "subscription")
-            return with_pins(self.view, self.facts.pins)
-        return with_pins((yield from self.cutter.cut_if_due(self.view, limits)), self.facts.pins)
+    def round(self) -> Steps[tuple[Json | ErrorReply, Recovery]]:
+        """Cuts if that is due, and gets one answer from upstream, with the recovery that it took.
 
-    def _send(self) -> Steps[Json | ErrorReply]:
-        """One answer from upstream. A call can be made again only while the client has seen nothing of it."""
-        pauses = list(LATER_ROUND_PAUSES) if self.view.under_way else []
+        A call can be made again only while the client has seen nothing of it.
+        """
+        with self._surviving_faults():
+            self.view = yield from self._cut_if_due()
         recovery = Recovery(self.facts, self.record, self.outgoing, self.cutter, self._lessons)
+        pauses = list(LATER_ROUND_PAUSES) if self.view.under_way else []
         may_cut = self._client_allows_edits and not self._client_compacts
         # Where we only watch, stale thinking is the client's to deal with, unless an earlier edit of ours caused it.
         previous = self.facts.known.turn
@@ -118,25 +120,41 @@ class Planner:
             if mended is None:
                 break
             answer = yield from self._call(mended)
-        if isinstance(answer, Failed):
-            view, error = recovery.gave_up(self.view, answer.error)
-            self._set_view(view)
-            return error
-        with self._surviving_faults():
-            recovery.succeeded(self.view)
-        return answer
+        if not isinstance(answer, Failed):
+            return answer, recovery
+        view, error = recovery.gave_up(self.view, answer.error)
+        self._set_view(view)
+        return error, recovery
+
+    @property
+    def _may_edit(self) -> bool:
+        """While upstream takes only the history itself, nothing is cut until it is refused as too long."""
+        return self._client_allows_edits and self.record.fallback != "history"
+
+    def _cut_if_due(self) -> Steps[View]:
+        limits = self._limits()
+        if not self._may_edit:
+            self.cutter.keep(self.view, limits, "edits off")
+            return self.view
+        if self._client_compacts:
+            self.cutter.keep(self.view, limits, "subscription")
+            return with_pins(self.view, self.facts.pins)
+        return with_pins((yield from self.cutter.cut_if_due(self.view, limits)), self.facts.pins)
 
     def _call(self, view: View, pause: float = 0) -> Steps[Json | Failed]:
         self._set_view(view)
         answer: Json | Failed = yield Send(self.outgoing.body(view), view, self.outgoing.own_tool_names(view), pause)
         if isinstance(answer, Failed):
             self.record.refusals += (Refusal(answer.error.status, answer.error.reason),)
-        else:
-            self.last_reply = answer
-            with self._surviving_faults():
-                self.bill.answered(view, answer)
-                self.marking.answered(view, Usage.read(answer.get("usage")))
         return answer
+
+    def _take_in(self, reply: Json, recovery: Recovery) -> None:
+        self.last_reply = reply
+        with self._surviving_faults():
+            self.bill.answered(self.view, reply)
+            self.marking.answered(self.view, Usage.read(reply.get("usage")))
+        with self._surviving_faults():
+            recovery.succeeded(self.view)
 
     def _answer_own_calls(self, message: Json) -> Steps[Reply | None]:
         """Returns the turn's end, or None if the reply goes on with another round."""

@@ -55,6 +55,10 @@ class Warming:
             return False
         return self._is_stated or (calls_client and _has_come_back(self.view.history, record.unseen))
 
+    def replaces(self, earlier: "Warming") -> bool:
+        """A session has one series of pings. A request with no tools, as for a title, leaves the agent's alone."""
+        return bool(self.facts.request.preamble.tool_names) or not earlier.facts.request.preamble.tool_names
+
     def steps(self) -> Steps[None]:
         """Pings until the conversation goes on, or the time or the money is up, or one goes wrong."""
         record, prices, interval = self.record, self.bill.prices, (self.outgoing.lifetime or 0) - MARGIN_SECONDS
@@ -68,8 +72,8 @@ class Warming:
                 return
         due = record.at + interval  # a lifetime counts from the start of the request
         while due < record.at + self._seconds and ping < left:
-            yield Wait(due)
-            if self.facts.shared.clock() >= due + MARGIN_SECONDS or (yield from self._has_gone_on()):
+            is_in_time = (yield Wait(due)) and self.facts.shared.clock() < due + MARGIN_SECONDS
+            if not is_in_time or (yield from self._has_gone_on()):
                 return
             usage = yield from self._ping(due)
             if not usage or usage.cache_read < usage.prompt / 2:  # the cache was gone, or upstream has none
@@ -86,7 +90,7 @@ class Warming:
         return 60 * (TOOL_MINUTES if minutes is None else minutes)
 
     def _ping(self, now: float) -> Steps[Usage | None]:
-        reply: Json | ErrorReply = yield Ask(self.outgoing.ping(self.view))
+        reply: Json | ErrorReply = yield Ask(self.outgoing.ping(self.view), "keep-warm")
         if isinstance(reply, ErrorReply):
             if reply.status in (400, 422):
                 self.lessons.ping_refused()

@@ -14,17 +14,16 @@ from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from proxy.compaction.checkpoint import Checkpoint, Hidden, dump, load
-from proxy.messages.codec import digest
+from proxy.compaction.checkpoint import Checkpoint, Hidden, Summary, dump, load
 from proxy.messages.request import Sent
+from proxy.planner.memory import Memory, Owner
 from proxy.planner.record import Pieces, Turn
 from proxy.planner.steps import FindTurns
 from proxy.relay.metrics import Metrics
-from proxy.relay.recent import Recent
 from proxy.store.archive import Archive
 from proxy.store.backlog import Backlog
 from proxy.store.database import StoreError
-from proxy.store.records import Record
+from proxy.store.records import Record, is_erased
 
 T = TypeVar("T")
 Piece = TypeVar("Piece", Checkpoint, Hidden)
@@ -50,7 +49,7 @@ class BufferedStore:
         self._backlog = Backlog()
         self._probing: asyncio.Task[None] | None = None
         self._retrying: asyncio.TimerHandle | None = None
-        self._recent = Recent(1 if archive.keeps_text else ROOM_WITH_NO_ARCHIVE)
+        self.memory = Memory(1 if archive.keeps_text else ROOM_WITH_NO_ARCHIVE)
         self.under_way = WeakValueDictionary[str, Record]()  # by the turn's id, until its end has been saved
 
     async def turns(self, step: FindTurns) -> list[Turn]:
@@ -59,7 +58,7 @@ class BufferedStore:
             return found
         if found:  # a later value could not be the first
             step = replace(step, values=step.values[: step.values.index(getattr(found[0], step.field)) + 1])
-        found = (await self._ask(self._readers, partial(self.archive.turns, step)) or []) + found
+        found = (await self.read(partial(self.archive.turns, step)) or []) + found
         first = getattr(found[0], step.field) if found else None
         return list({turn.id: turn for turn in found if getattr(turn, step.field) == first}.values())
 
@@ -68,27 +67,27 @@ class BufferedStore:
         return bool(parent and self._in_memory(FindTurns("parent", [parent], None, stored=False)))
 
     async def sent(self, tenant: str, turn_id: str) -> Sent | None:
-        return self._recent.sent(turn_id) or await self._ask(self._readers, partial(self.archive.sent, tenant, turn_id))
+        return self.memory.sent(turn_id) or await self.read(partial(self.archive.sent, tenant, turn_id))
 
     async def pieces(self, turn: Turn) -> Pieces:
-        checkpoint, hidden = await self._piece(turn.checkpoint, Checkpoint), await self._piece(turn.hidden, Hidden)
-        return Pieces(checkpoint, hidden, await self._piece(turn.shadow_checkpoint, Checkpoint))
+        checkpoint, hidden = (
+            await self._piece(turn, turn.checkpoint, Checkpoint),
+            await self._piece(turn, turn.hidden, Hidden),
+        )
+        return Pieces(checkpoint, hidden, await self._piece(turn, turn.shadow_checkpoint, Checkpoint))
 
     def attach(self, record: Record, piece: Checkpoint | Hidden | None) -> bytes | None:
         """Have it saved with the record. Returns its id."""
         if piece is None:
             return None
-        body = piece.body if isinstance(piece, Checkpoint) else dump(piece)
-        id = piece.id if isinstance(piece, Checkpoint) else digest(record.turn.link, body)
+        id, body = self.memory.add_piece(record.turn, piece)
         record.pieces[id] = body
-        self._recent.add_piece(id, piece, len(body))
         return id
 
     async def save(self, record: Record) -> bool:
         """False if the store has turned it away, since its session or user was erased."""
         record = record.copy()
-        self._recent.add_turn(record.turn)
-        self._recent.add_request(record.turn, record.history, record.pieces[record.turn.preamble])
+        self.memory.add_turn(record.turn, record.history, record.pieces[record.turn.preamble])
         if self.trouble:
             self._backlog.add(record)
             await self.probe(PATIENCE_WHEN_DOWN)
@@ -107,13 +106,17 @@ class BufferedStore:
 
     def forget(self, erased: Collection[bytes]) -> None:
         self._backlog.forget(erased)
-        self._recent.forget(erased)
+        self.memory.forget(lambda owner: is_erased(owner, erased))
 
     async def was_erased(self, record: Record) -> bool:
-        return bool(await self._ask(self._readers, partial(self.archive.was_erased, record)))
+        return bool(await self.read(partial(self.archive.was_erased, record)))
 
-    async def summaries(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        return await self._ask(self._readers, partial(self.archive.summaries, keys)) or {}
+    async def summary(self, keys: Sequence[bytes]) -> Summary | None:
+        """The first of these that has been made."""
+        if held := next(filter(None, (self.memory.get("summary", key) for key in keys)), None):
+            return held  # type: ignore[no-any-return]
+        stored = await self.read(partial(self.archive.summaries, keys)) or {}
+        return next((load(stored[key], Summary) for key in keys if key in stored), None)
 
     async def claim_summary(self, key: bytes, turn: Turn, seconds: float, *, renewing: bool = False) -> bool:
         """With the store down there is nobody to ask, and the turn must go on."""
@@ -122,8 +125,11 @@ class BufferedStore:
         claim = partial(self.archive.claim_summary, key, turn, lapsed_by, until)
         return await self._ask(self._writers, claim) is not False
 
-    async def settle_summary(self, key: bytes, body: bytes | None) -> None:
-        await self._ask(self._writers, partial(self.archive.settle_summary, key, body))
+    async def settle_summary(self, key: bytes, turn: Turn, summary: Summary | None) -> None:
+        """Keeps the summary. With none, it gives up the claim."""
+        if summary:
+            self.memory.put("summary", key, summary, Owner.of(turn))
+        await self.write(partial(self.archive.settle_summary, key, dump(summary) if summary else None))
 
     async def read(self, work: Callable[[], T]) -> T | None:
         """None if the store fails or takes too long."""
@@ -152,7 +158,7 @@ class BufferedStore:
 
     def _in_memory(self, step: FindTurns) -> list[Turn]:
         under_way = [each.turn for each in self.under_way.values()] if step.field == "parent" else []
-        return self._recent.turns(step) + [turn for turn in under_way if turn.parent in step.values]
+        return self.memory.turns(step) + [turn for turn in under_way if turn.parent in step.values]
 
     async def _ask(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T | None:
         """None if the store fails or takes too long."""
@@ -207,10 +213,10 @@ class BufferedStore:
         self._retrying = None
         self._start_probe()
 
-    async def _piece(self, id: bytes | None, kind: type[Piece]) -> Piece | None:
+    async def _piece(self, turn: Turn, id: bytes | None, kind: type[Piece]) -> Piece | None:
         if id is None:
             return None
-        if isinstance(piece := self._recent.piece(id), kind):
+        if isinstance(piece := self.memory.get("piece", id), kind):
             return piece
         waiting = self._backlog.piece(id)
 
@@ -219,7 +225,7 @@ class BufferedStore:
             return (load(body, kind), len(body)) if body else None
 
         # Without it the history is compacted anew, which costs a cache break and loses nothing.
-        if (found := await self._ask(self._readers, read)) is None:
+        if (found := await self.read(read)) is None:
             return None
-        self._recent.add_piece(id, *found)
+        self.memory.put("piece", id, found[0], Owner.of(turn), found[1])
         return found[0]

@@ -23,7 +23,7 @@ def log_fault(what: str, error: Exception) -> None:
 
 
 def log_compaction(session: str, done: Compaction) -> None:
-    what = f"{'shadow ' * done.shadow}{done.trigger} compaction ({done.stages})"
+    what = f"{'shadow ' if done.shadow else ''}{done.trigger} compaction ({done.stages})"
     gain = f"{done.pre_tokens:,} → {done.post_tokens:,} tokens in {done.duration_ms:,.0f} ms"
     fields = {"event": "compaction", "session": session, **asdict(done)}
     fields |= {"checkpoint": done.checkpoint.hex(), "stages": done.stages.split(",")}

@@ -6,15 +6,17 @@ import time
 import httpx
 from msgspec.structs import replace
 
-from proxy.messages.codec import Json, digest, encode
+from proxy.messages.codec import Json, decode, digest, encode
 from proxy.messages.errors import CREDENTIAL_REFUSED
-from proxy.planner.rehearsal import ShadowPlanner
+from proxy.messages.request import Request
+from proxy.planner.record import Envelope
 from proxy.planner.turn import Planner
-from proxy.relay.envelope import envelope
 from proxy.relay.log_lines import log_compaction, log_decision, log_fallback, log_fault
 from proxy.relay.metrics import COSTS
+from proxy.relay.routes import HEADER_FIELDS
 from proxy.relay.services import Services
 from proxy.relay.tracing import describe_turn, trace_id
+from proxy.relay.upstream import origin_of
 from proxy.relay.wire import Incoming
 from proxy.store.records import Record, session_key
 
@@ -22,6 +24,8 @@ KEY_REFUSED = (*CREDENTIAL_REFUSED, 402)  # a key with no credit could fill the 
 # What a credential may store between two 200s, since any error can last: some say "no credit" with a 400.
 ALLOWANCE_BYTES = 4 << 20
 LEAST_TURN_BYTES = ALLOWANCE_BYTES // 32  # so that small turns use it up too
+ENVELOPE_HEADERS = (b"anthropic-beta", b"anthropic-workspace-id", b"anthropic-user-profile-id")
+ENVELOPE_FIELDS = ("inference_geo", "billing_policy", "service_tier", "thinking", *HEADER_FIELDS)
 
 
 class Recorder:
@@ -37,6 +41,7 @@ class Recorder:
         self._answered = False  # upstream has taken the credential in this very turn
         self._archived = previous.checkpoint if previous else None  # the checkpoint whose history is in the store
         self._saved = self._sent = False
+        self._own_calls = 0  # the summaries and pings that have been recorded
         self._counted = dict.fromkeys(COSTS, 0.0)  # what the metrics have been told
 
     def headers(self) -> dict[str, str]:
@@ -69,8 +74,11 @@ class Recorder:
         self.turn.hidden = self._store.attach(self._record, self._planner.hidden)
 
     async def charged(self) -> None:
-        """A call of our own has been paid for, perhaps after the turn's end."""
-        self._answered = True
+        """Records what calls of our own have cost, if there are new ones. They may end after the turn."""
+        calls = self.turn.summary_calls + self.turn.pings
+        if calls == self._own_calls:
+            return
+        self._own_calls, self._answered = calls, True
         if self.turn.status is not None:
             self._count_costs()
             await self._save()
@@ -92,10 +100,9 @@ class Recorder:
         # Keys that were never good are not remembered, or they could crowd out those that were.
         if status in KEY_REFUSED and (self._accepted or self._incoming.credential in services.credentials):
             services.credentials[self._incoming.credential] = 0
-        if isinstance(self._planner, ShadowPlanner):
-            turn.shadow_checkpoint = self._store.attach(self._record, self._planner.shadow_checkpoint)
+        turn.shadow_checkpoint = self._store.attach(self._record, self._planner.shadow_checkpoint)
         if status == 200 and turn.checkpoint and turn.cached:
-            sent = envelope(services.upstream.base_url, self._incoming, self._planner.facts.request)
+            sent = _envelope(services.upstream.base_url, self._incoming, self._planner.facts.request)
             turn.cached = replace(turn.cached, envelope=sent)
         services.metrics.turns.labels(status).inc()
         services.metrics.spent("turn", turn.usage)
@@ -165,3 +172,16 @@ class Recorder:
     def _add_piece(self, body: bytes) -> bytes:
         self._record.pieces[id := digest(self.turn.tenant.encode(), body)] = body
         return id
+
+
+def _envelope(base_url: str, incoming: Incoming, request: Request) -> Envelope:
+    """What is recorded of a request beside its prompt. It is a fixed list, since other fields can hold credentials."""
+    headers = {
+        name.decode(): b",".join(values).decode(errors="replace")
+        for name in ENVELOPE_HEADERS
+        if (values := [value for each, value in incoming.headers if each == name])
+    }
+    fields = decode(encode({name: request.fields[name] for name in ENVELOPE_FIELDS if name in request.fields}))
+    if effort := (request.options.output_config or {}).get("effort"):
+        fields["output_config"] = {"effort": effort}
+    return Envelope(origin_of(base_url), incoming.route.target.partition("?")[0], headers, fields)

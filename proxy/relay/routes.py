@@ -61,7 +61,7 @@ class Route:
         return Request(tenant, body)
 
     def wrap(self, body: bytes) -> bytes:
-        """What goes to `target` for an edited body of the request that was read."""
+        """What goes to `target` for this body, edited or not, of the request that was read."""
         return body
 
     def own_call(self, body: bytes) -> tuple[str, bytes]:
@@ -188,11 +188,14 @@ class _BedrockCount(_Bedrock):
             inner = msgspec.json.decode(self._encoded, type=bytes)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return None  # a count for Converse, or a mistake that Bedrock will name
+        self._inner = inner
         if request := super().read(tenant, inner):
             request.options.max_tokens = None  # Bedrock demands one, so clients make it up
         return request
 
     def wrap(self, body: bytes) -> bytes:
+        if body is self._inner:
+            return self._outer
         return self._outer.replace(self._encoded, encode(body))  # JSON takes bytes in base64
 
 

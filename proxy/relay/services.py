@@ -5,17 +5,15 @@ from collections.abc import Callable, Collection
 from cachetools import LRUCache
 
 from proxy.planner.facts import Shared
+from proxy.relay.background import Background
 from proxy.relay.buffered_store import BufferedStore
 from proxy.relay.eraser import Eraser
 from proxy.relay.file_writer import FileWriter
 from proxy.relay.metrics import Metrics
-from proxy.relay.own_calls import OwnCalls
 from proxy.relay.retention import Retention
 from proxy.relay.steering import Steerer
-from proxy.relay.summariser import Summariser
 from proxy.relay.tracing import Tracing
 from proxy.relay.upstream import Upstream
-from proxy.relay.warmer import Warmer
 from proxy.settings import Settings
 from proxy.store.archive import Archive
 from proxy.store.database import Database
@@ -37,8 +35,7 @@ class Services:
         self.store = BufferedStore(Archive(database, keeps_text=settings.archive), metrics)
         self.steerer = Steerer(database, self.store)
         self.tracing = Tracing()
-        calls = OwnCalls(upstream, metrics, self.tracing)
-        self.summariser, self.warmer = Summariser(calls, self.store), Warmer(calls, self.store)
+        self.background = Background(self.store, metrics)
         self.files = FileWriter(settings.files_dir, metrics)
         self.eraser = Eraser(settings.files_dir, self.store, clock, self.forget)
         self.retention = Retention(settings, database, clock, self.forget, is_server=is_server)
@@ -50,8 +47,7 @@ class Services:
         return not (self.store.trouble or self.files.trouble)
 
     async def close(self) -> None:
-        self.warmer.stop()
-        await self.summariser.close()
+        await self.background.close()
         await self.upstream.close()
         await self.store.close()
         self.database.close()
@@ -60,5 +56,6 @@ class Services:
 
     def forget(self, erased: Collection[bytes]) -> None:
         """`erased` holds the keys of sessions, and the marks of users."""
-        for memory in (self.store, self.files, self.steerer, self.summariser, self.warmer):
-            memory.forget(erased)
+        self.store.forget(erased)
+        self.files.forget(erased)
+        self.background.cancel(erased)

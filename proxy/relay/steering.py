@@ -1,6 +1,5 @@
 """A session's pins and its request to compact, as a turn sees them. The store may fail, and the turn goes on."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -8,20 +7,20 @@ from cachetools import LRUCache
 
 from proxy.messages.request import Request
 from proxy.planner.facts import Facts, Wishes
+from proxy.planner.memory import Owner
 from proxy.planner.record import Turn
 from proxy.relay.buffered_store import BufferedStore
 from proxy.store import steering
 from proxy.store.database import Database
-from proxy.store.steering import CompactRequest, Pin, Steering
+from proxy.store.steering import CompactRequest, Steering
 
-SESSIONS_HELD = 1_000
+REQUESTS_HELD = 1_000
 
 
 class Steerer:
     def __init__(self, database: Database, store: BufferedStore) -> None:
         self._database, self._store = database, store
-        self._pins = LRUCache[bytes, tuple[Pin, ...]](SESSIONS_HELD)  # as last read, for a cut during an outage
-        self._served = LRUCache[str, bool](SESSIONS_HELD)  # requests that the store may have failed to close
+        self._served = LRUCache[str, bool](REQUESTS_HELD)  # requests that the store may have failed to close
 
     async def read(self, key: bytes, request: Request, wishes: Wishes, previous: Turn | None) -> Steering:
         """What applies to this turn."""
@@ -29,17 +28,16 @@ class Steerer:
         if not has_reply and wishes.claude_code and not request.preamble.tool_names:  # it asks for a title, or the like
             return Steering()
         found = await self._store.read(partial(steering.read, self._database, key, previous))
+        memory = self._store.memory  # it has the pins as last read, for a cut during an outage
         if found is None:
-            return Steering(self._pins.get(key, ()))
-        if found.pins:
-            self._pins[key] = found.pins
-        else:
-            self._pins.pop(key, None)
+            return Steering(memory.get("pins", key) or ())
+        if found.pins or memory.get("pins", key):
+            memory.put("pins", key, found.pins, Owner(key))
         waits = wishes.side or wishes.off or wishes.focus is not None or request.repeats_earlier or not has_reply
         return replace(found, request=None) if waits else found
 
     def apply(self, request: CompactRequest | None, facts: Facts) -> Facts:
-        """With the request among the wishes, unless an earlier turn has made its summary."""
+        """Applies a pending request to compact, unless an earlier turn has made its summary."""
         if request is None or request.id in self._served:
             return facts
         if (checkpoint := facts.known.view.checkpoint) and checkpoint.id == request.checkpoint:
@@ -57,10 +55,6 @@ class Steerer:
             return
         if not self._store.trouble:  # else a later turn finds the request, and closes it
             await self._store.write(change)
-
-    def forget(self, session_keys: Collection[bytes]) -> None:
-        for key in session_keys:
-            self._pins.pop(key, None)
 
 
 def _could_not_cut(turn: Turn) -> bool:

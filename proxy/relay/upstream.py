@@ -4,16 +4,20 @@ import asyncio
 import logging
 import os
 import ssl
+import sys
 import urllib.request
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
 
+import certifi
 import httpx
+import truststore
 from aiohttp import ClientConnectorError, ClientError
 from httpx_aiohttp import AiohttpTransport
 
 from proxy.messages.errors import ApiError
-from proxy.relay.tls import trusted_authorities
+from proxy.settings import BadSettings
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +44,27 @@ def readable(headers: Headers) -> Headers:
 def from_upstream(response: httpx.Response) -> Headers:
     """The headers for the client, of a reply that we have decoded."""
     return end_to_end(response.headers.raw, {*FRAMING, b"date", b"server"})
+
+
+def trusted_authorities() -> ssl.SSLContext:
+    """The authorities that may sign upstream's certificate: the system's, where a company puts its own; and the
+    public ones, for a system that has none.
+
+    As for the SDK, SSL_CERT_FILE or SSL_CERT_DIR takes the place of both.
+    """
+    file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
+    if file or folder:
+        try:
+            return ssl.create_default_context(cafile=file or None, capath=folder or None)
+        except OSError as error:
+            raise BadSettings(f"SSL_CERT_FILE {file} cannot be loaded: {error.strerror}") from None
+    # On Linux OpenSSL reads the system's store by itself, if it knows where that is. truststore would read it again
+    # for each connection, and hold up every stream for 40 ms.
+    paths = ssl.get_default_verify_paths()
+    finds_store = sys.platform == "linux" and (paths.cafile or paths.capath)
+    context = ssl.create_default_context() if finds_store else truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(certifi.where())
+    return context
 
 
 def network(base_url: str, tls: ssl.SSLContext | None = None) -> httpx.AsyncBaseTransport:
@@ -113,3 +138,9 @@ def _cause(error: Exception) -> object:
         return os.strerror(cause.errno) if isinstance(cause, ConnectionError) and cause.errno else cause
     # Not the error's own text where it quotes the request, which holds the key.
     return error if isinstance(error, httpx.HTTPError) else "its answer was not HTTP"
+
+
+def origin_of(base_url: str) -> str:
+    """Without a password, or the path, which at a gateway can hold a token."""
+    parts = urlsplit(base_url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"

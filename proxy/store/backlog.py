@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator
 
 from cachetools import FIFOCache
 
+from proxy.planner.memory import MESSAGE_BYTES
 from proxy.planner.record import Turn
 from proxy.store.records import Record, is_erased
 
 MAX_BYTES = 64 << 20
-MESSAGE_BYTES = 300  # memory that a message takes beside its text
 TURN_BYTES = 1_000
 
 

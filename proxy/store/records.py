@@ -11,6 +11,7 @@ import msgspec
 from proxy.messages.codec import digest
 from proxy.messages.history import History
 from proxy.messages.usage import Usage
+from proxy.planner.memory import Owner
 from proxy.planner.record import Cached, Compaction, Decision, Drift, Learned, Markers, Prepared, Refusal, Turn
 from proxy.store.schema import PRICE_CLASSES
 
@@ -46,12 +47,12 @@ def user_mark(tenant: str, user: str) -> bytes:
     return digest(tenant.encode(), b"user", user.encode())
 
 
-def marks_of(turn: Turn) -> list[bytes]:
+def marks_of(turn: Turn | Owner) -> list[bytes]:
     """The keys of the erasures that take this turn: its session's, and its user's."""
     return [turn.session_key, user_mark(turn.tenant, turn.user)] if turn.user else [turn.session_key]
 
 
-def is_erased(turn: Turn, erased: Collection[bytes]) -> bool:
+def is_erased(turn: Turn | Owner, erased: Collection[bytes]) -> bool:
     return any(mark in erased for mark in marks_of(turn))
 
 

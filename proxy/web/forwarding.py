@@ -9,10 +9,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from proxy.messages.errors import ApiError
-from proxy.relay.passing import pass_on
 from proxy.relay.routes import route_of
 from proxy.relay.services import Services
-from proxy.relay.turn import count_tokens, create_message
+from proxy.relay.turn import count_tokens, create_message, pass_on
 from proxy.relay.upstream import Headers
 from proxy.relay.wire import Incoming
 from proxy.settings import is_loopback

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from proxy.cli.replay.playing import Player
-from proxy.planner.outgoing import Outgoing
+from proxy.planner.facts import Wishes
 from proxy.planner.rehearsal import filler as stand_in
 from proxy.planner.summaries import WRITTEN_SHARE
 from proxy.settings import Settings
@@ -44,7 +44,7 @@ def conversation(seed, size):
 
 
 def decided(turn, stages):
-    return turn.decision.reason, stages, turn.summary_calls
+    return turn.decision.size, (turn.decision.reason, stages, turn.summary_calls)
 
 
 async def through_the_app(turns, settings):
@@ -55,7 +55,7 @@ async def through_the_app(turns, settings):
         agent, background = proxy.agent(thinking=None), Background()
         for pause, reply, answer in turns:
             clock.advance(pause)
-            requests.append((clock(), json.dumps(agent.body()).encode()))
+            requests.append((clock(), json.dumps(agent.body()).encode(), reply))
             await agent.turn(reply)
             await background.ended()
             (agent.answer if reply[-1]["type"] == "tool_use" else agent.say)(answer)
@@ -73,19 +73,27 @@ def stages_of(turn, compactions):
 
 def replayed(requests, settings):
     player = Player(Settings(**settings), WRITTEN_TOKENS)
-    turns = [player.turn(now, body) for now, body in requests]
+    turns = []
+    for now, body, reply in requests:
+        player.proxy.pause(now)
+        turns.append(player.turn(body, Wishes(), reply).record)
     return [decided(turn, turn.stages.split(",") if turn.stages else []) for turn in turns]
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 2))))
 @pytest.mark.parametrize(("settings", "size"), POLICIES.values(), ids=POLICIES)
 async def test_replay_and_shadow_mode_decide_as_the_live_path_does(settings, size, seed, tmp_path, monkeypatch):
-    # Upstream never counts shadow mode's view, so its own scale could move a close decision by a turn.
-    monkeypatch.setattr(Outgoing, "rescaled", lambda *_: 1)
+    monkeypatch.setattr("proxy.simulator.tokens.BYTES_PER_TOKEN", 2)  # so that upstream's count is not our estimate
     turns, settings = list(conversation(seed, size)), settings | {"summary_tokens": SUMMARY_TOKENS, "keep_warm": 0}
     requests, live = await through_the_app(turns, settings | {"data_dir": tmp_path / "live"})
-    assert sum(bool(stages) for _, stages, _ in live) >= 2
-    assert any(calls for _, _, calls in live)
+    assert sum(bool(stages) for _, (_, stages, _) in live) >= 2
+    assert any(calls for _, (_, _, calls) in live)
     assert replayed(requests, settings) == live
     _, shadow = await through_the_app(turns, settings | {"data_dir": tmp_path / "shadow", "shadow": True})
-    assert shadow == live
+    # Upstream never counts shadow mode's view. So a close decision may go the other way, and the views part there.
+    for (supposed_size, supposed), (size, decision) in zip(shadow, live, strict=True):
+        assert supposed_size == pytest.approx(size, rel=0.03)
+        if supposed != decision:
+            break
+    cuts = [sum(bool(stages) for _, (_, stages, _) in turns) for turns in (shadow, live)]
+    assert cuts[0] == pytest.approx(cuts[1], abs=1)

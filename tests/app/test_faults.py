@@ -48,7 +48,7 @@ def watching_calls(watch):
 
 def in_turn(frame):
     """From the reading of the request on. Before that there are no bytes to send, and no client to answer."""
-    while frame and frame.f_code.co_name not in ("_parse", "_facts", "run"):
+    while frame and frame.f_code.co_name not in ("_parse", "_facts", "_run"):
         frame = frame.f_back
     return bool(frame) and frame.f_code.co_filename.startswith(DECIDING)
 
@@ -150,7 +150,7 @@ async def test_tokens_are_counted_in_spite_of_a_fault(agent, monkeypatch):
 
 
 async def test_faults_in_summaries_trip_the_breaker_and_log_no_text(proxy, sim, monkeypatch, caplog):
-    monkeypatch.setattr("proxy.relay.own_calls.read_reply", broken)
+    monkeypatch.setattr("proxy.relay.driver.read_reply", broken)
     for number in range(5):
         (agent := proxy.agent(f"Task {number}.")).work_directly(6)
         await agent.turn(ANSWER, headers=NOW)

@@ -157,7 +157,7 @@ async def test_a_spill_that_keeps_failing_does_not_stop_the_others(proxy, monkey
 async def test_stages_that_hang_do_not_hold_the_turn(proxy, sim, monkeypatch):
     release = threading.Event()
     monkeypatch.setattr("proxy.compaction.pipeline.compact", lambda *_: release.wait(30))
-    monkeypatch.setattr("proxy.relay.driving.STAGES_SECONDS", 0.05)
+    monkeypatch.setattr("proxy.relay.driver.COMPUTE_SECONDS", 0.05)
     agent = proxy.agent()
     await agent.turn("Done.", headers={"x-compact": "now"})
     release.set()

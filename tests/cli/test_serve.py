@@ -8,7 +8,7 @@ import httpx
 import pytest
 import trustme
 
-from proxy.relay.tls import trusted_authorities
+from proxy.relay.upstream import trusted_authorities
 from tests.cli.support import error
 from tests.relay.support import raw_upstream
 from tests.support import KEY, MODEL

@@ -12,8 +12,7 @@ from proxy.compaction.summary_call import covered
 from proxy.compaction.view import View
 from proxy.messages.codec import decode, encode
 from proxy.messages.history import History
-from proxy.planner.decision import CUTS, Moment, decide
-from proxy.planner.economy import Account
+from proxy.planner.decision import CUTS, Account, Moment, decide
 from proxy.simulator import Api, assistant, call, result, user
 from proxy.tools import recall
 from tests.support import MODEL, TOOLS, filler, flat

@@ -43,7 +43,7 @@ class Application:
         for pause in pauses:
             sent = self.ask(agent)
             agent.say(self.words(chars))
-            self.relay.pause(pause)
+            self.relay.wait(pause)
         return sent
 
     def loop(self, agent, *pauses, chars=3_000, calls=1):
@@ -51,7 +51,7 @@ class Application:
         for pause in pauses:
             sent = self.ask(agent, [block for n in range(calls) for block in ("Next.", call("read", path=f"{n}.py"))])
             agent.answer(*(self.words(chars // calls) for _ in range(calls)))
-            self.relay.pause(pause)
+            self.relay.wait(pause)
         return sent
 
     @property
@@ -70,4 +70,4 @@ class Application:
         return self.cost / self.direct_cost
 
     def reported(self, name):
-        return sum(getattr(each.turn, name) for each in self.relay.recorded)
+        return sum(getattr(turn, name) for turn in self.relay.records)

@@ -8,43 +8,20 @@ assert agent.triggers == ["reactive"]                        # and what was reco
 """
 
 from collections import deque
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from functools import partial
 
 import httpx
 
-from proxy.compaction.checkpoint import Checkpoint, Hidden, dump, load
 from proxy.messages.codec import decode, encode
-from proxy.messages.errors import ApiError, ErrorReply
-from proxy.messages.request import Request, Sent
-from proxy.planner.facts import Facts, Shared
-from proxy.planner.hidden import UpstreamReply
-from proxy.planner.known import known_from
-from proxy.planner.parent import lineage
-from proxy.planner.record import Pieces, Turn
-from proxy.planner.rehearsal import ShadowPlanner, counting
-from proxy.planner.steps import (
-    LOOK_ALIKES,
-    Ask,
-    Compact,
-    Compute,
-    Failed,
-    FindSummary,
-    FindTurns,
-    ReadPieces,
-    ReadSent,
-    Rebuild,
-    Send,
-    Summarise,
-    Wait,
-    drive,
-)
-from proxy.planner.turn import Planner
+from proxy.messages.errors import ErrorReply
+from proxy.messages.request import Request
+from proxy.planner.facts import Shared
+from proxy.planner.in_memory import InMemory
+from proxy.planner.steps import Ask, Count
 from proxy.relay.routes import Route
 from proxy.relay.wire import Incoming
 from proxy.settings import Settings
-from proxy.simulator import Received, Refusal, Reply, Simulator, text
+from proxy.simulator import Received, Refusal, Reply, Simulator
 from proxy.simulator.blocks import as_blocks
 from tests import support
 from tests.planner.drifts import drifted
@@ -61,6 +38,9 @@ class StillClock:
 
     def __call__(self):
         return self.now
+
+    def set(self, now):
+        self.now = now
 
     def advance(self, seconds):
         self.now += seconds
@@ -108,208 +88,76 @@ class Upstream(Simulator):
         return said if isinstance(said, Reply) else Reply([said] if isinstance(said, dict) else said)
 
 
-class Summaries:
-    """Carries out summary jobs. Upstream sees each call at once, but after `hold` its answer waits for `release`."""
-
-    def __init__(self, sim):
-        self.failures = 0
-        self.under_way = {}  # by key: the job, what is left of its work, and when it times out
-        self._sim, self._made, self._held = sim, {}, False
-
-    def hold(self):
-        self._held = True
-
-    def release(self):
-        self._held = False
-        self._time_out()
-        for _, work, _ in list(self.under_way.values()):
-            next(work, None)
-
-    def start(self, job, headers):
-        self._time_out()
-        if job.key not in self._made and job.key not in self.under_way:
-            work = self._make(job, headers | {"x-compact-purpose": "summary"})
-            self.under_way[job.key] = job, work, self._sim.clock() + job.timeout
-            next(work, None)
-
-    def find(self, keys, timeout):
-        """Waiting for one that is held moves the clock."""
-        self._time_out()
-        if deadlines := [deadline for key, (_, _, deadline) in self.under_way.items() if key in keys]:
-            self._sim.clock.advance(min(timeout, max(deadlines) - self._sim.clock()))
-            self._time_out()
-        return next((self._made[key] for key in keys if key in self._made), None)
-
-    def _make(self, job, headers):
-        steps, answer = job.steps(), None
-        try:
-            while True:
-                match steps.send(answer):
-                    case Compute(work):
-                        answer = work()
-                    case Ask(body, pause):
-                        self._sim.clock.advance(pause)
-                        answer = self._sim.respond(body, headers)
-                        if self._held:
-                            yield
-        except StopIteration as end:
-            self._made[job.key] = end.value
-            del self.under_way[job.key]
-        except ApiError as error:
-            self._fail(job, error)
-
-    def _time_out(self):
-        for job, _, deadline in list(self.under_way.values()):
-            if deadline <= self._sim.clock():
-                self._fail(job, ApiError(504, "none came in time"))
-
-    def _fail(self, job, error):
-        del self.under_way[job.key]
-        self.failures += 1
-        job.failed(error)
-
-
-@dataclass
-class Recorded:
-    """What a store keeps of a turn."""
-
-    turn: Turn
-    compactions: list
-    checkpoint: Checkpoint | None
-    hidden: Hidden | None
-    shadow: Checkpoint | None
-    sent: Sent
-
-    @property
-    def pieces(self):
-        return self.checkpoint, self.hidden, self.shadow
-
-
-@dataclass
-class Call:
-    """One request from a client, and what the client has been shown so far."""
-
-    headers: dict
-    content: list = field(default_factory=list)
-    last: dict | None = None
-
-
-class Relay:
-    """Does for the planner what `proxy.relay` does. A fault that a live turn would go on without is raised."""
+class Relay(InMemory):
+    """The product's driver, with a client's headers and settings. A fault that a live turn would survive is raised."""
 
     def __init__(self, sim, **settings):
         self.sim, self.clock, self.settings = sim, sim.clock, Settings(**settings)
-        self.shared, self.summaries = Shared(self.settings.policy, self.clock), Summaries(sim)
-        self.recorded, self.pins = [], ()
-        self._warming = {}  # by session: when its next ping is due, its steps, and its headers
-
-    def pause(self, seconds):
-        """No turn comes for this long."""
-        until = self.clock() + seconds
-        while due := [(at, session) for session, (at, _, _) in self._warming.items() if at < until]:
-            at, session = min(due)
-            self.clock.advance(max(0, at - self.clock()))
-            self._keep_warm(session, *self._warming.pop(session)[1:])
-        self.clock.advance(until - self.clock())
-
-    def _keep_warm(self, session, steps, headers):
-        """Up to its next wait."""
-        with suppress(StopIteration):
-            step = steps.send(None)
-            while not isinstance(step, Wait):
-                if isinstance(step, Ask):
-                    step = steps.send(self.sim.respond(step.body, headers | {"x-compact-purpose": "keep-warm"}))
-                else:
-                    step = steps.send(self._carry_out(step, None))
-            self._warming[session] = step.until, steps, headers
+        super().__init__(
+            Shared(self.settings.policy, self.clock), self.clock.set, self.settings.pinned(), self.settings.shadow
+        )
+        self.records, self._held = [], None
 
     def agent(self, opening="Fix the build.", **fields):
         return Agent(self, opening, **fields)
 
-    def restart(self):
-        """Forgets all but the records and the summaries that were made, and reads the pieces back from their bytes."""
-        self.shared = Shared(self.settings.policy, self.clock)
-        self.summaries.under_way.clear()
-        self._warming.clear()
-        for each in self.recorded:
-            each.checkpoint, each.hidden, each.shadow = (p and load(dump(p), type(p)) for p in each.pieces)
+    def wait(self, seconds):
+        self.pause(self.clock() + seconds)
 
-    def count_tokens(self, body, headers):
-        steps = counting(self._facts(body, headers)[0], shadow=self.settings.shadow)
-        count = self.sim.api.count
-        return drive(steps, lambda step: count(step.body) if isinstance(step, Send) else self._carry_out(step, None))
+    def restart(self):
+        """Forgets what is not stored."""
+        self.shared = Shared(self.settings.policy, self.clock)
+
+    def hold_summaries(self):
+        """Upstream sees each call at once, but its answer comes only with `release_summaries`."""
+        self._held = {}
+
+    def release_summaries(self):
+        self._held = None
+
+    def summarise(self, job, upstream):
+        if self._held is not None:
+            self._held.setdefault(job.key, job)
+        super().summarise(job, upstream)
+
+    def find_summary(self, keys, timeout):
+        """Waiting for one that is held moves the clock."""
+        if held := [self._held[key] for key in keys if key in (self._held or {})]:
+            self.clock.advance(max(0, min(timeout, held[0].prepared.deadline - self.clock())))
+            return None
+        return super().find_summary(keys, timeout)
 
     def create_message(self, body, headers):
-        """The client's response, and what was recorded."""
-        (facts, session), call = self._facts(body, headers), Call(headers)
-        planner = ShadowPlanner(facts) if self.settings.shadow else Planner(facts)
-        planner.record.id, planner.record.session = f"turn_{len(self.recorded)}", session
-        ending = drive(planner.steps(), lambda step: self._carry_out(step, call))
+        """The client's response, and the turn's planner."""
+        session = headers.get("x-compact-session")
+        played = self.turn(*self._read(body, headers), session, partial(self._upstream, headers))
+        planner, ending = played.planner, played.ending
+        self.records.append(planner.record)
         for fault in planner.cutter.faults:
             raise fault
         if isinstance(ending, ErrorReply):
-            response = httpx.Response(ending.status, headers=ending.headers, content=ending.body)
-            return response, self._record(planner, ending.status)
-        message = call.last | {"content": call.content}
-        if ending.note:
-            message |= {"content": [*call.content, text(ending.note)], "stop_reason": "end_turn"}
-        recorded = self._record(planner, 200, message["content"])
-        if ending.prepare:
-            self.summaries.start(ending.prepare, headers)
-        if ending.warming:
-            self._keep_warm(session, ending.warming.steps(), headers)
-        return httpx.Response(200, headers={"x-compact-session": session}, content=encode(message)), recorded
-
-    def _facts(self, body, headers):
-        key = headers["x-api-key"]
-        tenant = key if self.settings.tenant_by == "auto" else "everyone"
-        request = Request(tenant, body)
-        wishes = Incoming(tenant, key, Route(PATH), _raw(headers), body, body).wishes(request.history)
-        carry_out, policy = partial(self._carry_out, call=None), self.settings.policy(request.options.model)
-        found = drive(lineage(request, headers.get("x-compact-session")), carry_out)
-        found = replace(found, session=found.session or f"session_{len(self.recorded)}")
-        known = drive(known_from(request, found, policy, self.pins), carry_out)
-        return Facts(request, known, self.shared, wishes, self.pins), found.session
-
-    def _carry_out(self, step, call):
-        match step:
-            case Send():
-                self.clock.advance(step.pause)
-                reply = self.sim.respond(step.body, call.headers)
-                if isinstance(reply, ErrorReply):
-                    return Failed(reply)
-                call.content += UpstreamReply.read(reply, step.own_tools).visible
-                call.last = reply
-                return reply
-            case FindTurns(field, values, user):
-                turns = [each.turn for each in self.recorded]
-                first = next((value for value in values if any(getattr(t, field) == value for t in turns)), b"none")
-                alike = [turn for turn in turns if getattr(turn, field) == first]
-                return [turn for turn in alike if turn.user == user][-LOOK_ALIKES:] + alike[:LOOK_ALIKES]
-            case ReadSent(_, turn_id):
-                return next(each.sent for each in self.recorded if each.turn.id == turn_id)
-            case ReadPieces(turn):
-                return next(Pieces(*each.pieces) for each in self.recorded if each.turn is turn)
-            case Compact() | Rebuild():
-                return step.run(self.settings.pinned())
-            case FindSummary(keys, timeout):
-                return self.summaries.find(keys, timeout)
-            case Summarise(job, timeout):
-                self.summaries.start(job, call.headers)
-                return self.summaries.find([job.key], timeout)
-        raise AssertionError(f"no way to carry out {step}")
-
-    def _record(self, planner, status, reply=None):
-        turn, shadow = planner.record, planner.shadow_checkpoint if self.settings.shadow else None
-        turn.status, turn.shadow_checkpoint = status, shadow and shadow.id
-        request = planner.facts.request
-        if reply is not None:
-            turn.replied(request.history, reply)
-        sent = Sent(request.history.with_gaps(turn.gaps), request.preamble_json)
-        self.recorded.append(
-            Recorded(turn, planner.cutter.compactions, planner.view.checkpoint, planner.hidden, shadow, sent)
+            return httpx.Response(ending.status, headers=ending.headers, content=ending.body), planner
+        message = (
+            planner.last_reply | {"content": played.content} | ({"stop_reason": "end_turn"} if ending.note else {})
         )
-        return self.recorded[-1]
+        return httpx.Response(
+            200, headers={"x-compact-session": planner.record.session}, content=encode(message)
+        ), planner
+
+    def count_tokens(self, body, headers):
+        return self.count(*self._read(body, headers), partial(self._upstream, headers))
+
+    def _read(self, body, headers):
+        key = headers["x-api-key"]
+        request = Request(key if self.settings.tenant_by == "auto" else "everyone", body)
+        return request, Incoming(request.tenant, key, Route(PATH), _raw(headers), body, body).wishes(request.history)
+
+    def _upstream(self, headers, step):
+        if isinstance(step, Count):
+            return self.sim.api.count(step.body)
+        return self.sim.respond(
+            step.body, headers | ({"x-compact-purpose": step.purpose} if isinstance(step, Ask) else {})
+        )
 
 
 class Agent(support.Agent):
@@ -343,10 +191,10 @@ class Agent(support.Agent):
 
     def send(self, headers=()):
         self.sent = encode(self.body())
-        response, recorded = self.proxy.create_message(self.sent, {"x-api-key": self.key, **dict(headers)})
+        response, planner = self.proxy.create_message(self.sent, {"x-api-key": self.key, **dict(headers)})
         self.responses.append(response)
-        self.records.append(recorded.turn)
-        self.compactions += recorded.compactions
+        self.records.append(planner.record)
+        self.compactions += planner.cutter.compactions
         return response
 
     def count_tokens(self, headers=()):

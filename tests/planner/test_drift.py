@@ -105,7 +105,7 @@ def test_a_drifting_client_pays_no_more_than_with_no_proxy_and_uses_each_summary
 def test_a_ref_that_slid_out_is_gone_and_the_others_hold(talk, relay):
     agent = talk(drifts.window_after_first)
     work(agent, 20)
-    history = relay.recorded[-1].sent.history
+    history = relay.memory.sent(relay.records[-1].id).history
     with pytest.raises(BadRef, match="m2 is gone"):
         history.resolve("m2")
     assert history.resolve("m20")[2] == agent.history[20]["content"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.planner.economy import FLOOR_TOKENS, RENT_TIMES_PRICE
+from proxy.planner.decision import FLOOR_TOKENS, RENT_TIMES_PRICE
 from proxy.simulator import Refusal, Reply, text, user
 from tests.relay.support import tool_names
 from tests.support import TOOLS, filler, flat
@@ -41,7 +41,7 @@ def test_nothing_is_cut_under_the_floor_even_when_the_cache_is_cold(relay, api):
 def test_a_cut_waits_for_the_rent_and_then_for_its_summary_but_no_turn_waits(relay, api):
     agent = grown(relay.agent(), 70_000)
     assert agent.record.decision.reason == "cheaper to keep"
-    relay.summaries.hold()
+    relay.hold_summaries()
     started = api.clock()
     while not api.summaries:
         agent.work(1, 200)
@@ -50,7 +50,7 @@ def test_a_cut_waits_for_the_rent_and_then_for_its_summary_but_no_turn_waits(rel
     assert due.rent >= RENT_TIMES_PRICE * due.price
     agent.work(3, 200)
     assert not agent.compactions
-    relay.summaries.release()
+    relay.release_summaries()
     agent.work(1, 200)
     [summary] = api.summaries
     assert (agent.record.decision.cuts, api.clock()) == (True, started)
@@ -109,11 +109,11 @@ def test_a_fast_session_is_cut_below_the_ceiling(relay):
 
 def test_a_fast_session_orders_its_summary_several_turns_ahead(relay, api):
     agent, started = relay.agent(model="claude-sonnet-4-5"), api.clock()
-    relay.summaries.hold()
+    relay.hold_summaries()
     while not api.summaries:
         agent.work(1, 22_000)
     agent.work(6, 22_000)
-    relay.summaries.release()
+    relay.release_summaries()
     assert (until_cut(agent).reason, api.clock()) == ("near ceiling", started)
 
 
@@ -158,7 +158,7 @@ def test_a_due_cut_goes_ahead_once_summaries_keep_failing(relay, api, status):
     api.summariser = lambda _: Refusal(status, "no summaries today")
     agent = grown(relay.agent(), 90_000)
     assert until_cut(agent).reason == "rent paid"
-    assert (relay.summaries.failures, "summary" in agent.stages) == (3, False)
+    assert (len(api.summaries), "summary" in agent.stages) == (3 * 2, False)  # each is tried in two forms, or twice
 
 
 def test_a_later_summary_is_shown_the_earlier_one(relay, api):

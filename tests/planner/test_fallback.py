@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from proxy.planner.facts import FALLBACK_SECONDS
+from proxy.planner.lessons import FALLBACK_SECONDS
 from proxy.simulator import Refusal, call, thinking
 from tests.planner.drifts import note_as_message, some_drifts, window_after_first
 from tests.relay.support import recall, tool_names

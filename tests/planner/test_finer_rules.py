@@ -2,6 +2,7 @@
 
 import pytest
 
+from proxy.planner.memory import Owner
 from proxy.simulator import Refusal, Reply, call, thinking
 from tests.planner.support import NOW
 from tests.relay.support import recall
@@ -77,7 +78,9 @@ def test_a_client_that_asks_again_gets_the_summary_that_was_paid_for(agent, api)
     api.summariser = lambda _: "The gist."
     api.script(Refusal(400, "prompt is too long"), Refusal(529, "busy"))
     assert agent.send().status_code == 529
-    agent.proxy.recorded.pop()  # as if the client had left before anything was stored
+    agent.proxy.memory.put(
+        "turn", agent.record.id, None, Owner(b"")
+    )  # as if the client had left before anything was stored
     agent.turn(Refusal(400, "prompt is too long"), "Done.")
     assert (len(api.summaries), "The gist." in flat(api.turns[-1].messages)) == (1, True)
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from proxy.planner.facts import FALLBACK_SECONDS
+from proxy.planner.lessons import FALLBACK_SECONDS
 from proxy.simulator import Refusal, Reply, cache, call, text
 from tests.planner.application import MARKER, RULES, Application, markers_in
 from tests.planner.support import OFF
@@ -251,7 +251,7 @@ def test_an_hour_that_upstream_does_not_keep_is_not_bought_again(app, api, monke
 def test_a_request_that_upstream_compares_with_an_earlier_one_gets_that_one_s_markers(app, api):
     app.chat(agent := app.user(), 10, 10)
     agent.send()
-    app.relay.pause(2 * HOUR)
+    app.relay.wait(2 * HOUR)
     agent.fields["fallback_credit_token"] = "made-up"
     agent.send()
     assert api.turns[-1].messages == api.turns[-2].messages and markers_in(api.turns[-1])[1]
@@ -293,7 +293,7 @@ def test_pings_are_credited_with_the_prefix_only_where_it_would_have_expired(beg
         app.loop(agent, 200)
         if others:
             app.ask(app.user(**fields))
-        app.relay.pause(200)
+        app.relay.wait(200)
     assert app.reported("pings") == 8
     assert app.reported("direct_cost") == pytest.approx(app.direct_cost, rel=0.02)
 

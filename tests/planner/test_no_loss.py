@@ -39,7 +39,7 @@ def test_a_pasted_contract_stays_through_any_pause_and_buys_no_summary(helpless,
     for number, said in enumerate([CONTRACT, *(f"What does clause {n} mean?" for n in range(12))]):
         helpless.turn(filler(number, 900))
         helpless.say(said)
-        helpless.proxy.pause(2 * 3_600 if number % 2 else 10)
+        helpless.proxy.wait(2 * 3_600 if number % 2 else 10)
     assert flat(CONTRACT) in flat(api.turns[-1].messages) and not api.summaries
     assert helpless.record.decision.reason == "no recall"
 

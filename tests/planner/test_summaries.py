@@ -80,18 +80,18 @@ def test_a_bad_summary_is_not_used_and_the_turn_goes_on(agent, api, summariser):
     assert agent.turn("Done.", headers=NOW) == [text("Done.")]
     assert "BAD" not in flat(api.turns[-1].messages)
     assert api.turns[-1].usage.prompt < api.turns[-2].usage.prompt
-    assert agent.proxy.summaries.failures == 1
+    assert agent.record.decision.summary_failed
 
 
 def test_all_of_a_turn_s_summaries_share_one_deadline(begin, api):
     agent = begin(summary_timeout=30).agent()
-    agent.proxy.summaries.hold()
+    agent.proxy.hold_summaries()
     api.summariser = lambda _: "The gist."
     agent.work(10)
     began = api.clock()
     agent.turn(Refusal(400, "prompt is too long"), "Done.", headers=NOW | {"x-compact-focus": "lexer"})
     assert "The gist." not in flat(api.turns[-1].messages)
-    assert (api.clock() - began, agent.proxy.summaries.failures) == (30, 1)
+    assert api.clock() - began == 30
     assert not any("lexer" not in flat(summary.messages[-1]) for summary in api.summaries)
 
 
@@ -134,12 +134,12 @@ def test_a_summary_is_paid_for_once_and_the_next_builds_on_it(agent, api):
 def test_a_summary_is_prepared_in_the_background_and_waits_for_a_checkpoint(relay, api):
     agent = relay.agent()
     api.summariser = lambda _: "The gist."
-    relay.summaries.hold()
+    relay.hold_summaries()
     while not api.summaries:
         talk(agent)
         assert not agent.stages
     talk(agent)  # while the summary is held
-    relay.summaries.release()
+    relay.release_summaries()
     assert sum(record.summary_calls for record in agent.records) == 1
     assert api.summaries[0].usage.read > 0.9 * api.summaries[0].usage.prompt
     while not agent.stages:

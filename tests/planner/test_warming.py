@@ -18,7 +18,7 @@ def working(begin, minutes=30, **fields):
 def test_a_pause_costs_pings_and_no_rewrite(begin, api):
     agent = working(begin)
     paused, cost = agent.record, agent.record.cost
-    agent.proxy.pause(12 * MINUTE)
+    agent.proxy.wait(12 * MINUTE)
     agent.work(1)
     assert [ping.body["max_tokens"] for ping in api.pings] == [0, 0]
     assert api.turns[-1].usage.read == api.turns[-2].usage.prompt
@@ -31,11 +31,11 @@ def test_a_pause_costs_pings_and_no_rewrite(begin, api):
 def test_by_default_it_is_kept_warm_while_a_tool_runs_and_not_after_the_last_reply(begin, api, marks):
     agent = working(begin, None, marks=marks)
     for _ in range(3):
-        agent.proxy.pause(8 * MINUTE)
+        agent.proxy.wait(8 * MINUTE)
         agent.work(1)
         assert api.turns[-1].usage.read == api.turns[-2].usage.prompt
     agent.turn("Done.")
-    agent.proxy.pause(60 * MINUTE)
+    agent.proxy.wait(60 * MINUTE)
     assert len(api.pings) == 3
 
 
@@ -43,7 +43,7 @@ def test_by_default_it_is_kept_warm_while_a_tool_runs_and_not_after_the_last_rep
 def test_pings_that_save_nothing_cost_a_few_percent_at_most(begin, api, seconds):
     agent = working(begin, None)
     for _ in range(20):
-        agent.proxy.pause(seconds)
+        agent.proxy.wait(seconds)
         agent.work(1)
     pings, turns = (sum(each.usage.cost(read=0.05, output=0) for each in calls) for calls in (api.pings, api.turns))
     assert 0 < pings <= 0.04 * turns
@@ -54,7 +54,7 @@ def test_the_allowance_is_saved_up_for_a_tool_that_needs_several_pings(begin, ap
     agent = working(begin, None, model=model)
     for _ in range(6):
         agent.work(5, 300)
-        agent.proxy.pause(10 * MINUTE)
+        agent.proxy.wait(10 * MINUTE)
     agent.work(1)
     assert api.turns[-1].usage.read == api.turns[-2].usage.prompt
 
@@ -63,16 +63,16 @@ def test_an_upstream_that_takes_no_ping_is_not_asked_again(begin, api):
     api.rule = lambda request: Refusal(400, "max_tokens must be positive") if request.is_ping else None
     agent = working(begin)
     for _ in range(4):
-        agent.proxy.pause(6 * MINUTE)
+        agent.proxy.wait(6 * MINUTE)
         agent.work(1)
     assert len(api.pings) == 1
 
 
 def test_pings_that_have_paid_buy_more_but_for_half_an_hour_at_most(begin, api):
     agent = working(begin, None)
-    agent.proxy.pause(6 * MINUTE)
+    agent.proxy.wait(6 * MINUTE)
     agent.work(1)
-    agent.proxy.pause(300 * MINUTE)
+    agent.proxy.wait(300 * MINUTE)
     assert len(api.pings) == 1 + 6
 
 
@@ -83,7 +83,7 @@ def test_a_call_that_is_only_a_structured_answer_is_not_pinged(begin, api, toget
     for number in range(12):
         agent.say(f"And record {number}?")
         agent.turn([call("edit", value=number)])
-        agent.proxy.pause(8 * MINUTE)
+        agent.proxy.wait(8 * MINUTE)
         agent.answer("Received.")
         if together:
             agent.history[-1]["content"].append(text("Next."))
@@ -91,40 +91,40 @@ def test_a_call_that_is_only_a_structured_answer_is_not_pinged(begin, api, toget
 
 
 def test_no_ping_is_sent_with_zero_minutes_or_on_a_subscription(begin, api):
-    working(begin, 0).proxy.pause(30 * MINUTE)
+    working(begin, 0).proxy.wait(30 * MINUTE)
     (agent := working(begin)).work(1, headers={"authorization": "Bearer sk-ant-oat01-made-up"})
-    agent.proxy.pause(30 * MINUTE)
+    agent.proxy.wait(30 * MINUTE)
     assert not api.pings
 
 
 def test_pings_end_when_another_replica_has_had_the_next_turn(begin, api):
     agent, other = working(begin, None), begin(budget_tokens=None)
-    first, other.recorded, agent.proxy = agent.proxy, agent.proxy.recorded, other
+    first, other.memory, agent.proxy = agent.proxy, agent.proxy.memory, other
     agent.turn("Done.")
-    first.pause(30 * MINUTE)
+    first.wait(30 * MINUTE)
     assert not api.pings
 
 
 @pytest.mark.parametrize(("minutes", "pings"), [(10, 2), (30, 6), (1_000, 23)])
 def test_pings_end_with_the_time_or_before_they_cost_a_rewrite(begin, api, minutes, pings):
-    working(begin, minutes).proxy.pause(2_000 * MINUTE)
+    working(begin, minutes).proxy.wait(2_000 * MINUTE)
     assert len(api.pings) == pings
 
 
 def test_pings_end_on_a_refusal(begin, api):
     agent = working(begin)
     api.rule = lambda _: Refusal(529, "busy")
-    agent.proxy.pause(30 * MINUTE)
+    agent.proxy.wait(30 * MINUTE)
     assert len(api.pings) == 1
 
 
 @pytest.mark.parametrize("fields", [{"output_config": {"format": SCHEMA}}, {"tool_choice": {"type": "any"}}])
 def test_no_ping_is_sent_that_upstream_would_refuse(begin, api, fields):
-    working(begin, model="claude-opus-5", thinking=None, **fields).proxy.pause(30 * MINUTE)
+    working(begin, model="claude-opus-5", thinking=None, **fields).proxy.wait(30 * MINUTE)
     assert not api.pings
 
 
 def test_no_ping_is_sent_where_upstream_has_no_cache(begin, api):
     api.api.caches = False
-    working(begin).proxy.pause(30 * MINUTE)
+    working(begin).proxy.wait(30 * MINUTE)
     assert not api.pings

@@ -7,7 +7,8 @@ import sys
 import pytest
 import zstandard
 
-from proxy.relay import buffered_store, recent
+from proxy.planner import memory
+from proxy.relay import buffered_store
 from proxy.store import backlog, database
 from tests.store.support import NOW, health, is_whole, only_grew, plain, recall, recovered
 from tests.support import eventually, flat, metric
@@ -162,11 +163,11 @@ def test_reading_says_that_the_store_is_down(proxy, store):
     assert response.status_code == 503 and "store" in response.json()["error"]["message"]
 
 
-@pytest.mark.parametrize(("bound", "size"), [("TURNS_HELD", 3), ("PIECE_BYTES_HELD", 100)])
+@pytest.mark.parametrize(("limits", "bound"), [("MOST_ENTRIES", {"turn": 3}), ("MOST_BYTES", {"piece": 100})])
 def test_what_is_held_in_memory_is_bounded_and_the_store_has_the_rest(
-    start_on_store, store, sim, monkeypatch, bound, size
+    start_on_store, store, sim, monkeypatch, limits, bound
 ):
-    monkeypatch.setattr(recent, bound, size)
+    monkeypatch.setattr(memory, limits, getattr(memory, limits) | bound)
     proxy = start_on_store()
     agent = proxy.agent()
     agent.work_directly(12)

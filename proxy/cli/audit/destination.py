@@ -5,8 +5,8 @@ from dataclasses import replace
 from proxy.cli.audit.cut import Cut
 from proxy.cli.calling.destination import Destination, RouteName, destination
 from proxy.cli.terminal import Failure
-from proxy.relay.envelope import origin_of
 from proxy.relay.routes import BEDROCK_PATH, VERTEX_PATH
+from proxy.relay.upstream import origin_of
 from proxy.settings import Settings, amended
 
 

@@ -14,9 +14,8 @@ from proxy.messages.codec import Json, decode
 from proxy.messages.errors import NOT_A_MESSAGE, ApiError, ErrorReply
 from proxy.messages.models import model_named
 from proxy.messages.usage import Usage
-from proxy.relay.envelope import origin_of
 from proxy.relay.routes import route_of
-from proxy.relay.upstream import FRAMING, Upstream, network, readable
+from proxy.relay.upstream import FRAMING, Upstream, network, origin_of, readable
 from proxy.settings import Settings
 
 PAUSES = (1.0, 4.0)  # seconds before each new try, while upstream is busy

@@ -8,16 +8,14 @@ from dataclasses import dataclass
 
 from proxy.cli.calling.api import Api, NotTried
 from proxy.cli.check import script
-from proxy.compaction.checkpoint import Summary
 from proxy.compaction.view import View
-from proxy.messages.blocks import THINKING, is_own, resendable, text_block
+from proxy.messages.blocks import THINKING, resendable, text_block
 from proxy.messages.codec import Json, encode
-from proxy.messages.errors import ApiError
 from proxy.messages.markers import EPHEMERAL
 from proxy.messages.request import Request
-from proxy.planner.facts import Facts, Shared, Wishes
-from proxy.planner.known import Known
-from proxy.planner.steps import Ask, Compact, FindSummary, Send, Step, Summarise, drive
+from proxy.planner.facts import Shared, Wishes
+from proxy.planner.in_memory import InMemory
+from proxy.planner.steps import Ask, Count, Send
 from proxy.planner.turn import Planner
 from proxy.settings import Settings, amended
 
@@ -47,7 +45,8 @@ class Conversation:
         self.summary_replies: list[Json] = []
         self.shown: list[Json] = []  # the latest reply, as the client got it
         self._api, self._model, self._thinking = api, model, thinking
-        self._settings = amended(Settings(), summary_tokens=SUMMARY_TOKENS, hidden_rounds=HIDDEN_ROUNDS, **settings)
+        chosen = amended(Settings(), summary_tokens=SUMMARY_TOKENS, hidden_rounds=HIDDEN_ROUNDS, **settings)
+        self._proxy = InMemory(Shared(chosen.policy, time.time), lambda until: time.sleep(max(0, until - time.time())))
         self._last: Planner | None = None
         self._written: Json | None = None
 
@@ -70,16 +69,11 @@ class Conversation:
 
     def turn(self, *, cut: bool = False, summarise: bool = False, first_reply: Json | None = None) -> None:
         """`first_reply` is a call that stands in for the model's first answer, and saves that request."""
-        request, last = Request("check", self._body()), self._last
-        known = Known.after(request.history)
-        if last:
-            known = Known.after(request.history, last.record, last.view.checkpoint, last.hidden)
-        settings = amended(self._settings, budget_tokens=SMALL_BUDGET if cut else LARGE_BUDGET)
-        wishes = Wishes(focus="" if summarise else None)
-        self._last = planner = Planner(Facts(request, known, Shared(settings.policy, time.time), wishes))
-        self.sent, self.shown, self._written = [], [], first_reply
-        drive(planner.steps(), self._carry_out)
-        if faults := planner.cutter.faults:
+        wishes = Wishes(focus="" if summarise else None, budget=SMALL_BUDGET if cut else LARGE_BUDGET)
+        self.sent, self._written = [], first_reply
+        played = self._proxy.turn(Request("check", self._body()), wishes, "check", self._upstream)
+        self._last, self.shown = played.planner, played.content
+        if faults := self._last.cutter.faults:
             raise NotTried(f"a stage failed with {type(faults[0]).__name__}, which is a fault in compact-proxy")
         if cut and not self.sent[0].was_cut:
             raise NotTried("the proxy found nothing to cut")
@@ -110,29 +104,11 @@ class Conversation:
         }
         return encode(body | ({"thinking": self._thinking} if self._thinking else {}))
 
-    def _carry_out(self, step: Step) -> object:
-        match step:
-            case Send():
-                return self._send(step)
-            case Compact():
-                return step.run("")
-            case FindSummary():
-                return None
-            case Summarise():
-                return self._summarise(step)
-        assert isinstance(step, Ask)
-        self.summary_replies.append(self._api.message(step.body, "summary"))
-        return self.summary_replies[-1]
-
-    def _send(self, step: Send) -> Json:
+    def _upstream(self, step: Send | Ask | Count) -> Json:
+        if not isinstance(step, Send):
+            self.summary_replies.append(self._api.message(step.body, "summary"))
+            return self.summary_replies[-1]
         written, self._written = self._written, None
         reply: Json = {"content": [written], "stop_reason": "tool_use"} if written else self._api.message(step.body)
         self.sent.append(Sent(step.view, reply))
-        self.shown += [block for block in reply["content"] if not is_own(block, step.own_tools)]
         return reply
-
-    def _summarise(self, step: Summarise) -> Summary | None:
-        try:
-            return drive(step.job.steps(), self._carry_out)
-        except ApiError:  # the model wrote no usable summary
-            return None

@@ -23,7 +23,7 @@ def adopt_variables(claude: ClaudeSettings, *, sign_aws: bool) -> None:
 
 def claude_code_tls(note: Callable[[str], None]) -> ssl.SSLContext:
     """With the further authorities that Claude Code trusts, and its client certificate. Like it, we skip a bad file."""
-    from proxy.relay.tls import trusted_authorities
+    from proxy.relay.upstream import trusted_authorities
 
     context = trusted_authorities()
     loaders: dict[str, Callable[[str], None]] = {
