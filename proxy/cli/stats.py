@@ -63,7 +63,10 @@ def _print_whole(totals: "Stats") -> None:
     fact(out, "Sessions", f"{totals.sessions:,}")
     print_totals(out, totals)
     if totals.unpriced_turns:
-        fact(out, "No price", f"for {count(totals.unpriced_turns, 'turn')}; --by model has the dollars of the rest")
+        fact(out, "No price", f"for {count(totals.unpriced_turns, 'turn')}; --by model says of which model")
+    if rest := totals.savings.priced:
+        costs = f"{dollars(rest.cost_usd)} with the proxy, {dollars(rest.direct_cost_usd)} without"
+        fact(out, "The rest", f"{costs}. {LIST_PRICES}")
     triggers = ", ".join(f"{number:,} {trigger}" for trigger, number in sorted(made.by_trigger.items()))
     fact(out, "Compactions", f"{made.total:,}: {triggers}" if made.total else "0")
     if (before := made.pre_tokens) and (ratio := made.ratio):
@@ -80,6 +83,8 @@ def _print_groups(groups: list["Group"], by: str) -> None:
     shadow = table(by, ">shadow turns", ">would cost", ">without", ">would save", ">share")
     for group in groups:
         name = one_line(getattr(group, by) or "(not named)")
+        if group.unpriced_turns:
+            name += f" (dollars leave out {count(group.unpriced_turns, 'turn')} with no price)"
         if turns := group.turns - group.shadow_turns:
             real.add_row(name, f"{turns:,}", *_cells(group.savings))
         if group.shadow_savings:
@@ -91,5 +96,6 @@ def _print_groups(groups: list["Group"], by: str) -> None:
 
 
 def _cells(savings: "Savings") -> list[str]:
-    amounts = savings.cost_usd, savings.direct_cost_usd, savings.saved_usd
+    priced = savings.priced or savings
+    amounts = priced.cost_usd, priced.direct_cost_usd, priced.saved_usd
     return [*map(dollars, amounts), saving(Costs.of(savings))]

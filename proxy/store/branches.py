@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from proxy.planner.record import Turn
 
 
@@ -50,6 +52,11 @@ class Tree:
         ]
         found = map(self.branch, tips)
         return sorted(found, key=lambda branch: (not branch.tip.side, branch.main_turns, branch.tip.at), reverse=True)
+
+
+def histories(turns: list[Turn]) -> list[Branch]:
+    """The branches, divided where the client replaced its history. Along one of these, a ref names one message."""
+    return Tree([replace(turn, parent=None) if turn.starts_part else turn for turn in turns]).branches()
 
 
 def _request_of(turn: Turn) -> tuple[object, ...]:

@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from proxy.messages.fingerprint import fingerprint_at
 from proxy.messages.history import History
 from proxy.planner.record import Turn
-from proxy.store.branches import Branch, Tree
+from proxy.store.branches import Branch, histories
 
 Conversation = list[Branch]  # those with one root, the longest first
 
@@ -23,9 +21,8 @@ class Part:
 
 def parts_of(turns: list[Turn], tool_names: Callable[[Turn], set[str]]) -> list[Part]:
     """In the order in which they began. `turns` are all of the session's, oldest first."""
-    tree = Tree([replace(turn, parent=None) if turn.starts_part else turn for turn in turns])
     by_root: dict[str, Conversation] = {}
-    for branch in tree.branches():
+    for branch in histories(turns):
         by_root.setdefault(branch.root.id, []).append(branch)
     kept = _without_one_off_requests(list(by_root.values()), tool_names)
     kept.sort(key=lambda each: each[0].turns[0].at)

@@ -100,6 +100,10 @@ class Reader:
         query = TURNS.where(sessions.c.key == key).order_by(turns.c.at, turns.c.depth, turns.c.id)
         return [turn_in(row) for row in self._rows(query)]
 
+    def turn(self, id: str) -> Turn | None:
+        """Of any session in sight, since a fork's parent is in another."""
+        return next(map(turn_in, self._rows(TURNS.where(self.visible, turns.c.id == id))), None)
+
     def parts(self, all_turns: list[Turn]) -> list[Part]:
         """Oldest first. It reads no message."""
         tools: dict[bytes, set[str]] = {}

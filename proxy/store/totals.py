@@ -17,14 +17,17 @@ GROUPS: dict[By, ColumnElement[Any]] = {
     "model": turns.c.model,
     "tenant": sessions.c.tenant,
 }
-COSTS = ["cost", "direct_cost", "cost_usd", "direct_cost_usd", "cache_saving", "cache_saving_usd"]
+COSTS = ["cost", "direct_cost", "cache_saving"]  # each is there in dollars too
 SUMMED = ["hidden_rounds", "summary_calls"]
 SUMMED += [f"{usage}_{kind}" for usage in ("usage", "summary_usage") for kind in PRICE_CLASSES]
 
 
 def _costs(kind: str, among: ColumnElement[bool]) -> list[Label[Any]]:
-    unpriced = func.count(turns.c.id).filter(among, turns.c.cost_usd.is_(None), turns.c.cost > 0)
-    sums = [func.coalesce(func.sum(turns.c[name]).filter(among), 0).label(f"{kind}_{name}") for name in COSTS]
+    """Dollars are summed over the turns that have a price, with the proxy and without."""
+    priced = turns.c.cost_usd.is_not(None) & turns.c.direct_cost_usd.is_not(None)
+    unpriced = func.count(turns.c.id).filter(among, ~priced, turns.c.cost > 0)
+    summed = dict.fromkeys(COSTS, among) | {f"{name}_usd": among & priced for name in COSTS}
+    sums = [func.coalesce(func.sum(turns.c[name]).filter(of), 0).label(f"{kind}_{name}") for name, of in summed.items()]
     return [*sums, unpriced.label(f"{kind}_unpriced")]
 
 
@@ -32,6 +35,7 @@ TOTALS = [
     func.count(turns.c.id).label("turns"),
     func.count(turns.c.status).label("ended_turns"),
     func.count(turns.c.shadow_tokens).label("shadow_turns"),
+    func.count(turns.c.id).filter(turns.c.subscription).label("subscription_turns"),
     func.coalesce(func.max(turns.c.history_tokens), 0).label("peak_history_tokens"),
     func.coalesce(func.max(func.coalesce(turns.c.shadow_tokens, turns.c.view_tokens)), 0).label("peak_view_tokens"),
     *(func.coalesce(func.sum(turns.c[name]), 0).label(name) for name in SUMMED),
@@ -72,6 +76,14 @@ class Period:
         with self._database.reading() as connection:
             rows = connection.execute(self._sums.add_columns(group).group_by(group).order_by(*order)).mappings()
             return [{**row, by: _date(row["name"]) if by == "day" else row["name"]} for row in rows]
+
+    def tenants_by_user(self) -> dict[str | None, list[str]]:
+        query = self._sums.with_only_columns(turns.c.user, sessions.c.tenant).distinct().order_by(sessions.c.tenant)
+        found: dict[str | None, list[str]] = {}
+        with self._database.reading() as connection:
+            for user, tenant in connection.execute(query):
+                found.setdefault(user, []).append(tenant)
+        return found
 
     def compactions(self) -> list[RowMapping]:
         query = select(compactions).join(sessions).where(*self._visible, compactions.c.at >= self._since)

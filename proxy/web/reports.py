@@ -11,15 +11,17 @@ from proxy.compaction.view import View
 from proxy.messages.codec import Json, decode, digest
 from proxy.messages.errors import ApiError
 from proxy.messages.history import RANGE, BadRef, History, ref
+from proxy.messages.message import Message
 from proxy.messages.part_refs import in_part, split_part
 from proxy.planner.record import Turn
-from proxy.store import steering
-from proxy.store.branches import Branch, Tree
+from proxy.store import families, steering
+from proxy.store.branches import Branch, Tree, histories
 from proxy.store.listing import shown_title
 from proxy.store.parts import Part, repeated
 from proxy.store.reading import Reader
 from proxy.web import shapes, views
 from proxy.web.owners import owner
+from proxy.web.removed import removed
 from proxy.web.savings import savings, totals
 from proxy.web.story import Chapter
 
@@ -74,20 +76,6 @@ class SessionReport:
 
     def detail(self) -> shapes.SessionDetail:
         numbers = {turn.id: number for number, turn in enumerate(self._turns, 1)}
-        unlisted, part_of = dict(numbers), {id: part.number for part in self.parts for id in part.turn_ids}
-        branches = [
-            shapes.Branch(
-                id=branch.tip.id,
-                main=branch is self._branches[0],
-                side=branch.tip.side,
-                part=part_of.get(branch.tip.id),
-                turns=len(branch.turns),
-                own_turns=sorted(unlisted.pop(turn.id) for turn in branch.turns if turn.id in unlisted),
-                messages=_messages(branch.tip),
-                updated_at=branch.tip.at,
-            )
-            for branch in self._branches
-        ]
         parts = [
             shapes.Part(
                 part=part.number,
@@ -104,7 +92,11 @@ class SessionReport:
         ]
         waiting = self._steering.request is not None
         return shapes.SessionDetail(
-            **described(self.row, self._sums), branches=branches, parts=parts, compact_requested=waiting
+            **described(self.row, self._sums),
+            branches=self._listed(self._branches, numbers),
+            histories=self._listed(histories(self._turns), numbers),
+            parts=parts,
+            compact_requested=waiting,
         )
 
     def turns(self, branch: str | None = None, start: int = 0) -> shapes.Turns:
@@ -128,6 +120,30 @@ class SessionReport:
             for row in rows
         ]
         return shapes.Compactions.model_validate({"data": data})
+
+    def removed(self, which: str | None = None) -> shapes.Removed:
+        """By the compactions of one turn together; by default, of the last turn that made any."""
+        rows = self.reader.compactions(self.key)
+        turn = self._archived_turn(which or (rows[-1]["turn_id"] if rows else None))
+        if not (cuts := [row for row in rows if row["turn_id"] == turn.id]):
+            raise ApiError(404, "that turn made no compaction")
+        parent = self.reader.turn(turn.parent) if turn.parent else None
+        if (turn.parent and not parent) or not self.reader.stored_pieces([cuts[-1]["checkpoint"]]):
+            raise ApiError(404, "the views before and after that compaction are not both stored")
+        history = self.reader.as_sent(turn)
+        before = View.of(history)
+        if parent and not turn.starts_part:
+            # The parent's checkpoint counts messages as the parent's history has them.
+            before = self._view(self.reader.as_sent(parent), _checkpoint(parent, cuts[0]["shadow"]), parent.hidden)
+            before = before.extended(list(history)[parent.length :])
+        tokens = sum(cut["pre_tokens"] - cut["post_tokens"] for cut in cuts)
+        items = removed(before, self._view(history, cuts[-1]["checkpoint"]), tokens)
+        return shapes.Removed(turn_id=turn.id, tokens=tokens, data=items)
+
+    def subagents(self) -> list[str]:
+        """Their ids, at any depth."""
+        known = families.stored(self.reader.database, self.row["tenant"])
+        return sorted(families.family(known, self.row["id"]) - {self.row["id"]})
 
     def history(self, branch: str | None = None) -> tuple[Turn, History]:
         """A branch's last turn, and its history with the reply."""
@@ -163,15 +179,12 @@ class SessionReport:
 
     def original(self, wanted: str, branch: str | None = None) -> Json:
         """A ref that names its part needs no `branch`."""
-        part, within = split_part(wanted)
-        _, history = self.history(branch if part is None else self.chosen(None, part))
-        try:
-            at, index, blocks = history.resolve(within)
-        except BadRef as why:
-            several = len(self.parts) > 1 and part is None
-            hint = f"; this session has {len(self.parts)} parts, and p1:m0 is in the first" * several
-            raise ApiError(404, f"{why}{hint}") from None
-        return {"ref": in_part(part, ref(at, index)), "role": history[at].role, "content": blocks}
+        name, message, blocks = self._resolve(wanted, branch)
+        return {"ref": name, "role": message.role, "content": blocks}
+
+    def message(self, wanted: str, branch: str | None = None) -> Message:
+        """The whole of it, even where the ref names a block."""
+        return self._resolve(wanted, branch)[1]
 
     def originals(self, wanted: str, branch: str | None = None) -> list[Json] | None:
         """The messages of a range, such as `m4-m8`, as far as the history goes. None if `wanted` is no range."""
@@ -190,12 +203,8 @@ class SessionReport:
     def view(self, which: str | None = None, *, shadow: bool = False, speech: bool = False) -> Json:
         """As `shapes.View`."""
         turn = self._archived_turn(which)
-        stored = (shadow and turn.shadow_checkpoint) or turn.checkpoint
-        checkpoint = load(self.reader.pieces([stored])[0], Checkpoint) if stored else None
-        view = View.of(self.reader.as_sent(turn), checkpoint)
-        if turn.hidden:
-            view = view.extended(load(self.reader.pieces([turn.hidden])[0], Hidden).rounds)
-        preamble = self._preamble(turn)
+        view = self._view(self.reader.as_sent(turn), _checkpoint(turn, shadow), turn.hidden)
+        checkpoint, preamble = view.checkpoint, self._preamble(turn)
         theirs = preamble.get("tools") or []
         ours = view.tools_beside({tool.get("name") for tool in theirs})
         gone = views.archived(view)
@@ -231,6 +240,38 @@ class SessionReport:
     @cached_property
     def _branches(self) -> list[Branch]:
         return Tree(self._turns).branches()
+
+    def _listed(self, branches: list[Branch], numbers: dict[str, int]) -> list[shapes.Branch]:
+        unlisted, part_of = dict(numbers), {id: part.number for part in self.parts for id in part.turn_ids}
+        return [
+            shapes.Branch(
+                id=branch.tip.id,
+                main=branch is branches[0],
+                side=branch.tip.side,
+                part=part_of.get(branch.tip.id),
+                turns=len(branch.turns),
+                own_turns=sorted(unlisted.pop(turn.id) for turn in branch.turns if turn.id in unlisted),
+                messages=_messages(branch.tip),
+                updated_at=branch.tip.at,
+            )
+            for branch in branches
+        ]
+
+    def _resolve(self, wanted: str, branch: str | None) -> tuple[str, Message, list[Json]]:
+        """The ref as we write it, its message, and the blocks that it names."""
+        part, within = split_part(wanted)
+        _, history = self.history(branch if part is None else self.chosen(None, part))
+        try:
+            at, index, blocks = history.resolve(within)
+        except BadRef as why:
+            several = len(self.parts) > 1 and part is None
+            hint = f"; this session has {len(self.parts)} parts, and p1:m0 is in the first" if several else ""
+            raise ApiError(404, f"{why}{hint}") from None
+        return in_part(part, ref(at, index)), history[at], blocks
+
+    def _view(self, history: History, checkpoint: bytes | None, hidden: bytes | None = None) -> View:
+        view = View.of(history, load(self.reader.pieces([checkpoint])[0], Checkpoint) if checkpoint else None)
+        return view.extended(load(self.reader.pieces([hidden])[0], Hidden).rounds) if hidden else view
 
     def _rows(self, ids: set[str], start: int) -> shapes.Turns:
         numbered = [(number, turn) for number, turn in enumerate(self._turns, 1) if turn.id in ids]
@@ -272,6 +313,10 @@ def _row(number: int, turn: Turn) -> shapes.Turn:
         messages=turn.length,
         savings=savings(fields, shadow=turn.shadow_tokens is not None),
     )
+
+
+def _checkpoint(turn: Turn, shadow: bool) -> bytes | None:
+    return (shadow and turn.shadow_checkpoint) or turn.checkpoint
 
 
 def _last_archived(line: Part | Branch) -> Turn | None:

@@ -26,31 +26,33 @@ def totals(row: Mapping[Any, Any], *, real_only: bool = False) -> Json:
     }
 
 
-def savings(costs: Mapping[str, Any], *, shadow: bool = False) -> shapes.Savings:
-    """`costs` has a value for each of `COSTS`."""
-    cost, direct, by_cache = costs["cost"], costs["direct_cost"], costs["cache_saving"]
-    fields = _amounts(cost, direct, by_cache, digits=1)
-    in_dollars = dict.fromkeys(fields)
-    if costs["cost_usd"] is not None and costs["direct_cost_usd"] is not None:
-        in_dollars = _amounts(costs["cost_usd"], costs["direct_cost_usd"], costs["cache_saving_usd"], digits=6)
-        if costs["direct_cost_usd"]:  # over models of different prices, the share of the tokens is another
-            cost, direct = costs["cost_usd"], costs["direct_cost_usd"]
+def savings(costs: Mapping[str, Any], *, shadow: bool = False, partly_priced: bool = False) -> shapes.Savings:
+    """`costs` has each of `COSTS`, in tokens and in dollars.
+
+    Dollars for only some of the turns would pass for the whole bill, so those go into `priced`.
+    """
+    tokens, usd = [costs[name] for name in COSTS], [costs[f"{name}_usd"] for name in COSTS]
+    amounts = _amounts(*tokens, digits=1)
+    known = None if None in usd else {f"{name}_usd": amount for name, amount in _amounts(*usd, digits=6).items()}
+    whole = None if partly_priced else known
+    # Over models of different prices, the share of the tokens is another.
+    cost, direct, _ = usd if whole and whole["direct_cost_usd"] else tokens
     return shapes.Savings(
         estimate=True,  # named, so that it stays where unset fields are left out
         shadow=shadow,
         ratio=round(cost / direct, 3) if direct else None,
-        **fields,
-        **{f"{name}_usd": dollars for name, dollars in in_dollars.items()},
+        **amounts,
+        **(whole or dict.fromkeys(shapes.Priced.model_fields)),
+        priced=shapes.Priced(**known) if partly_priced and known and any(usd) else None,
     )
 
 
-def _amounts(cost: float, direct: float, by_cache: float, digits: int) -> Json:
+def _amounts(cost: float, direct: float, by_cache: float, /, *, digits: int) -> Json:
     amounts = {"cost": cost, "direct_cost": direct, "saved": direct - cost, "saved_by_markers": by_cache}
     amounts["saved_by_cuts"] = direct - cost - by_cache
     return {name: round(amount, digits) or 0.0 for name, amount in amounts.items()}  # never -0.0
 
 
 def _summed(row: Mapping[Any, Any], kind: str) -> shapes.Savings:
-    """Dollars for only some of the turns would pass for the whole bill, so one unknown price leaves none."""
-    costs = {name: row[f"{kind}_{name}"] for name in COSTS}
-    return savings(costs | {"cost_usd": None} if row[f"{kind}_unpriced"] else costs, shadow=kind == "shadow")
+    costs = {name + unit: row[f"{kind}_{name}{unit}"] for name in COSTS for unit in ("", "_usd")}
+    return savings(costs, shadow=kind == "shadow", partly_priced=bool(row[f"{kind}_unpriced"]))

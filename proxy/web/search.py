@@ -1,4 +1,4 @@
-"""`GET /search`. The `search` command prints the same."""
+"""`GET /search`, which the `search` command prints too, and where a hit's words are in its message."""
 
 import time
 from contextlib import suppress
@@ -12,7 +12,7 @@ from proxy.messages.errors import ApiError
 from proxy.store.database import StoreError
 from proxy.store.reading import Reader
 from proxy.store.search import index
-from proxy.store.search.finding import find
+from proxy.store.search.finding import find, matches_in
 from proxy.web import sessions
 from proxy.web.owners import owner
 from proxy.web.routing import private_router
@@ -53,6 +53,18 @@ class Hits(Shape):
     """Turns that are not in the index yet, as after an upgrade."""
 
 
+class Match(Shape):
+    block: int
+    before: str
+    text: str
+    """As the message spells it."""
+    after: str
+
+
+class Matches(Shape):
+    data: list[Match]
+
+
 @router.get("/search")
 def search(
     request: Request,
@@ -74,6 +86,14 @@ def search(
                 break
     found = hits(reader, q, limit, offset, session, exact=role != "reader")
     return found if services.settings.archive else found.model_copy(update={"pending_turns": 0})
+
+
+@router.get("/sessions/{id}/refs/{ref}/matches")
+def list_matches(request: Request, report: sessions.Report, ref: str, q: str, branch: sessions.Name = None) -> Matches:
+    """Where a message has the words of `q`, each with the text around it. The best match comes first."""
+    check(q)
+    exact = request.app.state.access.role(request.headers) != "reader"
+    return Matches.model_validate({"data": matches_in(bytes(report.message(ref, branch).raw), q, exact=exact)})
 
 
 def check(typed: str) -> None:

@@ -169,6 +169,18 @@ def list_compactions(report: Report) -> shapes.Compactions:
     return report.compactions()
 
 
+@router.get("/sessions/{id}/removed")
+def get_removed(report: Report, turn: Name = None) -> shapes.Removed:
+    """What the compactions of a turn took out of the view. By default, the last turn that made any."""
+    return report.removed(turn)
+
+
+@router.get("/sessions/{id}/subagents")
+def list_subagents(report: Report) -> shapes.Subagents:
+    """The sessions that erasing this one takes with it."""
+    return shapes.Subagents(data=report.subagents())
+
+
 @router.get("/sessions/{id}/refs/{ref}", response_model=shapes.Original)
 def get_original(report: Report, ref: str, branch: Name = None, part: PartNumber = None) -> Response:
     """One original message, such as `m41`, or one of its blocks, such as `m41.2`. `p1:m41` is in the first part."""

@@ -3,9 +3,12 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from proxy.compaction.checkpoint import Origin, Outcome
+from proxy.planner.economy import FLOOR_TOKENS, MOST_AT_RISK, RENT_TIMES_PRICE
+
+RemovedKind = Literal["file", "call", "thinking", "assistant", "user", "carry-over", "tools"]
 
 
 class Shape(BaseModel):
@@ -20,6 +23,16 @@ class Tokens(Shape):
     cache_write: int
     cache_write_1h: int
     output: int
+
+
+class Priced(Shape):
+    """The dollars of those turns in a sum whose price is known."""
+
+    cost_usd: float
+    direct_cost_usd: float
+    saved_usd: float
+    saved_by_markers_usd: float
+    saved_by_cuts_usd: float
 
 
 class Savings(Shape):
@@ -46,11 +59,14 @@ class Savings(Shape):
     saved_usd: float | None
     saved_by_markers_usd: float | None
     saved_by_cuts_usd: float | None
+    priced: Priced | None
+    """Only where those are null, and yet some of the turns have a price."""
 
 
 class Totals(Shape):
     turns: int
     shadow_turns: int
+    subscription_turns: int
     hidden_rounds: int
     summary_calls: int
     peak_history_tokens: int
@@ -63,7 +79,7 @@ class Totals(Shape):
     shadow_savings: Savings | None = None
     """What the shadow turns would have saved. It is never added to what the others did save."""
     unpriced_turns: int = 0
-    """Turns whose price is unknown. A sum that holds one has no dollars."""
+    """Turns whose price is unknown. A sum that holds one has its dollars only in `priced`."""
 
 
 class Session(Totals):
@@ -127,9 +143,16 @@ class Part(Shape):
 
 class SessionDetail(Session):
     branches: list[Branch]
+    histories: list[Branch]
+    """The branches, divided where a part begins. Along one of these, a ref names one message."""
     parts: list[Part]
     compact_requested: bool
     """A request to compact waits for its next turn."""
+
+
+class Subagents(Shape):
+    data: list[str]
+    """Their ids, at any depth."""
 
 
 class Deleted(Shape):
@@ -159,6 +182,16 @@ class Decision(Shape):
     """What the tokens that a cut would remove have cost since the last cut."""
     price: int
     """What a cut would cost now."""
+    direct_cost: int
+    """Of the conversation's earlier turns, with no proxy."""
+    summary_failed: bool
+    """The summary for its cut failed, or did not come in time."""
+    floor: int = FLOOR_TOKENS
+    """Under this size, no cut is made to save money."""
+    rent_needed: int = Field(default_factory=lambda decision: round(RENT_TIMES_PRICE * decision["price"]))
+    """A cut that is to save money waits until the rent is this much."""
+    most_at_risk: int = Field(default_factory=lambda decision: round(MOST_AT_RISK * decision["direct_cost"]))
+    """It also waits until a session that ended right after it would lose no more than this."""
 
 
 class Refusal(Shape):
@@ -181,6 +214,8 @@ class Turn(Shape):
     """Its number in the session, from 1."""
     parent: str | None
     """The id of the turn whose reply its history continues."""
+    starts_part: bool
+    """It continues its parent, but the client has replaced the start of the history."""
     user: str | None
     at: datetime
     model: str
@@ -253,6 +288,21 @@ class Compaction(Shape):
 
 class Compactions(Shape):
     data: list[Compaction]
+
+
+class RemovedItem(Shape):
+    kind: RemovedKind
+    name: str | None
+    """The file that was read or changed, or the tool of any other call."""
+    tokens: int
+    """Negative where the view gained some, as it does with a first carry-over."""
+
+
+class Removed(Shape):
+    turn_id: str
+    tokens: int
+    """The size before the turn's compactions, less the size after. The items add up to it."""
+    data: list[RemovedItem]
 
 
 class Voice(Shape):

@@ -43,8 +43,10 @@ def as_markdown(story: list[Chapter], start: int = 0) -> str:
         places = [at for at, _ in chapter.messages()]
         if shown := places[start:]:
             history = list(chapter.history)
-            sections += [f"# Part {chapter.part} of {story[-1].part}\n"] * (chapter.part is not None)
-            sections += [f"{chapter.note()}\n"] * bool(chapter.note())
+            if chapter.part is not None:
+                sections.append(f"# Part {chapter.part} of {story[-1].part}\n")
+            if note := chapter.note():
+                sections.append(f"{note}\n")
             runs = (shown[0], chapter.repeated.start), (max(shown[0], chapter.repeated.stop), len(history))
             sections += [markdown(history[:stop], first) for first, stop in runs if first < stop]
         start = max(start - len(places), 0)

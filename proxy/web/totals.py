@@ -40,10 +40,12 @@ class Stats(shapes.Totals):
 
 
 class Group(shapes.Totals):
-    """It has the one of the first four fields that `by` names. Rows get added up, so `savings` is always real."""
+    """Of `user`, `day`, `model` and `tenant`, it has the one that `by` names. `savings` is always real."""
 
     user: str | None = None
     """Null for requests that name nobody."""
+    tenants: list[str] | None = None
+    """With `user`: those that have a user of this id. The row adds them up."""
     day: str | None = None
     model: str | None = None
     tenant: str | None = None
@@ -66,7 +68,12 @@ def get_stats(
 
 def stats(period: Period, by: By | None) -> Stats | Groups:
     if by:
-        return Groups(data=[Group(**totals(row, real_only=True)) for row in period.totals_by(by)])
+        groups = [Group(**totals(row, real_only=True)) for row in period.totals_by(by)]
+        if by == "user":
+            tenants = period.tenants_by_user()
+            for group in groups:
+                group.tenants = tenants.get(group.user, [])
+        return Groups(data=groups)
     rows = period.compactions()
     compactions = CompactionStats(
         total=len(rows),

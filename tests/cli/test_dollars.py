@@ -43,6 +43,19 @@ def test_every_account_has_the_dollars_and_show_says_why_it_cut(start):
     assert "over budget: size " in outputs[2]
 
 
+def test_stats_give_the_dollars_of_the_priced_turns_and_say_what_they_leave_out(start):
+    proxy = start(models={"priced": {"input_usd": 1_000}})
+    agent = proxy.agent(model="priced")
+    agent.work(2)
+    proxy.agent("Paint the shed.", model="house-model").turn("Done.")
+    cost = proxy.read(f"/sessions/{agent.session}")["savings"]["cost_usd"]
+    store = "--data-dir", proxy.settings.data_dir
+
+    assert f"The rest     ${cost:.2f} with the proxy" in cli("stats", *store).stdout
+    by_day = cli("stats", "--by", "day", *store).stdout
+    assert f"${cost:.2f}" in by_day and "leave out 1 turn with no price" in by_day
+
+
 def test_an_unknown_price_gives_no_dollars(start):
     proxy = start(tenant_by="single")
     agent = proxy.agent(model="house-model")

@@ -17,7 +17,7 @@ def turns_by(proxy, by, key=ADMIN, **query):
 
 def about(savings):
     """A database adds in no fixed order, which can change the last digit."""
-    return pytest.approx(savings, rel=1e-3)
+    return {name: value and pytest.approx(value, rel=1e-3) for name, value in savings.items()}
 
 
 def claude_code(session):
@@ -96,12 +96,14 @@ def test_shadow_savings_are_never_added_to_real_ones(start_on_store):
     assert (mixed["savings"], mixed["shadow_savings"]) == (last["savings"], about(alone["savings"]))
 
 
-def test_one_unknown_price_leaves_a_total_no_dollars(proxy):
+def test_beside_an_unknown_price_the_dollars_of_the_rest_are_given_apart(proxy):
     proxy.agent().work(2)
     proxy.agent("Paint the shed.", model="house-model").turn("Done.")
     whole, (known, unknown) = proxy.read("/stats"), proxy.read("/stats", by="model")["data"]
     assert (whole["savings"]["cost_usd"], whole["unpriced_turns"]) == (None, 1)
     assert known["savings"]["cost_usd"] > 0 and unknown["savings"]["cost_usd"] is None
+    assert whole["savings"]["priced"]["cost_usd"] == known["savings"]["cost_usd"]
+    assert known["savings"]["priced"] is unknown["savings"]["priced"] is None
 
 
 def test_the_command_prints_what_the_route_answers(start):

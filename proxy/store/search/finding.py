@@ -1,6 +1,6 @@
 """From a query to its hits, each with a turn in whose transcript its ref can be read."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -8,7 +8,7 @@ from sqlalchemy import RowMapping, select
 
 from proxy.messages import prose
 from proxy.messages.blocks import CALLS, as_blocks
-from proxy.messages.codec import decode
+from proxy.messages.codec import Json, decode
 from proxy.messages.history import ref
 from proxy.messages.masking import masker_for
 from proxy.planner.record import Turn
@@ -21,7 +21,7 @@ from proxy.store.parts import Part
 from proxy.store.reading import Reader
 from proxy.store.schema import passages, sessions
 from proxy.store.search import index
-from proxy.store.search.snippets import snippet
+from proxy.store.search.snippets import Quote, quotes, snippet
 from proxy.store.search.words import Query, tenant_hash, texts
 
 READ_PASSAGES = 50
@@ -55,9 +55,8 @@ def find(reader: Reader, typed: str, session: str | None = None, *, exact: bool 
     for row, body in _offered(reader, query, session) if query.patterns else ():
         if not (blocks := texts(body)):
             continue
-        # These texts leave out the names of a call's arguments, by which alone some secrets are known.
         message = decode(body)
-        mask = masker_for(prose.body(block) for block in as_blocks(message["content"]) if block["type"] in CALLS)
+        mask = _masker(message)
         if not (shown := snippet(blocks if exact else list(map(mask, blocks)), query, mask)):
             continue
         key, place = row["session_key"], row["place"]
@@ -85,6 +84,17 @@ def find(reader: Reader, typed: str, session: str | None = None, *, exact: bool 
                 marks=shown.marks,
             )
         seen |= names
+
+
+def matches_in(body: bytes, typed: str, *, exact: bool = True) -> list[Quote]:
+    """Where `find` sees these words in one message."""
+    blocks = texts(body)
+    return quotes(blocks if exact else list(map(_masker(decode(body)), blocks)), Query(typed))
+
+
+def _masker(message: Json) -> Callable[[str], str]:
+    """The texts that are searched leave out the names of a call's arguments, by which alone some secrets are known."""
+    return masker_for(prose.body(block) for block in as_blocks(message["content"]) if block["type"] in CALLS)
 
 
 def _offered(reader: Reader, query: Query, session: str | None) -> Iterator[tuple[RowMapping, bytes]]:

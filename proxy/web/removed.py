@@ -1,0 +1,51 @@
+"""What a cut took out of the view, by what it was: files, other calls, thinking and words."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from proxy.compaction.carry_over.calls import Call, Kind
+from proxy.compaction.carry_over.pairing import calls_in
+from proxy.compaction.view import View, tool_tokens
+from proxy.messages.blocks import THINKING
+from proxy.messages.speech import speech_in
+from proxy.messages.tokens import block_tokens
+from proxy.web import shapes
+
+Item = tuple[shapes.RemovedKind, str | None]  # with the name of its file or tool
+
+
+def removed(before: View, after: View, tokens: int) -> list[shapes.RemovedItem]:
+    """The largest first. `tokens` is the cut's size as upstream counts, and our estimates are scaled to it."""
+    change = _sizes(before)
+    change.subtract(_sizes(after))
+    changed = [(item, size) for item, size in change.most_common() if size]
+    sizes = _scaled([size for _, size in changed], tokens)
+    return [
+        shapes.RemovedItem(kind=kind, name=name, tokens=size)
+        for ((kind, name), _), size in zip(changed, sizes, strict=True)
+    ]
+
+
+def _sizes(view: View) -> Counter[Item]:
+    calls: dict[tuple[int, int], Item] = {}
+    for call in calls_in(view.messages, speech_in(view.messages)):
+        calls[call.at, call.index] = calls[call.result_at, call.result_index] = _item(call)
+    sizes = Counter[Item]({("tools", None): tool_tokens(view.tools)})
+    for at, entry in enumerate(view.entries):
+        words: Item = "assistant" if entry.message.role == "assistant" else "user", None
+        for index, block in enumerate(entry.message.blocks):
+            item: Item = ("thinking", None) if block["type"] in THINKING else calls.get((at, index), words)
+            sizes[("carry-over", None) if entry.origin in ("carry-over", "pin") else item] += block_tokens(block)
+    return sizes
+
+
+def _item(call: Call) -> Item:
+    path = ", ".join(call.files) if call.kind == Kind.EDIT else call.shows
+    return ("file", path) if path else ("call", call.name)
+
+
+def _scaled(sizes: Sequence[int], total: int) -> list[int]:
+    """The first takes what rounding leaves over."""
+    scale = total / sum(sizes) if total * sum(sizes) > 0 else 1
+    rest = [round(size * scale) for size in sizes[1:]]
+    return [total - sum(rest), *rest] if sizes else []
