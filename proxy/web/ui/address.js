@@ -1,6 +1,6 @@
 // Where the reader is. It lives after the #, which the browser never sends, so every state has a link.
 
-const NAMES = ["session", "tenant", "branch", "turn", "message", "show", "find", "by"];
+const NAMES = ["session", "tenant", "branch", "turn", "message", "show", "find", "by", "user"];
 
 // A + in a token is a +, not a space.
 const fields = () => new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B"));

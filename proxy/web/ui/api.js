@@ -19,6 +19,13 @@ export const credential = {
 /** What the credential may do, as `GET /access` says. */
 export const access = {};
 
+/** The proxy takes a token that it no longer has for an API key with no sessions, so only the role shows the change. */
+export async function readAccess() {
+  const now = await read("access");
+  if (access.role && access.role !== now.role) throw new RequestError(401, "the proxy's token has been changed, so sign in with the new one");
+  Object.assign(access, now);
+}
+
 /** Paths are relative, so that the page also works under a gateway's prefix. */
 export async function request(path, query = {}, { method = "GET", headers = {}, json, signal } = {}) {
   if (!/^[ -~]+$/.test(credential.get())) throw new RequestError(401, "a token or key has only printable ASCII characters");

@@ -2,7 +2,7 @@
 
 import { watchActions } from "./actions.js";
 import { takeToken } from "./address.js";
-import { access, credential, oneAtATime, read } from "./api.js";
+import { access, credential, oneAtATime, readAccess } from "./api.js";
 import { watchBranches } from "./branches.js";
 import { byId } from "./dom.js";
 import { watchFind } from "./find.js";
@@ -17,17 +17,20 @@ import { askToSignIn, failed, watchSignIn } from "./sign-in.js";
 import { watchSteering } from "./steering.js";
 import { watchStepping } from "./stepping.js";
 import { watchTheme } from "./theme.js";
+import { watchUser } from "./user.js";
 import { watchTabs } from "./view.js";
 
 const SESSION_POLL_MS = 2000;
 const LIST_POLL_MS = 5000;
 
-const updateList = oneAtATime(() => (byId("app").hidden ? enter() : readList()), failed);
-
-async function enter() {
-  Object.assign(access, await read("access"));
-  document.body.classList.toggle("read-only", !access.can_change);
+const updateList = oneAtATime(async () => {
+  await readAccess();
   await readList();
+  if (byId("app").hidden) enter();
+}, failed);
+
+function enter() {
+  document.body.classList.toggle("read-only", !access.can_change);
   byId("sign-in").hidden = true;
   byId("app").hidden = false;
   restorePlace();
@@ -58,6 +61,7 @@ watchKeys();
 watchSignIn(signIn);
 watchList(updateList);
 watchHome();
+watchUser(updateList);
 watchSearch();
 watchBranches();
 watchStepping();

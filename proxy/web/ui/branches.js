@@ -1,6 +1,7 @@
 // Which branch is on show: the menu, what happens when a newer one appears, and a link to one that is missing.
 
 import { here, move } from "./address.js";
+import { placeOf } from "./content.js";
 import { branchAt, branchFor } from "./conversation.js";
 import { byId, html, redraw } from "./dom.js";
 import { count, nameOf, quoted } from "./format.js";
@@ -36,6 +37,21 @@ export function holdBranch(known) {
   return { branch: String(tip) };
 }
 
+/**
+ * A ref means one message only in one turn's history. This returns what the address must add for its `branch` to be a
+ * turn that has the chosen message, so that no later rewind or compaction by the client gives the link another.
+ */
+export function holdMessage({ branch, turn, message }) {
+  const { turns, tip, branches } = shown.conversation;
+  const named = turns.find((each) => each.turn === Number(branch ?? turn));
+  const hasIt = named?.messages >= placeOf(message);
+  if (!message || (branch && (hasIt || !named))) return {};
+  if (!hasIt && message !== shown.place?.message && branches.filter((each) => each.part).length > 1) {
+    say(`This link does not say which branch or part its ${quoted(message)} is in, so it may have meant another.`);
+  }
+  return { branch: String(tip.turn) };
+}
+
 export function showBranches(conversation, place) {
   const { session, branch, branches, newest } = conversation;
   const listed = branches.toSorted((a, b) => (a.part ?? Infinity) - (b.part ?? Infinity));
@@ -47,10 +63,14 @@ export function showBranches(conversation, place) {
   byId("not-found").textContent = notFound(conversation, place);
 }
 
-function notFound(conversation, { branch, turn }) {
+function notFound(conversation, { branch, turn, message }) {
   const noBranch = branch && !branchAt(conversation.branches, branch);
   const noTurn = turn && conversation.turn(turn).turn !== Number(turn);
+  const named = conversation.turn(branch);
+  const isContinued = named === conversation.tip || conversation.turns.some((each) => each.parent === named.id);
+  const replaced = !isContinued && placeOf(message) >= named.messages;
   return [
+    replaced && `The client asked again after turn ${named.turn}, so ${quoted(message)} is now another reply than the one that was linked.`,
     noBranch && `This session has no branch ${quoted(branch)}, so the newest is shown.`,
     noTurn && `This branch has no turn ${quoted(turn)}, so its latest is shown.`,
   ].filter(Boolean).join(" ");

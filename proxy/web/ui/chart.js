@@ -3,8 +3,8 @@
 import { byId, fill, html, redraw, svg } from "./dom.js";
 import { KINDS } from "./events.js";
 import { short, whole } from "./format.js";
-import { viewTokens } from "./conversation.js";
 import { mark, markIcon } from "./marks.js";
+import { viewTokens } from "./turn.js";
 
 const MARGIN = { right: 10, bottom: 18, left: 38 };
 const SNAP_PIXELS = 6;

@@ -2,13 +2,15 @@
 
 import { request } from "./api.js";
 import { blocksOf, parseRef } from "./content.js";
-import { eventsOf } from "./events.js";
+import { storiesOf } from "./events.js";
+import { isShadow } from "./turn.js";
 
 export class Conversation {
   turns = [];
   messages = [];
   #compactions = [];
-  #events = new Map();
+  #path = []; // the turns that lead to the branch's end, with those of earlier parts
+  #stories = new Map();
   #version;
   #readAt;
   #reading = new AbortController();
@@ -46,7 +48,7 @@ export class Conversation {
     if (response.status === 304) return;
     this.session = this.#same(await this.#body(response));
     this.tenant = this.session.tenant; // from now on it is always named: another may use the same id
-    this.branches = branchesOf(this.session);
+    this.branches = this.session.histories.map((each) => ({ ...each, isNewest: each.id === this.session.parts.at(-1).branch }));
     this.#version = response.headers.get("etag");
   }
 
@@ -91,23 +93,24 @@ export class Conversation {
     if (branch === this.branch && session === this.#readAt) return false;
 
     // If the old tip is still in its place, all before it is too. Its reply is read again: clients alter their echo.
-    let start = Math.max(0, this.turns.indexOf(tip));
+    let start = Math.max(0, this.#path.indexOf(tip));
     let { data: turns } = await this.read("/turns", { branch: branch.id, start });
     const extended = tip && turns[0]?.id === tip.id;
-    if (start && !extended) {
+    const unchanged = extended && tip.archived && !turns.slice(1).some((turn) => turn.starts_part) ? tip.messages : 0;
+    // A summary is charged to the turn that ordered it, which may be several turns back by then.
+    if (start && (!extended || session.summary_calls !== this.#readAt.summary_calls)) {
       start = 0;
       turns = (await this.read("/turns", { branch: branch.id })).data;
     }
-    const unchanged = extended && tip.archived ? tip.messages : 0;
     const [transcript, compactions] = await Promise.all([
       turns.at(-1).archived ? this.read("/transcript", { branch: branch.id, start: unchanged, speech: true }) : { messages: [] },
       session.compactions === this.#compactions.length ? { data: this.#compactions } : this.read("/compactions"),
     ]);
-    this.turns = this.turns.slice(0, start).concat(turns);
+    this.#path = this.#path.slice(0, start).concat(turns);
+    this.turns = lastPart(this.#path);
     this.messages = this.messages.slice(0, unchanged).concat(withSpeech(transcript, unchanged));
     this.#compactions = compactions.data;
-    const byTurn = Map.groupBy(compactions.data, (compaction) => compaction.turn_id);
-    this.#events = new Map(this.turns.map((turn, at) => [turn, eventsOf(turn, byTurn.get(turn.id) ?? [], this.turns[at - 1])]));
+    this.#stories = storiesOf(this.turns, compactions.data);
     this.branch = branch;
     this.#readAt = session;
     return true;
@@ -125,18 +128,19 @@ export class Conversation {
     return at < this.messages.length && (block === null || block < blocksOf(this.messages[at].content).length);
   }
 
+  storyAt(turn) {
+    return this.#stories.get(turn);
+  }
+
   eventsAt(turn) {
-    return this.#events.get(turn);
+    return this.storyAt(turn).events;
   }
 }
 
-/** The client's own compaction may end a part in the middle of a branch. That part is then listed as a branch too. */
-function branchesOf({ branches, parts }) {
-  const inside = parts.filter((part) => !branches.some((each) => each.id === part.branch)).map(({ part, branch, last_turn, first_turn, messages }) => {
-    const { own_turns } = branches.find((each) => each.own_turns.includes(last_turn));
-    return { id: branch, part, messages, own_turns: own_turns.filter((turn) => turn >= first_turn && turn <= last_turn) };
-  });
-  return [...inside, ...branches].map((each) => ({ ...each, isNewest: each.id === parts.at(-1).branch }));
+/** From the first try at the turn that began it. The refs of earlier turns name other messages. */
+function lastPart(turns) {
+  const first = turns.findLast((turn) => turn.starts_part);
+  return first ? turns.slice(turns.findIndex((turn) => turn.starts_part && turn.parent === first.parent)) : turns;
 }
 
 export const branchAt = (branches, turn) => branches.find((each) => each.own_turns.includes(Number(turn)));
@@ -145,6 +149,3 @@ export const branchAt = (branches, turn) => branches.find((each) => each.own_tur
 export const branchFor = (branches, { branch, turn }) => branchAt(branches, branch ?? turn) ?? branches.find((each) => each.isNewest);
 
 const withSpeech = ({ messages, speech }, start) => messages.map(({ role, content }, at) => ({ role, content, speech: speech?.[start + at] }));
-
-export const isShadow = (turn) => turn.shadow_tokens !== null;
-export const viewTokens = (turn) => turn.shadow_tokens ?? turn.view_tokens;

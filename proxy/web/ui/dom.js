@@ -66,8 +66,9 @@ export function table(headings, rows) {
 }
 
 export function showMain(id) {
-  if (byId(id)?.hidden) window.scrollTo(0, 0); // on a phone the window scrolls, and this is another screen
+  if (!byId(id).hidden) return;
   for (const main of document.querySelectorAll("main")) main.hidden = main.id !== id;
+  window.scrollTo(0, 0); // on a phone it is the window that scrolls
 }
 
 /** Makes this element, or none, the current one in `pane`. */

@@ -4,37 +4,42 @@ import { html, redraw } from "./dom.js";
 import { count, dollars, saving, short, whole } from "./format.js";
 
 const HOW = "An estimate, in tokens of plain input: weighed by cache reads and writes, and net of the proxy's own calls.";
-const LIST_PRICES = "At list prices. On a subscription you save quota, not dollars.";
+
+/** The dollars of the turns that have a price, or null if none has. */
+export const inDollars = (savings) => (savings.cost_usd === null ? savings.priced : savings);
+
+export const unpriced = ({ unpriced_turns }) => `${count(unpriced_turns, "turn")} with no known price`;
 
 export function showFigures(element, totals, compactions) {
   const { savings, shadow_savings, turns } = totals;
   const { percent, text } = saving(savings);
   const tone = (percent > 0 && "good") || (percent < 0 && "bad");
-  const { shadow } = savings;
-  const saved = shadow ? "Estimated saving, if on" : "Estimated saving";
-  const priced = savings.saved_usd !== null;
+  const ifOn = savings.shadow ? ", if on" : "";
+  const usd = inDollars(savings);
   redraw(element, [totals, compactions], () => [
-    figure(saved, text, `input cost ${short(savings.direct_cost)} → ${short(savings.cost)}`, tone, HOW),
-    priced ? inDollars(savings, tone) : totals.unpriced_turns > 0 && figure("Dollars saved", "–", unpriced(totals)),
-    savings.saved_by_markers !== 0 && byCause(savings, priced),
+    figure(`Estimated saving${ifOn}`, text, `input cost ${short(savings.direct_cost)} → ${short(savings.cost)}`, tone, HOW),
+    usd && figure(`Dollars saved${ifOn}`, dollars(usd.saved_usd), `${dollars(usd.direct_cost_usd)} → ${dollars(usd.cost_usd)}`, tone),
+    savings.saved_by_markers !== 0 && byCause(savings, usd),
     figure("Largest view", short(totals.peak_view_tokens), `history ${short(totals.peak_history_tokens)}`),
     figure("Compactions", whole(compactions), count(totals.summary_calls, "summary call")),
-    figure("Turns", whole(turns), shadow_savings && !shadow ? shadowNote(totals) : count(totals.hidden_rounds, "hidden round")),
-    priced && html("div", { class: "footnote" }, html("dt", { hidden: "" }, "Dollars"), html("dd", {}, LIST_PRICES)),
+    figure("Turns", whole(turns), shadow_savings && !savings.shadow ? shadowNote(totals) : null),
+    html("div", { class: "footnote" }, html("dt", { hidden: "" }, "Note"), html("dd", {}, footnote(totals, usd))),
   ]);
 }
 
-export const unpriced = ({ unpriced_turns }) => `no known price for ${count(unpriced_turns, "turn")}`;
-
-const shadowNote = ({ shadow_turns, shadow_savings }) => `${whole(shadow_turns)} in shadow: ${saving(shadow_savings).text} if on`;
-
-function inDollars({ saved_usd, cost_usd, direct_cost_usd, shadow }, tone) {
-  return figure(shadow ? "Dollars saved, if on" : "Dollars saved", dollars(saved_usd), `${dollars(direct_cost_usd)} → ${dollars(cost_usd)}`, tone);
+function footnote(totals, usd) {
+  if (!usd) return `No dollars for ${unpriced(totals)}.`;
+  return `Dollars are at list prices${totals.unpriced_turns ? `, and leave out ${unpriced(totals)}` : ""}.`;
 }
 
-function byCause(savings, priced) {
-  const [markers, cuts] = ["saved_by_markers", "saved_by_cuts"].map((name) => (priced ? dollars(savings[`${name}_usd`]) : whole(savings[name])));
-  return figure("Saved by markers", markers, `${cuts} by cuts`, null, "What the proxy's cache markers and pings would have saved with no cut.");
+function shadowNote({ shadow_turns, shadow_savings }) {
+  const usd = inDollars(shadow_savings);
+  return `${whole(shadow_turns)} in shadow${usd ? ` (${dollars(usd.direct_cost_usd)})` : ""}: ${saving(shadow_savings).text} saved if on`;
+}
+
+function byCause(savings, usd) {
+  const [markers, cuts] = ["saved_by_markers", "saved_by_cuts"].map((name) => (usd ? dollars(usd[`${name}_usd`]) : whole(savings[name])));
+  return figure("Saved by caching", markers, `${cuts} by cuts`, null, "What the proxy's cache markers, and keeping the cache warm, would have saved with no cut.");
 }
 
 function figure(name, value, note, tone, title) {

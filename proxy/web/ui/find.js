@@ -7,11 +7,13 @@ import { SEARCHED, textsOf, unfold } from "./part.js";
 import { bringIntoSight } from "./scroll.js";
 
 const MOST_HIGHLIGHTS = 500;
+const UNSEEN = "[\\xad\\u200b]"; // soft hyphens and zero-width spaces, which the proxy's search leaves out
 const input = byId("find");
 let found = []; // each part that has matches, with how many
 let current = null; // a part, and which of its matches
 
-const patternOf = (...phrases) => new RegExp(phrases.map((each) => readable(each).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("|"), "giu");
+const escaped = (text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+const patternOf = (phrase) => new RegExp(escaped(readable(phrase)), "giu");
 const total = (parts) => parts.reduce((sum, { matches }) => sum + matches, 0);
 
 export function watchFind() {
@@ -77,15 +79,31 @@ function showMatches() {
   CSS.highlights.set("found", new Highlight(...ranges));
 }
 
-/** Shows the words that a search across sessions found in these parts. */
-export function showFound(parts, words) {
-  const pattern = patternOf(...words.split(/[\s"]+/).filter(Boolean));
-  const part = parts.find((each) => textsOf(each).some((text) => text.match(pattern)?.[0]));
-  if (!part) return;
-  unfold(part);
-  const ranges = rangesIn(part, pattern, 0, MOST_HIGHLIGHTS);
-  CSS.highlights.set("found", new Highlight(...ranges));
-  reveal(part, ranges[0]);
+/** Shows the matches that the proxy found in these parts, and goes to the first. False if that one is not among them. */
+export function showFound(parts, matches) {
+  const ranges = matches.map((match) => rangeOf(match, parts.filter((part) => Number(part.dataset.block) === match.block)));
+  CSS.highlights.set("found", new Highlight(...ranges.filter(Boolean)));
+  if (ranges[0]) reveal(ranges[0].startContainer.parentElement.closest(".part"), ranges[0]);
+  return Boolean(ranges[0]);
+}
+
+/** The page lays a block out in its own way, so a match is known by its spelling and by the text around it. */
+function rangeOf(match, parts) {
+  const [before, text, after] = [match.before, match.text, match.after].map(readable);
+  const pattern = new RegExp([...text].map(escaped).join(`${UNSEEN}*`), "gu");
+  const holders = parts.filter((part) => textsOf(part).some((each) => each.match(pattern)));
+  holders.forEach(unfold);
+  const likeness = ({ around, start, end }) =>
+    agreeing(before, (n) => before.at(-1 - n) === around[start - 1 - n]) + agreeing(after, (n) => after[n] === around[end + n]);
+  const places = holders.flatMap((part) => placesIn(part, pattern)).map((place) => ({ ...place, likeness: likeness(place) }));
+  return places.length ? rangeAt(places.reduce((best, each) => (each.likeness > best.likeness ? each : best))) : null;
+}
+
+/** For how many characters of `text`, from the first, `agrees` holds. */
+function agreeing(text, agrees) {
+  let length = 0;
+  while (length < text.length && agrees(length)) length++;
+  return length;
 }
 
 function reveal(part, range) {
@@ -94,16 +112,20 @@ function reveal(part, range) {
   bringIntoSight(part, range);
 }
 
-/** At most `most` of a part's matches, from the one numbered `first`. A match may run across styled text. */
-function rangesIn(part, pattern, first, most) {
-  const matches = [...part.querySelectorAll(SEARCHED)].flatMap((element) =>
-    Array.from(element.textContent.matchAll(pattern), (match) => ({ element, start: match.index, end: match.index + match[0].length })));
-  return matches.slice(first, first + most).map(({ element, start, end }) => {
-    const range = new Range();
-    range.setStart(...positionIn(element, start));
-    range.setEnd(...positionIn(element, end));
-    return range;
-  });
+/** At most `most` of a part's matches, from the one numbered `first`. */
+const rangesIn = (part, pattern, first, most) => placesIn(part, pattern).slice(first, first + most).map(rangeAt);
+
+function placesIn(part, pattern) {
+  return [...part.querySelectorAll(SEARCHED)].flatMap((element) =>
+    Array.from(element.textContent.matchAll(pattern), (match) => ({ element, around: match.input, start: match.index, end: match.index + match[0].length })));
+}
+
+/** A match may run across styled text. */
+function rangeAt({ element, start, end }) {
+  const range = new Range();
+  range.setStart(...positionIn(element, start));
+  range.setEnd(...positionIn(element, end));
+  return range;
 }
 
 function positionIn(element, offset) {

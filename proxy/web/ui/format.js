@@ -3,6 +3,7 @@
 const LIVE_SECONDS = 120;
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const money = new Intl.NumberFormat("en", { style: "currency", currency: "USD", signDisplay: "negative" });
+const cents = new Intl.NumberFormat("en", { style: "currency", currency: "USD", maximumSignificantDigits: 2 });
 
 export const whole = (number) => Math.round(number).toLocaleString("en");
 export const short = (number) => compact.format(Math.round(number)).replace("K", "k");
@@ -10,6 +11,9 @@ export const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ?
 export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 export const clock = (time) => new Date(time).toLocaleTimeString();
 export const dollars = (amount) => money.format(amount).replace("-", "−");
+/** For what one turn or cut costs, which is often less than a cent. */
+export const fineDollars = (amount) => (amount > 0 && amount < 0.01 ? cents : money).format(amount);
+export const plainInput = (tokens) => `the price of ${short(tokens)} input tokens`;
 
 const secondsSince = (time) => (Date.now() - new Date(time)) / 1000;
 export const isLive = (session) => secondsSince(session.updated_at) < LIVE_SECONDS;
@@ -27,8 +31,9 @@ export const undirected = (text) => text.replace(/[\u202a-\u202e\u2066-\u2069]/g
 export const quoted = (text) => `“\u2068${undirected(text)}\u2069”`; // isolated, so that right-to-left text cannot reorder the sentence
 export const nameOf = (session) => session.title || session.id;
 
-/** The share saved, which is negative where the proxy cost more. */
-export function saving({ ratio }) {
-  const percent = Math.round(100 * (1 - (ratio ?? 1)));
+/** The share saved, negative where the proxy cost more. Not from `ratio`: rounding twice would differ from the commands. */
+export function saving({ cost, direct_cost, cost_usd, direct_cost_usd }) {
+  const ratio = direct_cost_usd ? cost_usd / direct_cost_usd : direct_cost ? cost / direct_cost : 1;
+  const percent = Math.round(100 * (1 - ratio));
   return { percent, text: `${percent < 0 ? "−" : ""}${Math.abs(percent)}%` };
 }

@@ -2,11 +2,11 @@
 
 import { sessionLink } from "./address.js";
 import { byId, html, isolated, redraw } from "./dom.js";
-import { notesOf } from "./events.js";
 import { showFigures } from "./figures.js";
 import { clock, count, dollars, isLive, moment, nameOf, short, undirected, whole } from "./format.js";
-import { isShadow, viewTokens } from "./conversation.js";
 import { eventLine } from "./marks.js";
+import { SUBSCRIPTION } from "./reasons.js";
+import { isShadow, viewTokens } from "./turn.js";
 
 export function showHeading({ session, tenant }) {
   const title = nameOf(session);
@@ -23,7 +23,8 @@ export function showHeading({ session, tenant }) {
   ]);
   showFigures(byId("figures"), session, session.compactions);
   byId("shadow-note").hidden = !session.shadow_turns;
-  byId("view-key").textContent = session.shadow_turns ? "View, if on" : "View";
+  byId("view-key").textContent = session.shadow_turns ? "View: what the model would get" : "View: what the model got";
+  byId("subscription-note").textContent = session.subscription_turns ? `Note that ${SUBSCRIPTION}.` : "";
   byId("unarchived").hidden = session.archived;
   byId("download").hidden = !session.archived;
   byId("show-compact").textContent = session.compact_requested ? "Compaction requested" : "Compact now";
@@ -33,17 +34,19 @@ export function showTurn(conversation, turn) {
   const { input, cache_read, cache_write, cache_write_1h } = turn.usage;
   const prompt = input + cache_read + cache_write + cache_write_1h;
   const { cost_usd, direct_cost_usd } = turn.savings;
+  const paid = isShadow(turn) ? direct_cost_usd : cost_usd;
   redraw(byId("turn"), turn, () => [
     html("b", { title: turn.request_id }, `Turn ${whole(turn.turn)}`),
     html("span", {}, clock(turn.at)),
     html("span", {}, "history ", html("b", {}, short(turn.history_tokens)), " → view ", html("b", {}, short(viewTokens(turn)))),
     prompt > 0 && !isShadow(turn) && html("span", {}, `${Math.floor((100 * cache_read) / prompt)}% from cache`),
-    cost_usd >= 0.01 && html("span", { title: `${dollars(direct_cost_usd)} with no proxy` }, dollars(cost_usd)),
+    paid >= 0.01 && html("span", { title: isShadow(turn) ? `${dollars(cost_usd)} if on` : `${dollars(direct_cost_usd)} with no proxy` }, dollars(paid)),
   ]);
-  const events = conversation.eventsAt(turn);
-  const why = () => html("button", { class: "link", value: turn.turn }, "What was kept, and why");
-  redraw(byId("story"), [turn, events], () => [
-    ...events.map((event) => eventLine(event, " ", event.compaction?.choices.length > 0 && why())),
-    ...notesOf(turn, events).map((text) => html("p", { class: "quiet" }, text)),
+  const { events, notes, payback } = conversation.storyAt(turn);
+  const lastCut = events.findLast((event) => event.compaction);
+  const details = () => html("button", { class: "link", value: turn.turn }, "What was removed and kept");
+  redraw(byId("story"), [turn, events, payback], () => [
+    ...events.flatMap((event) => [eventLine(event), event === lastCut && html("p", { class: "payback" }, payback, " ", details())]),
+    ...notes.map((text) => html("p", { class: "quiet" }, text)),
   ]);
 }

@@ -1,9 +1,9 @@
 // With no session chosen: the totals, and how to connect.
 
-import { here, move } from "./address.js";
+import { here, link, move } from "./address.js";
 import { access, read } from "./api.js";
 import { byId, html, isolated, redraw, showMain, table } from "./dom.js";
-import { showFigures, unpriced } from "./figures.js";
+import { inDollars, showFigures, unpriced } from "./figures.js";
 import { dollars, saving, whole } from "./format.js";
 
 const GROUPS = { day: "Day (UTC)", user: "User", model: "Model", tenant: "Tenant" };
@@ -28,16 +28,30 @@ export async function readHome() {
     button.ariaPressed = button.value === by;
     button.hidden = button.value === "tenant" && access.tenant !== null;
   }
-  const rows = (by === "day" ? groups.toReversed() : groups).map((group) => cells(group[by], group));
+  const rows = (by === "day" ? groups.toReversed() : groups).map((group) => cells(by, group));
   redraw(byId("totals"), [by, groups], () => table([GROUPS[by], "Sessions", "Turns", "Input cost", "Saved", "Share"], rows));
   byId("overview").hidden = !stats.sessions;
   byId("connect-title").textContent = stats.sessions ? "Connect another agent" : "This key or token has no sessions";
   byId("connect").hidden = false;
 }
 
-function cells(name, group) {
-  const { sessions, turns, savings, shadow_savings } = group;
-  const money = (amount) => (amount === null ? html("span", { title: unpriced(group) }, "–") : dollars(amount));
-  const label = [isolated(name ?? "(not named)"), shadow_savings && html("span", { class: "quiet" }, ` Shadow turns would save ${saving(shadow_savings).text}.`)];
-  return [label, whole(sessions), whole(turns), money(savings.cost_usd), money(savings.saved_usd), saving(savings).text];
+function cells(by, group) {
+  const { sessions, turns, savings, shadow_savings, shadow_turns, unpriced_turns } = group;
+  const [real, shadow] = [inDollars(savings), shadow_savings && inDollars(shadow_savings)];
+  // Shadow turns went unedited, so they cost what they would have with no proxy, and saved nothing.
+  const cost = (real?.cost_usd ?? 0) + (shadow?.direct_cost_usd ?? 0);
+  const money = (amount) => (unpriced_turns && !cost ? "–" : dollars(amount));
+  const notes = [
+    shadow_turns > 0 && `Shadow turns would save ${saving(shadow_savings).text}${shadow ? ` (${dollars(shadow.saved_usd)})` : ""}.`,
+    unpriced_turns > 0 && `Dollars leave out ${unpriced(group)}.`,
+  ].filter(Boolean);
+  const name = by === "user" && group.user ? userLinks(group) : [isolated(group[by] ?? "(not named)")];
+  const label = [...name, ...notes.map((note) => html("p", { class: "quiet" }, note))];
+  return [label, whole(sessions), whole(turns), money(cost), money(real?.saved_usd ?? 0), saving(savings).text];
+}
+
+/** The same id under two tenants is two people. */
+function userLinks({ user, tenants }) {
+  const label = (tenant) => (tenants.length > 1 ? [isolated(user), " of ", isolated(tenant)] : isolated(user));
+  return tenants.map((tenant) => html("p", {}, html("a", { href: link({ user, tenant }) }, label(tenant))));
 }

@@ -14,6 +14,7 @@ const place = { q: "", limit: PAGE, top: 0, ...JSON.parse(sessionStorage.getItem
 let answer = { data: [] }; // the latest, with what was asked
 let rows = []; // the sessions on show, which lag behind it while they hold still
 let pointedAt = false;
+let released = false;
 let walk = {}; // for J and K: the open session's link, and the order of all the links when the reader chose it
 
 const keyOf = ({ tenant, id }) => `${tenant}/${id}`;
@@ -61,9 +62,11 @@ export const restorePlace = () => scroller.scrollTo(0, place.top);
 
 export async function readList() {
   const [before, asked] = [answer, { q: place.q.trim(), limit: place.limit }];
+  const wasReleased = released;
+  released = false;
   answer = { ...asked, ...(await read("sessions", { ...asked, order: "active", nested: true })) };
   const { q, limit, data, has_more } = answer;
-  if (q !== before.q || limit !== before.limit) [rows, walk] = [data, {}];
+  if (q !== before.q || limit !== before.limit || wasReleased) [rows, walk] = [data, {}];
   if (q !== before.q) scroller.scrollTop = 0;
   byId("older").hidden = !has_more || limit === MOST;
   byId("list-note").textContent =
@@ -72,14 +75,17 @@ export async function readList() {
   showList();
 }
 
-export function dropFromList(session) {
-  rows = answer.data = answer.data.filter((each) => keyOf(each) !== keyOf(session));
+/** After the reader has erased something, the next answer is shown as it is. */
+export function releaseList() {
+  released = true;
 }
 
 export function showList() {
   // While it holds still a row may change its words but not its place, or a click would open another session.
   const fresh = new Map(answer.data.map((each) => [keyOf(each), each]));
-  rows = holdsStill() && rows.length ? rows.map((each) => fresh.get(keyOf(each)) ?? each) : answer.data;
+  // One that the answer lacks has been erased, unless it may only have moved to the next page.
+  const held = rows.flatMap((each) => fresh.get(keyOf(each)) ?? (answer.has_more ? each : []));
+  rows = holdsStill() && held.length ? held : answer.data;
   const waiting = answer.data.filter((each) => !rows.includes(each)).length;
   Object.assign(byId("waiting"), { hidden: !waiting, textContent: `${whole(waiting)} new` });
 

@@ -10,9 +10,10 @@ const SPEAKERS = { words: "user", picture: "user", result: "tool", program: "pro
 
 export const partElements = (row) => [...row.querySelector(".blocks").children];
 
-export function emptyRow(ref) {
+export function emptyRow(ref, caption) {
   const header = html("header", {}, refLink(ref, { tabindex: -1 }), html("span", { class: "role" }));
-  return html("article", { class: "message", "data-ref": ref, tabindex: -1 }, header, html("div", { class: "blocks" }), html("footer", {}));
+  return html("article", { class: "message", "data-ref": ref, tabindex: -1 },
+    caption && html("p", { class: "caption quiet" }, caption), header, html("div", { class: "blocks" }), html("footer", {}));
 }
 
 export function showMessage(row, role, parts) {
@@ -32,6 +33,10 @@ export function showParts(parent, parts) {
   });
 }
 
+export const stateName = (state) => (state === "stubbed" ? "shortened" : state);
+
 export function setState(row, state) {
-  if (row.dataset.state !== state) row.dataset.state = row.lastChild.textContent = state;
+  if (row.dataset.state === state) return;
+  row.dataset.state = state;
+  row.lastChild.textContent = stateName(state);
 }

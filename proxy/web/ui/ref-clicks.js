@@ -8,12 +8,13 @@ import { chooseMessage } from "./transcript.js";
 import { pointAt } from "./view.js";
 
 export function watchRefLinks() {
-  for (const type of ["pointerover", "click"]) {
+  for (const type of ["pointerover", "focusin", "click"]) {
     document.querySelector(".panes").addEventListener(type, ({ target, ctrlKey, metaKey, shiftKey }) => {
       if (!target.matches("a[data-ref]")) return;
       const { part, inPart } = parseRef(target.dataset.ref);
-      const elsewhere = part && { branch: shown.conversation.session.parts[part - 1].last_turn, turn: null };
-      target.href = link({ ...here(), ...elsewhere, message: inPart, find: null });
+      const { session, tip } = shown.conversation;
+      const elsewhere = part && { branch: session.parts[part - 1].last_turn, turn: null };
+      target.href = link({ ...here(), branch: tip.turn, ...elsewhere, message: inPart, find: null });
       if (type === "click" && !(elsewhere || ctrlKey || metaKey || shiftKey)) follow(inPart, !target.closest("#history"));
     });
   }

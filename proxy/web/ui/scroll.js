@@ -28,6 +28,12 @@ export function bringIntoSight(row, part = row) {
   });
 }
 
+export function clearPane(pane) {
+  settling.delete(pane);
+  pane.replaceChildren();
+  pane.scrollTop = 0;
+}
+
 export const scrollToEnd = (pane) => settle(pane, () => pane.scrollTo(0, pane.scrollHeight));
 
 export const isAtEnd = (pane) => pane.children.length > 0 && pane.scrollHeight - pane.scrollTop - pane.clientHeight < NEAR_PIXELS;

@@ -18,17 +18,21 @@ export function watchSearch() {
     if (input.value.trim() === searched) search(searched);
     else location.assign(link({ show: "search", find: input.value.trim() }));
   };
+  byId("search-instead").onclick = ({ target }) => {
+    if (target.href === location.href) search(searched);
+  };
   more.onclick = readMore;
 }
 
-/** Hits stay as they are until the reader searches again or a session is erased, so Back leads to the same list. */
+/** Back leads to the same list, unless a session has been erased. Any other way here is a new search. */
 export function showSearch() {
   const { find = "" } = here();
   const arriving = byId("search").hidden;
   document.title = "Search · compact-proxy";
   showMain("search");
   if (arriving && !find) input.focus();
-  if (find !== searched) search(find);
+  if (find !== searched || !history.state?.visited) search(find);
+  history.replaceState({ visited: true }, "");
 }
 
 export function forgetHits() {

@@ -1,26 +1,29 @@
 // Brings the session's screen in line with the address: its branch, the turn and the message.
 
 import { here, link, replaceAddress } from "./address.js";
-import { access, oneAtATime } from "./api.js";
-import { holdBranch, showBranches } from "./branches.js";
+import { access, oneAtATime, readAccess } from "./api.js";
+import { holdBranch, holdMessage, showBranches } from "./branches.js";
 import { drawChart } from "./chart.js";
+import { placeOf } from "./content.js";
 import { Conversation } from "./conversation.js";
 import { closeDialogs } from "./dialogs.js";
 import { byId, showMain } from "./dom.js";
 import { showFate } from "./fate.js";
 import { findAgain, showFound } from "./find.js";
+import { quoted } from "./format.js";
 import { showHeading } from "./heading.js";
 import { showList } from "./list.js";
 import { partElements } from "./message.js";
-import { warn } from "./notice.js";
+import { say, warn } from "./notice.js";
+import { clearPane } from "./scroll.js";
 import { forgetHits } from "./search.js";
 import { shown } from "./shown.js";
 import { failed } from "./sign-in.js";
 import { showPins, updatePins } from "./steering.js";
 import { scrollToTurn, showChosenTurn } from "./stepping.js";
 import { openEntry } from "./timeline.js";
-import { chooseMessage, clearStates, clearTranscript, rowAt, showMessages, showStates } from "./transcript.js";
-import { clearView, pointAt, showNoView, showView } from "./view.js";
+import { chooseMessage, clearStates, rowAt, showMessages, showStates } from "./transcript.js";
+import { pointAt, showNoView, showView } from "./view.js";
 
 let pollDue = false;
 
@@ -58,10 +61,9 @@ async function update(conversation) {
   }
   if (here().session !== asked.session || here().tenant !== asked.tenant) return; // the router is about to hear of it
   // The address is made to say the place in full, so that it goes on meaning what the reader sees.
-  const place = { ...here(), tenant: conversation.tenant, ...holdBranch(known) };
-  if (link(place) !== link(here())) replaceAddress(place);
-
+  let place = amend(here(), { tenant: conversation.tenant, ...holdBranch(known) });
   const changed = await conversation.follow(place);
+  place = amend(place, holdMessage(place));
   if (!shown.place) startScreen();
   byId("session").classList.toggle("following", !place.turn);
   showHeading(conversation);
@@ -73,12 +75,20 @@ async function update(conversation) {
   await Promise.all([updateView(conversation, place, changed), changed && updatePins(conversation)]);
 }
 
+/** The address itself is left alone if the reader has moved on from `place`. */
+function amend(place, changes) {
+  const amended = { ...place, ...changes };
+  if (link(place) === link(here()) && link(amended) !== link(place)) replaceAddress(amended);
+  return amended;
+}
+
 function startScreen() {
   shown.place = {};
-  clearTranscript();
-  clearView();
+  showMain("session"); // first, since a hidden pane cannot be scrolled back to its top
+  byId("session").scrollTop = 0;
+  clearPane(byId("transcript"));
+  clearPane(byId("view"));
   showPins([]);
-  showMain("session");
   showList(); // the address may only now name the tenant
 }
 
@@ -100,18 +110,24 @@ async function updateView(conversation, place, changed) {
   pointAt(place.message, shown.view, false);
   showFate(place.message, conversation, turn, shown.view);
   // If the address has moved on meanwhile, another run follows.
-  if (link(place) === link(here())) scrollFor(place, turn);
+  if (link(place) === link(here())) await scrollFor(place, turn);
 }
 
 /** The panes move only when the address has, never because the session has grown. */
-function scrollFor(place, turn) {
+async function scrollFor(place, turn) {
   const moved = (name) => place[name] !== shown.place[name];
   if (place.turn && moved("turn")) scrollToTurn(turn);
   if (moved("message") || (moved("branch") && !moved("turn"))) chooseMessage(place.message);
   if (["message", "turn", "show"].some(moved)) pointAt(place.message, shown.view, true);
   if (moved("turn") || moved("show")) openEntry(byId("view"));
-  if (place.find && moved("find") && rowAt(place.message)) showFound(partElements(rowAt(place.message)), place.find);
+  const isNewHit = place.find && (moved("find") || moved("message")) && rowAt(place.message);
   shown.place = place;
+  if (isNewHit) await showHit(place);
+}
+
+async function showHit({ message, branch, find }) {
+  const { data } = await shown.conversation.read(`/refs/m${placeOf(message)}/matches`, { q: find, branch: shown.conversation.turn(branch).id });
+  if (!showFound(partElements(rowAt(message)), data)) say(`${quoted(find)} is not in this message as the client last sent it.`);
 }
 
 /** Nothing of another session or turn stays under the heading. The next poll tries again. */
@@ -129,7 +145,10 @@ function showFailure(conversation, error) {
   throw error;
 }
 
-function showGone({ id, tenant }) {
+async function showGone(conversation) {
+  const { id, tenant } = conversation;
+  await readAccess(); // a token that was changed finds no session either
+  if (conversation.closed) return;
   if (shown.place) warn("The session that you were reading has been erased.");
   closeSession();
   forgetHits();

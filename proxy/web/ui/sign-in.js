@@ -1,6 +1,6 @@
 // Signing in and out, and what follows a failed request.
 
-import { credential } from "./api.js";
+import { access, credential } from "./api.js";
 import { byId } from "./dom.js";
 import { warn } from "./notice.js";
 
@@ -25,7 +25,7 @@ export function askToSignIn() {
 function signOut(refusal) {
   credential.forget();
   sessionStorage.setItem(REFUSAL_STORED_AS, refusal);
-  if (byId("app").hidden) askToSignIn();
+  if (!access.role) askToSignIn();
   else location.reload(); // so that nothing that was read stays in memory
 }
 

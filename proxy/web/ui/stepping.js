@@ -68,5 +68,5 @@ export function stepMessage(by) {
   if (!next) return;
   next.focus({ preventScroll: true });
   chooseMessage(next.dataset.ref);
-  move({ message: next.dataset.ref, find: null });
+  move({ branch: shown.conversation.tip.turn, message: next.dataset.ref, find: null });
 }

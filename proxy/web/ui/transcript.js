@@ -3,7 +3,7 @@
 import { parseRef, partsOf, placeOf } from "./content.js";
 import { byId, fill, html, markCurrent, sync } from "./dom.js";
 import { whole } from "./format.js";
-import { emptyRow, partElements, setState, showMessage } from "./message.js";
+import { emptyRow, partElements, setState, showMessage, stateName } from "./message.js";
 import { unfold } from "./part.js";
 import { keepingEnd, bringIntoSight } from "./scroll.js";
 
@@ -12,8 +12,6 @@ const pane = byId("transcript");
 const shownIn = new WeakMap();
 
 export const rowAt = (ref) => pane.children[placeOf(ref) ?? -1];
-
-export const clearTranscript = () => pane.replaceChildren();
 
 export function showMessages(messages, following) {
   keepingEnd(pane, following, () => {
@@ -41,12 +39,12 @@ export function showStates(states, replied) {
   fill(byId("strip"), runs.map(stripPart));
   fill(byId("tally"), STATES.map((state) => {
     const number = states.filter((each) => each === state).length;
-    return number > 0 && html("span", { "data-state": state }, `${whole(number)} ${state}`);
+    return number > 0 && html("span", { "data-state": state }, `${whole(number)} ${stateName(state)}`);
   }));
 }
 
 function stripPart({ state, at, length }) {
-  const title = `m${at}${length > 1 ? `–m${at + length - 1}` : ""}: ${state}`;
+  const title = `m${at}${length > 1 ? `–m${at + length - 1}` : ""}: ${stateName(state)}`;
   const part = html("a", { "data-state": state, "data-ref": `m${at}`, href: "#", tabindex: -1, title });
   part.style.flexGrow = length;
   return part;

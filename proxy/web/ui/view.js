@@ -3,13 +3,22 @@
 import { move } from "./address.js";
 import { asText, blocksOf, parseRef, partsOf, placeOf, proseOf, textOf } from "./content.js";
 import { byId, html, markCurrent, sync } from "./dom.js";
-import { isShadow } from "./conversation.js";
 import { emptyRow, setState, showMessage, showParts } from "./message.js";
-import { keepingEnd, bringIntoSight } from "./scroll.js";
+import { bringIntoSight, clearPane, keepingEnd } from "./scroll.js";
 import { showTimeline } from "./timeline.js";
+import { isShadow } from "./turn.js";
 
 const pane = byId("view");
 let tab = null;
+
+const ABOUT = {
+  messages: "This is the view, which is sent in place of the whole history.",
+  "carry-over": "The carry-over is the proxy's note that stands in for the archived messages.",
+  summary: "A model writes the summary, which is a part of the carry-over.",
+  system: "These come before the messages, and are never cut.",
+  events: "Every event on this branch. Costs are estimates, at list prices.",
+};
+const CARRY_OVER = "The proxy's note that stands in for the archived messages:";
 
 const prose = (text, linked) => ({ kind: "words", text, whole: true, linked });
 const toolPart = (tool) => ({ kind: "call", name: asText(tool?.name), gist: asText(tool?.description), text: asText(tool) });
@@ -35,11 +44,6 @@ export function watchTabs() {
   for (const button of byId("tabs").children) button.onclick = () => move({ show: button.value !== "messages" && button.value });
 }
 
-export function clearView() {
-  pane.replaceChildren();
-  pane.scrollTop = 0;
-}
-
 export function showNoView(why) {
   pane.ariaBusy = false;
   sync(pane, [why], String, () => html("p", { class: "sheet quiet" }, why));
@@ -49,9 +53,10 @@ export function showNoView(why) {
 export function showView(conversation, turn, view, wanted, following) {
   const was = tab;
   tab = wanted === "events" || Object.hasOwn(SHEETS, wanted) ? wanted : "messages";
-  if (tab !== was) clearView();
+  if (tab !== was) clearPane(pane);
   const [did, saw] = isShadow(turn) ? ["What it would have done", "What it would have seen"] : ["What the proxy did", "What the model saw"];
   byId("view-title").textContent = tab === "events" ? did : saw;
+  byId("view-note").textContent = ABOUT[tab];
   for (const button of byId("tabs").children) button.ariaPressed = button.value === tab;
   if (tab === "events") showTimeline(pane, conversation, turn);
   else if (!turn.archived) showNoView("No text of this turn was kept.");
@@ -71,7 +76,8 @@ function showSheets(sections) {
 function showRows({ messages, sources, states }, history) {
   // One carry-over follows another at a new ref, and is the same row to its reader.
   const keyOf = ({ ref, origin }) => (origin === "carry-over" ? origin : `${ref} ${["hidden", "pin"].includes(origin) && origin}`);
-  sync(pane, sources, keyOf, ({ ref }) => emptyRow(ref)).forEach((row, at) => {
+  const rowFor = ({ ref, origin }) => emptyRow(ref, origin === "carry-over" && CARRY_OVER);
+  sync(pane, sources, keyOf, rowFor).forEach((row, at) => {
     const [message, { ref, origin, hidden_blocks }] = [messages[at], sources[at]];
     const state = { history: states[parseRef(ref).at] ?? "reply", kept: "repeated" }[origin] ?? origin;
     const originals = blocksOf(history[parseRef(ref).at]?.content).map(textOf);

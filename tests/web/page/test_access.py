@@ -4,10 +4,11 @@ import re
 
 import pytest
 from playwright.sync_api import expect
+from pydantic import SecretStr
 
 from proxy.simulator import call, text, thinking
 from tests.support import ADMIN, KEY
-from tests.web.page.support import MARKUP, READER, button, image, row, stays_text, visit
+from tests.web.page.support import MARKUP, READER, button, image, poll, row, stays_text, visit
 
 
 def test_the_files_come_under_a_strict_policy(proxy):
@@ -122,3 +123,18 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page, proxy):
     page.get_by_role("button", name="Theme").click()
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", light)
+
+
+def test_a_token_that_was_changed_asks_for_the_new_one(page, start):
+    proxy = start()
+    agent = proxy.agent()
+    agent.turn("Done.")
+    visit(page, proxy, agent.session, token=ADMIN)
+
+    proxy.settings = proxy.settings.model_copy(update={"admin_token": SecretStr("another-token")})
+    proxy.restart()
+    poll(page)
+    expect(page.locator("#refusal")).to_contain_text("token has been changed")
+    page.get_by_label("Admin token or API key").fill("another-token")
+    page.keyboard.press("Enter")
+    expect(row(page, "m1")).to_contain_text("Done.")

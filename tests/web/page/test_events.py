@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from proxy.planner.decision import CUTS
 from proxy.simulator import Refusal, call
 from tests.cli.support import Running
-from tests.support import TOOLS
+from tests.support import ADMIN, TOOLS, eventually
 from tests.web.page.support import MARKUP, PHONE, button, compacted, stays_text, visit
 
 
@@ -21,26 +21,23 @@ def test_a_cut_says_why_with_its_numbers_and_what_was_kept(page, proxy):
 
     page.locator("#chart .compaction").click()
     expect(page.locator("#story")).to_contain_text(f"({size / 1000:.3g}k tokens) were over the budget of 8k")
-    button(page, "What was kept, and why").click()
-    expect(page.locator("#view tbody tr")).to_have_count(len(cut["choices"]))
-    for choice in cut["choices"]:
-        expect(page.locator("#view")).to_contain_text(choice["reason"])
+    button(page, "What was removed and kept").click()
+    kept = page.locator("#view table", has_text="Kept in the carry-over").locator("td:not(:first-child)")
+    expect(kept).to_have_count(3 * len({choice["part"] for choice in cut["choices"]}))
+    assert sum(map(int, kept.all_text_contents())) == sum(choice["count"] for choice in cut["choices"])
 
 
 def test_every_reason_to_cut_has_its_words(page, proxy):
     visit(page, proxy)
     decision = {"size": 9_000, "limit": 10_000, "rent": 3, "price": 2, "cuts": True}
-    turn = {"status": 200, "refusals": [], "own_calls": [], "fallback": None}
-    cut = {"stages": ["snip"], "pre_tokens": 9_000, "post_tokens": 2_000}
-    said = "async ([turn, cut]) => (await import('./ui/events.js')).eventsOf(turn, [cut])[0].text"
+    said = "async ([cut, decision]) => (await import('./ui/reasons.js')).whyCut(cut, decision)"
     texts = {
-        page.evaluate(said, [turn | {"decision": decision | {"reason": reason}}, cut | {"trigger": each.trigger}])
+        page.evaluate(said, [{"stages": ["snip"], "trigger": each.trigger}, decision | {"reason": reason}])
         for reason, each in CUTS.items()
     }
-    assert len(texts) == len(CUTS)
-    assert all(text.startswith("Cut from about 9k to 2k tokens, because ") for text in texts)
-    barely = turn | {"decision": decision | {"reason": "over budget", "size": 10_012}}
-    assert "(10,012 tokens) were over the budget of 10,000" in page.evaluate(said, [barely, cut])
+    assert len(texts) == len(CUTS) and all(texts)
+    barely = decision | {"reason": "over budget", "size": 10_012}
+    assert "(10,012 tokens) were over the budget of 10,000" in page.evaluate(said, [{"stages": []}, barely])
 
 
 def test_recalls_refusals_fallbacks_and_failures_each_have_a_mark_and_a_sentence(page, proxy):
@@ -103,12 +100,13 @@ def test_dollars_are_shown_only_where_the_price_is_known(page, start):
     expect(figures.locator("div", has_text="Dollars saved").locator("b")).to_have_text(
         f"{'−' * (saved < 0)}${abs(saved):,.2f}"
     )
-    expect(figures).to_contain_text("At list prices. On a subscription you save quota, not dollars.")
+    expect(figures).to_contain_text("Dollars are at list prices.")
+    expect(figures).not_to_contain_text("quota")
 
     page.get_by_role("link", name="Paint the shed.").click()
     expect(figures).to_contain_text("Compactions0")
     expect(figures).not_to_contain_text("$")
-    expect(figures).to_contain_text("no known price for 1 turn")
+    expect(figures).to_contain_text("No dollars for 1 turn with no known price")
 
 
 def test_totals_by_day_user_and_model(page, proxy):
@@ -126,3 +124,50 @@ def test_totals_by_day_user_and_model(page, proxy):
     button(page, "By model").click()
     page.reload()
     expect(cells).to_contain_text(["claude-sonnet-5-5", f"${cost:.2f}", "house-model", "–"])
+
+
+def test_a_summary_that_failed_has_a_mark(page, start):
+    proxy = start()
+    agent = proxy.agent()
+    agent.work_directly(12)
+    agent.work(1, headers={"x-compact": "now"})
+    agent.work(3, chars=6_000, headers={"x-compact": "off"})
+    proxy.sim.summariser = lambda _: " "
+    agent.work(1, headers={"x-compact": "now"})
+    visit(page, proxy, agent.session)
+
+    expect(page.locator("#chart .compaction")).to_have_count(2)
+    expect(page.locator("#chart .unsummarised")).to_have_text([re.compile("Turn 5: The summary failed")])
+
+
+def test_markers_and_pings_are_among_the_events(page, start, monkeypatch):
+    monkeypatch.setattr("proxy.planner.warming.MARGIN_SECONDS", 299.9)
+    proxy = start(keep_warm=5, budget_tokens=None)
+    agent = proxy.agent(marks=False)
+    agent.work(4, chars=9_000)
+    eventually(lambda: proxy.read(f"/sessions/{agent.session}/turns")["data"][-1]["pings"])
+    visit(page, proxy, agent.session, rest="&show=events")
+
+    expect(page.locator("#view .event")).to_contain_text(["marked the conversation to be cached", "kept the cache"])
+    expect(page.locator("#mark-keys > *")).to_have_text(["Cache marker", "Kept warm"])
+
+
+def test_a_subscription_login_is_told_what_saving_needs(page, start):
+    proxy = start(budget_tokens=None)
+    agent = proxy.agent(key="sk-ant-oat01-dummy")
+    agent.work(2)
+    visit(page, proxy, agent.session, token=ADMIN)
+    expect(page.locator("#story")).to_contain_text("No cut: a subscription login is only forwarded")
+    expect(page.locator(".banner:visible")).to_contain_text("Saving needs an API key or a cloud")
+
+
+def test_a_fault_of_the_proxys_is_not_taken_for_an_error_of_the_apis(page, proxy, monkeypatch):
+    agent = proxy.agent()
+    agent.work(1)
+    session = agent.session
+    proxy.sim.script(Refusal(500, "Internal error"))
+    agent.send()
+    monkeypatch.setattr("proxy.planner.turn.Planner._answer_own_calls", None)
+    assert agent.send().headers["x-compact-fallback"] == "fault"
+    visit(page, proxy, session, rest="&show=events")
+    expect(page.locator("#view .event")).to_contain_text(["failed with 500", "The proxy's own code failed"])

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from proxy.simulator import Refusal, text, thinking, user
 from tests.support import ADMIN
-from tests.web.page.support import button, named, poll, row, scroll, settle, top, visit
+from tests.web.page.support import button, listed, named, poll, row, scroll, settle, top, visit
 
 
 def test_a_link_keeps_its_branch_turn_and_message_as_the_session_grows(page, proxy, browser):
@@ -184,3 +184,36 @@ def test_the_keyboard_alone_gets_everywhere(page, proxy):
     expect(row(page, "m2").locator("pre")).to_contain_text("line 9 of src/file_1.py")
     page.keyboard.press("?")
     expect(page.get_by_role("dialog")).to_contain_text("Previous, next compaction")
+
+
+def test_a_fold_among_the_events_stays_open_in_a_session_of_several_parts(page, proxy):
+    proxy.agent("The first part.").work(2, headers=named("long"))
+    agent = proxy.agent()
+    agent.work_directly(24)
+    agent.work(2, chars=100, headers=named("long"))
+    visit(page, proxy, "long", rest="&show=events")
+    fold = page.locator("#view details").first
+    fold.locator("summary").click()
+
+    agent.work(1, chars=100, headers=named("long"))
+    poll(page)
+    expect(page.locator("#view .entry > a")).to_have_attribute("href", re.compile("branch=5"))
+    expect(fold).to_have_attribute("open", "")
+
+
+def test_a_session_opens_at_its_top_wherever_the_one_before_was_left(page, proxy):
+    for opening in ("Alpha.", "Beta."):
+        agent = proxy.agent(opening)
+        agent.work_directly(20, chars=100)
+        agent.work(1)
+    page.set_viewport_size({"width": 1100, "height": 700})  # so that the whole screen scrolls too
+    visit(page, proxy, agent.session)
+    panes = page.locator("#session, #transcript, #view")
+    for pane in panes.all():
+        scroll(pane, 200)
+    assert 0 not in panes.evaluate_all("panes => panes.map((pane) => pane.scrollTop)")
+
+    listed(page, "Alpha.").click()
+    expect(row(page, "m0", "view")).to_contain_text("Alpha.")
+    settle(page)
+    assert panes.evaluate_all("panes => panes.map((pane) => pane.scrollTop)") == [0, 0, 0]

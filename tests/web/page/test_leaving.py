@@ -14,6 +14,11 @@ def erase(proxy, id):
     proxy.http.delete(f"/sessions/{id}", headers={"x-api-key": proxy.key}).raise_for_status()
 
 
+def ask_to_delete(page):
+    button(page, "Delete").click()
+    expect(page.get_by_role("dialog")).to_be_visible()
+
+
 def test_leaving_waits_for_no_request(page, proxy):
     two_sessions(proxy)
     visit(page, proxy, "A")
@@ -58,19 +63,24 @@ def test_delete_erases_only_what_its_question_named(page, proxy):
     two_sessions(proxy)
     visit(page, proxy, "A")
     page.evaluate("Object.defineProperty(document, 'hidden', { value: true, configurable: true })")  # no polls
-    button(page, "Delete").click()
+    ask_to_delete(page)
+    proxy.agent("A helper.").work(1, headers={"x-claude-code-session-id": "A", "x-claude-code-agent-id": "1"})
+    button(page, "Delete for good").click()
+    expect(page.locator("#trouble")).to_contain_text("has started another subagent")
+
+    ask_to_delete(page)
     proxy.agent("Another run.").work(1, headers=named("A"))
     button(page, "Delete for good").click()
-    expect(page.locator("#trouble")).to_contain_text("Nothing was deleted")
+    expect(page.locator("#trouble")).to_contain_text("Nothing was deleted: the session has begun another part")
 
-    button(page, "Delete").click()
+    ask_to_delete(page)
     erase(proxy, "A")
     proxy.agent("A stranger.").work(1, headers=named("A"))
     button(page, "Delete for good").click()
     expect(page.locator("#trouble")).to_contain_text("another now has its id")
     assert proxy.read("/sessions/A")["title"] == "A stranger."
 
-    button(page, "Delete").click()
+    ask_to_delete(page)
     page.evaluate("delete document.hidden")
     poll(page)
     expect(page.get_by_role("dialog")).to_be_hidden()

@@ -82,6 +82,7 @@ def test_deleting_asks_first_says_what_it_did_and_keeps_the_filter(page, proxy):
     listed(page, "Job 0.").click()
 
     button(page, "Delete").click()
+    expect(page.get_by_role("dialog")).to_be_visible()
     page.keyboard.press("Enter")  # the safe answer has the focus
     expect(page.get_by_role("dialog")).to_be_hidden()
     assert proxy.read("/stats")["sessions"] == 2
@@ -221,3 +222,28 @@ def test_on_a_phone_the_filter_and_the_id_are_whole_and_an_arrival_moves_nothing
     page.get_by_role("link", name="‹ Sessions").click()
     expect(listed(page, "Job 0.")).to_be_in_viewport()
     expect(listed(page, "Job 13.")).not_to_be_in_viewport()
+
+
+def test_on_a_phone_the_question_counts_the_subagents_and_they_leave_the_list(browser, proxy):
+    parent = {"x-claude-code-session-id": "cc"}
+    many(proxy, 2)
+    proxy.agent("Lead the work.").turn("Done.", headers=parent)
+    for name in "ab":
+        proxy.agent(f"Helper {name}.").turn("Done.", headers=parent | {"x-claude-code-agent-id": name})
+    with browser.new_page(viewport=PHONE, has_touch=True, is_mobile=True) as page:
+        visit(page, proxy)
+        listed(page, "Lead the work.").tap()
+        button(page, "Delete").tap()
+        expect(page.get_by_role("dialog")).to_contain_text("Delete this session and its 2 subagents?")
+        button(page, "Delete for good").tap()
+        expect(page.locator("#sessions a")).to_have_text([re.compile("Job 1"), re.compile("Job 0")])
+
+
+def test_on_a_phone_a_session_that_was_erased_elsewhere_leaves_the_list(browser, proxy):
+    many(proxy, 1)
+    proxy.agent("Doomed.").turn("Done.", headers=named("doomed"))
+    with browser.new_page(viewport=PHONE, has_touch=True, is_mobile=True) as page:
+        visit(page, proxy)
+        proxy.http.delete("/sessions/doomed", headers={"x-api-key": proxy.key}).raise_for_status()
+        poll(page)
+        expect(page.locator("#sessions a")).to_have_text([re.compile("Job 0")])

@@ -2,11 +2,25 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from proxy.simulator import assistant, call, result, user
 from tests.support import ADMIN, filler
-from tests.web.page.support import MARKUP, button, compacted, fail, row, scroll, settle, states, stays_text, top, visit
+from tests.web.page.support import (
+    MARKUP,
+    PHONE,
+    button,
+    compacted,
+    fail,
+    row,
+    scroll,
+    settle,
+    states,
+    stays_text,
+    top,
+    visit,
+)
 
 
 def highlighted(page):
@@ -142,3 +156,51 @@ def test_hits_name_their_owner_and_more_can_be_asked_for_again(page, proxy):
     expect(page.locator("#search-note")).to_contain_text("That failed")
     button(page, "Show more").click()
     expect(page.locator("#hits li")).to_have_count(31)
+
+
+@pytest.mark.parametrize(
+    ("words", "passage", "marked"),
+    [
+        ("severite", "La Se\u0301vérité est haute", ["Sévérité", 3]),
+        ("port", "import report; open the port", ["port", 24]),
+        ("timeout", "timeouts: \x1b[31mReadTime\xadoutError\x1b[0m", ["Time\xadout", 14]),
+    ],
+)
+def test_a_hit_opens_at_the_match_that_the_search_found(words, passage, marked, page, proxy):
+    before = "import os\n" * 200
+    with_result(page, proxy, before + passage)
+    page.goto(f"{proxy.url}/ui#show=search&find={words}")
+    page.locator("#hits a").click()
+
+    page.wait_for_function("() => CSS.highlights.has('current')")
+    assert highlighted(page) == [[marked[0], len(before) + marked[1]]]
+    assert page.evaluate("CSS.highlights.get('found').size") == 1
+    settle(page)
+    assert page.locator("#transcript").evaluate("(pane) => pane.scrollTop") > 2_000
+
+
+def test_searching_the_same_words_again_finds_what_is_new(page, proxy):
+    proxy.agent("A tapir.").turn("Done.")
+    visit(page, proxy)
+    page.get_by_label("Filter sessions").fill("tapir")
+    page.locator("#search-instead").click()
+    expect(page.locator("#hits li")).to_have_count(1)
+
+    proxy.agent("Another tapir.").turn("Done.")
+    page.locator("#search-instead").click()
+    expect(page.locator("#hits li")).to_have_count(2)
+
+    page.locator("#hits a").first.click()
+    expect(page.locator("#title")).to_have_text("Another tapir.")
+    proxy.agent("A third tapir.").turn("Done.")
+    page.locator("#search-instead").click()
+    expect(page.locator("#hits li")).to_have_count(3)
+
+
+def test_on_a_phone_the_arrows_of_find_stay_on_the_screen(page, proxy):
+    page.set_viewport_size(PHONE)
+    with_result(page, proxy, "needle " * 1_500)
+    page.keyboard.type("/needle\n")
+    expect(page.locator("#matches")).to_contain_text("1,500 in the view")
+    arrow = button(page, "Next match").bounding_box()
+    assert arrow["x"] + arrow["width"] <= PHONE["width"]
