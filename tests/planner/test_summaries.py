@@ -81,6 +81,7 @@ def test_a_bad_summary_is_not_used_and_the_turn_goes_on(agent, api, summariser):
     assert "BAD" not in flat(api.turns[-1].messages)
     assert api.turns[-1].usage.prompt < api.turns[-2].usage.prompt
     assert agent.proxy.summaries.failures == 1
+    assert agent.record.decision.summary_failed
 
 
 def test_all_of_a_turn_s_summaries_share_one_deadline(begin, api):
