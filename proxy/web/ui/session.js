@@ -122,7 +122,7 @@ async function scrollFor(place, turn) {
   if (moved("turn") || moved("show")) openEntry(byId("view"));
   const isNewHit = place.find && (moved("find") || moved("message")) && rowAt(place.message);
   shown.place = place;
-  if (isNewHit) await showHit(place);
+  if (isNewHit) await showHit(place).catch(failed);
 }
 
 async function showHit({ message, branch, find }) {

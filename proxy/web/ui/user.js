@@ -4,7 +4,7 @@ import { here, sessionLink } from "./address.js";
 import { read, request } from "./api.js";
 import { byId, fill, html, isolated, redraw, showMain, table } from "./dom.js";
 import { showFigures } from "./figures.js";
-import { count, moment, nameOf, quoted, undirected, whole } from "./format.js";
+import { ago, count, nameOf, quoted, undirected, whole } from "./format.js";
 import { releaseList } from "./list.js";
 import { say } from "./notice.js";
 import { forgetHits } from "./search.js";
@@ -39,7 +39,7 @@ export async function readUser() {
   if (here().user !== user || here().tenant !== tenant) return;
   onShow = { user, tenant, stats };
   showFigures(byId("user-figures"), stats, stats.compactions.total);
-  const cells = (session) => [html("a", { href: sessionLink(session), dir: "auto" }, nameOf(session)), whole(session.turns), moment(session.updated_at)];
+  const cells = (session) => [html("a", { href: sessionLink(session), dir: "auto" }, nameOf(session)), whole(session.turns), ago(session.updated_at)];
   redraw(byId("user-sessions"), data, () => table(["Session", "Turns", "Last active"], data.map(cells)));
   byId("user-found").hidden = !data.length;
   byId("no-user").hidden = data.length > 0;

@@ -19,6 +19,10 @@ def rewind(agent, length=4):
 
 def start_anew(agent):
     agent.history = [user("This session is being continued from a previous conversation.")]
+    agent.turn("Where were we?", headers=ONE)
+    agent.say("At the build.")
+    agent.turn("Going on.", headers=ONE)
+    agent.say("Do.")
     agent.work(8, chars=100, headers=ONE)
 
 
