@@ -74,6 +74,8 @@ def test_the_read_token_sees_no_key_on_any_route(agent):
             assert answer.status_code == 200 and not shows(answer.text), route
     assert "sk-ant-***" in agent.proxy.get(f"/sessions/{agent.session}/transcript", READ).text
     assert not agent.proxy.read("/search", READ, q=KEYS[3])["data"]  # or a guess at one could be tested
+    matches = f"/sessions/{agent.session}/refs/m1/matches"
+    assert [len(agent.proxy.read(matches, key, q=KEYS[3])["data"]) for key in (READ, KEY)] == [0, 1]
 
 
 @pytest.mark.parametrize("key", [KEY, ADMIN])
