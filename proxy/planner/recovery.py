@@ -4,6 +4,8 @@ We know how to mend two refusals: a prompt that is too long, and thinking that h
 a rule that we do not know, so we take our edits back: first our markers, then our tools, and then all the rest.
 """
 
+from dataclasses import replace
+
 from proxy.compaction import pipeline
 from proxy.compaction.checkpoint import Checkpoint
 from proxy.compaction.draft import Limits
@@ -40,7 +42,9 @@ class Recovery:
         self._markers = record.markers
         self._on_markers: ErrorReply | None = None  # the refusal for which they were taken off
 
-    def next_view(self, refused: View, error: ErrorReply, *, may_cut: bool) -> Steps[View | None]:
+    def next_view(
+        self, refused: View, error: ErrorReply, *, may_cut: bool, may_drop_thinking: bool
+    ) -> Steps[View | None]:
         """None if there is nothing left to try."""
         if overflow := errors.overflow(error.status, error.body):
             self._lessons.overflowed(overflow, refused)
@@ -48,7 +52,7 @@ class Recovery:
                 self._record.scale = self._outgoing.rescaled(refused, overflow.size, self._record.scale)
             return (yield from self._after_overflow(refused, error, may_cut))
         if errors.stale_thinking(error.body):
-            return (yield from self._after_stale_thinking(refused))
+            return (yield from self._after_stale_thinking(refused)) if may_drop_thinking else None
         about_edits = _may_be_about_our_edits(error)
         if markers := self._record.markers:
             suspect = about_edits or (error.status in GATEWAY_FAULTS and not self._lessons.has_accepted(markers))
@@ -101,7 +105,8 @@ class Recovery:
         allowed = self._first_refused or not (request.wants_binding_errors or request.repeats_earlier)
         if not (allowed and self._first_try(f"stale thinking, {self._record.fallback}")):
             return None
-        view = yield from self._cutter.cut(refused, self._limits(), "stale thinking")
+        limits = replace(self._limits(), tools=[], adds_tools=False)  # thinking cannot be recalled, so none are needed
+        view = yield from self._cutter.cut(refused, limits, "stale thinking")
         return None if view is refused else view
 
     def _fall_back(self, refused: View, error: ErrorReply) -> Steps[View | None]:

@@ -44,6 +44,7 @@ def ways(home, monkeypatch):  # noqa: F811
             "BEDROCK",
             "https://bedrock-runtime.us-west-2.amazonaws.com",
         ),
+        (BEDROCK | {"AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "https://private.test"}, "BEDROCK", "https://private.test"),
         (AWS | {"CLAUDE_CODE_USE_MANTLE": "1"}, "BEDROCK_MANTLE", "https://bedrock-mantle.eu-west-1.api.aws/anthropic"),
         (
             AWS | {"CLAUDE_CODE_USE_ANTHROPIC_AWS": "1", "ANTHROPIC_AWS_API_KEY": "key"},
@@ -87,7 +88,7 @@ def test_an_upstream_setting_beats_the_clouds_own(ways):
 @pytest.mark.parametrize(
     ("variables", "why"),
     [
-        (BEDROCK | {"AWS_BEARER_TOKEN_BEDROCK": ""}, "SigV4, which no proxy can pass on. Set AWS_BEARER_TOKEN_BEDROCK"),
+        (BEDROCK | {"AWS_BEARER_TOKEN_BEDROCK": ""}, "SigV4. Give --sign-aws, or set AWS_BEARER_TOKEN_BEDROCK"),
         (BEDROCK | {"AWS_REGION": ""}, "Set AWS_REGION, or give --upstream"),
         (VERTEX | {"CLOUD_ML_REGION": "other.test/"}, "CLOUD_ML_REGION is 'other.test/'"),
         (VERTEX | {"VERTEX_REGION_CLAUDE_HAIKU_4_5": "europe-west1"}, "HAIKU_4_5 names a second region"),
