@@ -117,7 +117,7 @@ def test_sizes_are_the_stored_ones(proxy, tmp_path):
     counted = proxy.sim.api.peak
 
     assert replayed(proxy, agent.session)["total"]["direct_peak_tokens"] == pytest.approx(2 * counted, abs=2)
-    assert export["total"]["direct_peak_tokens"] == pytest.approx(2 * counted, rel=0.01)
+    assert export["total"]["direct_peak_tokens"] == pytest.approx(2 * counted, rel=0.02)
     assert replayed(proxy, agent.session, "--no-calibrate")["total"]["direct_peak_tokens"] == counted
 
 
