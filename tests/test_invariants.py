@@ -53,7 +53,8 @@ class Line:
 
 
 class Conversation:
-    def __init__(self, seed, proxy):
+    def __init__(self, seed, proxy, size):
+        self.size = size
         self.random, self.proxy, self.sim = random.Random(seed), proxy, proxy.sim
         self.manual = seed % 5 == 4
         self.sim.api.binds_thinking = not self.manual  # the models that bind thinking take only adaptive
@@ -63,7 +64,9 @@ class Conversation:
         return self.random.random() < share
 
     def output(self):
-        words = filler(f"{next(self.serial)} output", self.random.choice([20, 300, 1500, 1500, 5000, 14_000]))
+        words = filler(
+            f"{next(self.serial)} output", self.size * self.random.choice([20, 300, 1500, 1500, 5000, 14_000])
+        )
         reference = {"type": "tool_reference", "tool_name": "edit", "x": next(self.serial)}
         odd = {"type": "odd", "x": next(self.serial) + 0.5}
         return self.random.choice([words] * 6 + [[text(words), IMAGE], [reference], [odd]])
@@ -184,12 +187,23 @@ class Conversation:
         )
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 15))))
-def test_invariants(seed, start, sim, clock):
-    settings = [{"budget_tokens": 9_000}, {"budget_tokens": 40_000}, {"preset": "classic", "snip_over_messages": 24}]
-    sim.api.window = 22_000 if seed % 3 == 1 else 1_000_000
-    proxy = start(**settings[seed % 3], tail_messages=20, spill_batch_chars=20_000, spill_result_chars=10_000)
-    conversation, line, forks = Conversation(seed, proxy), Line(f"Task {seed}."), []
+SMALL = {"tail_messages": 20, "spill_batch_chars": 20_000, "spill_result_chars": 10_000}
+# Each row has its settings, upstream's window, and by how much tools' outputs are enlarged to reach its cuts.
+POLICIES = {
+    "default": ({"preset": "balanced"}, 1_000_000, 5),
+    "default in a small window": ({"preset": "balanced"}, 22_000, 1),
+    "budget": (SMALL | {"budget_tokens": 9_000}, 1_000_000, 1),
+    "budget over the window": (SMALL | {"budget_tokens": 40_000}, 22_000, 1),
+    "classic": (SMALL | {"preset": "classic", "snip_over_messages": 24}, 1_000_000, 1),
+}
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 4))))
+@pytest.mark.parametrize("policy", POLICIES)
+def test_invariants(policy, seed, start, sim, clock):
+    settings, sim.api.window, size = POLICIES[policy]
+    proxy, seed = start(**settings), seed + 7 * list(POLICIES).index(policy)
+    conversation, line, forks = Conversation(seed, proxy, size), Line(f"Task {seed}."), []
 
     for _ in range(TURNS):
         conversation.turn(line)

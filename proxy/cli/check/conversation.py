@@ -111,4 +111,5 @@ class Conversation:
         written, self._written = self._written, None
         reply: Json = {"content": [written], "stop_reason": "tool_use"} if written else self._api.message(step.body)
         self.sent.append(Sent(step.view, reply))
-        return reply
+        # A conversation cannot go on from an empty reply, such as a refusal.
+        return reply if resendable(reply["content"]) else reply | {"content": [text_block("OK.")]}
