@@ -39,7 +39,7 @@ class Cutter:
             view = yield Compute(partial(_whole, view, limits))
         view = yield from self._spill(view, limits)
         draft = Draft(view, limits)
-        asked, focus = asked_for(draft, self._facts.wishes.focus)
+        asked, focus = asked_for(draft, self._facts.options.focus)
         cold = first_round and bill.cache_is_cold(self._facts.known.view)
         previous, prepared = self._facts.known.turn, record.prepared is not None
         moment = Moment(asked, cold and bill.cache_expired, cold, record.side, prepared, first=previous is None)

@@ -25,7 +25,7 @@ class Shared:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class RequestOptions:
     """What a request's headers ask for, and say of it."""
 
     off: bool = False  # make no new edits
@@ -43,7 +43,7 @@ class Facts:
     request: Request
     known: Known
     shared: Shared
-    wishes: Wishes = field(default_factory=Wishes)
+    options: RequestOptions = field(default_factory=RequestOptions)
     pins: tuple[str, ...] = ()  # of its session
     pinned: str = ""  # the rules for every carry-over, from the settings
     folder: str | None = None  # where the agent can read archived results

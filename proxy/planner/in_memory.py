@@ -15,7 +15,7 @@ from proxy.messages.blocks import is_own, text_block
 from proxy.messages.codec import Json
 from proxy.messages.errors import ApiError, ErrorReply
 from proxy.messages.request import Request
-from proxy.planner.facts import Facts, Shared, Wishes
+from proxy.planner.facts import Facts, RequestOptions, Shared
 from proxy.planner.known import known_from
 from proxy.planner.memory import Memory, Owner
 from proxy.planner.parent import lineage
@@ -70,7 +70,7 @@ class InMemory:
     memory: Memory = field(default_factory=Memory)
     _pings: dict[str, _Pings] = field(default_factory=dict)  # by session
 
-    def turn(self, request: Request, wishes: Wishes, session: str | None, upstream: Upstream) -> Played:
+    def turn(self, request: Request, options: RequestOptions, session: str | None, upstream: Upstream) -> Played:
         """The pings that follow a turn are added to its record later, by `pause`."""
 
         def send(step: Step) -> object:
@@ -79,7 +79,7 @@ class InMemory:
                 played.content += [block for block in answer["content"] if not is_own(block, step.own_tools)]
             return answer
 
-        facts, session = self._facts(request, wishes, session, upstream)
+        facts, session = self._facts(request, options, session, upstream)
         played = Played(ShadowPlanner(facts) if self.shadow else Planner(facts))
         played.planner.record.id, played.planner.record.session = f"turn_{next(_numbers)}", session
         played.ending = ending = _finished(played.planner.steps(), send)
@@ -92,8 +92,8 @@ class InMemory:
                 self._keep_warm(session, warming, answered(warming.steps(), partial(self._answer, upstream)), None)
         return played
 
-    def count(self, request: Request, wishes: Wishes, upstream: Upstream) -> object:
-        facts, _ = self._facts(request, wishes, None, upstream)
+    def count(self, request: Request, options: RequestOptions, upstream: Upstream) -> object:
+        facts, _ = self._facts(request, options, None, upstream)
         return _finished(counting(facts, shadow=self.shadow), partial(self._answer, upstream))
 
     def pause(self, until: float) -> None:
@@ -117,12 +117,14 @@ class InMemory:
         """No summary is ever under way here, so there is nothing to wait for."""
         return next(filter(None, (self.memory.get("summary", key) for key in keys)), None)
 
-    def _facts(self, request: Request, wishes: Wishes, session: str | None, upstream: Upstream) -> tuple[Facts, str]:
+    def _facts(
+        self, request: Request, options: RequestOptions, session: str | None, upstream: Upstream
+    ) -> tuple[Facts, str]:
         answer, policy = partial(self._answer, upstream), self.shared.policy(request.options.model)
         found = _finished(lineage(request, session), answer)
         session = found.session or f"session_{next(_numbers)}"
         known = _finished(known_from(request, replace(found, session=session), policy, self.pins, self.pinned), answer)
-        return Facts(request, known, self.shared, wishes, self.pins, self.pinned), session
+        return Facts(request, known, self.shared, options, self.pins, self.pinned), session
 
     def _answer(self, upstream: Upstream, step: Step) -> object:
         match step:

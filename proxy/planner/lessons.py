@@ -26,15 +26,15 @@ Verdict = Literal["accepted", "failed once", "refused"]
 class Lessons:
     def __init__(self, facts: Facts, record: Turn, policy: Policy) -> None:
         self._record, self._shared, self._policy = record, facts.shared, policy
-        self._subject = facts.request.tenant, record.model, facts.wishes.long_context
+        self._subject = facts.request.tenant, record.model, facts.options.long_context
         self.reply_room: int | None = None  # as a refusal demanded it; it follows this request's max_tokens
-        self._learned = Learned(facts.wishes.long_context)
+        self._learned = Learned(facts.options.long_context)
         self._had_tools = False  # upstream took them in this conversation's last turn
         if (previous := facts.known.turn) and previous.model == record.model:
             self._had_tools = previous.status == 200 and bool(facts.known.view.tools)
             earlier = previous.learned or Learned()
             same_day = previous.at // LIMIT_SECONDS == record.at // LIMIT_SECONDS
-            if same_day and earlier.long_context == facts.wishes.long_context:
+            if same_day and earlier.long_context == facts.options.long_context:
                 record.window = previous.window
                 self._record_for_conversation(caps=earlier.caps)
             if record.at < earlier.fallback_until:

@@ -52,7 +52,7 @@ def _ceiling(facts: Facts, window: int | None) -> float:
     model = model_named(facts.request.options.model)
     if not window and model.generation and model.generation < 5:
         # Claude Code takes these models to have the standard window unless it sends the beta.
-        assumed = STANDARD_WINDOW if facts.wishes.claude_code else model.window
-        window = LONG_WINDOW if facts.wishes.long_context else assumed
+        assumed = STANDARD_WINDOW if facts.options.claude_code else model.window
+        window = LONG_WINDOW if facts.options.long_context else assumed
     dearer_above = model.long_prompt[0] if model.long_prompt else MOST_CEILING
     return min(CEILING_SHARE * (window or model.window or LONG_WINDOW), dearer_above, MOST_CEILING)

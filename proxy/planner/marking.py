@@ -28,7 +28,7 @@ MOST_EXTRA = 0.3
 class Marking:
     def __init__(self, facts: Facts, record: Turn, outgoing: Outgoing, bill: Bill, lessons: Lessons) -> None:
         self._facts, self._record, self._outgoing, self._bill, self._lessons = facts, record, outgoing, bill, lessons
-        self._applies = outgoing.policy.add_cache_markers and not (outgoing.client_lifetime or facts.wishes.off)
+        self._applies = outgoing.policy.add_cache_markers and not (outgoing.client_lifetime or facts.options.off)
         self._messages = Pace(record.at, 0)
         self._prefix_is_cached = False
 

@@ -22,7 +22,7 @@ class Prices:
         if self.policy.input_usd is None and isinstance(model := reply.get("model"), str):
             served = Prices(model, facts.shared.policy(model))
         premium = FAST_PREMIUM if usage.get("speed") == "fast" else 1.0
-        if facts.wishes.regional or usage.get("inference_geo") == "us":
+        if facts.options.regional or usage.get("inference_geo") == "us":
             premium *= REGION_PREMIUM
         return replace(served, premium=premium)
 

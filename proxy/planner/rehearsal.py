@@ -50,7 +50,7 @@ class ShadowPlanner(Planner):
     is_shadow = True
 
     def __init__(self, facts: Facts) -> None:
-        super().__init__(replace(facts, wishes=replace(facts.wishes, off=True)))
+        super().__init__(replace(facts, options=replace(facts.options, off=True)))
         known = facts.known
         self.shadow_checkpoint = known.shadow
         view = View.of(known.view.history, known.shadow) if known.shadow else known.view

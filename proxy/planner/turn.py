@@ -57,8 +57,8 @@ class Planner:
     shadow_checkpoint: Checkpoint | None = None  # that of the view which shadow mode would have sent
 
     def __init__(self, facts: Facts) -> None:
-        request, wishes = facts.request, facts.wishes
-        if wishes.subscription and facts.known.view.tools:  # a call to one would cost the login a request of ours
+        request, options = facts.request, facts.options
+        if options.subscription and facts.known.view.tools:  # a call to one would cost the login a request of ours
             facts = replace(facts, known=replace(facts.known, view=View.of(facts.known.view.history)))
         self.facts, self.policy = facts, _policy(facts)
         self.record = record = _new_record(facts)
@@ -72,9 +72,9 @@ class Planner:
         self.bill = Bill(facts, record, self.outgoing)
         self.marking = Marking(facts, record, self.outgoing, self.bill, self._lessons)
         self.cutter = Cutter(facts, record, self.outgoing, self.bill, self._lessons)
-        self._client_allows_edits = not (wishes.off or request.repeats_earlier)
+        self._client_allows_edits = not (options.off or request.repeats_earlier)
         # On a subscription a cut has no summary and no recall, and Claude Code's own compaction is better than that.
-        self._client_compacts = wishes.subscription and not self.policy.states_budget and wishes.focus is None
+        self._client_compacts = options.subscription and not self.policy.states_budget and options.focus is None
 
     def steps(self) -> Steps[Reply | ErrorReply]:
         self.choose_markers()
@@ -207,8 +207,8 @@ class Planner:
 
 def _policy(facts: Facts) -> Policy:
     request = facts.request
-    policy = facts.shared.policy(request.options.model).with_budget(facts.wishes.budget)
-    if facts.wishes.subscription:
+    policy = facts.shared.policy(request.options.model).with_budget(facts.options.budget)
+    if facts.options.subscription:
         return policy.model_copy(update=ONLY_FORWARDED)
     # A summary must be written in the conversation's region. If its model cannot promise that, the request's own does.
     if request.fields.get("inference_geo") and not model_named(policy.summary_model or "").takes_region:
@@ -229,8 +229,8 @@ def _new_record(facts: Facts) -> Turn:
         depth=len(request.history),
         unseen=known.unseen,
         prefix=request.preamble.digest,
-        side=facts.wishes.side,
-        subscription=facts.wishes.subscription,
+        side=facts.options.side,
+        subscription=facts.options.subscription,
         drift=known.drift,
     )
     if previous := known.turn:

@@ -6,7 +6,7 @@ from functools import partial
 from cachetools import LRUCache
 
 from proxy.messages.request import Request
-from proxy.planner.facts import Facts, Wishes
+from proxy.planner.facts import Facts, RequestOptions
 from proxy.planner.memory import Owner
 from proxy.planner.record import Turn
 from proxy.relay.buffered_store import BufferedStore
@@ -22,10 +22,12 @@ class Steerer:
         self._database, self._store = database, store
         self._served = LRUCache[str, bool](REQUESTS_HELD)  # requests that the store may have failed to close
 
-    async def read(self, key: bytes, request: Request, wishes: Wishes, previous: Turn | None) -> Steering:
+    async def read(self, key: bytes, request: Request, options: RequestOptions, previous: Turn | None) -> Steering:
         """What applies to this turn."""
         has_reply = any(traits.role == "assistant" for traits in request.history.traits[:-1])
-        if not has_reply and wishes.claude_code and not request.preamble.tool_names:  # it asks for a title, or the like
+        if (
+            not has_reply and options.claude_code and not request.preamble.tool_names
+        ):  # it asks for a title, or the like
             return Steering()
         found = await self._store.read(partial(steering.read, self._database, key, previous))
         memory = self._store.memory  # it has the pins as last read, for a cut during an outage
@@ -33,7 +35,7 @@ class Steerer:
             return Steering(memory.get("pins", key) or ())
         if found.pins or memory.get("pins", key):
             memory.put("pins", key, found.pins, Owner(key))
-        waits = wishes.side or wishes.off or wishes.focus is not None or request.repeats_earlier or not has_reply
+        waits = options.side or options.off or options.focus is not None or request.repeats_earlier or not has_reply
         return replace(found, request=None) if waits else found
 
     def apply(self, request: CompactRequest | None, facts: Facts) -> Facts:
@@ -42,7 +44,7 @@ class Steerer:
             return facts
         if (checkpoint := facts.known.view.checkpoint) and checkpoint.id == request.checkpoint:
             return facts
-        return replace(facts, wishes=replace(facts.wishes, focus=request.focus))
+        return replace(facts, options=replace(facts.options, focus=request.focus))
 
     async def settle(self, request: CompactRequest, turn: Turn) -> None:
         """A request stays open until a turn is answered, since a client may go back to before a turn that failed."""

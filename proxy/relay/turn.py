@@ -8,7 +8,7 @@ from collections.abc import AsyncIterable
 from proxy.compaction.view import View
 from proxy.messages.errors import ApiError, ErrorReply
 from proxy.messages.request import Request
-from proxy.planner.facts import Facts, Wishes
+from proxy.planner.facts import Facts, RequestOptions
 from proxy.planner.known import Known, known_from
 from proxy.planner.parent import Lineage, lineage
 from proxy.planner.rehearsal import ShadowPlanner, counting
@@ -115,13 +115,13 @@ async def _parse(incoming: Incoming) -> Request | None:
 async def _facts(driver: Driver, request: Request) -> tuple[Facts, str, Steering]:
     """What the planner is told, the turn's session, and that session's pins and request to compact."""
     services, settings, incoming = driver.services, driver.services.settings, driver.incoming
-    wishes, session, steering = incoming.wishes(request.history), incoming.session[0] or _new_session(), Steering()
+    options, session, steering = incoming.options(request.history), incoming.session[0] or _new_session(), Steering()
     pinned = await _standing_rules(settings)
     try:
-        found, session, steering = await _look_up(driver, request, wishes)
+        found, session, steering = await _look_up(driver, request, options)
         if steering.erased:  # by a command, or by another replica
             services.forget(steering.erased)
-            found, session, steering = await _look_up(driver, request, wishes)
+            found, session, steering = await _look_up(driver, request, options)
         policy = settings.policy(request.options.model)
         known = await driver.drive(known_from(request, found, policy, steering.texts, pinned))
     except Exception as fault:  # a stored view may hold what the client has removed, so none is used
@@ -129,15 +129,15 @@ async def _facts(driver: Driver, request: Request) -> tuple[Facts, str, Steering
         report_fault(services, driver.splice, what, fault)
         known = Known(None, View.of(request.history))
     folder = await services.files.folder(session_key(request.tenant, session), request.history)
-    facts = Facts(request, known, services.shared, wishes, steering.texts, pinned, folder)
+    facts = Facts(request, known, services.shared, options, steering.texts, pinned, folder)
     return services.steerer.apply(steering.request, facts), session, steering
 
 
-async def _look_up(driver: Driver, request: Request, wishes: Wishes) -> tuple[Lineage, str, Steering]:
+async def _look_up(driver: Driver, request: Request, options: RequestOptions) -> tuple[Lineage, str, Steering]:
     found = await driver.drive(lineage(request, driver.incoming.session[0]))
     session, previous = found.session or _new_session(), found.match.turn if found.match else None
     key = session_key(request.tenant, session)
-    return found, session, await driver.services.steerer.read(key, request, wishes, previous)
+    return found, session, await driver.services.steerer.read(key, request, options, previous)
 
 
 async def _standing_rules(settings: Settings) -> str:

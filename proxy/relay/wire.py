@@ -12,7 +12,7 @@ from proxy.messages.codec import encode
 from proxy.messages.errors import ApiError
 from proxy.messages.history import History
 from proxy.messages.logins import is_login
-from proxy.planner.facts import Wishes
+from proxy.planner.facts import RequestOptions
 from proxy.relay.routes import Route
 from proxy.relay.upstream import FRAMING, Headers
 
@@ -52,7 +52,7 @@ class Incoming:
             return self.headers, self.wire
         return [pair for pair in self.headers if pair[0] not in FRAMING], body
 
-    def wishes(self, history: History) -> Wishes:
+    def options(self, history: History) -> RequestOptions:
         mode, budget = self.header("x-compact").lower(), self.header("x-compact-budget")
         if mode not in ("", "off", "now"):
             raise ApiError(400, "the x-compact header takes `off` or `now`")
@@ -60,7 +60,7 @@ class Incoming:
             raise ApiError(400, "the x-compact-budget header takes a number of tokens, such as 60000")
         betas = [value for name, value in self.headers if name == b"anthropic-beta"]
         betas.append(encode(self.route.header_fields.get("anthropic_beta")))
-        return Wishes(
+        return RequestOptions(
             off=mode == "off",
             focus=self.header("x-compact-focus") if mode == "now" else None,
             budget=int(budget) if budget else None,

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from proxy.compaction.checkpoint import Origin, Outcome
-from proxy.planner.economy import FLOOR_TOKENS, MOST_AT_RISK, RENT_TIMES_PRICE
+from proxy.planner.decision import FLOOR_TOKENS, MOST_AT_RISK, RENT_TIMES_PRICE
 
 RemovedKind = Literal["file", "call", "thinking", "assistant", "user", "carry-over", "tools"]
 

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from proxy.cli.replay.playing import Player
-from proxy.planner.facts import Wishes
+from proxy.planner.facts import RequestOptions
 from proxy.planner.rehearsal import filler as stand_in
 from proxy.planner.summaries import WRITTEN_SHARE
 from proxy.settings import Settings
@@ -76,7 +76,7 @@ def replayed(requests, settings):
     turns = []
     for now, body, reply in requests:
         player.proxy.pause(now)
-        turns.append(player.turn(body, Wishes(), reply).record)
+        turns.append(player.turn(body, RequestOptions(), reply).record)
     return [decided(turn, turn.stages.split(",") if turn.stages else []) for turn in turns]
 
 

@@ -150,7 +150,7 @@ class Relay(InMemory):
     def _read(self, body, headers):
         key = headers["x-api-key"]
         request = Request(key if self.settings.tenant_by == "auto" else "everyone", body)
-        return request, Incoming(request.tenant, key, Route(PATH), _raw(headers), body, body).wishes(request.history)
+        return request, Incoming(request.tenant, key, Route(PATH), _raw(headers), body, body).options(request.history)
 
     def _upstream(self, headers, step):
         if isinstance(step, Count):

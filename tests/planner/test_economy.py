@@ -158,12 +158,8 @@ def test_a_due_cut_goes_ahead_once_summaries_keep_failing(relay, api, status):
     api.summariser = lambda _: Refusal(status, "no summaries today")
     agent = grown(relay.agent(), 90_000)
     assert until_cut(agent).reason == "rent paid"
-<<<<<<< HEAD
     assert (len(api.summaries), "summary" in agent.stages) == (3 * 2, False)  # each is tried in two forms, or twice
-=======
-    assert (relay.summaries.failures, "summary" in agent.stages) == (3, False)
     assert sum(record.decision.summary_failed for record in agent.records) == 3
->>>>>>> main
 
 
 def test_a_later_summary_is_shown_the_earlier_one(relay, api):

@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.cli.replay.playing import Player
-from proxy.planner.facts import Wishes
+from proxy.planner.facts import RequestOptions
 from proxy.simulator import call, text
 from tests.planner.support import OFF
 from tests.support import filler
@@ -46,7 +46,7 @@ def test_a_summary_that_was_prepared_hundreds_of_messages_ago_is_not_paid_for_ag
     while not agent.compactions:
         agent.turn(filler(f"reply {len(agent.records)}", 40 if api.summaries else 800))
         player.proxy.pause(api.clock())
-        replayed.append(player.turn(agent.sent, Wishes(), agent.history[-2]["content"]).record)
+        replayed.append(player.turn(agent.sent, RequestOptions(), agent.history[-2]["content"]).record)
         agent.say(f"And {len(agent.records)}?")
     [ordered] = [record for record in agent.records if record.summary_calls]
     assert agent.record.depth - ordered.depth > 200

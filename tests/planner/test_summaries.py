@@ -80,10 +80,6 @@ def test_a_bad_summary_is_not_used_and_the_turn_goes_on(agent, api, summariser):
     assert agent.turn("Done.", headers=NOW) == [text("Done.")]
     assert "BAD" not in flat(api.turns[-1].messages)
     assert api.turns[-1].usage.prompt < api.turns[-2].usage.prompt
-<<<<<<< HEAD
-=======
-    assert agent.proxy.summaries.failures == 1
->>>>>>> main
     assert agent.record.decision.summary_failed
 
 

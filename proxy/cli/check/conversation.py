@@ -13,7 +13,7 @@ from proxy.messages.blocks import THINKING, resendable, text_block
 from proxy.messages.codec import Json, encode
 from proxy.messages.markers import EPHEMERAL
 from proxy.messages.request import Request
-from proxy.planner.facts import Shared, Wishes
+from proxy.planner.facts import RequestOptions, Shared
 from proxy.planner.in_memory import InMemory
 from proxy.planner.steps import Ask, Count, Send
 from proxy.planner.turn import Planner
@@ -69,9 +69,9 @@ class Conversation:
 
     def turn(self, *, cut: bool = False, summarise: bool = False, first_reply: Json | None = None) -> None:
         """`first_reply` is a call that stands in for the model's first answer, and saves that request."""
-        wishes = Wishes(focus="" if summarise else None, budget=SMALL_BUDGET if cut else LARGE_BUDGET)
+        options = RequestOptions(focus="" if summarise else None, budget=SMALL_BUDGET if cut else LARGE_BUDGET)
         self.sent, self._written = [], first_reply
-        played = self._proxy.turn(Request("check", self._body()), wishes, "check", self._upstream)
+        played = self._proxy.turn(Request("check", self._body()), options, "check", self._upstream)
         self._last, self.shown = played.planner, played.content
         if faults := self._last.cutter.faults:
             raise NotTried(f"a stage failed with {type(faults[0]).__name__}, which is a fault in compact-proxy")

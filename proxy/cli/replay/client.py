@@ -13,7 +13,7 @@ from proxy.messages.blocks import as_blocks, text_block, unmarked
 from proxy.messages.codec import Json, decode, encode
 from proxy.messages.markers import EPHEMERAL, mark, with_prefix_marked
 from proxy.messages.models import STANDARD_WINDOW
-from proxy.planner.facts import Wishes
+from proxy.planner.facts import RequestOptions
 from proxy.planner.rehearsal import filler
 
 MAX_TOKENS = 8_192
@@ -45,7 +45,7 @@ class Exchange:
     messages: Sequence[msgspec.Raw]  # with no markers
     reply: list[Json]
     cache: AssumedCache  # of the messages
-    wishes: Wishes
+    options: RequestOptions
     scale: float = 1  # upstream's tokens for each of the simulator's
     marked: Sequence[tuple[int, int]] = ()  # after so many messages and blocks of the next; by default, at the end
     user: str | None = None
@@ -116,7 +116,9 @@ def _exchanges(conversation: Conversation, assumptions: Assumptions) -> list[Exc
     prefix = _with_only(MARKERS[cache] or conversation.prefix_marker, fields)
     # Only with the long-context beta does Claude Code pass the standard window.
     is_long = max(conversation.sizes.values(), default=0) > STANDARD_WINDOW
-    wishes = Wishes(claude_code=logged or CLAUDE_CODE in encode(conversation.system), long_context=logged and is_long)
+    options = RequestOptions(
+        claude_code=logged or CLAUDE_CODE in encode(conversation.system), long_context=logged and is_long
+    )
     raws = [msgspec.Raw(encode(message)) for message in messages]
     replies = {at: message["content"] for at, message in enumerate(messages) if message["role"] == "assistant" and at}
     if not logged and messages[-1]["role"] != "assistant":
@@ -129,7 +131,7 @@ def _exchanges(conversation: Conversation, assumptions: Assumptions) -> list[Exc
             messages=raws[:depth],
             reply=reply,
             cache=cache,
-            wishes=wishes,
+            options=options,
             scale=calibration.scale,
         ).under(assumptions)
         for depth, reply in replies.items()

@@ -13,7 +13,7 @@ from proxy.messages.blocks import text_block
 from proxy.messages.codec import Json
 from proxy.messages.request import Request
 from proxy.messages.usage import Usage
-from proxy.planner.facts import Shared, Wishes
+from proxy.planner.facts import RequestOptions, Shared
 from proxy.planner.in_memory import InMemory
 from proxy.planner.prices import Prices
 from proxy.planner.rehearsal import filler
@@ -61,8 +61,8 @@ def proxied(exchanges: Iterable[Exchange], settings: Settings, filler_tokens: in
         player.proxy.pause(exchange.at)
         player.upstream.scale = exchange.scale
         for number in range(2 if exchange.shares_prefix else 0):  # two, since the proxy marks only what recurs
-            player.turn(exchange.of_a_stranger(), exchange.wishes, [], session=f"stranger {number}")
-        planner = player.turn(exchange.body(), exchange.wishes, exchange.reply)
+            player.turn(exchange.of_a_stranger(), exchange.options, [], session=f"stranger {number}")
+        planner = player.turn(exchange.body(), exchange.options, exchange.reply)
         sight.judge(planner.view, exchange.prefix.get("system"), exchange.reply)
         turns.append(planner.record)
     player.proxy.pause(math.inf)  # the proxy cannot know that the last turn was the last
@@ -87,8 +87,8 @@ class Player:
         shared = Shared(settings.policy, lambda: self.upstream.now)
         self.proxy = InMemory(shared, partial(setattr, self.upstream, "now"), settings.pinned())
 
-    def turn(self, body: bytes, wishes: Wishes, reply: list[Json], session: str = NAME) -> Planner:
-        planner = self.proxy.turn(Request(NAME, body), wishes, session, partial(self._answer, reply)).planner
+    def turn(self, body: bytes, options: RequestOptions, reply: list[Json], session: str = NAME) -> Planner:
+        planner = self.proxy.turn(Request(NAME, body), options, session, partial(self._answer, reply)).planner
         if planner.cutter.faults:
             raise StageFailed(type(planner.cutter.faults[0]).__name__)
         return planner

@@ -61,7 +61,7 @@ def row_of(traffic: Traffic, variants: Sequence[Settings], start: Progress) -> R
         shows_cache=traffic.shows_cache,
         has_sizes=traffic.has_sizes,
         stored=traffic.stored,
-        subscription=any(each.wishes.subscription for each in exchanges),
+        subscription=any(each.options.subscription for each in exchanges),
         filler_tokens=traffic.filler_tokens,
         own_compactions=len(traffic.parts) - 1,
     )

@@ -16,7 +16,7 @@ from proxy.messages.markers import FIVE_MINUTES, HOUR, MOST_MARKERS
 from proxy.messages.message import Message
 from proxy.messages.request import preamble_of
 from proxy.messages.usage import Usage
-from proxy.planner.facts import Wishes
+from proxy.planner.facts import RequestOptions
 from proxy.planner.record import Turn
 from proxy.settings import Settings
 from proxy.simulator.prompt import read_prompt
@@ -93,7 +93,7 @@ def _exchanges(reader: Reader, key: bytes, turns: list[Turn]) -> Iterator[Exchan
             messages=[bare[id] for id in ids],
             reply=messages[turn.reply].blocks if turn.reply else [],
             cache=cache_of_turn(turn, [messages[id] for id in ids], billed),
-            wishes=Wishes(
+            options=RequestOptions(
                 claude_code=CLAUDE_CODE in preambles[turn.preamble],
                 long_context=bool(turn.learned and turn.learned.long_context),
                 subscription=turn.subscription,
