@@ -58,7 +58,8 @@ class UpstreamReply:
 def _turn_scoped(view: View) -> list[Message]:
     """The system messages that last until the next user message. Our results would end them in mid-turn."""
     since_user = takewhile(lambda message: message.role != "user", reversed(view.messages))
-    return [message for message in since_user if message.json.get("clear_at") == "next_user_message"][::-1]
+    scoped = [message for message in since_user if message.json.get("clear_at") == "next_user_message"]
+    return [Message.of(message.json) for message in reversed(scoped)]  # with no cache marker
 
 
 def answers(calls: list[Json], draft: Draft, *, may_compact: bool, last: bool) -> Steps[list[Json]]:
