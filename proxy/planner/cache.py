@@ -73,7 +73,7 @@ class Prompt:
         return (position, marked[-1]) if marked and marked[-1] < len(blocks) else (position + 1, 0)
 
     def entry(self, count: int, blocks: int = 0) -> CacheEntry:
-        """Of the prefix, that many messages, and that many blocks of the next."""
+        """The cache entry for the prefix, `count` messages, and `blocks` blocks of the next message."""
         request, options = self.outgoing.request, self.outgoing.request.options
         name = digest(options.model.encode(), request.preamble.digest, encode(self.own_tools))
         if count or blocks:

@@ -43,7 +43,7 @@ class Bill:
         )
 
     def cache_is_cold(self, view: View) -> bool:
-        """The messages are marked, but none of them will be read. With no record, we cannot know that."""
+        """Will none of the marked messages be read from the cache? With no record of the cache, we suppose not."""
         if self.cache_expired or not (self._outgoing.lifetime and self.earlier):
             return self.cache_expired
         entry = self._sent_entry(view)
@@ -166,7 +166,7 @@ class Unproxied:
         return estimated_usage(size, cached, lifetime)
 
     def _cached_prefix(self, lifetime: int) -> int:
-        """All of it, if a request has sent it within its lifetime. A read shows that too, unless a ping caused it."""
+        """The prefix is cached if a request sent it within its lifetime, or if it was read with no help from pings."""
         previous = self.previous
         times = [self.prefix_sent_at, previous.at if previous and previous.prefix == self.record.prefix else None]
         was_sent = any(at is not None and self.record.at - at <= lifetime for at in times)
@@ -175,7 +175,7 @@ class Unproxied:
 
     @property
     def _prefix(self) -> int:
-        """The size of the part of it that the client marks."""
+        """The size of the part of the prefix that the client marks."""
         return self._size_of(self.whole.outgoing.request.preamble.marked_tokens)
 
     def _size_of(self, start: int) -> int:

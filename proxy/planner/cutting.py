@@ -52,7 +52,7 @@ class Cutter:
         return (yield from self.cut(view, replace(limits, focus=focus), decision.reason)) if decision.cuts else view
 
     def keep(self, view: View, limits: Limits, reason: str) -> None:
-        """A turn that may make no cut pays its rent all the same."""
+        """Records the decision of a turn that may make no cut, since it pays its rent all the same."""
         if not view.under_way:
             draft = Draft(view, limits)
             costs = account(draft, self._outgoing, self._bill, self._facts.known.turn)
@@ -97,7 +97,7 @@ class Cutter:
         return job
 
     def _spill(self, view: View, limits: Limits) -> Steps[View]:
-        """A spill changes nothing that was sent, unless it brings our tools: those come first in the prompt."""
+        """Shortens large new results. That breaks the cache only if it brings our tools, which open the prompt."""
         draft, started, bill = Draft(view, limits), self._clock(), self._bill
         if not pipeline.changes_without_cut(draft):
             return view
@@ -110,7 +110,7 @@ class Cutter:
         return self._accept(view, outcome, started) if needed or pays else view
 
     def _nothing_to_wait_for(self) -> Steps[bool]:
-        """The summary that was ordered has come, or none is to be had."""
+        """Has the summary that was ordered come, or is none to be had?"""
         if prepared := self._record.prepared:
             if (yield FindSummary([prepared.key], 0)):
                 return True
@@ -119,7 +119,7 @@ class Cutter:
         return not self._can_summarise()
 
     def _summary(self, call: SummaryCall) -> Steps[Summary | None]:
-        """One that was already paid for comes first. The wait is bounded, since clients give up on a silent turn."""
+        """A summary that is already paid for, or else a new one. The wait is bounded, since clients give up."""
         deadline, forms = self._clock() + self._summary_wait, [call.limits]
         if not call.limits.focus:  # a client that gave up on this request may be sending it again, to be cut otherwise
             forms += [replace(call.limits, trigger=other) for other in ("auto", "reactive")]
@@ -134,7 +134,7 @@ class Cutter:
         return summary
 
     def _prepared(self, prepared: Prepared, view: View, timeout: float) -> Steps[Summary | None]:
-        """It was ordered some turns ago, and the client may have removed text since."""
+        """The summary that was ordered some turns ago, less any text that the client has removed since."""
         summary: Summary | None = yield FindSummary([prepared.key], timeout)
         if summary is None or prepared.held_by is None:
             return summary
@@ -174,5 +174,5 @@ def compacted(view: View, limits: Limits, stages: Sequence[pipeline.Stage]) -> S
 
 
 def _whole(view: View, limits: Limits) -> View:
-    """For a turn on which the model cannot recall what was removed while it could."""
+    """The whole history again, for a turn on which the model cannot use recall."""
     return without_thinking(View.of(view.history), 0, limits) if view.is_shortened else view

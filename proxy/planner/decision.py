@@ -87,7 +87,7 @@ def account(draft: Draft, outgoing: Outgoing, bill: Bill, previous: Turn | None)
 
 
 def caches_messages(outgoing: Outgoing, previous: Turn | None) -> bool:
-    """By the last bill where it says anything, since some upstreams ignore markers, and others cache with none.
+    """Are the messages cached? The last bill tells, since some upstreams ignore markers and others need none.
 
     Markers of our own are set only while upstream heeds them, and the turn before may have had none.
     """
@@ -132,7 +132,7 @@ def _by_budget(draft: Draft, moment: Moment) -> str:
 
 
 def _by_cost(draft: Draft, account: Account, moment: Moment) -> str:
-    """Here the draft's budget is what the ceiling leaves for the messages."""
+    """The reason where no budget is stated. The draft's budget is then what the ceiling leaves for the messages."""
     if _over(draft, 1):
         return "over ceiling"
     if moment.side:
@@ -163,7 +163,7 @@ def asked_for(draft: Draft, client_focus: str | None) -> tuple[str | None, str]:
 
 
 def is_by_choice(view: View, limits: Limits) -> bool:
-    """Nobody asked for this view's cut, and the whole history would be within the limits."""
+    """Was this view cut only to save money? Then nobody asked for the cut, and the whole history would fit."""
     whole = Draft(View.of(view.history), limits)
     was_asked = view.checkpoint and view.checkpoint.trigger in REQUESTED
     return not (was_asked or whole.size > whole.budget or over_cap(whole) or over_message_limit(whole))
@@ -175,21 +175,21 @@ def nears_budget(draft: Draft) -> bool:
 
 
 def _near_share(draft: Draft) -> float:
-    """A view that grows fast is near the ceiling sooner, since its summary has to be ready before it gets there."""
+    """The share of the ceiling at which to order a summary. It is lower for a view that grows fast."""
     since_cut = [entry.message for entry in draft.entries[draft.opening :] if entry.origin == "history"]
     growth = sum(message.tokens for message in since_cut[-2 * SUMMARY_TURNS :])
     return max(LEAST_NEAR_SHARE, min(draft.policy.prepare_share, 1 - growth / draft.budget))
 
 
 def _over(draft: Draft, share: float) -> bool:
-    """A view that the last cut could not get under the budget has to grow before it is cut again."""
+    """Is the view over this share of the budget? One that the last cut left too large must first grow."""
     checkpoint = draft.view.checkpoint
     grown = (checkpoint.settled if checkpoint else 0) + draft.policy.growth_share * draft.budget
     return draft.size > max(share * draft.budget, grown) or draft.total > draft.ceiling
 
 
 def _already_summarised(view: View, focus: str) -> bool:
-    """The client is sending a request again that was summarised the first time."""
+    """Is the client resending a request that was summarised the first time?"""
     checkpoint = view.checkpoint
     if not (checkpoint and checkpoint.summary) or checkpoint.depth != len(view.history) or view.under_way:
         return False

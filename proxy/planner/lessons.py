@@ -73,7 +73,7 @@ class Lessons:
         self._learn("tools", "accepted")
 
     def fell_back(self, fallback: Fallback | None, *, for_tenant: bool, by_chance: bool) -> None:
-        """A refusal of our tools is likely to hold for the whole tenant. One of a view may be about its content."""
+        """Notes the fallback that worked. Refused tools hold for the tenant; a refused view may be this one alone."""
         if by_chance and not self._verdict("tools"):
             self._learn("tools", "failed once")
             return
@@ -86,7 +86,7 @@ class Lessons:
 
     @property
     def longest_lifetime(self) -> int:
-        """Of the cache markers that are worth sending; 0 if none is."""
+        """The longest lifetime for which a cache marker is worth sending, or 0 if none is."""
         if self._learned.no_markers_until or self._record.fallback == "history":
             return 0
         return int(self._lesson("longest lifetime", HOUR))
@@ -122,7 +122,7 @@ class Lessons:
 
     @property
     def summaries_paused(self) -> bool:
-        """They keep failing, or upstream has asked us to wait."""
+        """True while summaries keep failing, or upstream has asked us to wait."""
         return bool(self._lesson("summaries paused", False))
 
     def has_failed(self, summary_key: bytes) -> bool:

@@ -74,7 +74,7 @@ class Marking:
         record.cached = replace(record.cached, sent=record.cached.sent + marked, pace=pace, ends=[last_reply, end])
 
     def expected_usage(self, view: View, size: int) -> Usage:
-        """Of this view, if it were sent with the markers that were chosen."""
+        """The usage of a view of this size, if it were sent with the markers that were chosen."""
         markers, prompt = self._outgoing.markers, Prompt.of(view, self._outgoing)
         prefix = covered(prompt.entry(0).tokens, prompt.tokens, size, self._record.scale)
         cached = prefix if markers.prefix and self._prefix_is_cached else 0
@@ -83,7 +83,7 @@ class Marking:
         return estimated_usage(size, max(cached, self._bill.cached_tokens(view, size)), self._outgoing.lifetime)
 
     def _prefix_pace(self, prefix: CacheEntry) -> tuple[Pace, bool]:
-        """With this request counted, and whether a marker of ours still holds the prefix in the cache."""
+        """The prefix's pace with this request counted, and whether a marker of ours still holds it in the cache."""
         now = self._record.at
         if not (earlier := self._facts.shared.prefixes.get((self._record.tenant, prefix.digest))):
             return Pace(now, 0), False
@@ -91,7 +91,7 @@ class Marking:
         return _with_return(earlier, now, pause, prefix.tokens, self._bill.prices), pause < earlier.lifetime
 
     def _messages_pace(self, prompt: Prompt) -> tuple[Pace, bool]:
-        """With this request counted, and whether it repeats the one before only as far as that one's last reply."""
+        """The messages' pace with this request counted, and whether the client rewrote what followed the last reply."""
         if not ((earlier := self._bill.earlier) and earlier.pace):
             return self._messages, False
         held = prompt.cached(earlier.ends)
@@ -125,7 +125,7 @@ class Marking:
             self._lessons.markers_useless()
 
     def _hour_failed(self, view: View, usage: Usage) -> bool:
-        """Some upstreams take an hour's marker, and keep its entry for five minutes."""
+        """Did an hour's marker fail? Some upstreams accept one, and keep its entry for only five minutes."""
         pace, repeated = self._messages, self._messages.repeated * self._record.scale
         relied_on = pace.lifetime == HOUR and self._bill.pause > FIVE_MINUTES and self._outgoing.markers.messages
         was_lost = relied_on and usage.cache_read < self._bill.cached_tokens(view) - repeated / 2

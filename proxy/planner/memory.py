@@ -94,5 +94,5 @@ class Memory:
 
 
 def _keys(field: Lookup, value: bytes | str, user: str | None) -> list[tuple[object, ...]]:
-    """For anybody's turns with this value, and for this user's."""
+    """The index's keys for anybody's turns with this value, and for this user's."""
     return [(field, value), (field, value, hash(user))]

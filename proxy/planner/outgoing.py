@@ -47,7 +47,7 @@ class Outgoing:
             self._with_container = reply
 
     def fields(self, view: View) -> Json:
-        """All but the messages."""
+        """The body's fields, but for the messages."""
         fields = with_container(self.request.with_tools(self.own_tools(view)), self._with_container)
         if self.markers.prefix:
             fields = with_prefix_marked(fields, marker_for(self.markers.prefix))
@@ -62,7 +62,7 @@ class Outgoing:
         return encode(self.fields(view) | {"messages": self._messages(view)}) if self.edits(view) else self.request.body
 
     def ping(self, view: View) -> bytes:
-        """The same prompt, asking for nothing."""
+        """A body with the same prompt, which asks for no output."""
         fields = {name: value for name, value in self.fields(view).items() if name != "stream"}
         return encode(fields | {"max_tokens": 0, "messages": self._messages(view)})
 
@@ -70,7 +70,7 @@ class Outgoing:
         return self.request.preamble.tokens + view.tokens
 
     def rescaled(self, view: View, reported: int | None, scale: float) -> float:
-        """Some gateways report next to nothing, or a constant, and then our own estimate stands."""
+        """Upstream's tokens for each of ours. Where a gateway reports a size that cannot be true, it is 1."""
         estimate = self.estimate(view)
         if reported is None:
             return scale
@@ -88,13 +88,13 @@ class Outgoing:
         return messages
 
     def _marked_ends(self, view: View) -> list[int]:
-        """A marker looks back only 20 blocks, so the end of the turn before gets one too, if the request has room."""
+        """Where the messages are marked. A marker looks back only 20 blocks, so the turn before gets one too."""
         ends = [lasting_end(view.messages, stop_at_reply=self.markers.stop_at_reply)]
         has_room = len(self.request.preamble.lifetimes) + bool(self.markers.prefix) + 2 <= MOST_MARKERS
         return [*ends, min(ends[0], rounds.last_round(view.messages))] if has_room else ends
 
     def _task_budget(self) -> Json | None:
-        """None also where upstream compacts the conversation too, since it then refuses `remaining`."""
+        """The request's task budget, if we can lower it. Where upstream compacts too, it refuses `remaining`."""
         options = self.request.options
         budget = (options.output_config or {}).get("task_budget")
         if not isinstance(budget, dict) or options.compaction or any(t.compacted for t in self.request.history.traits):

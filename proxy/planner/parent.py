@@ -89,7 +89,7 @@ class _Trust(IntEnum):
 
 
 class _Likeness(NamedTuple):
-    """Of several matches, the greatest is taken."""
+    """Ranks matches. The fields are in order of weight."""
 
     trust: _Trust
     same_user: bool
@@ -227,7 +227,7 @@ class _Search:
         return self._request.user is not None and match.turn.user == self._request.user
 
     def _is_waiting(self, match: Match, rivals: list[Match]) -> Steps[bool]:
-        """Nobody has gone on from this turn. Or, for an earlier try: it got no answer, and nobody has tried since."""
+        """Is the turn still open? Nobody has gone on from it; or it is the latest try, and got no answer."""
         if not match.is_retry:
             return not (yield from self._continuations(match.turn))
         other_tries = [each.turn for each in rivals if each.is_retry and each is not match]

@@ -17,7 +17,7 @@ class Prices:
     premium: float = 1
 
     def of_reply(self, reply: Json, facts: Facts) -> "Prices":
-        """A reply says at what speed and where it was made, and names the model behind a deployment or an ARN."""
+        """The prices that this reply was billed at. It names its speed, its region, and the model behind an ARN."""
         usage, served = reply["usage"] if isinstance(reply.get("usage"), dict) else {}, self
         if self.policy.input_usd is None and isinstance(model := reply.get("model"), str):
             served = Prices(model, facts.shared.policy(model))
@@ -27,11 +27,11 @@ class Prices:
         return replace(served, premium=premium)
 
     def write(self, lifetime: int | None) -> float:
-        """Of a token that is not in the cache, before a marker of this lifetime or none."""
+        """The price of a token that is not in the cache yet, under a marker of this lifetime or under none."""
         return self.tokens(estimated_usage(1, 0, lifetime))
 
     def tokens(self, usage: Usage) -> float:
-        """In tokens of plain input."""
+        """The usage's cost, in tokens of plain input."""
         return (
             usage.input
             + usage.cache_read * self.policy.cache_read_price

@@ -182,7 +182,7 @@ class Turn(msgspec.Struct, kw_only=True):
 
     @property
     def archived(self) -> bool:
-        """Its text is in the store. Under `--no-archive` only its figures are."""
+        """Is the turn's text in the store? Under `--no-archive` only its figures are."""
         return bool(self.preamble)
 
     @property
@@ -195,7 +195,7 @@ class Turn(msgspec.Struct, kw_only=True):
 
     @property
     def length(self) -> int:
-        """Of its history with the gaps, which is the number of its reply."""
+        """The history's length with its gaps counted, which is also the number of the reply."""
         return self.depth + sum(stop - start for start, stop in self.gaps)
 
     def replied(self, history: History, reply: list[Json]) -> None:

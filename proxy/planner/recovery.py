@@ -26,7 +26,7 @@ GATEWAY_FAULTS = (404, 500, 502, 503)  # some fail on our markers or tools as if
 
 
 class Recovery:
-    """For one round. Each remedy is tried once at most, which bounds the number of requests."""
+    """The remedies for one round's refusals. Each is tried once at most, which bounds the number of requests."""
 
     def __init__(self, facts: Facts, record: Turn, outgoing: Outgoing, cutter: Cutter, lessons: Lessons) -> None:
         self._facts, self._record, self._outgoing = facts, record, outgoing
@@ -40,7 +40,7 @@ class Recovery:
     def next_view(
         self, refused: View, error: ErrorReply, *, may_cut: bool, may_drop_thinking: bool
     ) -> Steps[View | None]:
-        """None if there is nothing left to try."""
+        """The view to send after this refusal, or None if there is nothing left to try."""
         if overflow := errors.overflow(error.status, error.body):
             self._lessons.overflowed(overflow, refused)
             if overflow.window:
@@ -94,7 +94,7 @@ class Recovery:
         return self._history(refused, error) if refused.history_tokens < refused.tokens else None
 
     def _after_stale_thinking(self, refused: View) -> Steps[View | None]:
-        """Also where edits are off: the thinking may be bound to a view whose checkpoint is lost, and would stay so."""
+        """Drops the thinking, even where edits are off: it may be bound to a lost view, and would fail for ever."""
         request = self._facts.request
         # After a fallback it is our doing: the thinking is bound to the edits that we have just taken back.
         allowed = self._first_refused or not (request.wants_binding_errors or request.repeats_earlier)
@@ -113,7 +113,7 @@ class Recovery:
         return self._history(refused, error)
 
     def _without_tools(self, refused: View) -> Steps[View]:
-        """Built anew from the history, since a carry-over and its stubs tell the model to use those tools."""
+        """The view without our tools. It is built anew, since a carry-over tells the model to use them."""
         history, checkpoint = refused.history, refused.checkpoint
         limits = self._limits()
         if not (checkpoint and refused.is_shortened) or is_by_choice(refused, limits):

@@ -15,7 +15,7 @@ LOOK_ALIKES = 8
 
 
 class Step:
-    """One more is `Summarise`, which stands beside its job in `summaries.py`."""
+    """Something that the planner cannot do itself. All steps are here but `Summarise`, which is in `summaries.py`."""
 
 
 Steps = Generator[Step, Any, T]

@@ -29,7 +29,7 @@ BACKGROUND_TIMES = 5  # a summary that no turn waits for may take this many time
 
 
 class SummaryJob:
-    """It has steps of its own, since it goes on after a client that leaves, and may run in the background."""
+    """The making of one summary. It has steps of its own, since it can outlast its turn."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class SummaryJob:
         self._lessons.summary_failed(self.key, counts=counts, asked_pause=self._not_before - self._shared.clock())
 
     def _ask(self, body: bytes) -> Steps[Json | ErrorReply]:
-        """With one retry, if upstream allows one in time."""
+        """Makes the call, with one retry if upstream allows one in time."""
         reply: Json | ErrorReply = yield Ask(body, "summary", 0, self.call.tokens)
         if (pause := self._pause_after(reply)) is not None and self._not_before < self.prepared.deadline:
             reply = yield Ask(body, "summary", pause, self.call.tokens)

@@ -45,7 +45,7 @@ class Warming:
         record.cached = replace(record.cached, ping_allowance=round(allowance), long_wait=round(long_wait))
 
     def is_wanted(self, *, calls_client: bool) -> bool:
-        """By default only while a tool runs. The messages that a conversation opened with may be examples."""
+        """Should this turn's cache be kept warm? By default only while a tool runs, if one has come back before."""
         record, lifetime, request = self.record, self.outgoing.lifetime, self.facts.request
         if not (lifetime and lifetime - MARGIN_SECONDS < self._seconds and record.usage.prompt > record.usage.input):
             return False
@@ -103,7 +103,7 @@ class Warming:
         return usage
 
     def _has_gone_on(self) -> Steps[bool]:
-        """The next turn may have gone to another replica."""
+        """Has the conversation gone on? Its next turn may have gone to another replica."""
         children: list[Turn] = yield FindTurns("parent", [self.record.id], self.record.user, stored=True)
         return any(child.status in (None, 200) and not child.side for child in children)
 

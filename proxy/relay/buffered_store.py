@@ -85,7 +85,7 @@ class BufferedStore:
         return id
 
     async def save(self, record: Record) -> bool:
-        """False if the store has turned it away, since its session or user was erased."""
+        """Stores the record, now or later. False if the store refuses it, since its session or user was erased."""
         record = record.copy()
         self.memory.add_turn(record.turn, record.history, record.pieces[record.turn.preamble])
         if self.trouble:
@@ -101,7 +101,7 @@ class BufferedStore:
             return True
 
     def unstored(self) -> list[Record]:
-        """Those that the store may know nothing of yet."""
+        """The records that the store may know nothing of yet."""
         return [*self.under_way.values(), *self._backlog]
 
     def forget(self, erased: Collection[bytes]) -> None:
@@ -119,7 +119,7 @@ class BufferedStore:
         return next((load(stored[key], Summary) for key in keys if key in stored), None)
 
     async def claim_summary(self, key: bytes, turn: Turn, seconds: float, *, renewing: bool = False) -> bool:
-        """With the store down there is nobody to ask, and the turn must go on."""
+        """May this replica make the summary? With the store down it may, since the turn must go on."""
         until = time.time() + seconds
         lapsed_by = until if renewing else time.time()
         claim = partial(self.archive.claim_summary, key, turn, lapsed_by, until)
@@ -176,7 +176,7 @@ class BufferedStore:
         return asyncio.get_running_loop().run_in_executor(self._writers, self.archive.record, record)
 
     def _start_probe(self) -> asyncio.Task[None]:
-        """One at a time, however many turns and checks ask."""
+        """Starts catching up, unless that is under way."""
         if self._probing is None or self._probing.done():
             self._probing = asyncio.create_task(self._catch_up())
         return self._probing
@@ -200,7 +200,7 @@ class BufferedStore:
             self.trouble, self._answers = None, True
 
     def _fail(self, error: Exception) -> None:
-        """Only our own errors are quoted: another's text may hold some of a conversation."""
+        """Notes an outage, and plans a retry. Only our own errors are quoted, since others may hold a conversation."""
         trouble = str(error) if isinstance(error, StoreError) else f"the store failed: {type(error).__name__}"
         self._metrics.store_errors.inc()
         if self.trouble is None or (trouble != self.trouble and isinstance(error, StoreError)):

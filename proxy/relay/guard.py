@@ -60,7 +60,7 @@ async def _send(services: Services, incoming: Incoming, splice: Splice, body: by
 
 
 def _without_thinking(body: bytes) -> bytes:
-    """It uses none of the planner's code, since that may be what failed."""
+    """The client's body with no thinking. This uses none of the planner's code, since that may be what failed."""
     fields = decode(body)
     for message in fields.get("messages", []):
         if message["role"] == "assistant":

@@ -18,7 +18,7 @@ SENT = {
 
 
 def log_fault(what: str, error: Exception) -> None:
-    """Its type and place only: an error's own text may quote the conversation."""
+    """Logs only the error's type and place, since its own text may quote the conversation."""
     log.error("%s (%s)\n%s", what, type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
 
 

@@ -44,7 +44,7 @@ class Metrics:
                 self._tokens.labels(purpose, kind).inc(tokens)
 
     def serve(self, port: int) -> None:
-        """For a collector that cannot reach the proxy's own port, as in a pod where that is on loopback."""
+        """Serves the metrics on a second port, for a collector that cannot reach a pod's loopback."""
         try:
             self._server, _ = start_http_server(port, registry=self.registry)
         except OSError as error:

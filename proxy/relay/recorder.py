@@ -84,7 +84,7 @@ class Recorder:
             await self._save()
 
     async def was_erased(self) -> bool:
-        """Since the turn began, by any process."""
+        """Has any process erased the turn's session or user since the turn began?"""
         return await self._store.was_erased(self._record)
 
     async def end(self, status: int) -> None:
@@ -123,7 +123,7 @@ class Recorder:
 
     @property
     def _accepted(self) -> bool:
-        """Nothing is stored for a credential that upstream has not accepted, or has refused or long failed since."""
+        """May the turn be stored? Not for a credential that upstream never accepted, or has refused since."""
         return self._answered or self._saved or self._allowance() > 0  # a turn that is in the store must end there
 
     def _allowance(self) -> int:
@@ -141,7 +141,7 @@ class Recorder:
         return max(LEAST_TURN_BYTES, sum(map(len, added)))
 
     async def _archive(self) -> None:
-        """The history is stored before a view that drops any of it is answered."""
+        """Stores the history before a view that drops any of it is answered."""
         if not self._accepted or self.turn.checkpoint == self._archived:
             return
         self._archived = self.turn.checkpoint

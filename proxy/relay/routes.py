@@ -57,7 +57,7 @@ class Route:
         self.header_fields: Json = {}  # those of the request, once it is read
 
     def read(self, tenant: str, body: bytes) -> Request | None:
-        """None if the body turns out to be no Messages request."""
+        """The request in this body, or None if it turns out to be no Messages request."""
         return Request(tenant, body)
 
     def wrap(self, body: bytes) -> bytes:
@@ -69,7 +69,7 @@ class Route:
         return self.target, body
 
     def framing(self, content_type: str) -> Framing | None:
-        """That of a reply, or None if it is no stream."""
+        """How a reply's stream is framed, or None if the reply is no stream."""
         return SERVER_SENT if "event-stream" in content_type else None
 
     def refusal(self, error: ApiError) -> ErrorReply:
@@ -205,7 +205,7 @@ class _ClaudeFields(msgspec.Struct):
 
 
 def _for_another_model(body: bytes) -> bool:
-    """All of Bedrock's models are invoked at the same paths, and an ARN need not say whose it is."""
+    """Is this body for another maker's model? All share Bedrock's paths, and an ARN need not say whose it is."""
     try:
         found = msgspec.json.decode(body, type=_ClaudeFields)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

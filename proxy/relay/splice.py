@@ -87,7 +87,7 @@ class Splice:
         await self.end(refusal.status, refusal.headers, body)
 
     def _message_delta(self) -> Json:
-        """All that the rounds have said of the message since the client's stream began."""
+        """One `message_delta` event for all that the rounds have said since the client's stream began."""
         news = {
             key: value
             for key, value in self._message.items()
@@ -217,6 +217,6 @@ class _Renumbering:
         return event.raw if ours == theirs else self._with(event, index=ours)
 
     def _with(self, event: Event, **fields: object) -> bytes:
-        """Its own bytes, if it has these values already."""
+        """The event with these values. If it has them already, its own bytes are kept."""
         data = event.data | fields
         return event.raw if data == event.data else self._framing.event(data)

@@ -23,7 +23,7 @@ class Steerer:
         self._served = LRUCache[str, bool](REQUESTS_HELD)  # requests that the store may have failed to close
 
     async def read(self, key: bytes, request: Request, options: RequestOptions, previous: Turn | None) -> Steering:
-        """What applies to this turn."""
+        """The session's pins, and its request to compact if this turn may serve it."""
         has_reply = any(traits.role == "assistant" for traits in request.history.traits[:-1])
         if (
             not has_reply and options.claude_code and not request.preamble.tool_names
@@ -47,7 +47,7 @@ class Steerer:
         return replace(facts, options=replace(facts.options, focus=request.focus))
 
     async def settle(self, request: CompactRequest, turn: Turn) -> None:
-        """A request stays open until a turn is answered, since a client may go back to before a turn that failed."""
+        """Closes a request to compact once a turn is answered. A client may go back to before a turn that failed."""
         if turn.status == 200 and not _could_not_cut(turn):
             self._served[request.id] = True
             change = partial(steering.close_request, self._database, turn.session_key, request.id)
@@ -60,7 +60,7 @@ class Steerer:
 
 
 def _could_not_cut(turn: Turn) -> bool:
-    """It had nothing old enough to cut, or upstream allowed no edits.
+    """Did the turn have nothing old enough to cut, or did upstream allow no edits?
 
     A summary that failed does not count, since trying it again on every turn would hold up each of them.
     """

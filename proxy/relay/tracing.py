@@ -52,7 +52,7 @@ class Tracing:
         )
 
     def child(self, name: str) -> AbstractContextManager[Span]:
-        """Of the current turn. Its tasks in the background inherit that."""
+        """A span under the current turn's. Tasks in the background inherit the turn that started them."""
         return self._tracer.start_as_current_span(
             f"{NAME} {name}", record_exception=False, set_status_on_exception=False
         )

@@ -37,7 +37,7 @@ def end_to_end(headers: Iterable[tuple[bytes, bytes]], without: Iterable[bytes] 
 
 
 def readable(headers: Headers) -> Headers:
-    """For a reply that we have to read: upstream is offered only what we can decode."""
+    """The headers for a call whose reply we have to read. Upstream is offered only what we can decode."""
     return [*end_to_end(headers, [b"accept-encoding"]), (b"accept-encoding", b"gzip, deflate")]
 
 
@@ -77,7 +77,7 @@ def network(base_url: str, tls: ssl.SSLContext | None = None) -> httpx.AsyncBase
 
 
 class Upstream:
-    """It uses a bare transport, since an httpx client would keep one tenant's cookies for the next."""
+    """Calls upstream on a bare transport, since an httpx client would keep one tenant's cookies for the next."""
 
     def __init__(self, base_url: str, timeout: float, transport: httpx.AsyncBaseTransport) -> None:
         self.base_url, self._transport, self._seconds = base_url.rstrip("/"), transport, timeout
