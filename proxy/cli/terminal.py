@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from proxy.compaction.policy import IMPLIED_BUDGET
 from proxy.messages.codec import encode
 from proxy.settings import Settings, load
 
@@ -125,7 +124,7 @@ def budget(settings: Settings) -> str:
         return "cutting when it pays"
     if policy.budget_chars:
         return f"a budget of {policy.budget_chars:,} characters"
-    return f"a budget of {policy.budget_tokens or IMPLIED_BUDGET:,} tokens"
+    return f"a budget of {policy.budget_tokens:,} tokens"
 
 
 def program() -> str:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from math import inf
 
 from propcache import cached_property
 
 from proxy.compaction.checkpoint import Summary, Trigger
 from proxy.compaction.entry import as_the_model_reads
-from proxy.compaction.policy import IMPLIED_BUDGET, Policy
+from proxy.compaction.policy import Policy
 from proxy.compaction.view import Entry, View, tool_tokens
 from proxy.messages import rounds
 from proxy.messages.blocks import THINKING, text_block
@@ -34,8 +35,8 @@ class Limits:
     scale: float = 1  # upstream's tokens for each of our estimate's
     room: float | None = None  # upstream's tokens that the window leaves for messages
     budget: float | None = None  # in upstream's tokens, like the next two; in place of the policy's
-    max_target: float = float("inf")
-    summary_from: float = float("inf")  # a cut that removes this much has a summary
+    max_target: float = inf
+    summary_from: float = inf  # a cut that removes this much has a summary
     tools: list[Json] = field(default_factory=list)  # ours, where they may be added
     adds_tools: bool = False  # even if nothing else changes
     manual_thinking: bool = False
@@ -53,7 +54,7 @@ class Draft:
 
     def __init__(self, view: View, limits: Limits) -> None:
         self.view, self.limits = view, limits
-        self.history, self.policy = view.history, limits.policy
+        self.history, self.policy = view.history, limits.policy.in_effect()
         self.entries = list(view.entries)
         self.tools = view.tools or limits.tools
         self.summary = view.checkpoint.summary if view.checkpoint else None
@@ -90,7 +91,7 @@ class Draft:
     def ceiling(self) -> float:
         """What all the messages together must stay under."""
         room, reactive = self.limits.room, self.limits.trigger == "reactive"
-        ceiling = float("inf") if room is None else room / self.limits.scale - tool_tokens(self.tools)
+        ceiling = inf if room is None else room / self.limits.scale - tool_tokens(self.tools)
         # A refusal that the window does not explain leaves only the refused size to go by.
         return self._first_total * REFUSED_SHARE if reactive and ceiling >= self._first_total else ceiling
 
@@ -99,7 +100,7 @@ class Draft:
         if self.policy.budget_chars:
             budget = self.policy.budget_chars * max(self.size, 1) / max(self._chars, 1)
         else:
-            budget = (self.limits.budget or self.policy.budget_tokens or IMPLIED_BUDGET) / self.limits.scale
+            budget = (self.limits.budget or self.policy.budget_tokens or inf) / self.limits.scale
         ceiling = self.ceiling
         return max(min(budget, max(ceiling - (self.total - self.size), ceiling / 4)), 1)
 

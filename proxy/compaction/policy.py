@@ -13,16 +13,7 @@ from pydantic import (
     PositiveInt,
 )
 
-IMPLIED_BUDGET = 75_000
-ABOUT_THE_BUDGET = {
-    "budget_tokens",
-    "budget_chars",
-    "target_share",
-    "growth_share",
-    "idle_share",
-    "fit_to",
-    "snip_over_messages",
-}
+NEED_A_BUDGET = ("target_share", "growth_share", "idle_share", "fit_to", "snip_over_messages")
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Names = Annotated[
@@ -40,13 +31,13 @@ class Policy(BaseModel):
     window_tokens: PositiveInt | None = None
     """The model's context window. Unset, it comes from the table of models, or from a refusal."""
     target_share: Annotated[float, Field(gt=0, le=1)] = 0.42
-    """Compact down to this share of the budget."""
+    """With a budget, cut down to this share of it."""
     growth_share: Share = 0.15
-    """After a compaction, wait for this share of the budget to be added before the next."""
+    """With a budget, the view must grow by this share of it between cuts."""
     idle_share: Share = 0.7
-    """When the cache has expired, compact from this share of the budget."""
+    """With a budget and an expired cache, cut a view that is over this share of the budget."""
     fit_to: Literal["target", "budget"] = "target"
-    """Fit and summary run while the view is over this."""
+    """With a budget, the fit and summary stages run while the view is over this."""
 
     spill_batch_chars: PositiveInt = 200_000
     """Spill when the newest batch of results is larger than this."""
@@ -59,7 +50,7 @@ class Policy(BaseModel):
     tail_messages: PositiveInt = 46
     """Snip keeps up to this many messages at the end."""
     snip_over_messages: PositiveInt | None = None
-    """Snip by count, whenever the view has more messages than this, in place of by size."""
+    """With a budget, snip by count in place of size: whenever the view has more messages than this."""
     keep_results: NonNegativeInt = 3
     """This many of the latest results that the model has seen are not stubbed."""
     stub_min_chars: NonNegativeInt = 120
@@ -99,15 +90,15 @@ class Policy(BaseModel):
     summary_failures: PositiveInt = 3
     """After this many failures in a row, summaries pause."""
     summary_pause: NonNegativeFloat = 300
-    """Seconds that they pause for."""
+    """Seconds that summaries pause for."""
     prepare_share: Share = 0.85
     """At this share of the budget or the ceiling, a summary that will be needed is made in the background."""
     reactive_messages: PositiveInt = 5
     """How many of the last messages a reactive or requested compaction keeps."""
 
-    own_tools: Literal["auto", "checkpoint", "always", "never"] = "auto"
-    """When the model gets recall_history and compact: `auto` and `checkpoint` are with the first cut, and `always` is
-    from the first request, even for a client that has no tools."""
+    own_tools: Literal["auto", "always", "never"] = "auto"
+    """When the model gets recall_history and compact: `auto` is with the first cut, and `always` is from the first
+    request, even for a client that has no tools."""
     hidden_rounds: PositiveInt = 8
     """How many times in one reply the proxy answers its own tools."""
     recall_page_chars: PositiveInt = 20_000
@@ -131,8 +122,13 @@ class Policy(BaseModel):
 
     @property
     def states_budget(self) -> bool:
-        """A setting that has no meaning without a budget implies one."""
-        return any(getattr(self, name) is not None for name in self.model_fields_set & ABOUT_THE_BUDGET)
+        return bool(self.budget_tokens or self.budget_chars)
+
+    def in_effect(self) -> "Policy":
+        """With no budget stated, the settings that need one are at their defaults."""
+        if self.states_budget or self.model_fields_set.isdisjoint(NEED_A_BUDGET):
+            return self
+        return self.model_copy(update={name: Policy.model_fields[name].default for name in NEED_A_BUDGET})
 
     def with_budget(self, tokens: int | None) -> "Policy":
         return self.model_copy(update={"budget_tokens": tokens, "budget_chars": None}) if tokens else self

@@ -1,8 +1,12 @@
 import base64
 import random
 
+from proxy.compaction.draft import Draft, Limits
+from proxy.compaction.policy import Policy
+from proxy.compaction.snip import over_message_limit
+from proxy.compaction.view import View
 from proxy.simulator import assistant, call, result, text, thinking, user
-from tests.compaction.histories import IMAGE, OPENING, Compacted, reads, says, step
+from tests.compaction.histories import IMAGE, OPENING, Compacted, history, reads, says, step
 from tests.support import filler, flat
 
 NO_SNIP = {"snip_over_messages": 1_000}
@@ -260,3 +264,13 @@ def test_classic_summarises_talk_that_no_other_stage_can_shrink():
     talk = [message for number in range(10) for message in says(filler(f"talk {number}", 6_000))]
     assert Compacted(OPENING + talk, preset="classic", summary="We talked.").stages == ["summary"]
     assert len(Compacted(OPENING + talk, preset="classic").text) < 50_000
+
+
+def test_the_settings_of_a_budget_apply_only_where_one_is_stated():
+    policy = Policy(target_share=0.8, snip_over_messages=4)
+    view = View.of(history(OPENING + reads(5)))
+    unstated = Draft(view, Limits(policy, budget=100_000))
+    assert not policy.states_budget and not over_message_limit(unstated)
+    assert unstated.target == Draft(view, Limits(Policy(), budget=100_000)).target
+    stated = Draft(view, Limits(policy.with_budget(100_000)))
+    assert stated.target == 80_000 and over_message_limit(stated)
