@@ -9,9 +9,8 @@ from proxy.cli.options import STORE, AsJson, with_settings
 from proxy.cli.terminal import count, inert, one_line, print_json, why_cut
 from proxy.messages.blocks import THINKING
 from proxy.messages.codec import Json, decode, encode
-from proxy.messages.history import ref
+from proxy.messages.history import in_part, ref
 from proxy.messages.message import Message
-from proxy.messages.part_refs import in_part
 from proxy.messages.prose import body, label
 from proxy.settings import Settings
 

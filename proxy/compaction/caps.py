@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from proxy.compaction.draft import REFUSED_SHARE, Draft
-from proxy.compaction.entry import Entry
-from proxy.compaction.newest import carried, without_early_calls, without_newest_round
+from proxy.compaction.fit import carried, without_early_calls, without_newest_round
 from proxy.compaction.results import results
 from proxy.compaction.snip import tail_cuts
-from proxy.compaction.view import View
+from proxy.compaction.view import Entry, View
 from proxy.messages import rounds
 from proxy.messages.attachments import KINDS
 from proxy.messages.blocks import is_binary, parts, text_block, text_of

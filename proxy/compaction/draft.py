@@ -7,9 +7,8 @@ from math import inf
 from propcache import cached_property
 
 from proxy.compaction.checkpoint import Summary, Trigger
-from proxy.compaction.entry import as_the_model_reads
 from proxy.compaction.policy import Policy
-from proxy.compaction.view import Entry, View, tool_tokens
+from proxy.compaction.view import Entry, View, as_the_model_reads, tool_tokens
 from proxy.messages import rounds
 from proxy.messages.blocks import THINKING, text_block
 from proxy.messages.codec import Json

@@ -1,15 +1,24 @@
 """Stage 4: the largest results become a preview. As a last resort, so does the user's own text."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
+from proxy.compaction.carry_over import carry_over
 from proxy.compaction.draft import Draft
 from proxy.compaction.results import Result, results
 from proxy.compaction.stub import spare_results
+from proxy.compaction.view import Entry
 from proxy.messages import rounds
-from proxy.messages.blocks import is_binary, text_block, text_of
+from proxy.messages.blocks import THINKING, is_binary, text_block, text_of
+from proxy.messages.codec import Json
+from proxy.messages.message import Message
 from proxy.messages.prose import both_ends
 from proxy.messages.tokens import block_tokens
 
 HEADROOM = 0.8  # of the window, so that the next turn does not have to cut again
 LEAST_CHARS = 400
+
+CALL_SHARE = 0.5  # of the window. Beside smaller calls, cutting the results and the user's text makes enough room
 
 
 def fit(draft: Draft) -> None:
@@ -67,3 +76,106 @@ def _level(sizes: list[int], excess: float) -> float:
         if (level := (above - excess) / count) >= next_size:
             return level
     return 0
+
+
+def fit_round(draft: Draft) -> None:
+    if draft.size > draft.budget or draft.total > draft.ceiling:
+        entries = without_early_calls(draft, _tokens, draft.target, forced=False)
+        if entries and draft.would_shrink(entries):
+            draft.rebuild("snip", entries)
+    # The user's text is cut after this stage, and loses less.
+    if draft.total > draft.ceiling and _asked(draft) > CALL_SHARE * draft.ceiling:
+        entries = without_newest_round(draft) or without_early_calls(draft, _tokens, draft.target, forced=True)
+        if entries and draft.would_shrink(entries):
+            draft.rebuild("snip", entries)
+
+
+def without_newest_round(draft: Draft) -> list[Entry] | None:
+    """A call's input is never shortened, so its round goes. None while the server is in the middle of it."""
+    end = min(len(draft.entries) - len(draft.view.under_way), rounds.prefill_start(draft.messages))
+    if end <= draft.opening or not rounds.is_finished(draft.messages[:end]):
+        return None
+    return carried(draft, end)
+
+
+def without_early_calls(
+    draft: Draft, size: Callable[[list[Message]], int], most: float, *, forced: bool
+) -> list[Entry] | None:
+    """A turn of server calls can be cut inside a message, before any call. Up to `most` stays, or the last call.
+
+    Where each pause has a message of its own, the API wants the last one back unchanged, so only `forced` cuts it.
+    """
+    messages, start = draft.messages, _newest_start(draft)
+    places = [(at, index) for at, index in rounds.cuts_before_server_calls(messages) if at >= start]
+    if not forced and len(messages) > 1 and messages[-1].role == messages[-2].role == "assistant":
+        places = [place for place in places if place < (len(messages) - 1, 1)]
+    chosen = None
+    for at, index in reversed(places):
+        if draft.entries[at].at == len(draft.history):  # a reply under way is not archived yet
+            continue
+        if chosen and size([messages[at].with_blocks(messages[at].blocks[index:]), *messages[at + 1 :]]) > most:
+            break
+        chosen = at, index
+    # Before the round's first call there is nothing to gain.
+    if chosen is None or chosen == places[0]:
+        return None
+    return _from_block(draft, *chosen)
+
+
+def carried(draft: Draft, tail_start: int) -> list[Entry]:
+    heading = "[Reactive compact]" if draft.limits.trigger == "reactive" else ""
+    return carry_over(draft, draft.opening, tail_start, heading, draft.summary)[0]
+
+
+def _from_block(draft: Draft, position: int, index: int) -> list[Entry]:
+    """The carry-over stands for the whole of the message that is cut, and the rest of that message follows it."""
+    split = draft.entries[position]
+    tail = draft.entries[position + 1 :]
+    later = [entry for entry in tail if entry.at > split.at]
+    entries = carried(draft, len(draft.entries) - len(later))
+    rest = split.message.blocks[index:]
+    staying = _call_ids(rest + [block for entry in tail for block in entry.message.blocks])
+    head = [kept for entry in entries[: len(entries) - len(later)] for kept in _without(entry, staying)]
+    rest = _opening_thinking(draft, head, position, index) + rest
+    return [*head, replace(split, message=split.message.with_blocks(rest)), *tail]
+
+
+def _opening_thinking(draft: Draft, head: list[Entry], position: int, index: int) -> list[Json]:
+    """With manual thinking the open turn must start with thinking, and a reply's stays as a whole."""
+    if draft.open_turn is None:
+        return []
+    own = _thinking(draft.messages[position].blocks[:index])
+    if own or any(entry.origin == "kept" and entry.message.traits.thinking_tokens for entry in head):
+        return own
+    turn = [entry.message for entry in draft.entries[:position] if entry.at >= draft.open_turn]
+    return next(filter(None, (_thinking(message.blocks) for message in turn)), [])
+
+
+def _thinking(blocks: list[Json]) -> list[Json]:
+    return [block for block in blocks if block["type"] in THINKING]
+
+
+def _without(entry: Entry, calls: set[str]) -> list[Entry]:
+    """A kept round must not repeat a call that stays."""
+    if entry.origin != "kept" or not calls & _call_ids(entry.message.blocks):
+        return [entry]
+    blocks = [block for block in entry.message.blocks if not calls & _call_ids([block])]
+    return [replace(entry, message=entry.message.with_blocks(blocks))] if blocks else []
+
+
+def _call_ids(blocks: list[Json]) -> set[str]:
+    return {id for block in blocks if (id := block.get("tool_use_id") or block.get("id"))}
+
+
+def _newest_start(draft: Draft) -> int:
+    """The last place in the history at which the other stages can cut."""
+    cuts = [at for at in rounds.cuts(draft.messages) if draft.entries[at].at < len(draft.history)]
+    return max([draft.opening, *cuts])
+
+
+def _asked(draft: Draft) -> int:
+    return sum(message.tokens for message in draft.messages[_newest_start(draft) :] if message.role == "assistant")
+
+
+def _tokens(messages: list[Message]) -> int:
+    return sum(message.tokens for message in messages)

@@ -3,8 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from proxy.compaction.entry import Entry
-from proxy.compaction.view import View
+from proxy.compaction.view import Entry, View
 from proxy.messages import rounds
 from proxy.messages.blocks import text_block
 from proxy.messages.message import Message

@@ -7,8 +7,7 @@ from proxy.compaction.caps import fit_caps, over_cap
 from proxy.compaction.carry_over import making_of
 from proxy.compaction.carry_over.working_set import recalled
 from proxy.compaction.draft import Draft, Limits
-from proxy.compaction.fit import fit, fit_window
-from proxy.compaction.newest import fit_round
+from proxy.compaction.fit import fit, fit_round, fit_window
 from proxy.compaction.snip import snip
 from proxy.compaction.spill import may_spill, spill
 from proxy.compaction.stub import stub

@@ -2,7 +2,7 @@
 
 from proxy.compaction.carry_over import carry_over
 from proxy.compaction.draft import Draft
-from proxy.compaction.entry import CARRIED
+from proxy.compaction.view import CARRIED
 from proxy.messages import rounds
 
 

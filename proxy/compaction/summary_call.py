@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from propcache import cached_property
 
 from proxy.compaction.draft import Limits
-from proxy.compaction.entry import CARRIED
-from proxy.compaction.view import View, mark_last
+from proxy.compaction.view import CARRIED, View, mark_last
 from proxy.messages import rounds
 from proxy.messages.blocks import THINKING, text_block
 from proxy.messages.codec import Json, encode

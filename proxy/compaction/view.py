@@ -2,25 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 
 import msgspec
 from propcache import cached_property
 
-from proxy.compaction import citing
-from proxy.compaction.checkpoint import Checkpoint, Hidden, Saved
-from proxy.compaction.entry import Entry as Entry
-from proxy.compaction.entry import as_the_model_reads, without_gone
+from proxy.compaction.checkpoint import Checkpoint, Hidden, Origin, Saved
 from proxy.messages import rounds
-from proxy.messages.attachments import attached
-from proxy.messages.citations import Numbering, cites, mended
-from proxy.messages.codec import Json, encode
+from proxy.messages.attachments import Numbering, attached, cites, mended
+from proxy.messages.blocks import as_blocks
+from proxy.messages.codec import Json, decode, encode
 from proxy.messages.history import History
 from proxy.messages.markers import mark, markers
-from proxy.messages.message import Message
+from proxy.messages.message import Message, Traits
 from proxy.messages.tokens import text_tokens
+
+CARRIED = ("carry-over", "kept")
+OWN_PLACE = ("history", "hidden")  # these stand for a message that has not been archived
+
+
+@dataclass(slots=True)
+class Entry:
+    at: int  # the message of the history that it shows or stands for; past the end for a reply under way
+    message: Message
+    origin: Origin = "history"
+    exempt: int = 0  # tokens outside the budget
+
+
+def as_the_model_reads(entries: list[Entry]) -> list[Entry]:
+    """The same messages, sized without the results that go to a script. Only the message before can tell which."""
+    sized = list(entries)
+    for start in [position for position, entry in enumerate(entries) if entry.message.traits.script_calls]:
+        calls, position = entries[start].message.traits.script_calls, start + 1
+        while position < len(sized) and sized[position].message.role == "assistant":
+            calls += sized[position].message.traits.script_calls
+            position += 1
+        while position < len(sized) and (entry := sized[position]).message.role == "user":
+            sized[position] = replace(entry, message=entry.message.answering_script(calls))
+            position += 1
+    return sized
+
+
+def without_gone(history: History, entries: list[Entry]) -> list[Entry]:
+    """Without what the client has dropped, but with all of the carry-over, after the opening as it now is."""
+    first, shown = history.opening, {entry.at: entry for entry in entries if entry.origin == "history"}
+    # A system message that has no entry is in the carry-over.
+    staying = [shown.get(at) or Entry(at, history[at]) for at in first if at in shown or history[at].role == "user"]
+    after = first[-1] + 1 if first else 0
+    for entry in entries:
+        if entry.origin in CARRIED:
+            staying.append(replace(entry, at=max(entry.at, after)))
+        elif entry.at >= after and entry.at not in history.gone:
+            staying.append(entry)
+    return _system_last(staying)
+
+
+def _system_last(entries: list[Entry]) -> list[Entry]:
+    """A user message may not follow a system message, as the carry-over would once the rounds between have gone."""
+    ordered: list[Entry] = []
+    for _, group in groupby(entries, lambda entry: entry.message.role == "assistant"):
+        run = list(group)
+        if any(entry.origin == "carry-over" for entry in run):
+            run.sort(key=lambda entry: entry.message.role == "system")
+        ordered += run
+    return ordered
 
 
 @dataclass(frozen=True)
@@ -44,7 +92,7 @@ class View:
     def sent(self) -> list[Message]:
         """The messages as they go upstream, with each citation naming its source's place in this view."""
         if any(message.traits.cites for message in self.messages):
-            return citing.as_sent(self.history, self.entries)
+            return as_sent(self.history, self.entries)
         return self.messages
 
     def for_client(self, citation: Json) -> Json | None:
@@ -69,8 +117,8 @@ class View:
     def _number_sources(self) -> tuple[Numbering, Numbering]:
         """This view's, and the client's. It gets what the model fetches in a hidden round, but not what we recall."""
         shown = [message.traits for message in self.under_way if message.role == "assistant"]
-        ours = citing.numbering(message.traits for message in self.messages)
-        return ours, citing.numbering([*self.history.traits, *shown])
+        ours = numbering(message.traits for message in self.messages)
+        return ours, numbering([*self.history.traits, *shown])
 
     @property
     def tools(self) -> list[Json]:
@@ -117,7 +165,7 @@ class View:
 
     def checkpointed(self, entries: list[Entry], **changes: object) -> View:
         """These entries as a new checkpoint, which is otherwise like this view's."""
-        history, entries = self.history, as_the_model_reads(citing.after_cut(self.entries, entries))
+        history, entries = self.history, as_the_model_reads(after_cut(self.entries, entries))
         saved = [
             Saved(each.at, each.origin, None if self.untouched(each) else each.message, each.exempt)
             for each in entries
@@ -155,3 +203,43 @@ def mark_last(raws: list[msgspec.Raw], end: int, marker: Json, like: Json | None
 
 def tool_tokens(tools: list[Json]) -> int:
     return text_tokens(encode(tools).decode()) if tools else 0
+
+
+def numbering(traits: Iterable[Traits]) -> Numbering:
+    return Numbering(source for each in traits for source in each.attached.sources)
+
+
+def as_sent(history: History, entries: Sequence[Entry]) -> list[Message]:
+    theirs, ours, counted, sent = Numbering(), Numbering(), 0, []
+    for entry in entries:
+        message = entry.message
+        ours.add(message.traits.attached.sources)
+        if message.traits.cites and entry.origin != "hidden":
+            theirs.add(source for each in history.traits[counted : entry.at + 1] for source in each.attached.sources)
+            counted = max(counted, entry.at + 1)
+            message = _translated(message, theirs, ours)
+        sent.append(message)
+    return sent
+
+
+def after_cut(before: Sequence[Entry], after: Sequence[Entry]) -> list[Entry]:
+    """The entries after a cut, with the hidden ones renumbered."""
+    entries = list(after)
+    for at in {entry.at for entry in after if entry.origin == "hidden" and entry.message.traits.cites}:
+        # Of the hidden entries that stand for one message, a cut can take only the first ones.
+        for old, new in zip(_hidden_newest_first(before, at), _hidden_newest_first(after, at), strict=False):
+            if after[new].message.traits.cites:
+                was, now = (numbering(e.message.traits for e in each) for each in (before[: old + 1], after[: new + 1]))
+                entries[new] = replace(after[new], message=_translated(after[new].message, was, now))
+    return entries
+
+
+def _hidden_newest_first(entries: Sequence[Entry], at: int) -> list[int]:
+    return [position for position, entry in enumerate(entries) if (entry.at, entry.origin) == (at, "hidden")][::-1]
+
+
+def _translated(message: Message, was: Numbering, now: Numbering) -> Message:
+    json = decode(message.raw)  # with its cache markers
+    blocks = as_blocks(json["content"])
+    content = [mended(block, partial(was.translate, to=now)) for block in blocks]
+    return message if content == blocks else Message(msgspec.Raw(encode(json | {"content": content})), message.traits)

@@ -108,3 +108,13 @@ def text_of(block: Json) -> str:
         source = block["source"]
         return "\n".join(map(text_of, as_blocks(source.get("data") or source.get("content"))))
     return "\n".join(strings({key: value for key, value in block.items() if key != "type"}))
+
+
+def result_block(call: Json, content: str | list[Json], *, error: bool = False) -> Json:
+    return {"type": "tool_result", "tool_use_id": call["id"], "content": content} | (
+        {"is_error": True} if error else {}
+    )
+
+
+def with_note(result: Json, note: str) -> Json:
+    return result | {"content": [*parts(result), text_block(note)]}

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
+import struct
+from base64 import b64decode, b64encode
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass
+from zlib import crc32
 
 import msgspec
 
-from proxy.messages.codec import Json
+from proxy.messages.codec import Json, decode_with_halves, encode, encode_with_halves
 from proxy.messages.errors import ApiError, ErrorReply
-from proxy.messages.surrogates import decode_with_halves, encode_with_halves, without_halves
 
 BOUNDARY = re.compile(rb"\r?\n\r?\n")
 
@@ -43,41 +44,30 @@ class Event:
         return str(self.data.get("type") or ("error" if "error" in self.data else ""))
 
 
-class Splits(Protocol):
-    @property
-    def pending(self) -> bytes: ...
+class Splitter:
+    """Splits server-sent events. Boundaries are found in bytes, since a chunk can end inside a character."""
 
-    def feed(self, chunk: bytes) -> list[Event]: ...
+    def __init__(self) -> None:
+        self.pending = bytearray()  # the start of an event that has not ended yet
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        searched = max(0, len(self.pending) - 3)
+        self.pending += chunk
+        events, start = [], 0
+        for end in [match.end() for match in BOUNDARY.finditer(self.pending, searched)]:
+            events.append(Event.parse(bytes(self.pending[start:end])))
+            start = end
+        del self.pending[:start]
+        return events
 
 
 @dataclass(frozen=True)
 class Framing:
-    """How a stream's events are written: as server-sent events, or in the frames of `frames.py`."""
+    """How a route's streams are read and written."""
 
-    splitter: Callable[[], Splits]
+    splitter: type[Splitter]
     event: Callable[[Json], bytes]
-    error: Callable[[ErrorReply], bytes]  # for one that came with a status, after the stream had begun
-
-
-class Splitter:
-    """For server-sent events. Boundaries are found in bytes, since a chunk can end inside a character."""
-
-    def __init__(self) -> None:
-        self._pending = bytearray()
-
-    @property
-    def pending(self) -> bytes:
-        return bytes(self._pending)
-
-    def feed(self, chunk: bytes) -> list[Event]:
-        searched = max(0, len(self._pending) - 3)
-        self._pending += chunk
-        events, start = [], 0
-        for end in [match.end() for match in BOUNDARY.finditer(self._pending, searched)]:
-            events.append(Event.parse(bytes(self._pending[start:end])))
-            start = end
-        del self._pending[:start]
-        return events
+    error: Callable[[ErrorReply], bytes]  # writes an HTTP error into a stream that has already begun
 
 
 def _error_event(error: ErrorReply) -> bytes:
@@ -90,55 +80,112 @@ def _error_event(error: ErrorReply) -> bytes:
 SERVER_SENT = Framing(Splitter, lambda data: Event.of(data).raw, _error_event)
 
 
-@dataclass
-class Assembler:
-    """Builds a message from its events. Raises LookupError, TypeError or AttributeError on ones that make no sense."""
+# Bedrock's frames. Each wraps one of the API's events, or is an exception. AWS's libraries for Python 3.11 can only
+# read them, and the proxy has to write them too.
+#
+#     frame  = total length (4) | headers' length (4) | CRC32 of those | headers | payload | CRC32 of all before
+#     header = name's length (1) | name | type (1) | value
 
-    message: Json = field(default_factory=lambda: {"content": [], "usage": {}})
-    whole: bool = False
-    beside_delta: set[str] = field(default_factory=set)  # the message's keys that came at the top of `message_delta`
-    _pieces: dict[int, dict[str, list[str]]] = field(default_factory=dict)
+PRELUDE = struct.Struct(">III")
+CHECKSUM_BYTES = 4
+MAX_FRAME_BYTES = 25 << 20
+STRING = 7
+# The size of a header's value, by its type. Bytes and strings are missing: they give their length first.
+VALUE_BYTES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 
-    def feed(self, event: Event) -> None:
-        data, content = event.data, self.message["content"]
-        match event.kind:
-            case "content_block_delta":
-                self._add(data["index"], data["delta"])
-            case "message_start":
-                self.message = data["message"] | {"content": list(data["message"].get("content") or [])}
-            case "content_block_start":
-                self._pieces[len(content)] = {}
-                content.append({**data["content_block"]})
-            case "content_block_stop":
-                self._close(data["index"])
-                if data.get("incomplete"):
-                    del content[data["index"]]
-            case "message_delta":
-                given = {key: value for key, value in (data.get("usage") or {}).items() if value is not None}
-                beside = {k: v for k, v in data.items() if k not in ("type", "delta", "usage") and v is not None}
-                self.beside_delta.update(beside)
-                self.message |= beside | data["delta"] | {"usage": (self.message.get("usage") or {}) | given}
-            case "message_stop":
-                for index in list(self._pieces):
-                    self._close(index)
-                # Only now, since a pair can be split between two deltas.
-                self.message, self.whole = without_halves(self.message), True
+# For each of Bedrock's exceptions: the API's type of error, and the HTTP statuses that we report as that exception.
+EXCEPTIONS = {
+    "validationException": ("invalid_request_error", (400, 413)),
+    "throttlingException": ("rate_limit_error", (429,)),
+    "modelTimeoutException": ("timeout_error", (408, 504)),
+    "serviceUnavailableException": ("overloaded_error", (503, 529)),
+}
 
-    def _add(self, index: int, delta: Json) -> None:
-        if "citation" in delta:
-            block = self.message["content"][index]
-            block["citations"] = [*(block.get("citations") or []), delta["citation"]]
-        for key, piece in delta.items():
-            if key != "type" and isinstance(piece, str):
-                self._pieces.setdefault(index, {}).setdefault(key, []).append(piece)
 
-    def _close(self, index: int) -> None:
-        block = self.message["content"][index]
-        for key, pieces in self._pieces.pop(index, {}).items():
-            if key != "partial_json":
-                block[key] = (block.get(key) or "") + "".join(pieces)
-                continue
-            try:
-                block["input"] = decode_with_halves(without_halves("".join(pieces)).encode())
-            except (msgspec.DecodeError, RecursionError):  # no arguments, or cut off by max_tokens
-                block.setdefault("input", {})
+class _Chunk(msgspec.Struct):
+    bytes: str
+
+
+class FrameSplitter(Splitter):
+    def feed(self, chunk: bytes) -> list[Event]:
+        """Raises an ApiError at a damaged frame, since the next one cannot be found."""
+        self.pending += chunk
+        events, start = [], 0
+        while len(self.pending) - start >= PRELUDE.size:
+            total, head, checksum = PRELUDE.unpack_from(self.pending, start)
+            possible = PRELUDE.size + head + CHECKSUM_BYTES <= total <= MAX_FRAME_BYTES
+            if checksum != crc32(self.pending[start : start + 8]) or not possible:
+                raise _damaged()
+            if len(self.pending) - start < total:
+                break
+            events.append(_read_frame(bytes(self.pending[start : start + total]), PRELUDE.size + head))
+            start += total
+        del self.pending[:start]
+        return events
+
+
+def _read_frame(frame: bytes, payload_at: int) -> Event:
+    if frame[-CHECKSUM_BYTES:] != _checksum(frame[:-CHECKSUM_BYTES]):
+        raise _damaged()
+    try:
+        headers, payload = _string_headers(frame[PRELUDE.size : payload_at]), frame[payload_at:-CHECKSUM_BYTES]
+        if headers.get(":message-type") in ("exception", "error"):
+            return Event(frame, _as_api_error(headers, json_object(payload)))
+        if headers.get(":event-type") == "chunk":
+            return Event(frame, json_object(b64decode(msgspec.json.decode(payload, type=_Chunk).bytes)))
+    except (ValueError, IndexError, msgspec.DecodeError):
+        raise _damaged() from None
+    return Event(frame, {})
+
+
+def _string_headers(head: bytes) -> dict[str, str]:
+    """The headers whose values are strings."""
+    found, at = {}, 0
+    while at < len(head):
+        kind_at = at + 1 + head[at]
+        name, kind, at = head[at + 1 : kind_at], head[kind_at], kind_at + 1
+        if (size := VALUE_BYTES.get(kind)) is None:
+            size, at = int.from_bytes(head[at : at + 2]), at + 2
+        if kind == STRING:
+            found[name.decode()] = head[at : at + size].decode()
+        at += size
+    return found
+
+
+def _as_api_error(headers: dict[str, str], payload: Json) -> Json:
+    name = headers.get(":exception-type") or headers.get(":error-code", "")
+    kind, _ = EXCEPTIONS.get(name[:1].lower() + name[1:], ("api_error", ()))
+    message = payload.get("message") or payload.get("Message") or headers.get(":error-message", name)
+    return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+def _damaged() -> ApiError:
+    return ApiError(502, "upstream's stream holds a damaged frame, or is not in Bedrock's frames")
+
+
+def _chunk(data: Json) -> bytes:
+    return _frame("event", "chunk", {"bytes": b64encode(encode_with_halves(data)).decode()})
+
+
+def _exception(error: ErrorReply) -> bytes:
+    named = (name for name, (_, statuses) in EXCEPTIONS.items() if error.status in statuses)
+    return _frame("exception", next(named, "internalServerException"), {"message": error.reason})
+
+
+def _frame(kind: str, name: str, payload: Json) -> bytes:
+    headers = {f":{kind}-type": name, ":content-type": "application/json", ":message-type": kind}
+    head, body = b"".join(_header(key.encode(), value.encode()) for key, value in headers.items()), encode(payload)
+    lengths = struct.pack(">II", PRELUDE.size + len(head) + len(body) + CHECKSUM_BYTES, len(head))
+    frame = lengths + _checksum(lengths) + head + body
+    return frame + _checksum(frame)
+
+
+def _header(name: bytes, value: bytes) -> bytes:
+    return bytes([len(name)]) + name + struct.pack(">BH", STRING, len(value)) + value
+
+
+def _checksum(data: bytes) -> bytes:
+    return crc32(data).to_bytes(CHECKSUM_BYTES)
+
+
+FRAMES = Framing(FrameSplitter, _chunk, _exception)

@@ -28,6 +28,8 @@ GONE = Message.make("user", [])  # holds the place of a message that the client 
 _memo = LRUCache[bytes, tuple[bytes, Traits]](120_000)
 _memo_lock = threading.Lock()
 
+IN_PART = re.compile(r"p([0-9]{1,9}):(.*)", re.DOTALL)
+
 
 class _Block(msgspec.Struct):
     type: str
@@ -164,3 +166,13 @@ def _parse(raw: msgspec.Raw, at: int) -> Message:
         raise ApiError(400, f"messages.{at} is not a message: {error}") from None
     except (KeyError, TypeError, AttributeError) as error:
         raise ApiError(400, f"messages.{at} has a block with a missing or mistyped field: {error}") from None
+
+
+def in_part(part: int | None, ref: str) -> str:
+    return ref if part is None else f"p{part}:{ref}"
+
+
+def split_part(text: str) -> tuple[int | None, str]:
+    """The part that a ref names, if it names one, and the rest of it."""
+    found = IN_PART.fullmatch(text.strip())
+    return (int(found[1]), found[2]) if found else (None, text)

@@ -7,9 +7,8 @@ from typing import Any
 
 import msgspec
 
-from proxy.messages.attachments import Attached, attached
+from proxy.messages.attachments import Attached, attached, cites
 from proxy.messages.blocks import SERVER_CALLS, THINKING, as_blocks, by_code, is_server_result, unmarked
-from proxy.messages.citations import cites
 from proxy.messages.codec import Json, canonical, decode, digest, encode
 from proxy.messages.tokens import block_tokens, excess_chars
 

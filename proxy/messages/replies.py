@@ -1,9 +1,12 @@
 """Reading a reply, and making one message of the replies of several hidden rounds."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
-from proxy.messages.codec import Json
-from proxy.messages.surrogates import decode_with_halves, without_halves
+import msgspec
+
+from proxy.messages.codec import Json, decode_with_halves, without_halves
+from proxy.messages.events import Event
 
 SUMMED_USAGE = ("output_tokens", "output_tokens_details", "server_tool_use")
 
@@ -11,6 +14,60 @@ SUMMED_USAGE = ("output_tokens", "output_tokens_details", "server_tool_use")
 def read_reply(body: bytes) -> Json:
     reply: Json = without_halves(decode_with_halves(body))
     return reply
+
+
+@dataclass
+class Assembler:
+    """Builds a message from its events. Raises LookupError, TypeError or AttributeError on ones that make no sense."""
+
+    message: Json = field(default_factory=lambda: {"content": [], "usage": {}})
+    whole: bool = False
+    beside_delta: set[str] = field(default_factory=set)  # the message's keys that came at the top of `message_delta`
+    _pieces: dict[int, dict[str, list[str]]] = field(default_factory=dict)
+
+    def feed(self, event: Event) -> None:
+        data, content = event.data, self.message["content"]
+        match event.kind:
+            case "content_block_delta":
+                self._add(data["index"], data["delta"])
+            case "message_start":
+                self.message = data["message"] | {"content": list(data["message"].get("content") or [])}
+            case "content_block_start":
+                self._pieces[len(content)] = {}
+                content.append({**data["content_block"]})
+            case "content_block_stop":
+                self._close(data["index"])
+                if data.get("incomplete"):
+                    del content[data["index"]]
+            case "message_delta":
+                given = {key: value for key, value in (data.get("usage") or {}).items() if value is not None}
+                beside = {k: v for k, v in data.items() if k not in ("type", "delta", "usage") and v is not None}
+                self.beside_delta.update(beside)
+                self.message |= beside | data["delta"] | {"usage": (self.message.get("usage") or {}) | given}
+            case "message_stop":
+                for index in list(self._pieces):
+                    self._close(index)
+                # Only now, since a pair can be split between two deltas.
+                self.message, self.whole = without_halves(self.message), True
+
+    def _add(self, index: int, delta: Json) -> None:
+        if "citation" in delta:
+            block = self.message["content"][index]
+            block["citations"] = [*(block.get("citations") or []), delta["citation"]]
+        for key, piece in delta.items():
+            if key != "type" and isinstance(piece, str):
+                self._pieces.setdefault(index, {}).setdefault(key, []).append(piece)
+
+    def _close(self, index: int) -> None:
+        block = self.message["content"][index]
+        for key, pieces in self._pieces.pop(index, {}).items():
+            if key != "partial_json":
+                block[key] = (block.get(key) or "") + "".join(pieces)
+                continue
+            try:
+                block["input"] = decode_with_halves(without_halves("".join(pieces)).encode())
+            except (msgspec.DecodeError, RecursionError):  # no arguments, or cut off by max_tokens
+                block.setdefault("input", {})
 
 
 def joined(earlier: Json, later: Json) -> Json:

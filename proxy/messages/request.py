@@ -31,6 +31,8 @@ LONE_SURROGATE = re.compile(rb"(?is)(?:[^\\]++|\\ud[89ab]..\\ud[c-f]|\\(?!ud[89a
 _Field = list[msgspec.Raw] | dict[str, msgspec.Raw] | str | int | float | bool | None
 _split = msgspec.json.Decoder(dict[str, _Field]).decode
 
+LOGIN_TOKEN = "sk-ant-oat"
+
 
 class Options(msgspec.Struct):
     """The fields that we read. All others pass unread."""
@@ -210,3 +212,8 @@ def preamble_of(json: bytes) -> Preamble:
             item["cache_control"].get("ttl", "5m") for item in definitions + blocks if item.get("cache_control")
         ),
     )
+
+
+def is_login(header: str) -> bool:
+    """Takes the value of `authorization` or of `x-api-key`, since some clients send a login's token as a key."""
+    return header.strip().rpartition(" ")[2].startswith(LOGIN_TOKEN)

@@ -9,8 +9,7 @@ from proxy.compaction import pipeline
 from proxy.compaction.checkpoint import Summary
 from proxy.compaction.draft import Draft, Limits, has_recall
 from proxy.compaction.pipeline import Outcome
-from proxy.compaction.rebuild import without_thinking
-from proxy.compaction.removed_text import without_removed
+from proxy.compaction.rebuild import without_removed, without_thinking
 from proxy.compaction.summary_call import SummaryCall
 from proxy.compaction.view import View
 from proxy.messages.request import Sent

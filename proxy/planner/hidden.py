@@ -7,13 +7,12 @@ from itertools import takewhile
 from proxy.compaction.checkpoint import Hidden
 from proxy.compaction.draft import Draft
 from proxy.compaction.view import View
-from proxy.messages.blocks import is_own, live_calls, resendable, text_block
+from proxy.messages.blocks import is_own, live_calls, resendable, result_block, text_block, with_note
 from proxy.messages.codec import Json
 from proxy.messages.message import Message
 from proxy.planner.steps import Compute, Steps
 from proxy.tools import compact, recall
-from proxy.tools.answer import answer, with_note
-from proxy.tools.past import Past
+from proxy.tools.recall import Past
 
 LEAST_PAGE_CHARS = 500
 LAST_ROUND = "That was the last use of these tools that this reply allows. Go on with what you have."
@@ -75,4 +74,4 @@ def answers(calls: list[Json], draft: Draft, *, may_compact: bool, last: bool) -
 
 
 def failures(calls: list[Json]) -> list[Json]:
-    return [answer(call, "This tool failed. Go on without it.", error=True) for call in calls]
+    return [result_block(call, "This tool failed. Go on without it.", error=True) for call in calls]

@@ -8,8 +8,7 @@ import msgspec
 from proxy.compaction.checkpoint import Checkpoint, Hidden
 from proxy.compaction.draft import Limits
 from proxy.compaction.policy import Policy
-from proxy.compaction.rebuild import rebuilt, without_thinking
-from proxy.compaction.removed_text import echo_is_whole, without_removed
+from proxy.compaction.rebuild import echo_is_whole, rebuilt, without_removed, without_thinking
 from proxy.compaction.view import View
 from proxy.messages.alignment import Alignment, align
 from proxy.messages.history import History

@@ -14,8 +14,7 @@ import msgspec
 from proxy.messages import errors
 from proxy.messages.codec import Json, decode, encode
 from proxy.messages.errors import ApiError, ErrorReply, Overflow
-from proxy.messages.events import SERVER_SENT, Framing
-from proxy.messages.frames import FRAMES
+from proxy.messages.events import FRAMES, SERVER_SENT, Framing
 from proxy.messages.request import Request
 
 Kind = Literal["message", "count"] | None  # None for all that is passed on unread

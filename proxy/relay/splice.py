@@ -8,13 +8,12 @@ from contextlib import suppress
 
 import httpx
 
+from proxy.messages.attachments import Mend, mended
 from proxy.messages.blocks import is_own, live_calls, text_block
-from proxy.messages.citations import Mend, mended
-from proxy.messages.codec import Json, encode
+from proxy.messages.codec import Json, encode, encode_with_halves
 from proxy.messages.errors import NOT_A_MESSAGE, ApiError, ErrorReply
-from proxy.messages.events import SERVER_SENT, Assembler, Event, Framing
-from proxy.messages.replies import joined, read_reply
-from proxy.messages.surrogates import encode_with_halves
+from proxy.messages.events import SERVER_SENT, Event, Framing
+from proxy.messages.replies import Assembler, joined, read_reply
 from proxy.relay.routes import Route
 from proxy.relay.upstream import Headers, from_upstream
 from proxy.relay.wire import Client
@@ -129,7 +128,7 @@ class Splice:
                     self.midway, self._opening = True, self._opening or event.data["message"]
             await self._send(b"".join(passing))
             if assembler.whole:
-                rest = splitter.pending + await _rest(chunks)
+                rest = bytes(splitter.pending) + await _rest(chunks)
                 self._ending, self._after_delta = self._ending + rest, self._after_delta + rest
                 self._beside_delta |= assembler.beside_delta
                 return assembler.message

@@ -11,7 +11,7 @@ from proxy.messages import rounds
 from proxy.messages.codec import encode
 from proxy.messages.errors import ApiError
 from proxy.messages.history import History
-from proxy.messages.logins import is_login
+from proxy.messages.request import is_login
 from proxy.planner.facts import Wishes
 from proxy.relay.routes import Route
 from proxy.relay.upstream import FRAMING, Headers

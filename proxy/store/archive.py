@@ -13,7 +13,7 @@ from proxy.messages.history import History
 from proxy.messages.masking import masked
 from proxy.messages.message import Message
 from proxy.messages.request import Sent
-from proxy.messages.voices import title_of
+from proxy.messages.speech import title_of
 from proxy.planner.record import Turn
 from proxy.planner.steps import LOOK_ALIKES, FindTurns
 from proxy.store import histories

@@ -8,7 +8,7 @@ from sqlalchemy import RowMapping, select
 
 from proxy.messages.errors import ApiError
 from proxy.messages.masking import masked
-from proxy.messages.voices import tidy_title
+from proxy.messages.speech import tidy_title
 from proxy.messages.words import fold
 from proxy.store.database import Database
 from proxy.store.schema import sessions, turns

@@ -4,8 +4,8 @@ from proxy.compaction.draft import Draft
 from proxy.compaction.summary import would_gain
 from proxy.compaction.view import View
 from proxy.messages import rounds
+from proxy.messages.blocks import result_block
 from proxy.messages.codec import Json
-from proxy.tools.answer import answer
 
 NAME = "compact"
 DEFINITION: Json = {
@@ -23,10 +23,12 @@ DEFINITION: Json = {
 
 def acknowledge(call: Json, draft: Draft, *, allowed: bool) -> Json:
     if not allowed:
-        return answer(call, "Nothing was compacted: compaction is switched off. Go on with the task.", error=True)
+        return result_block(call, "Nothing was compacted: compaction is switched off. Go on with the task.", error=True)
     if not would_gain(draft):
-        return answer(call, "Nothing was compacted: there is too little to gain. Go on with the task.", error=True)
-    return answer(call, "The earlier conversation has been compacted. Go on with the task.")
+        return result_block(
+            call, "Nothing was compacted: there is too little to gain. Go on with the task.", error=True
+        )
+    return result_block(call, "The earlier conversation has been compacted. Go on with the task.")
 
 
 def asked_focus(view: View) -> str | None:

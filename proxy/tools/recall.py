@@ -1,16 +1,16 @@
 """`recall_history`. It reads the history in the request, and never the store."""
 
+from dataclasses import dataclass
+
 import msgspec
 
 from proxy.compaction.draft import RECALL
-from proxy.messages.blocks import THINKING, is_binary, parts, text_block
+from proxy.messages.blocks import THINKING, is_binary, parts, result_block, text_block
 from proxy.messages.codec import Json
-from proxy.messages.history import BadRef
-from proxy.messages.prose import body, quote
+from proxy.messages.history import BadRef, History, ref
+from proxy.messages.prose import as_written, body, label, quote
 from proxy.messages.tokens import BYTES_PER_TOKEN, IMAGE_TOKENS, block_tokens
-from proxy.tools.answer import answer
 from proxy.tools.finding import find
-from proxy.tools.past import Block, Past
 
 NAME = RECALL
 DEFINITION: Json = {
@@ -37,6 +37,55 @@ PDF_PAGES = 3  # a PDF cannot be cut, so it may take this many pages of the dens
 PAGE_HITS = 15
 
 
+@dataclass(frozen=True)
+class Block:
+    history: History
+    at: int
+    ref: str
+    json: Json
+
+    @property
+    def role(self) -> str:
+        return self.history[self.at].role
+
+    @property
+    def description(self) -> str:
+        if self.json["type"] == "tool_result":
+            for earlier in reversed(range(self.at)):
+                for call in self.history[earlier].blocks:
+                    if call.get("id") == self.json["tool_use_id"]:
+                        return f"{label(self.json)} of {call.get('name')} {quote(body(call), 120)}"
+        return f"{self.role} {label(self.json)}"
+
+
+@dataclass(frozen=True)
+class Past:
+    history: History
+    progress_notes: bool = False  # thinking blocks hold notes for the user, and are read as text
+
+    def everything(self) -> list[Block]:
+        """Oldest first."""
+        return self._blocks(range(len(self.history)))
+
+    def named(self, text: str) -> tuple[str, list[Block]]:
+        """The ref as we write it, and its blocks."""
+        if span := self.history.span(text):
+            name = f"{ref(span[0])}–{ref(span[-1])}"
+            if self.history.gone.issuperset(span):
+                raise BadRef(f"{name} is gone: the client has dropped it from its history")
+            return name, self._blocks(span)
+        at, index, _ = self.history.resolve(text)
+        blocks = self._blocks(range(at, at + 1))
+        return ref(at, index), blocks if index is None else [blocks[index]]
+
+    def _blocks(self, span: range) -> list[Block]:
+        return [
+            Block(self.history, at, ref(at, index), as_written(block, self.progress_notes))
+            for at in span
+            for index, block in enumerate(self.history[at].blocks)
+        ]
+
+
 class Arguments(msgspec.Struct):
     ref: str | None = None
     query: str | None = None
@@ -55,13 +104,13 @@ def recall(call: Json, past: Past, page_chars: int) -> Json:
             raise BadArgument("`offset` counts from 0")
         if given.query and given.query.strip():
             within = past.named(given.ref)[1] if given.ref else past.everything()
-            return answer(call, _search([(b.ref, body(b.json)) for b in within], given.query, offset, page_chars))
+            return result_block(call, _search([(b.ref, body(b.json)) for b in within], given.query, offset, page_chars))
         if given.ref:
-            return answer(call, _page(*past.named(given.ref), offset, page_chars))
+            return result_block(call, _page(*past.named(given.ref), offset, page_chars))
         raise BadArgument("neither `ref` nor `query` was given")
     except (BadRef, BadArgument, msgspec.ValidationError) as why:
         advice = "Do not retry this call. Give a `ref` that a stub or the carry-over names, or a `query` to find one."
-        return answer(call, f"Nothing recalled: {why}. {advice}", error=True)
+        return result_block(call, f"Nothing recalled: {why}. {advice}", error=True)
 
 
 def _page(name: str, blocks: list[Block], offset: int, page_chars: int) -> list[Json]:

@@ -10,8 +10,7 @@ from proxy.compaction.checkpoint import Checkpoint, Hidden, choices_of, load
 from proxy.compaction.view import View
 from proxy.messages.codec import Json, decode, digest
 from proxy.messages.errors import ApiError
-from proxy.messages.history import RANGE, BadRef, History, ref
-from proxy.messages.part_refs import in_part, split_part
+from proxy.messages.history import RANGE, BadRef, History, in_part, ref, split_part
 from proxy.planner.record import Turn
 from proxy.store import steering
 from proxy.store.branches import Branch, Tree

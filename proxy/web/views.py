@@ -3,13 +3,12 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from proxy.compaction.entry import OWN_PLACE
-from proxy.compaction.view import View
+from proxy.compaction.view import OWN_PLACE, View
 from proxy.messages.blocks import THINKING, is_own
 from proxy.messages.codec import Json
 from proxy.messages.history import ref
 from proxy.messages.message import Message
-from proxy.messages.voices import voices_in
+from proxy.messages.speech import voices_in
 
 NAMED = re.compile(r"\bm([0-9]{1,9})\b")
 # These lines of a carry-over name messages without saying anything of them.

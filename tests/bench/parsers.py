@@ -9,15 +9,15 @@ from proxy.compaction import pipeline
 from proxy.compaction.checkpoint import Summary
 from proxy.compaction.draft import Limits
 from proxy.compaction.policy import Policy
-from proxy.compaction.removed_text import without_removed
+from proxy.compaction.rebuild import without_removed
 from proxy.compaction.view import View
 from proxy.messages.masking import masked_json
 from proxy.messages.prose import markdown
 from proxy.messages.request import Request, Sent
-from proxy.messages.voices import title_of, voices_in
+from proxy.messages.speech import title_of, voices_in
 from proxy.simulator import assistant, call, result, text, user
 from proxy.tools import recall
-from proxy.tools.past import Past
+from proxy.tools.recall import Past
 
 CHARS = 6_000
 # What starts, or nearly starts, something that one of the patterns looks for.

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.messages.errors import NOT_A_MESSAGE
-from proxy.messages.events import Assembler, Event, Splitter
+from proxy.messages.events import Event, Splitter
+from proxy.messages.replies import Assembler
 from proxy.simulator import call, text
 from proxy.simulator.events import stream
 

@@ -1,7 +1,7 @@
 import pytest
 
 from proxy.messages.message import Message
-from proxy.messages.voices import tidy_title, title_of, voices_in
+from proxy.messages.speech import tidy_title, title_of, voices_in
 from proxy.simulator import text
 
 REMINDER = "<system-reminder>\nIt is late.\n</system-reminder>"

@@ -7,7 +7,7 @@ from zlib import crc32
 
 import pytest
 
-from proxy.messages.frames import FrameSplitter
+from proxy.messages.events import FrameSplitter
 from proxy.simulator import call, events, text
 from proxy.simulator.clouds import chunk, frame
 from tests.relay.clouds import PATHS, frames_in

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from proxy.messages.history import BadRef
 from proxy.simulator import assistant, call, result, text, thinking, user
-from proxy.tools.past import Past
-from proxy.tools.recall import recall
+from proxy.tools.recall import Past, recall
 from tests.support import filler, history_of
 
 

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from proxy.cli.run.routes import Redirect, Variables, routes
 from proxy.cli.terminal import Failure
 from proxy.messages.codec import Json
-from proxy.messages.logins import is_login
+from proxy.messages.request import is_login
 from proxy.settings import Settings, with_inherited_upstream
 
 DEFAULT_MODEL = "claude-haiku-5-5"  # the cheapest that binds thinking to the prompt

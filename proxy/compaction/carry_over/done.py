@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 from proxy.compaction.carry_over.allocator import Candidate, Need, Part
 from proxy.compaction.carry_over.calls import REMARK_KEY, Call, Kind
-from proxy.compaction.carry_over.jobs import latest_reports
 from proxy.compaction.carry_over.said import refs
 from proxy.compaction.carry_over.shell import Reach, join, without_bodies
 from proxy.compaction.carry_over.work import Work
+from proxy.messages.blocks import strings, text_of
 from proxy.messages.codec import canonical
 from proxy.messages.history import ref
 from proxy.messages.prose import quote, quote_whole
@@ -34,6 +34,14 @@ LOCAL_SHARE = 0.65
 SUMMARISED_SHARE = 0.7  # of those two, for calls that a summary covers too
 LEADING_CD = re.compile(r"cd +(\S+) *(?:&&|;|\n)\s*")
 SCRATCH = re.compile(r"/tmp/|/var/folders/|\\Temp\\|mktemp")
+
+NAME = re.compile(r"[\w-]{4,}")  # a shorter id turns up by chance, so it counts only as the argument of a poll
+TAG = re.compile(r"</?[\w-]{1,60}>")
+REPORT_CHARS = 140, 100  # of its start and its end
+
+INDEX_SHARE = 0.05
+SOURCE_CHARS = 70
+MOST_SOURCES = 300
 
 
 def effects(work: Work, shown_apart: set[Call]) -> Iterator[Candidate]:
@@ -147,3 +155,58 @@ def _line(work: Work, alike: list[Call], usual: str | None, keep: int) -> str:
         keep = 0
     where = "" if not (folder := _folder(call)) else " in DIR" if folder == usual else f" in {quote_whole(folder)}"
     return f"{ref(call.at)} {describe(call)}{where} → {_outcome(call, keep)}{also}"
+
+
+def latest_reports(work: Work) -> dict[Call, str]:
+    """For each removed call that started a job, the end of its line."""
+    jobs = {call.job: call for call in work.removed_calls if call.job}
+    latest: dict[str, tuple[int, str]] = {}
+    for at, names, text in sorted(_texts(work), key=lambda each: each[0]) if jobs else []:
+        latest |= {id: (at, text) for id in names & jobs.keys() if at > jobs[id].result_at}
+    lines = {call: f", naming {quote_whole(id)}" for id, call in jobs.items()}
+    for id, (at, text) in latest.items():
+        text = jobs[id].without_echo(text)
+        start = max(text.find(id), 0) if id not in text[: REPORT_CHARS[0]] else 0
+        lines[jobs[id]] = f"; the latest on {quote_whole(id)} is {ref(at)} {quote(text[start:], *REPORT_CHARS)}"
+    return lines
+
+
+def _texts(work: Work) -> Iterator[tuple[int, set[str], str]]:
+    """Each text that could report on a job, with its place and the names in it. A result has those of its call too."""
+    history = work.draft.history
+    notes = [(speech.at, speech.text) for speech in work.speech]
+    systems = [at for at, traits in enumerate(history.traits) if traits.role == "system"]
+    notes += [(at, text_of(block)) for at in systems for block in history[at].blocks]
+    for at, note in notes:
+        yield at, set(NAME.findall(note)), TAG.sub(" ", note)
+    for call in (call for call in work.calls if call.result):
+        named = NAME.findall(call.subject if call.shows else f"{call.subject} {call.output}")
+        yield call.result_at, {*named, *(strings(call.arguments) if call.polls else [])}, call.output
+
+
+def index_room(work: Work, room: float) -> float:
+    return min(INDEX_SHARE * room, work.draft.policy.names_share * work.target)
+
+
+def sources(work: Work, shown: list[Call], bound: float) -> Iterator[Candidate]:
+    """Files and pages come before searches, which are quick to run again."""
+    read: dict[str, list[Call]] = {}
+    for call in work.removed_calls:
+        if call.kind == Kind.READ and call.result and not (call.failed or call.loaded_tools or call.polls):
+            read[_source(call)] = read.pop(_source(call), [])
+            read[_source(call)].append(call)
+    in_view = set(map(_source, shown))
+    for source, calls in list(read.items())[-MOST_SOURCES:]:
+        if source not in in_view:
+            call = calls[-1]
+            what = quote_whole(source) if call.shows else describe(call, SOURCE_CHARS)
+            changed = ", may have changed since" if call.shows and work.changes.outdated_by(call) else ""
+            line = f"{ref(call.result_at, call.result_index)} {what}{changed}"
+            searches = not call.shows and bool(call.command or call.path or "pattern" in call.arguments)
+            yield Candidate(
+                Part.INDEX, (call.at, call.index), line, Need.SPARE, "it was read", worth=-searches, bound=bound
+            )
+
+
+def _source(call: Call) -> str:
+    return call.shows or f"{call.name} {call.subject}"

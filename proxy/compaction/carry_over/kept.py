@@ -5,7 +5,7 @@ from itertools import groupby
 
 from proxy.compaction.carry_over.allocator import Candidate, KeptCall, Need, Part
 from proxy.compaction.carry_over.calls import Call
-from proxy.compaction.carry_over.changes import order
+from proxy.compaction.carry_over.files import order
 from proxy.compaction.carry_over.work import Work
 from proxy.compaction.results import place, preview, with_text
 from proxy.compaction.view import Entry

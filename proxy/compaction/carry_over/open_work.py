@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from proxy.compaction.carry_over.allocator import Candidate, Need, Part
-from proxy.compaction.carry_over.calls import Call
+from proxy.compaction.carry_over.calls import STATUS_KEY, Call, Kind
 from proxy.compaction.carry_over.kept import offer_round
 from proxy.compaction.carry_over.said import question_in, shortener
-from proxy.compaction.carry_over.tasks import Task, task_list
 from proxy.compaction.carry_over.work import Work
+from proxy.messages.codec import Json
 from proxy.messages.history import ref
 from proxy.messages.prose import quote, set_off
 from proxy.messages.speech import Speaker, Speech
@@ -28,6 +29,32 @@ LEAST_STEPS = 3
 ASSENT_CHARS = 40
 ANSWER_CHARS = 300
 PLAN_LIFE = 3  # after this many new requests, a plan has most likely been carried out or dropped
+
+TITLE_KEYS = ("subject", "title", "content", "step", "task", "text", "name", "description")
+ID_KEY = re.compile(r"(task|todo|item)?_?id", re.IGNORECASE)
+CHECKBOX = re.compile(r"^[ \t]*(?:[-*] |\d+\. )?\[([ xX~-])\] +(.+)", re.MULTILINE)
+CHECKLIST_KEY = re.compile(r"todo|task_?(progress|list)|checklist", re.IGNORECASE)
+BOXES = {" ": "pending", "x": "completed", "X": "completed"}
+CLOSED = {"completed", "complete", "done", "cancelled", "canceled", "closed"}
+
+
+@dataclass
+class Task:
+    id: str = ""
+    title: str = ""
+    status: str = "pending"
+    detail: str = ""
+
+    @property
+    def closed(self) -> bool:
+        return self.status.lower() in CLOSED
+
+
+@dataclass
+class TaskList:
+    tasks: dict[str, Task] = field(default_factory=dict)
+    written_at: int = -1  # where it was last written whole
+    changed_at: int = -1
 
 
 def tasks(work: Work) -> Iterator[Candidate]:
@@ -131,3 +158,54 @@ def _plans_in_calls(work: Work) -> Iterator[tuple[int, str, str]]:
     for call in filter(is_plan, work.removed_calls):
         label = f"Your plan at {ref(call.at)}, which got {quote(call.output, 100)}. Parts may be done by now:\n"
         yield call.at, label, call.arguments["plan"]
+
+
+def task_list(calls: list[Call]) -> TaskList:
+    found = TaskList()
+    for call in calls:
+        items = _whole_list(call)
+        if (items is None and call.kind != Kind.TASKS) or call.failed:
+            continue
+        if items is None:
+            _put(found.tasks, call.arguments, _id(call.arguments) or call.new_id, call)
+        else:
+            if call.arguments.get("merge") is not True:
+                found.tasks, found.written_at = {}, call.at
+            for item in items:
+                _put(found.tasks, item, _id(item), call)
+        found.changed_at = call.at
+    return found
+
+
+def _whole_list(call: Call) -> list[Json] | None:
+    if call.task_list:
+        return call.task_list
+    for key, value in call.arguments.items():
+        if CHECKLIST_KEY.match(key) and value == []:
+            return []
+        if CHECKLIST_KEY.match(key) and isinstance(value, str) and (boxes := CHECKBOX.findall(value)):
+            return [{"title": title, "status": BOXES.get(box, "in_progress")} for box, title in boxes]
+    return None
+
+
+def _put(tasks: dict[str, Task], item: Json, id: str, call: Call) -> None:
+    texts = {key: value for key, value in item.items() if isinstance(value, str) and value}
+    others = [value for key, value in texts.items() if not (STATUS_KEY.fullmatch(key) or ID_KEY.fullmatch(key))]
+    title = next((texts[key] for key in TITLE_KEYS if key in texts), max(others, key=len, default=""))
+    key = id or f"item {len(tasks)} of {call.at}"
+    if key not in tasks and not title:
+        return
+    task = tasks.setdefault(key, Task(id, title))
+    task.title = texts.get("subject") or texts.get("title") or texts.get("content") or task.title
+    task.detail = texts.get("description") or task.detail
+    status = next((value for key, value in item.items() if STATUS_KEY.fullmatch(key)), None)
+    if status is True or (status is None and "complete" in call.words):
+        task.status = "completed"
+    elif status:
+        task.status = str(status)
+    if task.status == "deleted":
+        del tasks[key]
+
+
+def _id(item: Json) -> str:
+    return next((str(value) for key, value in item.items() if ID_KEY.fullmatch(key)), "")

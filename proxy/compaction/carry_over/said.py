@@ -8,14 +8,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from proxy.compaction.carry_over.allocator import Candidate, Need, Part
+from proxy.compaction.carry_over.allocator import Allocator, Candidate, Need, Part
 from proxy.compaction.carry_over.work import Work
 from proxy.compaction.draft import Draft
+from proxy.compaction.view import Entry
 from proxy.messages.blocks import text_block
 from proxy.messages.codec import Json
 from proxy.messages.history import History, ref
-from proxy.messages.prose import both_ends, quote, without_codes
-from proxy.messages.speech import PERSONS_TAG, Speaker, Speech, elements
+from proxy.messages.message import Message
+from proxy.messages.prose import both_ends, quote, set_off, without_codes
+from proxy.messages.speech import PERSONS_TAG, Speaker, Speech, action_in, elements
 from proxy.messages.tokens import IMAGE_TOKENS
 
 SHORT_CHARS = 2_000
@@ -31,6 +33,14 @@ MOST_REFS = 10
 REPETITIVE = 0.1  # the rarity of a text whose words are each in ten others
 NOTES_SHARE = 0.08  # of the target
 KIND_WORDS = re.compile(r"\b[^\W\d]+\b")  # notes that start with the same ones, but for ids and numbers, are of a kind
+
+LATEST_ANSWER_TOKENS = 500
+ANSWER_TOKENS = 200
+NOTE_CHARS = 200, 100  # of its start and its end
+TELLING_CHARS = 120  # a shorter note only announces the call beside it
+RECENT_NOTES = 2
+RECENT_SHARE = 0.35  # of the record's share, before the files
+MOST_REPLIES = 300
 
 
 def current_request(work: Work) -> list[Speech]:
@@ -167,3 +177,72 @@ def _rarity(texts: Iterable[str]) -> dict[str, float]:
     words = {text: sorted(set(re.findall(r"[^\W\d]+", _gist(text, "")[:SHORT_CHARS].lower()))) for text in texts}
     counts = Counter(word for some in words.values() for word in some)
     return {text: sum(1 / counts[word] for word in some) / (len(some) + 1) for text, some in words.items()}
+
+
+def net_effect(draft: Draft, removed: range, room: float) -> list[Entry]:
+    history = draft.history
+    blocks: list[tuple[int, Json]] = []
+    config: Json = {}
+    for at in (at for at in removed if history.traits[at].role == "system"):
+        config |= history[at].json.get("output_config") or {}
+        cleared = history[at].json.get("clear_at") == "next_user_message"  # the tail holds a later one
+        blocks += [(at, block) for block in history[at].blocks if not (cleared and block["type"] == "text")]
+    content = _fitted(draft, blocks, room)
+    if not (content or config):
+        return []
+    merged = {"role": "system", "content": content} | ({"output_config": config} if config else {})
+    return [Entry(removed.start, Message.of(merged), "carry-over")]
+
+
+def _fitted(draft: Draft, blocks: list[tuple[int, Json]], room: float) -> list[Json]:
+    """Tool changes all stay, in order: a removal needs the addition before it. Of the texts, the short and newest."""
+    texts = {(at, number): block["text"] for number, (at, block) in enumerate(blocks) if block["type"] == "text"}
+    latest, allocator = {_kind(text): place for place, text in texts.items()}, Allocator(room)
+    allocator.fill(note_offer(draft, place, "", texts[place], Need.OPEN) for place in latest.values())
+    fitted = {number: block for number, (_, block) in enumerate(blocks) if block["type"] != "text"}
+    fitted |= {offer.place[1]: text_block(str(text)) for offer, text in allocator.taken()}
+    left_out = [offer.place[0] for offer in allocator.left_out(Part.NOTES)]
+    notes = [text_block(f"[{len(left_out)} system messages did not fit: {refs(left_out)}]")] if left_out else []
+    return notes + [fitted[number] for number in sorted(fitted)]
+
+
+def _kind(text: str) -> str:
+    """A harness's counter, such as tokens left, is outdated by the next."""
+    return re.sub(r"[\d,.]+", "", text) if text.lstrip().startswith("<") else text
+
+
+def conclusions(work: Work, shown_apart: set[int]) -> Iterator[Candidate]:
+    """Text that ends a turn is an answer. The next request often refers to the latest, so that gets most room."""
+    acting = {call.at: call for call in work.calls if call.block["type"] in ("tool_use", "text")}
+    in_text = any(call.block["type"] == "text" for call in acting.values())
+    share = work.draft.policy.done_share * work.target
+    answers, notes, noted = 0, 0, set[str]()
+    for at in reversed(work.removed[-2 * MOST_REPLIES :]):
+        if at in shown_apart or not (text := work.reply(at)):
+            continue
+        uncovered = at >= work.summary_depth
+        action = action_in(work.draft.history[at]) if in_text else None
+        if at not in acting and not action:
+            answers += 1
+            label, shown = f"{ref(at)}, you wrote:\n", set_off(text)
+            offer, cut = (Part.LEARNED, (at,), label + shown), shortener(label, text, work.draft.way_back(at), set_off)
+            if uncovered or answers == 1:
+                most, worth = (LATEST_ANSWER_TOKENS, 3) if answers == 1 else (ANSWER_TOKENS, 1)
+                yield Candidate(
+                    *offer, Need.RECENT, "an answer", worth=worth, bound=RECENT_SHARE * share, shorten=cut, most=most
+                )
+            # With no calls, the replies are the work itself.
+            yield Candidate(
+                *offer, Need.SPARE, "an answer", worth=1, bound=share if work.calls else work.target, shorten=cut
+            )
+        elif uncovered:
+            notes += 1
+            if action:  # the action has a line of its own, if it was run
+                text = text.partition("```")[0].partition(f"<{action.name}")[0]
+            if text.strip() and text not in noted:
+                noted.add(text)
+                telling = len(text) > TELLING_CHARS
+                need = Need.RECENT if telling or notes <= RECENT_NOTES else Need.SPARE
+                worth, bound = 2 if notes <= RECENT_NOTES else 1, share * (RECENT_SHARE if need == Need.RECENT else 1)
+                line = f"{ref(at)}, you noted: {quote(text, *NOTE_CHARS)}"
+                yield Candidate(Part.LEARNED, (at,), line, need, "a note", worth=worth, bound=bound)

@@ -7,8 +7,16 @@ from math import inf, sqrt
 
 from proxy.compaction.carry_over.allocator import Allocator, Candidate, KeptCall, Need, Part, size_of
 from proxy.compaction.carry_over.calls import Call, Kind
-from proxy.compaction.carry_over.changes import LEAST_LINE, order, telling_lines
-from proxy.compaction.carry_over.files import GAP, NUMBERED, File, Passage, is_whole_read
+from proxy.compaction.carry_over.files import (
+    GAP,
+    LEAST_LINE,
+    NUMBERED,
+    File,
+    Passage,
+    is_whole_read,
+    order,
+    telling_lines,
+)
 from proxy.compaction.carry_over.shell import EVERY_FILE, Reach
 from proxy.compaction.carry_over.work import Work
 from proxy.compaction.draft import RECALL, Draft
