@@ -1,1 +1,1 @@
-"""The pipeline. It is pure: where it needs a summary it says so, and the caller makes the call."""
+"""Making a view smaller. Start at `pipeline.py`. Nothing here calls a model: the planner orders each summary."""

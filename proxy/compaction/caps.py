@@ -1,23 +1,24 @@
-"""What upstream limits besides tokens: learning a cap from a refusal, and the stage that keeps a view under it."""
+"""Caps limit a request's bytes, images and the like. This learns one from a refusal, and keeps a view under it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from proxy.compaction.draft import REFUSED_SHARE, Draft
 from proxy.compaction.fit import carried, without_early_calls, without_newest_round
 from proxy.compaction.results import results
-from proxy.compaction.snip import tail_cuts
+from proxy.compaction.snip import tail_start
 from proxy.compaction.view import Entry, View
 from proxy.messages import rounds
 from proxy.messages.attachments import KINDS
-from proxy.messages.blocks import is_binary, parts, text_block, text_of
+from proxy.messages.blocks import inner_blocks, is_binary, text_block, text_of
 from proxy.messages.codec import Json
 from proxy.messages.errors import Cause, Overflow
 from proxy.messages.message import Message
 
-MANY_IMAGES = 20  # past this many, the API takes only smaller ones
+MANY_IMAGES = 20  # with more images than this, the API limits their size
 MANY_IMAGES_SIDE = 2_000
-GUESSED_SHARE = 0.9  # of what was refused. A view grows a turn at a time, so the limit is seldom far below
+GUESSED_SHARE = 0.9  # of the refused amount. A view grows a turn at a time, so the cap is seldom far below
 GOAL_SHARE = 0.5  # of a cap, so that the next cut is many turns away
 
 AMOUNTS: dict[Cause, Callable[[Message], int]] = {
@@ -31,7 +32,7 @@ AMOUNTS: dict[Cause, Callable[[Message], int]] = {
 
 @dataclass(frozen=True)
 class Cap:
-    """For `wide_images` the value is the longest side, in pixels, that many images may have. Else it is an amount."""
+    """A limit on one cause. For `wide_images`, `value` is the longest side allowed to many images, in pixels."""
 
     cause: Cause
     value: int
@@ -50,14 +51,14 @@ class Cap:
 
 
 def learned_caps(overflow: Overflow, refused: View) -> dict[Cause, int]:
-    """The cap to remember. Empty if the overflow is one of tokens, or if nothing in the messages explains it."""
+    """The cap that a refusal teaches. Empty if the refusal was about tokens, or if the messages do not explain it."""
     if (cause := overflow.cause) is None:
         return {}
     amount = Cap(cause, 0).amount(refused.messages)
     if cause == "wide_images":
         value = overflow.limit or MANY_IMAGES_SIDE
     elif overflow.limit and overflow.amount:
-        # We may count fewer than upstream does, since a PDF can hide its pages.
+        # Scale the limit to our own count, which is lower than upstream's where a PDF hides its pages.
         value = min(overflow.limit, overflow.limit * amount // overflow.amount)
     else:
         value = int(GUESSED_SHARE * amount)
@@ -65,12 +66,13 @@ def learned_caps(overflow: Overflow, refused: View) -> dict[Cause, int]:
 
 
 def over_cap(draft: Draft) -> bool:
-    """Every turn asks, so this parses nothing."""
+    """Whether the draft is over any known cap. This runs on every turn, so it parses nothing."""
     return any(cap.exceeded(draft.messages) for cap in _caps(draft.limits.caps))
 
 
 def fit_caps(draft: Draft) -> None:
-    """Also where an earlier stage has brought the view just under a cap, since the next turn would cut again."""
+    """Bring the draft well under each cap that it exceeds, or exceeded before the earlier stages ran."""
+    # Those stages may have brought it just under a cap, and then the next turn would cut again.
     for cap in _caps(draft.limits.caps):
         if cap.exceeded(draft.view.messages) or cap.exceeded(draft.messages):
             _fit_older(draft, cap)
@@ -78,30 +80,25 @@ def fit_caps(draft: Draft) -> None:
 
 
 def _caps(caps: Mapping[Cause, int]) -> list[Cap]:
-    """A later version may have stored a cause that this one does not know."""
+    """The caps that this version knows. A later version may have stored others."""
     return [Cap(cause, caps[cause]) for cause in AMOUNTS if cause in caps]
 
 
 def _fit_older(draft: Draft, cap: Cap) -> None:
-    """Attachments go first, which leaves the text around them. Rounds go if that is not enough."""
+    """Shrink what precedes the newest round: remove attachments first, and whole rounds if that is not enough."""
     goal = GOAL_SHARE * cap.most
     _lighten(draft, cap, goal, _user_blocks(draft, 0, _newest(draft)))
     older = cap.amount(draft.messages[draft.opening : _newest(draft)])
     # Where the excess is all in the newest round, it is no use to remove the others.
     if cap.amount(draft.messages) > goal and older > (1 - GUESSED_SHARE) * cap.most:
-        cuts = tail_cuts(draft, draft.opening)
-        start, room = None, goal / 2  # the rest is for the carry-over
-        for cut in reversed(cuts):
-            room -= cap.amount(draft.messages[cut:start])
-            if start is not None and room < 0:
-                break
-            start = cut
+        # The tail gets half of the goal, and the carry-over the rest.
+        start = tail_start(draft, draft.opening, inf, goal / 2, lambda entry: cap.amount([entry.message]))
         if start is not None and _rebuild(draft, cap, carried(draft, start)):
             _lighten(draft, cap, goal, _user_blocks(draft, 0, _newest(draft)))
 
 
 def _fit_newest(draft: Draft, cap: Cap) -> None:
-    """The model has not seen this yet, so it loses only what would have the request refused."""
+    """Shrink the newest round. The model has not seen it, so it loses only what would get the request refused."""
     most: float = cap.most
     if cap.cause == "bytes" and draft.limits.trigger == "reactive":  # one file can be far over the limit
         most = min(most, REFUSED_SHARE * cap.amount(draft.view.messages))
@@ -123,12 +120,13 @@ def _fit_newest(draft: Draft, cap: Cap) -> None:
 
 
 def _newest(draft: Draft) -> int:
-    """Until the model has spoken, all of it is new."""
+    """Where the newest round starts. Until the model has spoken, that is the first message."""
     start = rounds.last_round(draft.messages)
     return start if start < len(draft.entries) else 0
 
 
 def _rebuild(draft: Draft, cap: Cap, entries: list[Entry] | None) -> bool:
+    """Use these entries if they have less of what the cap limits. Returns whether they did."""
     if not entries or cap.amount([entry.message for entry in entries]) >= cap.amount(draft.messages):
         return False
     draft.rebuild("snip", entries)
@@ -136,7 +134,7 @@ def _rebuild(draft: Draft, cap: Cap, entries: list[Entry] | None) -> bool:
 
 
 def _user_blocks(draft: Draft, start: int, end: int) -> list[tuple[int, int]]:
-    """The position and index of each, oldest first, but for the results that go to a script."""
+    """The position and index of each block in a user message, oldest first, except results that go to a script."""
     messages = draft.messages
     scripts = {call for message in messages for call in message.traits.script_calls}
     return [
@@ -148,6 +146,7 @@ def _user_blocks(draft: Draft, start: int, end: int) -> list[tuple[int, int]]:
 
 
 def _lighten(draft: Draft, cap: Cap, goal: float, places: list[tuple[int, int]]) -> None:
+    """Lighten the blocks at these places, in order, until the draft is down to `goal`."""
     excess = cap.amount(draft.messages) - goal
     for position, index in places:
         if excess <= 0:
@@ -161,13 +160,14 @@ def _lighten(draft: Draft, cap: Cap, goal: float, places: list[tuple[int, int]])
 
 
 def _lighter(block: Json, cap: Cap, where: str, excess: float) -> Json:
+    """A block with less of what the cap limits: notes in place of attachments, or several texts joined into one."""
     if block["type"] == "tool_result" and isinstance(block.get("content"), list):
-        if cap.cause == "values" and all(part["type"] == "text" for part in parts(block)):
+        if cap.cause == "values" and all(inner["type"] == "text" for inner in inner_blocks(block)):
             return block | {"content": text_of(block)}
         content = []
-        for part in parts(block):
-            content.append(_lighter(part, cap, where, excess) if excess > 0 else part)
-            excess -= 0 if content[-1] is part else _amount_of(cap, part) - _amount_of(cap, content[-1])
+        for inner in inner_blocks(block):
+            content.append(_lighter(inner, cap, where, excess) if excess > 0 else inner)
+            excess -= 0 if content[-1] is inner else _amount_of(cap, inner) - _amount_of(cap, content[-1])
         return block | {"content": content}
     if block["type"] not in KINDS or cap.cause == "values" or (cap.cause == "bytes" and not is_binary(block)):
         return block

@@ -1,9 +1,9 @@
-"""What is remembered between turns. These are stored as they stand: fields may be added, but not changed."""
+"""What is remembered between turns. These structs are stored, so fields may be added but never changed."""
 
 from __future__ import annotations
 
 from decimal import Decimal
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 from propcache import cached_property
@@ -18,13 +18,13 @@ T = TypeVar("T")
 
 
 class Summary(msgspec.Struct, frozen=True):
-    depth: int  # it covers the history up to here
+    depth: int  # it covers this many messages of the history
     text: str
     focus: str = ""
 
 
 class Saved(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
-    """An entry of a view. With no message of its own, it is the history's, untouched."""
+    """A stored entry of a view. If `message` is None, the entry shows the history's message unchanged."""
 
     at: int
     origin: Origin = "history"
@@ -33,20 +33,20 @@ class Saved(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
 
 
 class Choice(msgspec.Struct, frozen=True):
-    """What became of the candidates that one part of a carry-over offered for one reason."""
+    """What became of the candidates that one section of a carry-over offered for one reason."""
 
-    part: str
+    part: str  # the section
     reason: str
     outcome: Outcome
     count: int
     tokens: int
-    refs: list[str]  # of the newest few
+    refs: list[str]  # of the newest few candidates
 
 
 class Recipe(msgspec.Struct, frozen=True):
     """The limits that a carry-over was made with, so that it can be made the same again. Sizes are in tokens."""
 
-    depth: int  # of the history at the cut
+    depth: int  # the history's length at the cut
     heading: str
     target: float
     room: float
@@ -64,7 +64,7 @@ class Checkpoint(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     entries: list[Saved]
     tools: list[Json]
     summary: Summary | None
-    trigger: Trigger | None  # None where it only records hidden rounds or adds the tools
+    trigger: Trigger | None  # None if the checkpoint only records hidden rounds or adds the tools
     settled: int  # the size that the last compaction left
     recalled: list[int]  # messages that the model asked to have back
     cut_tokens: int = 0  # what the cuts up to here removed, in upstream's tokens
@@ -73,7 +73,7 @@ class Checkpoint(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
 
     @classmethod
     def uncut(cls, link: bytes, tools: list[Json], summary: Summary | None = None) -> Checkpoint:
-        """It shows the whole history as it is."""
+        """A checkpoint that shows the whole history unchanged."""
         return cls(link, 0, [], tools, summary, None, 0, [])
 
     @cached_property
@@ -82,26 +82,23 @@ class Checkpoint(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
 
     @cached_property
     def id(self) -> bytes:
-        """Named by its content, so that replicas that compact the same history agree without talking."""
+        """A hash of the content, so that replicas that compact the same history agree without talking."""
         return digest(self.body)
 
 
 class Hidden(msgspec.Struct, frozen=True):
-    """A reply as upstream saw it, where that is more than the client did."""
+    """A reply as upstream made it, where the client was shown less: one with calls to the proxy's tools."""
 
-    rounds: list[Message]  # our calls and their results
-    last: Message | None  # what followed them, unless that was nothing
-    owed: list[Json]  # our results, for calls made beside the client's in `last`
+    rounds: list[Message]  # the calls to the proxy's tools, and their results
+    last: Message | None  # the reply that followed them; None if it was empty
+    owed: list[Json]  # the proxy's results for its calls in `last`, which join the client's next message
 
 
 dump = msgspec.json.Encoder(enc_hook=lambda message: message.raw, decimal_format="number").encode
 
 
 def load(body: bytes, kind: type[T]) -> T:
-    def message(_: type, json: Any) -> Message:
-        return Message.of(json)
-
-    return msgspec.json.Decoder(kind, dec_hook=message, float_hook=Decimal).decode(body)
+    return msgspec.json.Decoder(kind, dec_hook=lambda _, json: Message.of(json), float_hook=Decimal).decode(body)
 
 
 class _Chosen(msgspec.Struct):
@@ -109,5 +106,5 @@ class _Chosen(msgspec.Struct):
 
 
 def choices_of(body: bytes) -> list[Choice]:
-    """Of a stored checkpoint, without building its messages."""
+    """Read a stored checkpoint's choices, without the cost of building its messages."""
     return msgspec.json.decode(body, type=_Chosen).choices

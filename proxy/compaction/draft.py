@@ -18,7 +18,7 @@ from proxy.messages.message import Message
 
 REQUESTED = ("manual", "tool", "reactive")
 RECALL = "recall_history"
-REFUSED_SHARE = 0.6  # "well below what was refused"
+REFUSED_SHARE = 0.6  # of a refused size, where upstream did not say what would fit
 
 
 def has_recall(tools: list[Json]) -> bool:
@@ -33,23 +33,23 @@ class Limits:
     trigger: Trigger = "auto"
     scale: float = 1  # upstream's tokens for each of our estimate's
     room: float | None = None  # upstream's tokens that the window leaves for messages
-    budget: float | None = None  # in upstream's tokens, like the next two; in place of the policy's
+    budget: float | None = None  # replaces the policy's. This and the next two are in upstream's tokens
     max_target: float = inf
     summary_from: float = inf  # a cut that removes this much has a summary
-    tools: list[Json] = field(default_factory=list)  # ours, where they may be added
-    adds_tools: bool = False  # even if nothing else changes
+    tools: list[Json] = field(default_factory=list)  # the proxy's tools, if they may be added
+    adds_tools: bool = False  # add the tools even if no stage changes anything
     manual_thinking: bool = False
     caps: Mapping[Cause, int] = field(default_factory=dict)  # what upstream limits besides tokens
     focus: str = ""
     pinned: str = ""  # the rules for all sessions
-    pins: tuple[str, ...] = ()  # this session's
+    pins: tuple[str, ...] = ()  # this session's pins
     folder: str | None = None  # where the agent can read archived results
-    summary: Summary | None = None  # one that is newer than the view's
+    summary: Summary | None = None  # a new summary, for the summary stage to use
     progress_notes: bool = False  # the request's thinking blocks hold notes for the user, not reasoning
 
 
 class Draft:
-    """Sizes here are in estimated tokens: the limits are scaled, and not each message."""
+    """A view that the stages edit. Its sizes are estimated tokens; the limits are converted to that scale."""
 
     def __init__(self, view: View, limits: Limits) -> None:
         self.view, self.limits = view, limits
@@ -71,6 +71,7 @@ class Draft:
 
     @property
     def newest_round(self) -> int:
+        """The size of the newest round."""
         messages = self.messages
         return sum(message.tokens for message in messages[rounds.last_round(messages) :])
 
@@ -83,19 +84,20 @@ class Draft:
         return has_recall(self.tools)
 
     def way_back(self, at: int) -> str:
-        """Ends a note on text that was cut from this message. It is empty where the model could not follow it."""
+        """The end of a note on text cut from message `at`, such as "; see m41". Empty if the model has no recall."""
         return f"; see {ref(at)}" if self.can_recall else ""
 
     @property
     def ceiling(self) -> float:
-        """What all the messages together must stay under."""
+        """The size that all the messages together must stay under, to fit the window."""
         room, reactive = self.limits.room, self.limits.trigger == "reactive"
         ceiling = inf if room is None else room / self.limits.scale - tool_tokens(self.tools)
-        # A refusal that the window does not explain leaves only the refused size to go by.
+        # Upstream refused a view that should have fitted the window, so go by the refused size.
         return self._first_total * REFUSED_SHARE if reactive and ceiling >= self._first_total else ceiling
 
     @property
     def budget(self) -> float:
+        """The size that the messages after the opening may reach before a cut."""
         if self.policy.budget_chars:
             budget = self.policy.budget_chars * max(self.size, 1) / max(self._chars, 1)
         else:
@@ -105,29 +107,30 @@ class Draft:
 
     @property
     def target(self) -> float:
+        """The size that a cut brings those messages down to."""
         return min(self.budget * self.policy.target_share, self.limits.max_target / self.limits.scale)
 
     @property
     def goal(self) -> float:
-        """What fit and summary work down to."""
+        """The size that the fit and summary stages work down to."""
         return self.target if self.policy.fit_to == "target" else self.budget
 
     @cached_property
     def open_turn(self) -> int | None:
-        """With manual thinking, where in the history the turn starts whose thinking has to stay."""
+        """With manual thinking, where the current turn starts in the history. The API needs that turn's thinking."""
         if not self.limits.manual_thinking or self.limits.trigger == "thinking":
             return None
         return rounds.open_turn(list(self.history))
 
     def weight(self, entry: Entry) -> int:
-        """An entry's size after a change before it."""
+        """An entry's size after a cut, which drops its thinking."""
         return entry.message.tokens - (entry.message.traits.thinking_tokens if self._loses_thinking(entry) else 0)
 
     def would_shrink(self, entries: list[Entry]) -> bool:
         return sum(map(self.weight, entries)) < sum(map(self.weight, self.entries))
 
     def would_improve(self, entries: list[Entry]) -> bool:
-        """Are these entries smaller than the view was before any stage ran?"""
+        """Whether these entries are smaller than the view was before any stage ran."""
         return sum(map(self.weight, entries)) < self._first_total
 
     def put(self, stage: str, position: int, message: Message) -> None:
@@ -143,14 +146,17 @@ class Draft:
         self.changed(stage, first)
 
     def drop_pins(self) -> None:
-        """Before a cut, which puts them in its carry-over. If it makes none, they join the newest message again."""
+        """Remove the pins' messages before a cut. The carry-over holds the pins, or `with_pins` adds them again."""
         if positions := [position for position, entry in enumerate(self.entries) if entry.origin == "pin"]:
             self.entries = [entry for entry in self.entries if entry.origin != "pin"]
             self._unchanged = len(self.entries)
             self.changed(None, positions[0])
 
     def changed(self, stage: str | None, position: int) -> None:
-        """Thinking is bound to all that precedes it, the tools included."""
+        """Record a change at `position`, and drop the thinking after it, which was bound to the old text.
+
+        Thinking is bound to the tools too, so adding them drops all of it.
+        """
         position = position if self.tools == self.view.tools else 0
         for at in range(position, self._unchanged):
             if self._loses_thinking(entry := self.entries[at]):

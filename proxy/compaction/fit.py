@@ -1,4 +1,8 @@
-"""Stage 4: the largest results become a preview. As a last resort, so does the user's own text."""
+"""Stage 4: shorten what is still too large.
+
+`fit` turns the largest results into previews. Two last resorts run after the summary: `fit_round` cuts into the newest
+round, and `fit_window` into the user's own text.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,13 +20,12 @@ from proxy.messages.prose import both_ends
 from proxy.messages.tokens import block_tokens
 
 HEADROOM = 0.8  # of the window, so that the next turn does not have to cut again
-LEAST_CHARS = 400
-
-CALL_SHARE = 0.5  # of the window. Beside smaller calls, cutting the results and the user's text makes enough room
+LEAST_CHARS = 400  # of a text that is cut
+CALL_SHARE = 0.5  # of the window. If the calls are smaller, shortening the results and the user's text is enough
 
 
 def fit(draft: Draft) -> None:
-    """Unseen results and the latest are cut only to get under the budget, not to reach the target."""
+    """Preview spare results to reach the goal. Unseen results and the latest ones go only to get under the budget."""
     for result in _largest_first(spare_results(draft)) if draft.size > draft.goal else []:
         if draft.size > draft.goal:
             result.preview("fit", draft.policy.fit_preview_chars)
@@ -36,7 +39,7 @@ def _largest_first(found: list[Result]) -> list[Result]:
 
 
 def fit_window(draft: Draft) -> None:
-    """What no other stage may touch is cut only here, largest first, because the turn would fail otherwise."""
+    """Cut the user's own texts and attachments, largest first, where the turn would otherwise not fit the window."""
     if draft.total <= draft.ceiling:
         return
     messages = draft.messages
@@ -55,7 +58,7 @@ def fit_window(draft: Draft) -> None:
 
 
 def _cut(draft: Draft, position: int, index: int, share: float) -> None:
-    """Text keeps about this share of itself; an image or a PDF goes whole."""
+    """Shorten a text block to about `share` of its length. An image or a PDF is removed whole."""
     entry = draft.entries[position]
     block, why = entry.message.blocks[index], " to fit the window"
     why += draft.way_back(entry.at) if entry.origin == "history" else ""
@@ -79,19 +82,20 @@ def _level(sizes: list[int], excess: float) -> float:
 
 
 def fit_round(draft: Draft) -> None:
+    """Cut into the newest round, where that round is itself what is too large."""
     if draft.size > draft.budget or draft.total > draft.ceiling:
         entries = without_early_calls(draft, _tokens, draft.target, forced=False)
         if entries and draft.would_shrink(entries):
             draft.rebuild("snip", entries)
-    # The user's text is cut after this stage, and loses less.
-    if draft.total > draft.ceiling and _asked(draft) > CALL_SHARE * draft.ceiling:
+    # Remove the round only for huge calls. Otherwise `fit_window`, which runs next, loses less.
+    if draft.total > draft.ceiling and _size_of_calls(draft) > CALL_SHARE * draft.ceiling:
         entries = without_newest_round(draft) or without_early_calls(draft, _tokens, draft.target, forced=True)
         if entries and draft.would_shrink(entries):
             draft.rebuild("snip", entries)
 
 
 def without_newest_round(draft: Draft) -> list[Entry] | None:
-    """A call's input is never shortened, so its round goes. None while the server is in the middle of it."""
+    """Move the newest round into the carry-over, since a huge call cannot be shortened. None if it is unfinished."""
     end = min(len(draft.entries) - len(draft.view.under_way), rounds.prefill_start(draft.messages))
     if end <= draft.opening or not rounds.is_finished(draft.messages[:end]):
         return None
@@ -101,9 +105,9 @@ def without_newest_round(draft: Draft) -> list[Entry] | None:
 def without_early_calls(
     draft: Draft, size: Callable[[list[Message]], int], most: float, *, forced: bool
 ) -> list[Entry] | None:
-    """A turn of server calls can be cut inside a message, before any call. Up to `most` stays, or the last call.
+    """The entries with a run of server calls cut down to `most`, or to its last call. The cut may split a message.
 
-    Where each pause has a message of its own, the API wants the last one back unchanged, so only `forced` cuts it.
+    If each pause has a message of its own, the API wants the last message back unchanged, so only `forced` splits it.
     """
     messages, start = draft.messages, _newest_start(draft)
     places = [(at, index) for at, index in rounds.cuts_before_server_calls(messages) if at >= start]
@@ -123,12 +127,13 @@ def without_early_calls(
 
 
 def carried(draft: Draft, tail_start: int) -> list[Entry]:
+    """The entries with everything between the opening and `tail_start` replaced by a carry-over."""
     heading = "[Reactive compact]" if draft.limits.trigger == "reactive" else ""
     return carry_over(draft, draft.opening, tail_start, heading, draft.summary)[0]
 
 
 def _from_block(draft: Draft, position: int, index: int) -> list[Entry]:
-    """The carry-over stands for the whole of the message that is cut, and the rest of that message follows it."""
+    """Cut before block `index` of a message. The carry-over covers that whole message, and its later blocks follow."""
     split = draft.entries[position]
     tail = draft.entries[position + 1 :]
     later = [entry for entry in tail if entry.at > split.at]
@@ -141,7 +146,7 @@ def _from_block(draft: Draft, position: int, index: int) -> list[Entry]:
 
 
 def _opening_thinking(draft: Draft, head: list[Entry], position: int, index: int) -> list[Json]:
-    """With manual thinking the open turn must start with thinking, and a reply's stays as a whole."""
+    """The thinking to put before the rest of a split message. With manual thinking, a turn must start with some."""
     if draft.open_turn is None:
         return []
     own = _thinking(draft.messages[position].blocks[:index])
@@ -156,7 +161,7 @@ def _thinking(blocks: list[Json]) -> list[Json]:
 
 
 def _without(entry: Entry, calls: set[str]) -> list[Entry]:
-    """A kept round must not repeat a call that stays."""
+    """A kept entry without the blocks of these calls, which stay in the tail and must not appear twice."""
     if entry.origin != "kept" or not calls & _call_ids(entry.message.blocks):
         return [entry]
     blocks = [block for block in entry.message.blocks if not calls & _call_ids([block])]
@@ -173,8 +178,8 @@ def _newest_start(draft: Draft) -> int:
     return max([draft.opening, *cuts])
 
 
-def _asked(draft: Draft) -> int:
-    return sum(message.tokens for message in draft.messages[_newest_start(draft) :] if message.role == "assistant")
+def _size_of_calls(draft: Draft) -> int:
+    return _tokens([message for message in draft.messages[_newest_start(draft) :] if message.role == "assistant"])
 
 
 def _tokens(messages: list[Message]) -> int:

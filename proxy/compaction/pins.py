@@ -1,4 +1,4 @@
-"""Pins that no carry-over holds yet. They join the newest message, which has not been sent, so the cache holds."""
+"""Showing pins that no carry-over holds yet. They follow the newest message, which is not cached yet."""
 
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -14,13 +14,13 @@ def pinned_text(pins: Sequence[str]) -> str:
 
 
 def pins_in(messages: Iterable[Message], pins: Sequence[str]) -> tuple[str, ...]:
-    """Those that these messages of ours show."""
+    """The pins that these messages of the proxy's show."""
     shown = "".join(f"\n\n{text}\n\n" for message in messages for text in message.user_texts) if pins else ""
     return tuple(pin for pin in pins if f"\n\n{_quoted(pin)}\n\n" in shown)
 
 
 def with_pins(view: View, pins: Sequence[str]) -> View:
-    """The same view, if it shows them all. While the server awaits results it takes no text, and they wait."""
+    """Add a message with the pins that the view lacks. They wait while the server takes nothing but results."""
     shown = pins_in((entry.message for entry in view.entries if entry.origin in ("carry-over", "pin")), pins)
     if not (missing := [pin for pin in pins if pin not in shown]) or view.under_way:
         return view
@@ -32,10 +32,10 @@ def with_pins(view: View, pins: Sequence[str]) -> View:
 
 
 def is_stale(message: Message, pins: Sequence[str]) -> bool:
-    """This message of pins holds one that has been removed, or is another session's."""
+    """Whether a message of pins holds a pin that has been removed, or that is another session's."""
     return message.user_texts != [pinned_text(pins_in([message], pins))]
 
 
 def _quoted(pin: str) -> str:
-    """So that no line of a pin can pass for a heading of the carry-over."""
+    """Make a block quotation, so that no line of a pin can pass for a heading of the carry-over."""
     return textwrap.indent(pin, "> ", lambda _: True)

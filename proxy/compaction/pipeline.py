@@ -25,7 +25,7 @@ def drop_thinking(draft: Draft) -> None:
     draft.changed("thinking", 0)
 
 
-SPILL = (spill,)  # it changes only what has not been sent yet, so it is no cut
+SPILL = (spill,)  # not a cut: it changes only what has not been sent yet
 ALL = (snip, stub, fit, summary, fit_round, fit_window, fit_caps)
 SUMMARY_FIRST = (summary, stub, fit, fit_round, fit_window, fit_caps)
 SNIP = (snip, fit_caps)
@@ -38,10 +38,11 @@ class Outcome:
     view: View  # the same object, if nothing changed
     stages: list[str]
     summary_tokens: int | None  # set where a summary of this length would do better: make one, and run again
-    faults: list[Exception] = field(default_factory=list)  # of stages that were skipped
+    faults: list[Exception] = field(default_factory=list)  # the exceptions of stages that failed and were skipped
 
 
 def compact(view: View, limits: Limits, stages: Sequence[Stage]) -> Outcome:
+    """Run these stages on a view. A cut that would not make the prompt smaller leaves the view as it was."""
     draft, faults = Draft(view, limits), []
     is_cut = stages not in (SPILL, DROP_THINKING)
     must_shrink = is_cut and not over_cap(draft)  # a cap on bytes or images can be met with no fewer tokens
@@ -50,7 +51,7 @@ def compact(view: View, limits: Limits, stages: Sequence[Stage]) -> Outcome:
     for stage in stages:
         try:
             stage(draft)
-        except Exception as fault:  # it would fail again on every turn, so the others must do without it
+        except Exception as fault:  # skip the stage, since it would fail again on every turn
             faults.append(fault)
     # The carry-over's headings and our tools take room too.
     saved = (view.tokens - draft.total - tool_tokens(draft.tools)) * limits.scale
@@ -71,14 +72,14 @@ def compact(view: View, limits: Limits, stages: Sequence[Stage]) -> Outcome:
             **making_of(draft.entries),
             **sizes,
         )
-    # A summary that is longer than what the stages can remove would be paid for, and not used.
+    # Ask for no more than the stages saved. A longer summary would be paid for and then not used.
     length = min(_summary_tokens(draft), int(saved))
     wants_summary = draft.wants_summary and draft.policy.summary and length >= LEAST_SUMMARY_TOKENS
     return Outcome(view, draft.stages, length if wants_summary else None, faults)
 
 
 def changes_without_cut(draft: Draft) -> bool:
-    """Could `SPILL` change anything? Every turn asks, so this parses nothing."""
+    """Whether running `SPILL` could change anything. This runs on every turn, so it parses nothing."""
     return may_spill(draft) or _adds_tools(draft)
 
 

@@ -1,7 +1,7 @@
-"""Building a checkpoint's view again from a request whose history has changed, at the same cut.
+"""Building a checkpoint's view again, at the same cut, for a request whose history has changed.
 
-Nothing that the checkpoint copied from the earlier history is trusted. Where the change does not show, the result is
-the same view, and the checkpoint stays.
+Text that the client has taken out must not reach the model, so nothing that the checkpoint copied from the earlier
+history is trusted. Where the change does not show, the result is the same view, and the checkpoint stays.
 """
 
 import re
@@ -34,7 +34,10 @@ LEFT_OUT = "[Some of this summary is left out, since the client has removed what
 
 
 def rebuilt(checkpoint: Checkpoint, summary: Summary | None, aligned: Alignment, intact: int, limits: Limits) -> View:
-    """`summary` is what is left of the checkpoint's. Only the hidden rounds of the first `intact` messages stay."""
+    """The checkpoint's view of the new history, with `summary` in place of the checkpoint's own summary.
+
+    Only the hidden rounds of the first `intact` messages stay.
+    """
     history, carried = aligned.history, [saved for saved in checkpoint.entries if saved.origin in CARRIED]
     entries, changes = _shown(checkpoint, aligned, intact, limits), dict[str, object](summary=summary)
     if carried:
@@ -49,7 +52,7 @@ def rebuilt(checkpoint: Checkpoint, summary: Summary | None, aligned: Alignment,
             entries, changes = [*first, *(pinned if limits.pinned else []), *last], {"summary": None}
         else:
             recipe = msgspec.structs.replace(recipe, depth=aligned.moved(recipe.depth))
-            # A newer pin stays where it is, or the carry-over would change and break the cache.
+            # Only the carry-over's own pins go back in. A newer pin would change it and break the cache.
             its_pins = pins_in(filter(None, (saved.message for saved in carried)), limits.pins)
             around = View(history, checkpoint, first + last)
             entries = _with_carry_over(around, removed, recipe, summary, replace(limits, pins=its_pins))
@@ -65,7 +68,7 @@ def rebuilt(checkpoint: Checkpoint, summary: Summary | None, aligned: Alignment,
 
 
 def without_thinking(view: View, position: int, limits: Limits) -> View:
-    """After a change at this entry, which all later thinking was bound to."""
+    """The view without the thinking from `position` on, which a change there has made invalid."""
     draft = Draft(view, limits)
     draft.changed(None, position)
     return view if draft.entries == view.entries else view.checkpointed(draft.entries, trigger=None)
@@ -93,14 +96,14 @@ def _shown(checkpoint: Checkpoint, aligned: Alignment, intact: int, limits: Limi
 
 
 def _start_of_reply(history: History, at: int) -> int:
-    """`at`, unless that is inside a reply that came back as several messages. Such a reply stays or goes whole."""
+    """Move `at` back to the start of the reply that it is in, if any. A reply in several messages goes whole."""
     return next(history.reply_starts(at + 1)) if history.echo(at) else at
 
 
 def _copied(ours: Message, aligned: Alignment, at: int, limits: Limits, *, owed: bool) -> Message:
-    """The message at `at`, with the edits that made `ours` of it as it was before.
+    """Apply to the new message at `at` the edits that turned its earlier form into `ours`.
 
-    Our copy may open with the results that we owed for a hidden round. They stay if `owed` is set.
+    `ours` may open with the proxy's results for a hidden round. They stay if `owed` is set.
     """
     old, new = aligned.earlier[aligned.was[at]], aligned.history[at]
     theirs, shown = _results(old), _results(ours)
@@ -125,7 +128,7 @@ def _results(message: Message) -> dict[object, Json]:
 def _with_carry_over(
     around: View, removed: range, recipe: Recipe, summary: Summary | None, limits: Limits
 ) -> list[Entry]:
-    """It is made from the history as far as it went at the cut, since later messages would change its choices."""
+    """Make the carry-over again from the history up to the cut. Later messages would change its choices."""
     history = around.history.up_to(recipe.depth)
     head = [entry for entry in around.entries if entry.at < removed.start]
     middle = [Entry(at, history[at]) for at in removed if at not in history.gone]
@@ -136,17 +139,22 @@ def _with_carry_over(
 
 
 def _likely_recipe(checkpoint: Checkpoint, carried: list[Saved]) -> Recipe:
-    """Store formats 0001 and 0002 recorded none."""
+    """Guess the recipe of a checkpoint from store format 0001 or 0002, which recorded none."""
     room = sum(saved.message.tokens - saved.exempt for saved in carried if saved.message)
     return Recipe(checkpoint.depth, "[Compacted]" if checkpoint.summary else "", max(checkpoint.settled, room), room)
 
 
+# A model's words cannot be built again from the request, so they are compared with it, term by term. A term is a word,
+# two adjacent words, a number however its digits are grouped, or the start or end of a word, which outlasts
+# inflection. A paraphrase is not found.
+
+
 def without_removed(summary: Summary, earlier: Sent, now: Sent) -> Summary:
-    """Without each line that repeats something which `earlier` held, and `now` does not."""
+    """The summary without each line that repeats something which `earlier` held and `now` does not."""
     changed = earlier.history.missing_from(now.history)
     lines = [line for line in summary.text.split("\n") if line != LEFT_OUT]
     if _lost_attachment(earlier, [at for at in changed if at < summary.depth], now):
-        kept = []  # we cannot read it, so any line may repeat it
+        kept = []  # the attachment cannot be read, so any line might repeat it
     else:
         prefix = now.prefix
         old_texts = chain(_strings([each for each in earlier.prefix if each not in prefix]), _texts(earlier, changed))
@@ -157,7 +165,7 @@ def without_removed(summary: Summary, earlier: Sent, now: Sent) -> Summary:
 
 
 def echo_is_whole(hidden: Hidden, now: Sent, at: int) -> bool:
-    """Does the client's copy of a reply, at `at`, still say all that our own copy of it does?"""
+    """Whether the client's copy of the reply at `at` still says everything that the proxy's copy does."""
     echo, ours = now.history.reply(at), [*hidden.rounds, *filter(None, [hidden.last])]
     client_calls = {block.get("id") for block in echo}
     made = [block for message in ours if message.role == "assistant" for block in message.blocks]
@@ -173,6 +181,7 @@ def echo_is_whole(hidden: Hidden, now: Sent, at: int) -> bool:
 
 
 def _absent(terms: set[str], texts: Iterator[str]) -> set[str]:
+    """The terms that none of the texts has. It stops reading texts once all are found."""
     while terms and (text := next(texts, None)) is not None:
         terms = terms - _terms(text)
     return terms
@@ -184,13 +193,13 @@ def _terms(text: str) -> set[str]:
     for word in set(words):
         if len(word) >= STEM_CHARS:
             terms.update((f"{word[:STEM_CHARS]}-", f"-{word[-STEM_CHARS:]}"))
-        if len(word) == STEM_CHARS:  # its ending is within those letters
+        if len(word) == STEM_CHARS:  # in so short a word, inflection changes the last letter
             terms.add(f"{word[:-1]}-")
     return terms
 
 
 def _words(text: str) -> list[str]:
-    r"""A tool often answers in JSON, whose escapes a model reads as characters. But `C:\nina` is no escape."""
+    r"""A text's words, with JSON escapes both decoded and not: a tool may answer in JSON, but `C:\nina` is a path."""
     unescaped = JSON_ESCAPES.sub(lambda escapes: escapes[0].encode().decode("unicode_escape"), text)
     return words_in(text if unescaped == text else f"{text} {unescaped}")
 
@@ -212,7 +221,7 @@ def _strings(value: object) -> Iterator[str]:
 
 
 def _lost_attachment(earlier: Sent, places: list[int], now: Sent) -> bool:
-    """An image or a PDF that a person sent. Those in results do not count: agents drop old screenshots all the time."""
+    """Whether the client has removed an image or a PDF that a person sent. A tool's screenshots do not count."""
     sent_before = _attachments(earlier, places)
     sent_now = _attachments(now, range(len(now.history))) if sent_before else []
     return any(block not in sent_now for block in sent_before)

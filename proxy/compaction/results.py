@@ -1,13 +1,12 @@
 """The tool results in a draft, and how one is replaced. Spill, stub and fit share this."""
 
-import re
 from dataclasses import dataclass
 
 from propcache import cached_property
 
 from proxy.compaction.draft import Draft, Limits
 from proxy.messages import rounds
-from proxy.messages.blocks import by_code, parts, text_block, text_of
+from proxy.messages.blocks import by_code, inner_blocks, text_block, text_of
 from proxy.messages.codec import Json
 from proxy.messages.history import History, ref
 from proxy.messages.prose import ends
@@ -16,7 +15,7 @@ from proxy.messages.tokens import block_tokens, text_tokens
 
 STUB = "[Earlier tool result "
 PREVIEW = "<persisted-output>"
-SAVED = re.compile(r"\[Earlier tool result saved at |<persisted-output>\nThe whole result ")  # either, with a way back
+WITH_REF = (f"{STUB}saved at ", f"{PREVIEW}\nThe whole result ")  # how each starts when it names a ref
 HOW_TO_RECALL = " recall_history returns it, a page at a time."
 APPENDED_CHARS = 4_000
 REPLACEABLE = ("text", "image", "document", "search_result")  # a tool_reference, or an unknown block, must stay
@@ -24,6 +23,8 @@ REPLACEABLE = ("text", "image", "document", "search_result")  # a tool_reference
 
 @dataclass
 class Result:
+    """One tool result in a draft. `seen` says whether the model has already read it."""
+
     draft: Draft
     position: int
     index: int
@@ -33,7 +34,7 @@ class Result:
 
     @cached_property
     def tokens(self) -> int:
-        return sum(block_tokens(part) for part in parts(self.block) if part["type"] in REPLACEABLE)
+        return sum(block_tokens(inner) for inner in inner_blocks(self.block) if inner["type"] in REPLACEABLE)
 
     @cached_property
     def chars(self) -> int:
@@ -41,7 +42,7 @@ class Result:
 
     @cached_property
     def _original(self) -> tuple[str | None, Json]:
-        """Where the whole result is, and the result. One of our own is in no history, but can be asked for again."""
+        """Where the whole result can be found, and that result. The proxy's own results are in no history."""
         at, history = self.draft.entries[self.position].at, self.draft.history
         for index, block in enumerate(history[at].blocks if at < len(history) else []):
             if block.get("tool_use_id") == self.block["tool_use_id"]:
@@ -63,7 +64,7 @@ class Result:
 
 
 def results(draft: Draft) -> list[Result]:
-    """Oldest first. Not among them: a recalled page that the model has not seen yet, and what goes to a script."""
+    """The results that may be shortened, oldest first: all but a script's, and recalled pages not yet seen."""
     messages = draft.messages
     newest = rounds.last_round(messages)
     ours = {tool["name"] for tool in draft.tools}
@@ -74,28 +75,28 @@ def results(draft: Draft) -> list[Result]:
                 calls[block["id"]] = block
             elif block["type"] == "tool_result":
                 call, seen = calls.get(block["tool_use_id"], {}), position < newest
-                if not (call and by_code(call)) and (seen or call.get("name") not in ours):
+                if not by_code(call) and (seen or call.get("name") not in ours):
                     found.append(Result(draft, position, index, block, call, seen))
     return found
 
 
 def shortened_like(ours: Json, history: History, at: int, index: int, limits: Limits) -> Json:
-    """A result of the history, shortened in the way that `ours`, our copy of an earlier form of it, was."""
+    """Shorten a result of the history in the same way as `ours`, the stub or preview of its earlier form."""
     block, shown, policy = history[at].blocks[index], text_of(ours), limits.policy
-    where = ref(at, index) if SAVED.match(shown) else None
+    where = ref(at, index) if shown.startswith(WITH_REF) else None
     if shown.startswith(STUB):
         calls = history.reply(next(history.reply_starts(at), at))
         text = _stub(block, where, next((call for call in calls if call.get("id") == block["tool_use_id"]), {}))
     elif shown.startswith(PREVIEW):
         keep = policy.spill_preview_chars if len(shown) > policy.spill_preview_chars else policy.fit_preview_chars
         text = preview(block, where, keep, can_recall=HOW_TO_RECALL in shown)
-    else:  # it lost attachments to a cap, which the next cut sees to again
+    else:  # `ours` only lost attachments to a cap, and the next cut removes them again
         return block
     return with_text(block, text) if text_tokens(text) < block_tokens(block) else block
 
 
 def result_file(history: History, at: int, index: int) -> str:
-    """The link tells forks apart."""
+    """The name of the file for a result. It includes the message's link, so that forks do not share a file."""
     return f"{ref(at, index)}-{history.links[at].hex()[:8]}.txt"
 
 
@@ -111,6 +112,7 @@ def place(draft: Draft, at: int, index: int) -> str | None:
 
 
 def preview(block: Json, where: str | None, keep: int, can_recall: bool) -> str:
+    """The text that replaces a result: about `keep` characters of its start and end, and where the rest is."""
     text = text_of(block)
     if where:
         head = f"The whole result ({_size(block)}) is saved at {where}.{HOW_TO_RECALL if can_recall else ''}"
@@ -125,7 +127,7 @@ def preview(block: Json, where: str | None, keep: int, can_recall: bool) -> str:
 
 
 def with_text(result: Json, text: str) -> Json:
-    staying = [part for part in parts(result) if part["type"] not in REPLACEABLE]
+    staying = [inner for inner in inner_blocks(result) if inner["type"] not in REPLACEABLE]
     return result | {"content": [text_block(text), *staying] if staying else text}
 
 
@@ -136,5 +138,6 @@ def _stub(block: Json, where: str | None, call: Json) -> str:
 
 
 def _size(block: Json) -> str:
-    images = sum(part["type"] == "image" for part in parts(block))
-    return f"{len(text_of(block)):,} characters" + (f", {images} image{'s' * (images > 1)}" if images else "")
+    images = sum(inner["type"] == "image" for inner in inner_blocks(block))
+    noun = "image" if images == 1 else "images"
+    return f"{len(text_of(block)):,} characters" + (f", {images} {noun}" if images else "")

@@ -1,8 +1,11 @@
 """Stage 2: keep the head and the tail. The rounds between become the carry-over."""
 
+from collections.abc import Callable
+from math import inf
+
 from proxy.compaction.carry_over import carry_over
 from proxy.compaction.draft import Draft
-from proxy.compaction.view import CARRIED
+from proxy.compaction.view import CARRIED, Entry
 from proxy.messages import rounds
 
 
@@ -16,9 +19,8 @@ def snip(draft: Draft) -> None:
     by_count = policy.snip_over_messages is not None
     if not (over_message_limit(draft) if by_count else draft.size > draft.target):
         return
-    head = _head_end(draft)
-    tail = tail_start(draft, head, policy.tail_messages, float("inf") if by_count else policy.tail_share * draft.target)
-    if tail is not None:
+    head, most = _head_end(draft), inf if by_count else policy.tail_share * draft.target
+    if (tail := tail_start(draft, head, policy.tail_messages, most, draft.weight)) is not None:
         entries, outgrown = carry_over(draft, head, tail, heading="", summary=draft.summary)
         if by_count or draft.would_shrink(entries):
             draft.rebuild("snip", entries)
@@ -26,11 +28,11 @@ def snip(draft: Draft) -> None:
 
 
 def _head_end(draft: Draft) -> int:
-    """The head is taken from the view, not the history, so that it stays as upstream has seen it."""
+    """Where the head ends. It is taken from the view, not the history, so that it stays as upstream has cached it."""
     entries, policy, end = draft.entries, draft.policy, draft.opening
     if draft.open_turn is not None:  # a head that ends in results would become the start of the open turn
         return end
-    # Where an earlier carry-over stands, an earlier head ended.
+    # The head cannot reach past an earlier carry-over.
     earlier = [at for at in range(end, len(entries)) if entries[at].origin in CARRIED][:1]
     for cut in rounds.cuts(draft.messages[: earlier[0] if earlier else None]) + earlier:
         head = entries[draft.opening : cut]
@@ -46,18 +48,18 @@ def _head_end(draft: Draft) -> int:
     return end
 
 
-def tail_start(draft: Draft, head: int, most_messages: int, most_tokens: float) -> int | None:
-    """The earliest cut that leaves a tail within the limits, else the latest. None if nothing would go."""
-    start, tokens = None, 0
-    for cut in reversed(tail_cuts(draft, head)):
-        tokens += sum(map(draft.weight, draft.entries[cut:start]))
-        if start is not None and (tokens > most_tokens or len(draft.entries) - cut > most_messages):
+def tail_start(draft: Draft, head: int, most_messages: float, most: float, size: Callable[[Entry], int]) -> int | None:
+    """The earliest cut that leaves a tail within the limits, or else the latest cut. None if nothing would go."""
+    start, total = None, 0
+    for cut in reversed(_tail_cuts(draft, head)):
+        total += sum(map(size, draft.entries[cut:start]))
+        if start is not None and (total > most or len(draft.entries) - cut > most_messages):
             break
         start = cut
     return start
 
 
-def tail_cuts(draft: Draft, head: int) -> list[int]:
+def _tail_cuts(draft: Draft, head: int) -> list[int]:
     entries = draft.entries
     first_removed = entries[head - 1].at + 1 if head else 0  # a sliding window may have taken the opening
     last_carried = max([head - 1, *(at for at, entry in enumerate(entries) if entry.origin in CARRIED)])
@@ -67,6 +69,6 @@ def tail_cuts(draft: Draft, head: int) -> list[int]:
         if first_removed < entries[cut].at < len(draft.history)
         # Hidden rounds stand for one message of the history, and go or stay together.
         and entries[cut - 1].at != entries[cut].at
-        # Kept rounds have no thinking, and would become the start of the open turn.
+        # The carry-over's kept rounds would become the start of the open turn, and they have no thinking.
         and entries[cut].at != draft.open_turn
     ]

@@ -6,7 +6,7 @@ from proxy.messages import rounds
 
 
 def may_spill(draft: Draft) -> bool:
-    """Without parsing anything: a result is never longer than its JSON."""
+    """Whether the newest batch could be too large, judged without parsing: a result is never longer than its JSON."""
     messages = draft.messages
     batch = [message for message in messages[rounds.last_round(messages) :] if message.role == "user"]
     return sum(message.traits.chars for message in batch) > draft.policy.spill_batch_chars

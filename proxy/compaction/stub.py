@@ -17,7 +17,7 @@ def stub(draft: Draft) -> None:
 
 
 def spare_results(draft: Draft) -> list[Result]:
-    """Those that may go just to reach the target: not the latest, and not those kept on purpose."""
+    """The results that may go just to reach the target: seen ones, except the latest and the protected."""
     seen = [result for result in results(draft) if result.seen]
     return [
         result
@@ -28,4 +28,4 @@ def spare_results(draft: Draft) -> list[Result]:
 
 
 def _must_stay(call: Call, draft: Draft) -> bool:
-    return call.by_code or call.holds_users_word or call.loads_instructions(draft.policy.protected_tools)
+    return call.holds_users_word or call.loads_instructions(draft.policy.protected_tools)

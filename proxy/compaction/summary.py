@@ -8,7 +8,7 @@ LEAST_GAIN = 1_000  # tokens; a summary is about this long itself
 
 
 def summary(draft: Draft) -> None:
-    """With no summary at hand it does what code can, and leaves `wants_summary` set."""
+    """Cut with the summary in the limits. Without one, set `wants_summary`, and do what code alone can."""
     needed = draft.requested or _too_large(draft)
     removed = (draft.first_size - draft.size) * draft.limits.scale
     wanted = removed > draft.limits.summary_from or (draft.outgrown and draft.policy.fit_to == "target")
@@ -26,14 +26,14 @@ def summary(draft: Draft) -> None:
 
 
 def would_gain(draft: Draft) -> bool:
-    """Is a summary that the model asks for worth its call?"""
+    """Whether a summary that the model asks for would remove enough to be worth its call."""
     tail = _tail(draft)
     spare = [entry for entry in draft.entries[draft.opening : tail] if entry.origin in ("history", "hidden")]
     return tail is not None and sum(entry.message.tokens for entry in spare) > min(LEAST_GAIN, draft.budget / 10)
 
 
 def _too_large(draft: Draft) -> bool:
-    """A summary cannot shrink the newest round, so a view that is mostly that gains nothing from one."""
+    """Whether the rounds before the newest are still too large. A summary cannot shrink the newest round."""
     earlier = draft.size - draft.newest_round
     return earlier > draft.goal or (draft.size > draft.budget and earlier > draft.target / 2)
 
@@ -41,4 +41,4 @@ def _too_large(draft: Draft) -> bool:
 def _tail(draft: Draft) -> int | None:
     policy = draft.policy
     most = policy.reactive_messages if draft.requested else policy.tail_messages
-    return tail_start(draft, draft.opening, most, policy.tail_share * draft.target)
+    return tail_start(draft, draft.opening, most, policy.tail_share * draft.target, draft.weight)

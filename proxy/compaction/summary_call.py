@@ -39,17 +39,18 @@ oldest first, then drop what can be looked up again in a file. What is open, dec
 
 # Fields that would shape or redirect the answer, or tie the call to the client's own request.
 LEFT_OUT = ("stream", "stop_sequences", "output_format", "container", "diagnostics", "server_timeout_minutes")
-# Fields that say where a call runs, who pays for it and whom it is for. Every call of ours keeps them.
+# Fields that say where a call runs, who pays for it and whom it is for. Both forms of the call keep them.
 ALWAYS_KEPT = ("inference_geo", "billing_policy", "service_tier", "metadata")
 # Thinking counts toward max_tokens, and a summary that is cut off is thrown away.
 THINKING_TOKENS = {"low": 4_000, "medium": 8_000, "high": 16_000}
 MOST_THINKING_TOKENS = 64_000
-LEAST_CHARS = 200
+LEAST_CHARS = 200  # of each block in a transcript
+END_TAG = "</transcript>"
 
 
 @dataclass(frozen=True)
 class SummaryCall:
-    """A summary of about `tokens` of all but the newest round."""
+    """The request for a summary, about `tokens` long, of all but the newest round."""
 
     view: View
     limits: Limits
@@ -61,7 +62,7 @@ class SummaryCall:
 
     @property
     def max_tokens(self) -> int:
-        """With room to spare: a summary that is cut off is thrown away."""
+        """Twice the length that is asked for, since a summary that is cut off is thrown away."""
         return 2 * self.tokens
 
     def instruction(self) -> str:
@@ -70,7 +71,7 @@ class SummaryCall:
         return f"Summarise the conversation so far. {self.limits.policy.summary_prompt or SECTIONS}\n{length}{focus}"
 
     def appended(self, request: Request, fields: Json, lifetime: int | None) -> Json:
-        """The view as it last went upstream, and the instruction after it, so that the call reads the cache."""
+        """The form that reads the cache: the view as it last went upstream, with the instruction after it."""
         shown = [sent for entry, sent in zip(self.view.entries, self.view.sent, strict=True) if entry.at < self.depth]
         del shown[rounds.before_user_text(shown) :]
         raws = [Message.of(message.json).raw if message.traits.marked else message.raw for message in shown]
@@ -82,18 +83,18 @@ class SummaryCall:
         return kept | {"max_tokens": self.max_tokens + spare, "messages": [*raws, ask.raw]}
 
     def flat(self, request: Request, window: float, most: float) -> Json:
-        """A call of its own, with at most `most` of the transcript as text. Sizes are in estimated tokens."""
+        """The form that needs no cache: the transcript as text, of at most `most` estimated tokens."""
         earlier = self.view.checkpoint.summary if self.view.checkpoint else None
         before = f"<earlier-summary>\n{earlier.text}\n</earlier-summary>\n\n" if earlier else ""
         room = min(window - self.max_tokens / self.limits.scale, most)
         room -= text_tokens(GUARD + before + self.instruction())
         span = [0, *range(max(1, min(earlier.depth if earlier else 0, self.depth)), self.depth)]
         transcript = _transcript(self.view.history, span, room)
-        text = f"{before}<transcript>\n{transcript}\n</transcript>\n\n{self.instruction()}"
+        text = f"{before}<transcript>\n{transcript}\n{END_TAG}\n\n{self.instruction()}"
         model = self.limits.policy.summary_model or request.options.model
         return {
             "model": model,
-            "max_tokens": self.max_tokens + THINKING_TOKENS["high"] * model_named(model).thinks_unasked,
+            "max_tokens": self.max_tokens + (THINKING_TOKENS["high"] if model_named(model).thinks_unasked else 0),
             "system": GUARD,
             "messages": [{"role": "user", "content": text}],
             **{name: request.fields[name] for name in ALWAYS_KEPT if name in request.fields},
@@ -113,13 +114,13 @@ def covered(view: View) -> int:
 
 
 def summary_text(reply: Json) -> str | None:
-    """Only a normal stop with real text counts."""
+    """The summary in a reply. None unless the reply has text and stopped normally."""
     text = "\n".join(block["text"] for block in reply["content"] if block["type"] == "text").strip()
     return text if text and reply.get("stop_reason") == "end_turn" else None
 
 
 def _thinking_tokens(request: Request, shown: list[Message]) -> int:
-    """The call keeps the request's thinking and effort, since a change to either would miss the cache."""
+    """The room to leave for thinking. The call keeps the request's thinking and effort, or it would miss the cache."""
     thinking = request.options.thinking or {}
     if thinking.get("type") in ("enabled", "disabled"):
         return int(thinking.get("budget_tokens") or 0)
@@ -131,13 +132,9 @@ def _thinking_tokens(request: Request, shown: list[Message]) -> int:
 
 
 def _transcript(history: History, span: list[int], room: float) -> str:
-    """Long blocks are cut first. If that is not enough, the oldest after the first are named as left out."""
+    """These messages as text within `room` tokens. Long blocks are shortened first, and then the oldest left out."""
     items = [
-        (
-            at,
-            f"[{ref(at)} {history[at].role}, {label(block)}]\n",
-            body(block).replace("</transcript>", "<\\/transcript>"),
-        )
+        (at, f"[{ref(at)} {history[at].role}, {label(block)}]\n", body(block).replace(END_TAG, "<\\/transcript>"))
         for at in span
         for block in history[at].blocks
         if block["type"] not in THINKING

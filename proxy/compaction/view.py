@@ -21,11 +21,13 @@ from proxy.messages.message import Message, Traits
 from proxy.messages.tokens import text_tokens
 
 CARRIED = ("carry-over", "kept")
-OWN_PLACE = ("history", "hidden")  # these stand for a message that has not been archived
+OWN_PLACE = ("history", "hidden")  # the origins of entries that stand for a message that no cut has removed
 
 
 @dataclass(slots=True)
 class Entry:
+    """One message of a view, and what it stands for."""
+
     at: int  # the message of the history that it shows or stands for; past the end for a reply under way
     message: Message
     origin: Origin = "history"
@@ -33,7 +35,7 @@ class Entry:
 
 
 def as_the_model_reads(entries: list[Entry]) -> list[Entry]:
-    """The same messages, sized without the results that go to a script. Only the message before can tell which."""
+    """The same entries, sized without the results that go to a script. The preceding reply says which those are."""
     sized = list(entries)
     for start in [position for position, entry in enumerate(entries) if entry.message.traits.script_calls]:
         calls, position = entries[start].message.traits.script_calls, start + 1
@@ -47,9 +49,9 @@ def as_the_model_reads(entries: list[Entry]) -> list[Entry]:
 
 
 def without_gone(history: History, entries: list[Entry]) -> list[Entry]:
-    """Without what the client has dropped, but with all of the carry-over, after the opening as it now is."""
+    """Remove the entries that the client has dropped. The carry-over stays, after what is now the opening."""
     first, shown = history.opening, {entry.at: entry for entry in entries if entry.origin == "history"}
-    # A system message that has no entry is in the carry-over.
+    # An opening system message with no entry of its own is in the carry-over already.
     staying = [shown.get(at) or Entry(at, history[at]) for at in first if at in shown or history[at].role == "user"]
     after = first[-1] + 1 if first else 0
     for entry in entries:
@@ -61,7 +63,7 @@ def without_gone(history: History, entries: list[Entry]) -> list[Entry]:
 
 
 def _system_last(entries: list[Entry]) -> list[Entry]:
-    """A user message may not follow a system message, as the carry-over would once the rounds between have gone."""
+    """Move system messages after an adjacent carry-over, since a user message may not follow a system message."""
     ordered: list[Entry] = []
     for _, group in groupby(entries, lambda entry: entry.message.role == "assistant"):
         run = list(group)
@@ -92,16 +94,16 @@ class View:
     def sent(self) -> list[Message]:
         """The messages as they go upstream, with each citation naming its source's place in this view."""
         if any(message.traits.cites for message in self.messages):
-            return as_sent(self.history, self.entries)
+            return _renumbered(self.history, self.entries)
         return self.messages
 
     def for_client(self, citation: Json) -> Json | None:
-        """A citation in a reply to this view, as the client numbers the sources. None if it does not have that one."""
+        """Renumber a citation in a reply to the client's sources. None if the client lacks that source."""
         ours, theirs = self._numberings
         return ours.translate(citation, theirs)
 
     def echo_would_differ(self, reply: list[Json]) -> bool:
-        """Its citations cannot be had back from the client's copy, so the reply must be stored as upstream made it."""
+        """Whether the reply's citations could not be restored from the client's copy, so that it must be stored."""
         if not any(map(cites, reply)):
             return False
         ours, theirs = self._number_sources()
@@ -115,18 +117,18 @@ class View:
         return self._number_sources()
 
     def _number_sources(self) -> tuple[Numbering, Numbering]:
-        """This view's, and the client's. It gets what the model fetches in a hidden round, but not what we recall."""
+        """The view's numbering and the client's. The client sees what a hidden round fetches, but not a recall."""
         shown = [message.traits for message in self.under_way if message.role == "assistant"]
-        ours = numbering(message.traits for message in self.messages)
-        return ours, numbering([*self.history.traits, *shown])
+        ours = _numbering(message.traits for message in self.messages)
+        return ours, _numbering([*self.history.traits, *shown])
 
     @property
     def tools(self) -> list[Json]:
-        """The proxy's own."""
+        """The definitions of the proxy's tools that this view goes with."""
         return self.checkpoint.tools if self.checkpoint else []
 
     def tools_beside(self, theirs: Collection[str]) -> list[Json]:
-        """A client may bring a tool of the same name later, and then the name is the client's."""
+        """The proxy's tools, without any whose name the client has since taken for a tool of its own."""
         return [tool for tool in self.tools if tool["name"] not in theirs]
 
     @cached_property
@@ -152,7 +154,7 @@ class View:
         return replace(self, entries=self.entries + hidden)
 
     def restored(self, at: int, hidden: Hidden) -> View:
-        """With the client's echo at `at` replaced by what upstream saw, as a checkpoint that changes nothing."""
+        """Replace the client's echo at `at` by the reply with its hidden rounds, in a new checkpoint."""
         position = len(self.entries) - (len(self.history) - at)
         after = self.entries[position + len(self.history.echo(at)) :]
         if hidden.owed and after and after[0].message.role == "user":
@@ -164,8 +166,8 @@ class View:
         return self.checkpointed(entries, trigger=None)
 
     def checkpointed(self, entries: list[Entry], **changes: object) -> View:
-        """These entries as a new checkpoint, which is otherwise like this view's."""
-        history, entries = self.history, as_the_model_reads(after_cut(self.entries, entries))
+        """A view of these entries, with a new checkpoint that differs from this view's by `changes`."""
+        history, entries = self.history, as_the_model_reads(_renumbered_hidden(self.entries, entries))
         saved = [
             Saved(each.at, each.origin, None if self.untouched(each) else each.message, each.exempt)
             for each in entries
@@ -205,11 +207,17 @@ def tool_tokens(tools: list[Json]) -> int:
     return text_tokens(encode(tools).decode()) if tools else 0
 
 
-def numbering(traits: Iterable[Traits]) -> Numbering:
+# Citations. An entry keeps the history's numbering, and is renumbered each time that it is sent. Only the sources up
+# to that entry matter, so its bytes stay the same until something before it is cut. A hidden entry is the exception:
+# the history may lack its sources, so it keeps the view's numbering, and is renumbered at a cut.
+
+
+def _numbering(traits: Iterable[Traits]) -> Numbering:
     return Numbering(source for each in traits for source in each.attached.sources)
 
 
-def as_sent(history: History, entries: Sequence[Entry]) -> list[Message]:
+def _renumbered(history: History, entries: Sequence[Entry]) -> list[Message]:
+    """The entries' messages, with each citation renumbered from the history's sources to the view's."""
     theirs, ours, counted, sent = Numbering(), Numbering(), 0, []
     for entry in entries:
         message = entry.message
@@ -222,14 +230,15 @@ def as_sent(history: History, entries: Sequence[Entry]) -> list[Message]:
     return sent
 
 
-def after_cut(before: Sequence[Entry], after: Sequence[Entry]) -> list[Entry]:
-    """The entries after a cut, with the hidden ones renumbered."""
+def _renumbered_hidden(before: Sequence[Entry], after: Sequence[Entry]) -> list[Entry]:
+    """Renumber the citations in hidden entries, from the view `before` a cut to the view `after` it."""
     entries = list(after)
     for at in {entry.at for entry in after if entry.origin == "hidden" and entry.message.traits.cites}:
-        # Of the hidden entries that stand for one message, a cut can take only the first ones.
+        # A cut takes a message's hidden entries from the start, so those that remain are paired from the end.
         for old, new in zip(_hidden_newest_first(before, at), _hidden_newest_first(after, at), strict=False):
             if after[new].message.traits.cites:
-                was, now = (numbering(e.message.traits for e in each) for each in (before[: old + 1], after[: new + 1]))
+                was = _numbering(entry.message.traits for entry in before[: old + 1])
+                now = _numbering(entry.message.traits for entry in after[: new + 1])
                 entries[new] = replace(after[new], message=_translated(after[new].message, was, now))
     return entries
 

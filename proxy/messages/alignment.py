@@ -1,7 +1,7 @@
-"""Lining a history up with an earlier one of its conversation, to see what has changed. Why it changed is not asked.
+"""Lining a history up with an earlier history of its conversation, to see which messages have changed.
 
 Rounds are paired by their replies. A round that the client has dropped leaves a gap in the numbering, so that refs to
-the later ones hold.
+later rounds stay valid.
 """
 
 from collections import Counter
@@ -15,36 +15,37 @@ from proxy.messages.history import History
 from proxy.messages.prose import body
 from proxy.messages.words import words_in
 
-ALIKE = 0.5  # the share of a message's words that another must have, to be the same one changed
+ALIKE = 0.5  # the share of a message's words that another must have, to count as an edit of it
 
-Round = list[int]  # the numbers of its messages
+Round = list[int]  # the places of its messages
 
 
 @dataclass(frozen=True)
 class Alignment:
-    earlier: History  # both have their gaps
+    earlier: History  # both histories have their gaps filled with `GONE`
     history: History
-    reply: int  # the number of the first message that is newer than all of `earlier`
-    was: dict[int, int]  # for the messages before it: the number that each had in `earlier`, if it had one
+    reply: int  # the place of the first message that is newer than all of `earlier`
+    was: dict[int, int]  # for each message before `reply` that `earlier` also had, its place there
     replaced: bool  # the client has shortened its history, and put a text of its own, such as a summary, at the start
 
     @cached_property
     def changed(self) -> list[int]:
-        """The numbers at which the two hold different messages."""
+        """The places at which the two histories hold different messages."""
         pairs = zip(self.earlier.traits, self.history.traits, strict=False)
         return [at for at, (old, new) in enumerate(pairs) if old.id != new.id]
 
     @cached_property
     def same_until(self) -> int:
+        """How many messages at the start are the same in both histories."""
         return min([*self.changed[:1], self.reply, len(self.earlier)])
 
     def moved(self, old: int) -> int:
-        """The number that a message of `earlier` has now. For one that has gone, that of the next that has not."""
+        """The place that a message of `earlier` has now. A dropped message gets that of the next that stayed."""
         return next((at for at, was in self.was.items() if was >= old), self.reply)
 
 
 def align(earlier: History, sent: History, reply: int) -> Alignment:
-    """`sent` is the history as the client sent it, and `reply` is where it holds the answer to `earlier`."""
+    """Line up `sent`, the history as the client sent it, whose message `reply` is the answer to `earlier`."""
     end = len(earlier)
     if earlier.traits[-1].role == "assistant" and sent.traits[reply - 1].role != "assistant":
         end = next(earlier.reply_starts(end))  # a prefill, which has come back as the start of its reply
@@ -73,7 +74,7 @@ def _rounds(history: History, end: int) -> list[Round]:
 
 
 def _paired(earlier: History, old_rounds: list[Round], sent: History, new_rounds: list[Round]) -> list[Round]:
-    """For each new round, the old one that it is; or an empty one, where the client has inserted it."""
+    """For each new round, the matching old round; an empty list for a round that the client has inserted."""
     in_both = {earlier.traits[old[0]].id for old in old_rounds} & {sent.traits[new[0]].id for new in new_rounds}
 
     def key(history: History, at: int) -> bytes:
@@ -86,7 +87,7 @@ def _paired(earlier: History, old_rounds: list[Round], sent: History, new_rounds
     end, unpaired = len(old_rounds), list[int]()
 
     def pair_edited(start: int) -> None:
-        """Between two known replies, those that match nothing are taken to be the old ones, edited."""
+        """Between two matched replies, take the new replies that match nothing for edits of the old ones there."""
         for position, old in zip(unpaired, reversed(range(start, end)), strict=False):
             paired[position] = old_rounds[old]
         unpaired.clear()
@@ -104,10 +105,8 @@ def _paired(earlier: History, old_rounds: list[Round], sent: History, new_rounds
 
 
 def _old_opening(earlier: History, last_dropped: Round, sent: History, opening: Round) -> tuple[Round, bool]:
-    """What the opening was before a window slid, and whether it is still like that.
-
-    A window opens as it did, or with the end of the last round that it dropped, or with a new text.
-    """
+    """The messages of `earlier` that are the opening now that a window slid, and whether the opening resembles them."""
+    # A sliding window starts with the old opening, with the end of the last round that it dropped, or with new text.
     ending = [at for at in last_dropped if earlier.traits[at].role != "assistant"][-len(opening) :]
     words = words_at(sent, opening)
     as_before, as_ending = (_share(words_at(earlier, old), words) for old in (earlier.opening, ending))

@@ -1,4 +1,8 @@
-"""The images, documents and search results in a message: what can be cited, and what counts toward the API's caps."""
+"""The images, documents and search results in a message, and the citations that point at them.
+
+They count toward the API's caps. A citation names its source by position among all sources of that kind in the request,
+so removing one source changes what later citations mean.
+"""
 
 import base64
 import re
@@ -21,13 +25,13 @@ PNG, JPEG = b"\x89PNG", b"\xff\xd8"
 JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # the segments that state the size
 HEADER_CHARS = 100_000  # of base64; a JPEG's size comes after its metadata
 
-Mend = Callable[[Json], Json | None]  # gives a citation as it should be, or None to drop it
+Mend = Callable[[Json], Json | None]  # gives the renumbered citation, or None to drop it
 
 INDEX_FIELDS = {"document_index": "document", "search_result_index": "search_result"}
 
 
 class Source(msgspec.Struct, frozen=True, gc=False):
-    """Something that can be cited. It is known by its content, so a copy elsewhere in a view is the same source."""
+    """Something that can be cited. It is identified by its content, so a copy elsewhere is the same source."""
 
     kind: str
     digest: bytes
@@ -49,7 +53,8 @@ def attached(blocks: list[Json]) -> Attached:
     if not (found := list(_attachments(blocks))):
         return NOTHING
     sides = [_longer_side(_data(block, HEADER_CHARS)) for block in found if block["type"] == "image"]
-    pages = sum(_pages(block) for block in found if block["type"] == "document" and is_binary(block))
+    pdfs = [block for block in found if block["type"] == "document" and is_binary(block)]
+    pages = sum(len(PDF_PAGE.findall(_data(pdf))) or 1 for pdf in pdfs)  # pages in compressed objects are not seen
     citable = [block for block in found if block["type"] != "image"]
     return Attached(
         sources=tuple(map(_source, citable)),
@@ -61,7 +66,7 @@ def attached(blocks: list[Json]) -> Attached:
 
 
 def _attachments(content: Any) -> Iterator[Json]:
-    """They may be inside a result, a server tool's included, or inside a document."""
+    """Every attachment in some content, including those nested in a result or a document."""
     for block in content if isinstance(content, list) else [content]:
         if isinstance(block, dict):
             if block.get("type") in KINDS:
@@ -78,16 +83,11 @@ def _source(block: Json) -> Source:
 
 
 def _data(block: Json, chars: int | None = None) -> bytes:
-    """Empty for a file that is given by its id or address."""
+    """The bytes of an image or a PDF. Empty for a file that is given by its id or address."""
     try:
         return base64.b64decode(block["source"].get("data", "")[:chars])
     except ValueError:
         return b""
-
-
-def _pages(pdf: Json) -> int:
-    """At least one: a PDF may keep its pages in compressed objects, which are not read."""
-    return len(PDF_PAGE.findall(_data(pdf))) or 1
 
 
 def _longer_side(image: bytes) -> int:
@@ -118,12 +118,12 @@ class Numbering:
             self._latest_at_url[source.url] = source
 
     def translate(self, citation: Json, to: "Numbering") -> Json | None:
-        """A citation that goes by this numbering, in another. None if its source is not there."""
+        """Renumber a citation from this numbering to another. None if the other lacks its source."""
         for field, kind in INDEX_FIELDS.items():
             if isinstance(index := citation.get(field), int) and index >= 0:
                 moved = self._move(kind, index, to)
                 return None if moved is None else citation | {field: moved}
-        # A web citation has no index that we can read, and needs the search that found its page.
+        # A web citation's index is encrypted. It is valid for as long as the search that found its page is there.
         if citation.get("type") == "web_search_result_location":
             source = self._latest_at_url.get(str(citation.get("url")))
             return None if source and not to._copies.get(source) else citation
@@ -131,7 +131,7 @@ class Numbering:
 
     def _move(self, kind: str, index: int, to: "Numbering") -> int | None:
         sources = self._by_kind[kind]
-        if index >= len(sources):  # one that the reply fetches for itself, which follows all the others
+        if index >= len(sources):  # a source that the reply itself fetched, which is numbered after the request's
             return index - len(sources) + len(to._by_kind[kind])
         ours, theirs = self._copies[sources[index]], to._copies.get(sources[index])
         # Cuts take the oldest, so copies of one source are paired from the newest back.
@@ -139,7 +139,7 @@ class Numbering:
 
 
 def cites(block: Json) -> bool:
-    """A document has `citations` too, as a switch."""
+    """Whether a block has citations. In a document, `citations` is a switch and not a list."""
     return isinstance(citations := block.get("citations"), list) and bool(citations)
 
 

@@ -1,4 +1,8 @@
-"""JSON that survives a round trip, and the one hash that names content."""
+"""JSON that survives a round trip, and the one hash that names content.
+
+A reply can hold half of a surrogate pair, which JSON can write and UTF-8 cannot. msgspec refuses such a "half", so
+replies go through the functions at the end, which fall back to the standard library.
+"""
 
 import hashlib
 import json
@@ -20,12 +24,12 @@ T = TypeVar("T")
 SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
 
 
-def digest(*parts: bytes) -> bytes:
-    """Stored ids are made with this, so it can never change."""
+def digest(*pieces: bytes) -> bytes:
+    """Hash a sequence of byte strings. Stored ids are made with this, so it must never change."""
     running = hashlib.sha256()
-    for part in parts:
-        running.update(len(part).to_bytes(8))
-        running.update(part)
+    for piece in pieces:
+        running.update(len(piece).to_bytes(8))
+        running.update(piece)
     return running.digest()[:16]
 
 
@@ -49,7 +53,7 @@ def encode_with_halves(value: Any) -> bytes:
 
 
 def without_halves(value: T) -> T:
-    """Fit to store and to send upstream: halves that meet are joined, and any other becomes U+FFFD."""
+    """Make a value safe to store and send: join the halves that form a pair, and replace the others by U+FFFD."""
     try:
         encode(value)
     except UnicodeEncodeError:

@@ -1,4 +1,4 @@
-"""Errors in the API's shape: making ours, and reading upstream's."""
+"""Errors in the API's shape: making the proxy's own, and reading upstream's."""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import msgspec
 
 from proxy.messages.codec import Json, encode
 
-Cause = Literal["bytes", "values", "document_text", "media", "wide_images"]  # stored, so they never change
+Cause = Literal["bytes", "values", "document_text", "media", "wide_images"]  # these names are stored
 
 TYPES = {
     401: "authentication_error",
@@ -21,7 +21,7 @@ TYPES = {
 
 CREDENTIAL_REFUSED = (401, 403)
 TRANSIENT = (408, 429, 500, 502, 503, 504, 529)
-# What reading a reply raises when it is not a message.
+# The exceptions from reading a reply that is not a message.
 NOT_A_MESSAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, LookupError, TypeError, AttributeError)
 
 MESSAGE = re.compile(r'"[Mm]essage"\s*:\s*("(?:[^"\\]++|\\.)*+")')
@@ -40,7 +40,7 @@ NAMED_LIMITS = [
         r"(?P<size>\d+) tokens > (?P<window>\d+)",
         r"(?P<size>\d+) \+ (?P<output>\d+) > (?P<window>\d+)",
         r"\((?P<size>\d+) tokens\) exceeds the available context size \((?P<window>\d+)",
-        # These providers count the output in the size that they name, so it says nothing about the prompt.
+        # These providers include the output in the size that they report, so only the window is read.
         r"maximum context length is (?P<window>\d+)",
         r"token limit: (?P<window>\d+)",
     )
@@ -54,11 +54,11 @@ CAUSES: dict[Cause, re.Pattern[str]] = {
 TOO_MANY_BYTES = re.compile(r"request_too_large|request_body_too_large")
 MEDIA = re.compile(r"(\d+) document pages \+ (\d+) images > (\d+)")
 SIDE = re.compile(r'(?:max_side_length_pixels\\?": ?|allowed size[^:]{0,40}: )(\d+)')
-LONE_IMAGE_SIDE = 8_000  # the limit however few they are, so removing older ones is no use
+LONE_IMAGE_SIDE = 8_000  # pixels; this limit holds even for one image, so removing older images does not help
 
 
 class ApiError(Exception):
-    """A refusal of our own."""
+    """An error that the proxy itself answers with."""
 
     def __init__(self, status: int, message: str, code: str | None = None) -> None:
         super().__init__(message)
@@ -72,16 +72,16 @@ class ApiError(Exception):
 
 @dataclass(frozen=True)
 class ErrorReply:
-    """An error in place of a reply: upstream's as it came, or ours if upstream gave none.
+    """An error in place of a reply: upstream's as it came, or the proxy's if upstream gave none.
 
-    Inside a stream its status is 200, and its body an event's JSON.
+    For an error inside a stream, the status is 200 and the body is the event's JSON.
     """
 
     status: int
     headers: list[tuple[bytes, bytes]]
     body: bytes
     is_event: bool = False
-    wire: bytes | None = None  # what upstream sent, where `body` is the same error in the API's own terms
+    wire: bytes | None = None  # upstream's bytes, if `body` is their translation into the API's shape
 
     @classmethod
     def of(cls, error: ApiError) -> "ErrorReply":
@@ -89,12 +89,12 @@ class ErrorReply:
 
     @property
     def sent(self) -> bytes:
-        """What the client is to get."""
+        """The body to send to the client."""
         return self.body if self.wire is None else self.wire
 
     @property
     def reason(self) -> str:
-        """Its message, wherever the error's shape has it, or else the start of its body."""
+        """The error's message, wherever in the JSON it is, or else the start of the body."""
         text = self.body.decode(errors="replace")
         if not (found := MESSAGE.search(text)):
             return " ".join(text[:REASON_CHARS].split())
@@ -110,18 +110,18 @@ class ErrorReply:
 
 @dataclass(frozen=True)
 class Overflow:
-    """Upstream found the request too large. It may have named these numbers."""
+    """Upstream's refusal of a request as too large, with any numbers that it named."""
 
     size: int | None = None
     window: int | None = None
     output: int | None = None  # the request's max_tokens, where all of it counts against the window
     cause: Cause | None = None  # what there is too much of, if not tokens
-    amount: int | None = None  # of that cause
-    limit: int | None = None  # on it; for wide images, in pixels
+    amount: int | None = None  # how much of that the request had
+    limit: int | None = None  # how much is allowed; for wide images, in pixels
 
 
 def overflow(status: int, body: bytes) -> Overflow | None:
-    """`status` is 200 for an error inside a stream."""
+    """Read an error as an overflow, or None if it is another error. `status` is 200 for an error inside a stream."""
     text = body.decode(errors="replace").replace("\\u003e", ">")  # gateways written in Go escape it
     if status not in (200, 400, 413) or THROTTLED.search(text):
         return None

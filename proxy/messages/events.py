@@ -1,4 +1,4 @@
-"""A stream's events: splitting it into them, writing them, and building the message that they spell."""
+"""Reading and writing a stream's events, as server-sent events or in Bedrock's binary frames."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ BOUNDARY = re.compile(rb"\r?\n\r?\n")
 
 
 def json_object(raw: bytes) -> Json:
-    """Empty if it is none."""
+    """Parse a JSON object. Anything else gives an empty dict."""
     try:
         data = decode_with_halves(raw)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -28,7 +28,7 @@ def json_object(raw: bytes) -> Json:
 
 @dataclass(slots=True)
 class Event:
-    raw: bytes  # in its stream's framing
+    raw: bytes  # as it came, with its framing
     data: Json  # empty for a comment, or anything else that is not a JSON object
 
     @classmethod
@@ -102,13 +102,9 @@ EXCEPTIONS = {
 }
 
 
-class _Chunk(msgspec.Struct):
-    bytes: str
-
-
 class FrameSplitter(Splitter):
     def feed(self, chunk: bytes) -> list[Event]:
-        """Raises an ApiError at a damaged frame, since the next one cannot be found."""
+        """Split off the whole frames. A damaged frame raises ApiError, since the next cannot be found after it."""
         self.pending += chunk
         events, start = [], 0
         while len(self.pending) - start >= PRELUDE.size:
@@ -132,8 +128,8 @@ def _read_frame(frame: bytes, payload_at: int) -> Event:
         if headers.get(":message-type") in ("exception", "error"):
             return Event(frame, _as_api_error(headers, json_object(payload)))
         if headers.get(":event-type") == "chunk":
-            return Event(frame, json_object(b64decode(msgspec.json.decode(payload, type=_Chunk).bytes)))
-    except (ValueError, IndexError, msgspec.DecodeError):
+            return Event(frame, json_object(b64decode(json_object(payload)["bytes"])))
+    except (ValueError, LookupError, TypeError):
         raise _damaged() from None
     return Event(frame, {})
 
@@ -174,14 +170,12 @@ def _exception(error: ErrorReply) -> bytes:
 
 def _frame(kind: str, name: str, payload: Json) -> bytes:
     headers = {f":{kind}-type": name, ":content-type": "application/json", ":message-type": kind}
-    head, body = b"".join(_header(key.encode(), value.encode()) for key, value in headers.items()), encode(payload)
+    head, body = b"", encode(payload)
+    for key, value in headers.items():  # all are ASCII
+        head += bytes([len(key)]) + key.encode() + struct.pack(">BH", STRING, len(value)) + value.encode()
     lengths = struct.pack(">II", PRELUDE.size + len(head) + len(body) + CHECKSUM_BYTES, len(head))
     frame = lengths + _checksum(lengths) + head + body
     return frame + _checksum(frame)
-
-
-def _header(name: bytes, value: bytes) -> bytes:
-    return bytes([len(name)]) + name + struct.pack(">BH", STRING, len(value)) + value
 
 
 def _checksum(data: bytes) -> bytes:

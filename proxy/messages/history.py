@@ -1,4 +1,4 @@
-"""The messages that the client sent, their chain, and refs into them."""
+"""The messages that the client sent, the chain of hashes over them, and refs into them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from proxy.messages.message import Message, Traits
 REF = re.compile(r"m([0-9]{1,9})(?:\.([0-9]{1,9}))?")
 RANGE = re.compile(r"m([0-9]{1,9}) ?(?:[-–—]|\.\.) ?(?:p[0-9]+:)?m?([0-9]{1,9})")
 
-Gaps = list[tuple[int, int]]  # each from its start up to its stop, in order
+Gaps = list[tuple[int, int]]  # the start and stop of each run of dropped messages, in order
 GONE = Message.make("user", [])  # holds the place of a message that the client no longer sends
 
 # Clients resend the whole history on every turn. This memo lets a turn parse only the messages that are new.
@@ -36,7 +36,7 @@ class _Block(msgspec.Struct):
 
 
 class _Shape(msgspec.Struct):
-    role: Annotated[str, msgspec.Meta(max_length=32)]  # limited, since the memo keeps it
+    role: Annotated[str, msgspec.Meta(max_length=32)]  # bounded, since the memo keeps the role
     content: str | list[_Block] = ""
 
 
@@ -85,7 +85,7 @@ class History:
         return (self[at] for at in range(len(self)))
 
     def with_gaps(self, gaps: Gaps) -> History:
-        """With `GONE` where the client has dropped messages, so that the others keep their numbers, and refs hold."""
+        """A copy with `GONE` in place of each dropped message, so that the other messages keep their refs."""
         spaced, raws, links, traits = History(self.tenant, []), list(self.raws), list(self.links), list(self.traits)
         for start, stop in gaps:
             raws[start:start] = [GONE.raw] * (stop - start)
@@ -107,36 +107,36 @@ class History:
 
     @cached_property
     def marked(self) -> list[int]:
-        """The messages that may hold a cache marker."""
+        """The places of the messages that may hold a cache marker."""
         return [at for at, traits in enumerate(self.traits) if traits.marked]
 
     @cached_property
     def opening(self) -> list[int]:
-        """The messages before the first reply."""
+        """The places of the messages before the first reply."""
         end = next((at for at, traits in enumerate(self.traits) if traits.role == "assistant"), len(self))
         return [at for at in range(end) if at not in self.gone]
 
     def echo(self, at: int) -> range:
-        """The reply that starts here. A client may send it back as several messages, which are one to the API."""
+        """The places of the reply that starts at `at`. A client may send one reply back as several messages."""
         return range(at, next((end for end in range(at, len(self)) if self.traits[end].role != "assistant"), len(self)))
 
     def reply(self, at: int) -> list[Json]:
-        """The blocks of the reply that starts here."""
+        """The blocks of the reply that starts at `at`."""
         return [block for each in self.echo(at) for block in self[each].blocks]
 
     def reply_starts(self, end: int) -> Iterator[int]:
-        """Of the replies before `end`, newest first."""
+        """Where each reply before `end` starts, newest first."""
         for at in reversed(range(end)):
             if self.traits[at].role == "assistant" and not (at and self.traits[at - 1].role == "assistant"):
                 yield at
 
     def missing_from(self, other: History) -> list[int]:
-        """The numbers of the messages that the other history does not hold, at any place."""
+        """The places of the messages that the other history does not hold anywhere."""
         held = {traits.id for traits in other.traits}
         return [at for at, traits in enumerate(self.traits) if traits.id not in held]
 
     def span(self, text: str) -> range | None:
-        """The messages of a range such as `m4-m8`, as far as the history goes. None if the text is no range."""
+        """The places in a range such as `m4-m8`, up to the history's end. None if the text is not a range."""
         if not (match := RANGE.fullmatch(text.strip())):
             return None
         if not (places := range(int(match[1]), min(int(match[2]) + 1, len(self)))):
@@ -169,10 +169,11 @@ def _parse(raw: msgspec.Raw, at: int) -> Message:
 
 
 def in_part(part: int | None, ref: str) -> str:
+    """A ref into one part of a session. Each part numbers its messages from 0, so `p1:m41` is `m41` of the first."""
     return ref if part is None else f"p{part}:{ref}"
 
 
 def split_part(text: str) -> tuple[int | None, str]:
-    """The part that a ref names, if it names one, and the rest of it."""
+    """Split `p1:m41` into the part's number and the rest. The number is None if the ref names no part."""
     found = IN_PART.fullmatch(text.strip())
     return (int(found[1]), found[2]) if found else (None, text)

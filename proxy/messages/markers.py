@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from proxy.messages.blocks import THINKING, as_blocks, parts, unmarked
+from proxy.messages.blocks import THINKING, as_blocks, inner_blocks, unmarked
 from proxy.messages.codec import Json, decode, encode
 from proxy.messages.message import Message
 from proxy.messages.request import Request
@@ -24,25 +24,24 @@ def lifetime_of(ttl: object) -> int:
 
 
 def markers(message: Message) -> Iterator[tuple[Json, Json]]:
-    """Each marked block, bare, with its marker. One inside a tool result counts as the result's."""
-    if message.traits.marked:
-        for block in as_blocks(decode(message.raw).get("content")):
-            holders = [block, *parts(block)] if block["type"] == "tool_result" else [block]
-            found = [each.get("cache_control") for each in holders]
-            if marker := next((each for each in found if isinstance(each, dict)), None):
-                yield unmarked(block), marker
+    """Each marked block, without its marker, and that marker. A marker inside a tool result counts as the result's."""
+    for block in as_blocks(decode(message.raw).get("content")) if message.traits.marked else []:
+        holders = [block, *inner_blocks(block)] if block["type"] == "tool_result" else [block]
+        found = [each.get("cache_control") for each in holders]
+        if marker := next((each for each in found if isinstance(each, dict)), None):
+            yield unmarked(block), marker
 
 
 def mark(raw: msgspec.Raw, marker: Json, like: Json | None = None) -> msgspec.Raw | None:
-    """Mark the block that stands for `like`, else the last one that can be marked. None if there is none."""
+    """Mark the block that matches `like`, or else the last block that takes a marker. None if no block does."""
     message = decode(raw)
     blocks = as_blocks(message.get("content"))
     able = list(filter(_takes_marker, blocks))
-    if not able or message.get("clear_at"):  # a system message that lasts for one turn takes none
+    if not able or message.get("clear_at"):  # a turn-scoped system message takes no marker
         return None
     target = next((block for block in able if like and _same(block, like)), able[-1])
-    # A marker that is already here came earlier, so its lifetime is at least as long.
-    if not any(each.get("cache_control") for each in [target, *parts(target)]):
+    # Keep a marker that is already here: it came from earlier in the prompt, so its lifetime is at least as long.
+    if not any(each.get("cache_control") for each in [target, *inner_blocks(target)]):
         target["cache_control"] = marker
     return msgspec.Raw(encode(message | {"content": blocks}))
 
@@ -58,7 +57,7 @@ def with_prefix_marked(fields: Json, marker: Json) -> Json:
 
 
 def _takes_marker(item: Json) -> bool:
-    """`item` is a block, or the definition of a tool."""
+    """Whether the API accepts a marker on this block or tool definition."""
     return item.get("type") not in UNMARKABLE and item.get("text") != "" and not item.get("defer_loading")
 
 
@@ -66,7 +65,7 @@ def take_last(raw: msgspec.Raw) -> tuple[msgspec.Raw, Json | None]:
     """The message without its last marker, and that marker."""
     message = decode(raw)
     for block in reversed(as_blocks(message.get("content"))):
-        for holder in [block, *reversed(parts(block))] if block["type"] == "tool_result" else [block]:
+        for holder in [block, *reversed(inner_blocks(block))] if block["type"] == "tool_result" else [block]:
             if marker := holder.pop("cache_control", None):
                 return msgspec.Raw(encode(message)), marker
     return raw, None

@@ -1,6 +1,7 @@
-"""Masking keys and tokens of the common kinds, for those who only look at a conversation.
+"""Masking common kinds of keys and tokens in text that is shown to people.
 
-Only a secret with a fixed start or label is found. The lengths are low, so that one which was cut short is found too.
+Only a secret with a fixed start or label is found. The minimum lengths are low, so that a truncated secret is found
+too.
 """
 
 import re
@@ -12,7 +13,7 @@ from proxy.messages.codec import Json
 # A word starts here, or follows an escape or a terminal's colour code.
 START = r"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt])|(?<=[\[0-9]m))"
 KINDS = [
-    # Each has what stays readable, and then one group for the secret.
+    # In each pattern, the one group is the secret. The rest stays readable.
     r"sk-ant-([\w-]{6,})",
     rf"{START}sk-(?:proj-|svcacct-|admin-|or-)([\w-]{{6,}})",
     rf"{START}sk-((?=[A-Za-z]{{0,40}}[0-9])[A-Za-z0-9]{{16,}})",
@@ -32,12 +33,12 @@ KINDS = [
 ]
 SECRET = re.compile("|".join(KINDS), re.ASCII)
 KEY_RUN = re.compile(r"[A-Za-z0-9/+=]{16,}")
-# What may be a piece of a key: it has a digit or two capitals, which an ordinary word has not.
+# A possible piece of a key. Unlike an ordinary word, it has a digit or two capitals.
 PIECE = re.compile(r"(?=[A-Za-z]{0,40}[0-9]|[a-z]{0,40}[A-Z][a-z]{0,40}[A-Z])[A-Za-z0-9]{4,}")
 
 
 def masked(text: str) -> str:
-    """Of the same length and lines, so that places in it hold."""
+    """Replace each secret by asterisks. Length and line breaks are kept, so offsets into the text stay valid."""
 
     def mask(found: re.Match[str]) -> str:
         start, end = found.span(found.lastindex or 0)
@@ -47,7 +48,7 @@ def masked(text: str) -> str:
 
 
 def masker_for(source: Iterable[str]) -> Callable[[str], str]:
-    """For text that was made from `source`, which can hold a key, or its end, without what gives it away."""
+    """A mask for text derived from `source`, such as a summary, which may repeat a key without its label or start."""
     secrets = {found[found.lastindex or 0] for text in source for found in SECRET.finditer(text)}
     joined = "\n".join(secrets)
 
@@ -59,7 +60,7 @@ def masker_for(source: Iterable[str]) -> Callable[[str], str]:
 
 
 def masked_json(value: Any, mask: Callable[[str], str] = masked, name: str = "") -> Any:
-    """`name` is that of the field, by which alone some secrets are known."""
+    """Mask every string in some JSON. `name` is the field's name, which is all that gives some secrets away."""
     if isinstance(value, dict) and not _is_file(value):
         return {masked(key): masked_json(each, mask, key) for key, each in value.items()}
     if isinstance(value, list):
@@ -68,5 +69,5 @@ def masked_json(value: Any, mask: Callable[[str], str] = masked, name: str = "")
 
 
 def _is_file(value: Json) -> bool:
-    """The bytes of an image or a PDF, which a chance match would spoil."""
+    """Whether this is the base64 of an image or a PDF, which a chance match would corrupt."""
     return value.get("type") == "base64" and "media_type" in value

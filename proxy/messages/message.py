@@ -16,22 +16,22 @@ MARKER = re.compile(rb'"cache_control"\s*:\s*\{')
 
 
 class Traits(msgspec.Struct, frozen=True, gc=False):
-    """All that an ordinary turn needs to know about a message, and what spares a compaction from parsing it."""
+    """What is measured once about a message, so that an ordinary turn does not have to parse it again."""
 
     id: bytes  # a hash of its role and content, wherever it sits and however it is marked
     role: str
     tokens: int
     thinking_tokens: int
-    chars: int  # as JSON, however the client spaced and escaped it
+    chars: int  # as compact JSON, however the client spaced and escaped it
     marked: bool  # may hold a cache marker
     compacted: bool  # holds a server-side compaction block
     only_results: bool  # holds nothing but tool results
-    answers: tuple[str, ...] | None  # the ids of the calls that it answers, where it holds nothing else
-    values: int  # JSON values
+    answers: tuple[str, ...] | None  # the ids of the calls that it answers, if it holds only results
+    values: int  # how many JSON values it has
     attached: Attached
     cites: bool
     script_calls: tuple[str, ...]  # the ids of the calls that a script makes to the client
-    server_step: bool  # holds server calls or their results, and no call for the client: the turn may go on from it
+    server_step: bool  # holds server calls or their results, and no call for the client, as a paused turn does
 
 
 class Message:
@@ -76,7 +76,7 @@ class Message:
         return self.with_blocks([*self.blocks[:index], block, *self.blocks[index + 1 :]])
 
     def answering_script(self, calls: tuple[str, ...]) -> Message:
-        """The same message, with no size for the results of these calls."""
+        """The same message, sized without the results of these calls, which go to a script and not to the model."""
         tokens = chars = 0
         if self.traits.answers != calls and self.tokens:
             read = [block for block in self.blocks if block.get("tool_use_id") not in calls]
@@ -87,28 +87,26 @@ class Message:
 
     def _measure(self) -> Traits:
         self._json = unmarked(decode(self.raw))
-        by_script = {block["id"]: block["type"] for block in self.blocks if by_code(block)}
-        sizes = [
-            (block["type"], 0 if by_script and block.get("tool_use_id") in by_script else block_tokens(block))
-            for block in self.blocks
-        ]
-        only_results = all(kind == "tool_result" for kind, _ in sizes)
+        blocks, kinds = self.blocks, {block["type"] for block in self.blocks}
+        by_script = {block["id"]: block["type"] for block in blocks if by_code(block)}
+        read = [block for block in blocks if block.get("tool_use_id") not in by_script] if by_script else blocks
+        only_results = kinds <= {"tool_result"}
+        has_server_block = not kinds.isdisjoint(SERVER_CALLS) or any(map(is_server_result, blocks))
         return Traits(
-            id=digest(canonical(self.json | {"content": self.blocks})),
+            id=digest(canonical(self.json | {"content": blocks})),
             role=self.json["role"],
-            tokens=sum(size for _, size in sizes),
-            thinking_tokens=sum(size for kind, size in sizes if kind in THINKING),
-            chars=len(encode(self.json).decode()) - sum(map(excess_chars, self.blocks)),
+            tokens=sum(map(block_tokens, read)),
+            thinking_tokens=sum(block_tokens(block) for block in read if block["type"] in THINKING),
+            chars=len(encode(self.json).decode()) - sum(map(excess_chars, blocks)),
             marked=bool(MARKER.search(self.raw)),
-            compacted=any(block["type"] == "compaction" and block.get("content") for block in self.blocks),
+            compacted=any(block["type"] == "compaction" and block.get("content") for block in blocks),
             only_results=only_results,
-            answers=tuple(str(block.get("tool_use_id")) for block in self.blocks) if only_results else None,
+            answers=tuple(str(block.get("tool_use_id")) for block in blocks) if only_results else None,
             values=_values(self.json),
-            attached=attached(self.blocks),
-            cites=any(map(cites, self.blocks)),
+            attached=attached(blocks),
+            cites=any(map(cites, blocks)),
             script_calls=tuple(id for id, kind in by_script.items() if kind == "tool_use"),
-            server_step=all(kind != "tool_use" for kind, _ in sizes)
-            and any(block["type"] in SERVER_CALLS or is_server_result(block) for block in self.blocks),
+            server_step=has_server_block and "tool_use" not in kinds,
         )
 
 

@@ -58,7 +58,7 @@ MODELS = {
 
 
 def model_named(name: str) -> Model:
-    """Of a model that is not in the table, only what its generation implies is known."""
+    """Look a model up by any spelling of its name. One that is not in the table gets what its generation implies."""
     match = next(filter(None, (spelling.search(name.lower()) for spelling in SPELLINGS)), None)
     if not match:
         return Model()

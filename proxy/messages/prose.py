@@ -9,10 +9,10 @@ from proxy.messages.codec import Json, encode
 from proxy.messages.history import ref
 from proxy.messages.message import Message
 
-# A stored title may end in the middle of a code.
+# A terminal's escape sequence. One that is cut off at the end of the text counts too.
 TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+(?:[@-~]|\Z)|\][^\x07\x1b]{0,2000}+(?:\x07|\x1b\\)|\([A-Z0-9]|\Z)")
 BREAK = re.compile(r"[\s\"'`<>{}、。，]")  # between words
-LONGEST_WORD = 2_000  # a longer run is no address, but encoded data or a script that has no spaces
+LONGEST_WORD = 2_000  # a longer run is not an address, but encoded data or a script that has no spaces
 OVERRUN_CHARS = 120
 
 
@@ -21,9 +21,9 @@ def without_codes(text: str) -> str:
 
 
 def ends(text: str, first: int, last: int) -> tuple[str, str]:
-    """About that many characters of a text's start and end; all of it in the first, if that would leave little out.
+    """About `first` characters of a text's start and `last` of its end; or the whole text and "", if they overlap.
 
-    A word is taken whole or not at all, since a part of an address, a path or an id would pass for the whole.
+    A word is taken whole or not at all, since a piece of an address, a path or an id would pass for the whole.
     """
     start = _whole_words(text[: first + LONGEST_WORD], first)
     end = _whole_words(text[: -last - LONGEST_WORD - 1 : -1], last)[::-1]
@@ -31,9 +31,9 @@ def ends(text: str, first: int, last: int) -> tuple[str, str]:
 
 
 def _whole_words(text: str, keep: int) -> str:
-    """The start of a text. A word that straddles the cut stays if it ends soon after."""
+    """About `keep` characters of a text's start. A word that straddles the cut stays if it ends soon after."""
     keep = min(keep, len(text))
-    ahead, behind = (len(BREAK.split(part, 1)[0]) for part in (text[keep:], text[:keep][: -LONGEST_WORD - 1 : -1]))
+    ahead, behind = (len(BREAK.split(side, 1)[0]) for side in (text[keep:], text[:keep][: -LONGEST_WORD - 1 : -1]))
     if not (ahead and behind) or ahead + behind >= LONGEST_WORD:
         return text[:keep]
     return text[: keep + ahead if ahead <= OVERRUN_CHARS else keep - behind]
@@ -47,7 +47,7 @@ def both_ends(text: str, keep: int, note: str = "") -> str:
 
 
 def quote(text: str, first: int, last: int = 0) -> str:
-    """A text's first and last words, JSON-encoded so that they stay on one line and cannot pass for ours."""
+    """A text's first and last words, JSON-encoded so that they stay on one line and cannot pass for the proxy's."""
     wide = both_ends(text, 40 * (first + last))  # codes and white space can be most of a text
     line = "\n".join(filter(None, (" ".join(row.split()) for row in without_codes(wide).splitlines())))
     start, end = ends(line, first, last)
@@ -55,17 +55,17 @@ def quote(text: str, first: int, last: int = 0) -> str:
 
 
 def quote_whole(name: str) -> str:
-    """An address, a path, a folder or an id."""
+    """Quote an address, a path, a folder or an id: whole, or not at all."""
     return encode(without_codes(name) if len(name) <= LONGEST_WORD else "…").decode()
 
 
 def set_off(text: str) -> str:
-    """As a block quotation, so that no line of it can pass for a heading of ours."""
+    """Make a block quotation, so that no line of the text can pass for a heading of the proxy's."""
     return "\n".join(f"> {line}".rstrip() for line in text.strip().splitlines())
 
 
 def as_written(block: Json, progress_notes: bool) -> Json:
-    """A progress note as the text that it is. Only the request says whether thinking blocks hold such notes."""
+    """Turn a progress note into a text block. `progress_notes` says whether thinking blocks hold such notes."""
     if block["type"] == "connector_text" or (progress_notes and block["type"] == "thinking"):
         note = block.get(block["type"])
         return text_block(note) if isinstance(note, str) and note.strip() else block
@@ -96,7 +96,7 @@ def markdown(messages: Iterable[Message], start: int = 0) -> str:
         sections.append(f"## {ref(at)} {message.role}")
         for index, block in enumerate(message.blocks):
             if block["type"] not in THINKING:
-                # A fence longer than any inside keeps markup in the conversation as text.
+                # The fence is longer than any in the text, so that the conversation's own markup stays text.
                 text = body(block)
                 fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
                 heading = re.sub(r"[^\w .:-]", "?", label(block))

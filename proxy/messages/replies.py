@@ -1,4 +1,4 @@
-"""Reading a reply, and making one message of the replies of several hidden rounds."""
+"""Whole replies: read from a body, assembled from events, or joined from several hidden rounds."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +18,7 @@ def read_reply(body: bytes) -> Json:
 
 @dataclass
 class Assembler:
-    """Builds a message from its events. Raises LookupError, TypeError or AttributeError on ones that make no sense."""
+    """Builds a reply from its events. A malformed event raises LookupError, TypeError or AttributeError."""
 
     message: Json = field(default_factory=lambda: {"content": [], "usage": {}})
     whole: bool = False
@@ -47,7 +47,7 @@ class Assembler:
             case "message_stop":
                 for index in list(self._pieces):
                     self._close(index)
-                # Only now, since a pair can be split between two deltas.
+                # Halves are repaired only at the end, since a surrogate pair can be split between two deltas.
                 self.message, self.whole = without_halves(self.message), True
 
     def _add(self, index: int, delta: Json) -> None:
@@ -71,7 +71,7 @@ class Assembler:
 
 
 def joined(earlier: Json, later: Json) -> Json:
-    """All but the content. Only the later round says why the message stopped."""
+    """Merge the fields of two rounds' replies. The content and the reason for stopping are the later round's."""
     lasting = {key: value for key, value in earlier.items() if not key.startswith("stop_")}
     message = later | {key: _merged(value, later.get(key)) for key, value in lasting.items() if key != "content"}
     if isinstance(earlier.get("usage"), dict) and isinstance(later.get("usage"), dict):
@@ -80,7 +80,7 @@ def joined(earlier: Json, later: Json) -> Json:
 
 
 def with_container(fields: Json, reply: Json) -> Json:
-    """The fields for the request after this reply. One that names no container gets a new one, without the files."""
+    """Add a reply's container to the next request's fields, which would otherwise get a new one, without the files."""
     match reply.get("container"), fields.get("container"):
         case {"id": str(id)}, dict(asked):
             return fields | {"container": asked | {"id": id}}
@@ -90,9 +90,9 @@ def with_container(fields: Json, reply: Json) -> Json:
 
 
 def _usage(earlier: Json, later: Json) -> Json:
-    """What was made adds up. The input is the last round's, since clients take it for the size of their context."""
+    """Add up the output. The input is the last round's, since clients take it for the size of their context."""
     usage = later | {key: _sum(earlier[key], later.get(key)) for key in SUMMED_USAGE if key in earlier}
-    # They take the last iteration for that size too, so the list must not end with an earlier round's.
+    # Clients also take the last iteration for that size, so the list must not end with an earlier round's.
     if isinstance(earlier.get("iterations"), list) and isinstance(last := later.get("iterations"), list) and last:
         usage["iterations"] = earlier["iterations"] + last
     return usage
@@ -107,7 +107,7 @@ def _sum(earlier: Any, later: Any) -> Any:
 
 
 def _merged(earlier: Any, later: Any) -> Any:
-    """For a value whose meaning we do not know: nothing is lost, unless the later round says otherwise."""
+    """Merge a field whose meaning is unknown. Everything is kept, and the later round wins a conflict."""
     if isinstance(earlier, dict) and isinstance(later, dict):
         if any(earlier.get(key) != later.get(key) for key in ("type", "id")):
             return later
@@ -126,7 +126,7 @@ def _merged(earlier: Any, later: Any) -> Any:
 
 
 def _label(item: Any) -> Any:
-    """What tells an entry of a list from the others: all but what is nested in it."""
+    """What identifies an entry of a list: its fields that are not nested."""
     if not isinstance(item, dict):
         return item
     return {key: value for key, value in item.items() if not isinstance(value, (dict, list))}

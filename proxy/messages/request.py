@@ -20,7 +20,7 @@ MAX_MESSAGES = 100_000
 MAX_MODEL_CHARS = 2_048  # the name is kept in memory, as a key
 MAX_USER_CHARS = 512  # it must fit in an index of PostgreSQL
 MAX_VALUES = 2_000_000  # a parsed value takes far more memory than its JSON
-PREAMBLE = ("system", "tools")
+PREFIX_FIELDS = ("system", "tools")
 CLIENT_TOOL_TYPES = ("custom", "bash_", "text_editor_", "computer_", "memory_", "browser_toolset_", "wait_")
 OLDER_CLAUDE_CODE_USER = re.compile(r"(user_[0-9a-f]+_account_[0-9a-f-]*)_session_[0-9a-f-]{36}")
 JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
@@ -35,7 +35,7 @@ LOGIN_TOKEN = "sk-ant-oat"
 
 
 class Options(msgspec.Struct):
-    """The fields that we read. All others pass unread."""
+    """The fields that the proxy reads. All others pass unread."""
 
     model: Annotated[str, msgspec.Meta(max_length=MAX_MODEL_CHARS)]
     max_tokens: int | None = None
@@ -59,19 +59,19 @@ class _ClaudeCodeUser(msgspec.Struct):
 
 
 class Preamble(msgspec.Struct, frozen=True):
-    """What the system prompt and the tools amount to."""
+    """What is measured about the prefix: the tools and the system prompt."""
 
     tokens: int
     digest: bytes  # of what the cache depends on, which leaves out markers and deferred tools
     tool_names: frozenset[str]
     server_tools: bool
     lifetimes: tuple[str, ...]  # of its cache markers
-    marked_tokens: int  # up to the last of those
+    marked_tokens: int  # of the prefix up to its last marker
 
 
 @dataclass(frozen=True)
 class Sent:
-    """All the text of a request. The history has its gaps."""
+    """All the text of a request: its history, with any gaps, and its prefix."""
 
     history: History
     preamble_json: bytes
@@ -85,7 +85,7 @@ class Sent:
 
 class Request:
     def __init__(self, tenant: str, body: bytes, model: str | None = None) -> None:
-        """`model` is for a route that names it outside the body."""
+        """Parse a body, or raise ApiError. Pass `model` on a route that names it outside the body."""
         self.tenant, self.body = tenant, body
         if _has_too_many_values(body):
             raise ApiError(413, f"the body holds more than {MAX_VALUES:,} JSON values")
@@ -93,9 +93,9 @@ class Request:
             self.fields: Json = _split(body)
             if not isinstance(raws := self.fields.pop("messages", None), list):
                 raise msgspec.ValidationError("there is no such list")
-            rest = {key: value for key, value in self.fields.items() if key not in PREAMBLE}
+            rest = {key: value for key, value in self.fields.items() if key not in PREFIX_FIELDS}
             self.options = msgspec.convert(decode(encode(rest)) | ({"model": model} if model else {}), Options)
-            self.preamble_json = encode({key: self.fields[key] for key in PREAMBLE if key in self.fields})
+            self.preamble_json = encode({key: self.fields[key] for key in PREFIX_FIELDS if key in self.fields})
             self.preamble = preamble_of(self.preamble_json)
         except msgspec.ValidationError as error:
             needed = "a `messages` list" if model else "`model` and a `messages` list"
@@ -136,46 +136,44 @@ class Request:
 
     @property
     def chooses_tools_freely(self) -> bool:
-        """The model may call any tool, or none."""
+        """Whether the model may call any tool, or none."""
         return (self.options.tool_choice or {}).get("type") in (None, "auto")
 
     @property
     def rules_out_other_tools(self) -> bool:
-        """The model must call one that is named, or none."""
+        """Whether the model must call one named tool, or no tool at all."""
         return (self.options.tool_choice or {}).get("type") in ("tool", "none")
 
     @property
     def repeats_earlier(self) -> bool:
-        """Upstream compacts this request itself, or compares it with an earlier one, so it gets no new edits."""
+        """Whether upstream compacts this request or compares it with an earlier one. If so, it gets no new edits."""
         resumes = isinstance(self.options.resumption, dict) and self.options.resumption.get("token")
         return bool(self.options.compaction or resumes or self.options.fallback_credit_token)
 
     @property
     def shows_progress_notes(self) -> bool:
-        """The text of its thinking blocks is notes for the user, and not reasoning."""
+        """Whether the thinking blocks hold notes for the user, and not reasoning."""
         thinking = self.options.thinking or {}
         return thinking.get("display") == "updates" or thinking.get("type") == "between_tools"
 
     @property
     def allows_no_output(self) -> bool:
-        """Upstream takes these fields beside `max_tokens: 0`."""
+        """Whether upstream would accept this request with `max_tokens: 0`."""
         return not (self.manual_thinking or self.forces_tool or (self.options.output_config or {}).get("format"))
 
     @property
     def allows_plain_answer(self) -> bool:
-        """With these fields the model can answer in free text, and cannot set off a tool on the server."""
+        """Whether the model can answer this request in free text, with no way to run a server tool."""
         shaped = self.forces_tool or (self.options.output_config or {}).get("format")
         return not (shaped or self.preamble.server_tools or self.options.mcp_servers)
 
     def with_tools(self, extra: Sequence[Json]) -> Json:
         """The fields, with more tools after the client's own."""
-        if not extra:
-            return dict(self.fields)
-        return self.fields | {"tools": [*(self.fields.get("tools") or []), *extra]}
+        return self.fields | ({"tools": [*(self.fields.get("tools") or []), *extra]} if extra else {})
 
 
 def user_named(id: str) -> str:
-    """An end user as we know them. Claude Code writes its session into the id too, and that is left out."""
+    """The end user in a `metadata.user_id`. Claude Code writes its session into the id too, and that is removed."""
     try:
         ids = msgspec.json.decode(id, type=_ClaudeCodeUser)
         user = ids.account_uuid or ids.device_id
@@ -185,14 +183,14 @@ def user_named(id: str) -> str:
 
 
 def _has_too_many_values(body: bytes) -> bool:
-    """A small body is safe to parse whatever it holds. Strings are slow to take out, so that is tried last."""
+    """Guard memory before parsing. The cheap checks come first, since removing the strings is slow."""
     if len(body) <= 4 * MAX_VALUES or _count_values(body) <= MAX_VALUES:
         return False
     return _count_values(JSON_STRING.sub(b"", body)) > MAX_VALUES
 
 
 def _count_values(json: bytes) -> int:
-    """A comma or an opening bracket comes before each value. Those inside strings are counted too."""
+    """An upper bound on the values in some JSON: a comma or an opening bracket comes before each."""
     return len(json) - len(json.translate(None, b",[{"))
 
 
@@ -202,18 +200,17 @@ def preamble_of(json: bytes) -> Preamble:
     loaded = [tool for tool in definitions if not tool.get("defer_loading")]
     sizes = [*(text_tokens(encode(tool).decode()) for tool in loaded), *map(block_tokens, blocks)]
     marked = max((count for count, item in enumerate(loaded + blocks, 1) if item.get("cache_control")), default=0)
+    markers = [item.get("cache_control") for item in definitions + blocks]
     return Preamble(
         tokens=sum(sizes),
         marked_tokens=sum(sizes[:marked]),
         digest=digest(encode([unmarked(item) for item in loaded + blocks])),
         tool_names=frozenset(tool.get("name", "") for tool in definitions),
         server_tools=any(not (tool.get("type") or "custom").startswith(CLIENT_TOOL_TYPES) for tool in definitions),
-        lifetimes=tuple(
-            item["cache_control"].get("ttl", "5m") for item in definitions + blocks if item.get("cache_control")
-        ),
+        lifetimes=tuple(marker.get("ttl", "5m") for marker in markers if marker),
     )
 
 
 def is_login(header: str) -> bool:
-    """Takes the value of `authorization` or of `x-api-key`, since some clients send a login's token as a key."""
+    """Whether an `authorization` or `x-api-key` value is a subscription login. Some clients send one as a key."""
     return header.strip().rpartition(" ")[2].startswith(LOGIN_TOKEN)

@@ -7,15 +7,12 @@ from proxy.messages.message import Message
 
 
 def starts_round(messages: Sequence[Message], at: int) -> bool:
-    """Adjacent assistant messages are one to the API."""
+    """Whether a round starts at `at`. The API treats adjacent assistant messages as one."""
     return at > 0 and messages[at].role == "assistant" and messages[at - 1].role != "assistant"
 
 
 def prefill_start(messages: Sequence[Message]) -> int:
-    """Where the words start that the client has put in the model's mouth; the length, if there are none.
-
-    A paused turn ends with the assistant too, but the model wrote that itself.
-    """
+    """Where the client's prefill of the reply starts, or `len(messages)`. A paused turn is not a prefill."""
     for at in reversed(range(len(messages))):
         if messages[at].role != "assistant":
             return at + 1
@@ -25,13 +22,13 @@ def prefill_start(messages: Sequence[Message]) -> int:
 
 
 def last_round(messages: Sequence[Message]) -> int:
-    """Where the newest round starts; the length, if the model has not spoken yet. A prefill starts none."""
+    """Where the newest round starts; `len(messages)` if the model has not spoken yet. A prefill starts no round."""
     newest_first = reversed(range(prefill_start(messages)))
     return next((at for at in newest_first if starts_round(messages, at) or _resumes(messages, at)), len(messages))
 
 
 def _resumes(messages: Sequence[Message], at: int) -> bool:
-    """A turn that the server paused goes on here, which counts as a round of its own."""
+    """Whether a turn that the server paused goes on at `at`. That counts as a round of its own."""
     return at > 0 and messages[at].role == "assistant" and messages[at - 1].traits.server_step
 
 
@@ -42,33 +39,30 @@ def opening(messages: Sequence[Message]) -> int:
 
 
 def before_user_text(messages: Sequence[Message]) -> int:
-    """How many of these can stay if a user message is to follow, which may not come after a system message."""
+    """The last position at which a user message can be inserted. The API refuses one after a system message."""
     return max((at + 1 for at, message in enumerate(messages) if message.role != "system"), default=0)
 
 
 def server_start(messages: Sequence[Message]) -> int:
-    """The server ignores all that comes before its last compaction block."""
+    """Where the model starts to read: the server ignores everything before its last compaction block."""
     return max([at for at, message in enumerate(messages) if message.traits.compacted], default=0)
 
 
 def cuts(messages: Sequence[Message]) -> list[int]:
-    """The starts of rounds that do not fall inside a server call.
-
-    An asynchronous client call does not block a cut: see `running_calls`.
-    """
+    """The starts of rounds that are not inside a server call. A running client call blocks no cut: it is kept."""
     prefill = prefill_start(messages)
     return [
         at
         for at, index in _between_calls(messages)
-        if index == 0
-        and at < prefill
-        # A summary call ends the turn here, and a turn may not end with thinking.
-        and (starts_round(messages, at) or (_resumes(messages, at) and not _ends_in_thinking(messages[at - 1])))
+        if index == 0 and at < prefill
+        # A summary call sends the messages up to a cut, and the API refuses a turn that ends with thinking.
+        if starts_round(messages, at)
+        or (_resumes(messages, at) and messages[at - 1].blocks[-1]["type"] not in THINKING)
     ]
 
 
 def cuts_before_server_calls(messages: Sequence[Message]) -> list[tuple[int, int]]:
-    """Each as a message and a block. A paused turn may have no other place to cut."""
+    """The message and block at which each server call starts. A paused turn may have no other place to cut."""
     found = []
     for at, index in _between_calls(messages):
         blocks = messages[at].blocks if at < len(messages) else []
@@ -80,15 +74,15 @@ def cuts_before_server_calls(messages: Sequence[Message]) -> list[tuple[int, int
 
 
 def is_finished(messages: Sequence[Message]) -> bool:
-    """The server has nothing to go on with: the turn is not paused, and no call of its own awaits a result."""
+    """Whether the server has nothing left to do: the turn is not paused, and no call awaits its result."""
     return messages[-1].role != "assistant" and (len(messages), 0) in _between_calls(messages)
 
 
 def _between_calls(messages: Sequence[Message]) -> Iterator[tuple[int, int]]:
-    """The assistant's blocks, and the end, before which every call has its result.
+    """The message and block of each place in the replies at which no call awaits its result, the end included.
 
-    A server call's result can open a later assistant message, after any number of rounds for its script. Until
-    then the API takes only results, so a call that the user has spoken after, and that has no result, is given up.
+    A server call's result can open a later assistant message, after any number of rounds for its script. Until then the
+    API takes only results. So a server call that never gets a result counts as abandoned once the user speaks.
     """
     replies = [message for message in messages if message.role == "assistant"]
     answered = {block.get("tool_use_id") for reply in replies for block in reply.blocks if is_server_result(block)}
@@ -111,12 +105,8 @@ def _between_calls(messages: Sequence[Message]) -> Iterator[tuple[int, int]]:
         yield len(messages), 0
 
 
-def _ends_in_thinking(message: Message) -> bool:
-    return message.blocks[-1]["type"] in THINKING
-
-
 def running_calls(messages: Sequence[Message]) -> set[str]:
-    """The calls that these messages leave open. Later results need them to stay in view."""
+    """The ids of the calls whose latest result says "running". They must stay in view for their later results."""
     status = {
         block["tool_use_id"]: block.get("status")
         for message in messages
@@ -134,8 +124,7 @@ def open_turn(messages: Sequence[Message]) -> int:
         if messages[at].role == "user":
             answered = answered or any(block["type"] == "tool_result" for block in messages[at].blocks)
         elif messages[at].role == "assistant":
-            continues = answered or at + 1 in (start, len(messages))
-            if not continues:
+            if not (answered or at + 1 in (start, len(messages))):
                 break
             start, answered = at, False
     return start

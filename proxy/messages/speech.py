@@ -1,8 +1,10 @@
 """Who spoke in the user's role: a person, the harness, or a program whose output comes back as text.
 
-No field tells them apart. This goes by shape and position first: what is wrapped in tags, what recurs, what sits
-beside a result, and what answers an action. The patterns that name one client's habit only add to that.
-When in doubt a person spoke, since to lose their words is the greater harm.
+The harness is the client's own program, such as Claude Code. No field tells the speakers apart, so this goes by shape
+and position: what is wrapped in tags, what recurs, what sits beside a result, and what answers an action. Patterns for
+one client's habits only add to that. When in doubt a person spoke, since losing their words is the greater harm.
+
+`speech_in` gives each text block one speaker, for the carry-over. `voices_in` splits a block further, for display.
 """
 
 import re
@@ -19,7 +21,7 @@ from proxy.messages.message import Message
 from proxy.messages.prose import without_codes
 
 RECURS = 3  # a person seldom says the same thing this often while tools run
-STEADY_REPLIES = 8  # so many replies that nearly all end in a command are an agent's
+STEADY_REPLIES = 8  # this many replies, nearly all ending in a command, mark an agent
 EXPANSION_CHARS = 150  # a skill's or a slash command's text is longer than this
 ASIDE_CHARS = 40  # the arguments of a command that only changes a setting are shorter
 
@@ -52,7 +54,7 @@ JSON_ACTION = re.compile(
 ASKS_USER = re.compile(r"ask.?(user|human|followup)|question|user.?input|exit.?plan|attempt.?completion", re.I)
 
 REMINDER = "<system-reminder>"
-# Every result is searched with this, so each repeat is bounded.
+# Every result is searched with this pattern, so each repetition in it is bounded.
 APPENDED = re.compile(r"Contents of \S{0,500}(CLAUDE|AGENTS)\S{0,100}\.md|user sent (a new|the following) message")
 USERS_ELEMENT = re.compile(r"</(feedback|user[-_]\w{1,20})>")
 USER_SPOKE = re.compile(
@@ -75,13 +77,12 @@ class Speech:
     at: int
     index: int
     text: str
-    mid_turn: bool  # the model had not finished, so this steers a request and does not start one
-    speaker: Speaker = Speaker.PERSON
+    mid_turn: bool  # the model had not finished, so the text steers a request and does not start one
+    speaker: Speaker
 
 
-@dataclass(frozen=True)
-class Action:
-    """What ends the reply of an agent that speaks in text."""
+class Action(NamedTuple):
+    """The command that ends a reply, from an agent that has no tools and acts through text."""
 
     name: str  # the fence's language, or the tag
     body: str
@@ -107,11 +108,10 @@ def speech_in(messages: Sequence[Message]) -> list[Speech]:
             action, replies = None if calls else action_in(message), replies + 1
         elif message.role == "user" and not message.traits.only_results:
             texts = [
-                Speech(at, index, block["text"], mid_turn=bool(calls))
+                Speech(at, index, block["text"], bool(calls), _by_shape(block["text"], mid_turn=bool(calls)))
                 for index, block in enumerate(message.blocks)
                 if block["type"] == "text" and block["text"].strip()
             ]
-            _by_shape(texts)
             _by_call(texts, calls, message)
             found += texts
             accompanying += texts if calls or len(texts) > 1 else []
@@ -127,6 +127,7 @@ def speech_in(messages: Sequence[Message]) -> list[Speech]:
 
 
 def action_in(reply: Message) -> Action | None:
+    """The action that a reply ends with: a code fence, an element, an "Action:" line, or a JSON object."""
     text = next((block["text"] for block in reversed(reply.blocks) if block["type"] == "text"), "").rstrip()
     if text.endswith("\n```") and (start := ("\n" + text).rfind("\n```", 0, len(text) - 3)) >= 0:
         language, _, body = text[start + 3 : -3].partition("\n")
@@ -140,7 +141,7 @@ def action_in(reply: Message) -> Action | None:
 
 
 def elements(text: str) -> Iterator[Element]:
-    """The outermost ones. A tag that is never closed is plain text."""
+    """The outermost XML-like elements of a text. A tag that is never closed is plain text."""
     last_closed, end = {tag[1]: tag.start() for tag in CLOSING_TAG.finditer(text)}, 0
     while tag := ANY_TAG.search(text, end):
         end = tag.end()
@@ -151,7 +152,7 @@ def elements(text: str) -> Iterator[Element]:
 
 
 def tags_of(text: str) -> list[str]:
-    """The names of the elements that a text is made of, if it holds nothing else. Empty ones are not counted."""
+    """The names of a text's elements, if it holds nothing but elements. Empty elements after the first are skipped."""
     names: list[str] = []
     end = 0
     for each in elements(text) if text.lstrip().startswith("<") else []:
@@ -162,25 +163,19 @@ def tags_of(text: str) -> list[str]:
     return [] if text[end:].strip() else names
 
 
-def is_notice(text: str) -> bool:
-    """Nothing but a harness's tags."""
-    tags = tags_of(text)
-    return bool(tags) and all(map(_is_harness_tag, tags))
-
-
 def _is_harness_tag(name: str) -> bool:
-    """By a word in a compound name. People write <context> and <bug_report>, but hardly <environment_context>."""
+    """Judge a tag by the words of a compound name. People write <context>, but hardly <environment_context>."""
     words = WORD_BREAK.split(name.lower())
     return len(words) > 1 and not HARNESS_WORDS.isdisjoint(words) and not PERSONS_TAG.fullmatch(name)
 
 
-def shape_of(text: str) -> str:
+def _shape_of(text: str) -> str:
     """What stays the same when a harness repeats a note with a new time or count."""
     return re.sub(r"\d+", "", text[:200])
 
 
 def has_users_word(output: str) -> bool:
-    """A tool's output opens with the user's answer or refusal, or ends with their next request."""
+    """Whether a tool's output opens with the user's answer or refusal, or ends with their next request."""
     start = output[:300].lower()
     likely = "user" in start or "denied" in start  # far quicker to look for than the pattern
     return bool((likely and USER_SPOKE.search(start)) or USERS_ELEMENT.search(output[-1_000:]))
@@ -193,18 +188,20 @@ def appended_at(output: str) -> int | None:
     return output.rfind(REMINDER, 0, found.start()) if found else None
 
 
-def _by_shape(texts: list[Speech]) -> None:
-    for speech in texts:
-        if INSTRUCTIONS.match(speech.text):
-            speech.speaker = Speaker.INSTRUCTIONS
-        elif NOTE.fullmatch(speech.text.strip()) or (is_notice(speech.text) and appended_at(speech.text) is None):
-            speech.speaker = Speaker.HARNESS
-        elif speech.mid_turn and (tags := tags_of(speech.text)) and appended_at(speech.text) is None:
-            speech.speaker = Speaker.PERSON if any(map(PERSONS_TAG.fullmatch, tags)) else Speaker.HARNESS
+def _by_shape(text: str, *, mid_turn: bool = False) -> Speaker:
+    """The speaker, as far as the text alone shows it."""
+    if INSTRUCTIONS.match(text):
+        return Speaker.INSTRUCTIONS
+    if NOTE.fullmatch(text.strip()):
+        return Speaker.HARNESS
+    if not (tags := tags_of(text)) or appended_at(text) is not None:
+        return Speaker.PERSON
+    is_harness = not any(map(PERSONS_TAG.fullmatch, tags)) if mid_turn else all(map(_is_harness_tag, tags))
+    return Speaker.HARNESS if is_harness else Speaker.PERSON
 
 
 def _by_unknown_tags(found: list[Speech], messages: Sequence[Message]) -> None:
-    """A text in compound tags is the harness's if it comes with a person's words, or its tag recurs."""
+    """Give a text in compound tags to the harness if it comes beside a person's words, or if its tag recurs."""
     typed = [speech for speech in found if speech.speaker == Speaker.PERSON and appended_at(speech.text) is None]
     tagged = [(speech, tags[0]) for speech in typed if (tags := tags_of(speech.text)) and all(map(_is_compound, tags))]
     replies = list(accumulate(message.role == "assistant" for message in messages))
@@ -220,7 +217,7 @@ def _is_compound(tag: str) -> bool:
 
 
 def _by_call(texts: list[Speech], calls: list[Json], message: Message) -> None:
-    """Where a skill's result only says that it was loaded, its text comes beside the result."""
+    """Mark a skill's text as instructions. It comes beside the result when that only says "loaded"."""
     skills = {call["id"] for call in calls if "skill" in str(call.get("name")).lower()}
     owed = sum(b.get("tool_use_id") in skills and len(text_of(b)) < EXPANSION_CHARS for b in message.blocks)
     long = [speech for speech in texts if speech.speaker != Speaker.HARNESS and len(speech.text) > EXPANSION_CHARS]
@@ -229,7 +226,7 @@ def _by_call(texts: list[Speech], calls: list[Json], message: Message) -> None:
 
 
 def _slash_commands(found: list[Speech]) -> None:
-    """A command that expands into a prompt is a request. One that the client answers itself is not."""
+    """Mark a command that expands into a prompt as a person's, and one that the client answers as the harness's."""
     for speech, after in zip(found, [*found[1:], None], strict=False):
         if not (SLASH_COMMAND.match(speech.text) and after and after.at - speech.at <= 1):
             continue
@@ -242,17 +239,18 @@ def _slash_commands(found: list[Speech]) -> None:
 
 
 def _by_recurrence(texts: list[Speech]) -> None:
-    """Of texts that came beside a result or another text, those that keep coming are the harness's."""
+    """Give the harness the texts that keep recurring beside a result or beside other words."""
     texts = [speech for speech in texts if speech.speaker == Speaker.PERSON]
-    counts = Counter(shape_of(speech.text) for speech in texts)
-    with_other_words = {speech.at for speech in texts if counts[shape_of(speech.text)] < RECURS}
+    counts = Counter(_shape_of(speech.text) for speech in texts)
+    with_other_words = {speech.at for speech in texts if counts[_shape_of(speech.text)] < RECURS}
     for speech in texts:
-        if counts[shape_of(speech.text)] >= RECURS and (speech.mid_turn or speech.at in with_other_words):
+        if counts[_shape_of(speech.text)] >= RECURS and (speech.mid_turn or speech.at in with_other_words):
             speech.speaker = Speaker.HARNESS
 
 
 def _acts_in_text(answers: list[tuple[Speech, Action]], replies: int) -> bool:
-    """A chat also has replies that end in code, but what answers them is neither framed alike nor mostly output."""
+    """Whether this is an agent that acts through text."""
+    # A chat also has replies that end in code, but its answers do not share a frame and are not mostly output.
     if max(_frames(answers).values(), default=0) >= RECURS:
         return True
     commands = [speech for speech, action in answers if SHELL_FENCE.fullmatch(action.name)]
@@ -269,6 +267,7 @@ def _frame(text: str) -> str:
 
 
 def _mark_output(found: list[Speech], answers: list[tuple[Speech, Action]]) -> None:
+    """For an agent that acts through text, mark the answers to its actions as program output."""
     frames = _frames(answers)
     usual = {frame for frame, count in frames.items() if count >= RECURS or frame[0] in "<[{"}
     framed = sum(frames[frame] for frame in usual) > len(answers) / 2
@@ -280,25 +279,25 @@ def _mark_output(found: list[Speech], answers: list[tuple[Speech, Action]]) -> N
         and (not framed or _frame(speech.text) in usual or f">{action.body[:60]}" in speech.text)
         and not any(USER_SPOKE.match(row.removeprefix("the ")) for row in speech.text[:300].lower().splitlines())
     }
-    counts = Counter(shape_of(speech.text) for speech in found)
+    counts = Counter(_shape_of(speech.text) for speech in found)
     first = {speech.at: speech for speech, _ in answers}
     for speech in found:
         speech.mid_turn |= speech.at in acted
         if speech.at in output and (speech is first[speech.at] or _follows_label(speech, first[speech.at])):
             speech.speaker = Speaker.PROGRAM
-        elif speech.speaker == Speaker.PERSON and _is_complaint(speech, counts[shape_of(speech.text)]):
+        elif speech.speaker == Speaker.PERSON and _is_complaint(speech, counts[_shape_of(speech.text)]):
             speech.speaker = Speaker.HARNESS
 
 
 def _is_complaint(speech: Speech, times: int) -> bool:
-    """A harness that cannot run a reply says so in several lines, which recur or hold an example in tags."""
+    """Whether a harness is saying that it cannot run a reply. Such a text has lines that recur, or an example."""
     example = EXAMPLE.search(speech.text)
     has_example = speech.mid_turn and example is not None and not PERSONS_TAG.fullmatch(example[1])
     return speech.at > 0 and "\n" in speech.text and (times > 1 or has_example)
 
 
 def _follows_label(speech: Speech, first: Speech) -> bool:
-    """Some clients send "[read_file] Result:" and the output as two blocks."""
+    """Whether this is the output after a label. Some clients send "[read_file] Result:" as a block of its own."""
     return speech.index == first.index + 1 and first.text.rstrip().endswith(":")
 
 
@@ -316,19 +315,20 @@ LABELS = {
     "bash-stderr": "command output",
 }
 UNTAGGED = {Speaker.HARNESS: "notice", Speaker.INSTRUCTIONS: "instructions", Speaker.PROGRAM: "output"}
-MOST_TAGS = 50  # each may be searched to the end of the text for its closing tag
+MOST_TAGS = 50  # bounds the time, since each tag's search for its closing tag can run to the text's end
 TITLE_SOURCE_CHARS = 200_000
 
 
-@dataclass(frozen=True)
-class Voice:
+class Voice(NamedTuple):
+    """A piece of a text block with one speaker, without the harness's tags or a terminal's colour codes."""
+
     speaker: Speaker
     label: str | None  # None for a person's own words
     text: str
 
 
 def voices_in(messages: Sequence[Message]) -> dict[tuple[int, int], list[Voice]]:
-    """By message and block, for each text that is more than a person's plain words. Replies are left out."""
+    """The voices of each user or system text that is more than a person's plain words, by message and block."""
     texts = [(each.at, each.index, each.text, each.speaker) for each in speech_in(messages)]
     texts += [
         (at, index, block["text"], Speaker.HARNESS)
@@ -346,7 +346,7 @@ def voices_in(messages: Sequence[Message]) -> dict[tuple[int, int], list[Voice]]
 
 
 def title_of(opening: Message) -> str:
-    """What a person typed, which a harness puts last. Where nobody typed, what the harness said last."""
+    """A session's title: the last thing that a person typed in the opening, or else the harness's last words."""
     spoken = [
         voice
         for speech in speech_in([opening])
@@ -359,7 +359,7 @@ def title_of(opening: Message) -> str:
 
 
 def tidy_title(title: str) -> str:
-    """Earlier versions stored the start of a text as it was, so its last tags may never close."""
+    """Clean a title that an earlier version stored as the raw start of a text, whose last tags may never close."""
     if "<" not in title and "\x1b" not in title:
         return title
     text = without_codes(title)
@@ -373,7 +373,7 @@ def tidy_title(title: str) -> str:
 
 
 def _voices(text: str, speaker: Speaker, *, typed: bool) -> list[Voice]:
-    """`typed` says whether a person could have written in this message."""
+    """Split one text block into voices. `typed` says whether a person could have written in this message."""
     text = without_codes(text)
     if speaker == Speaker.PROGRAM:
         return [Voice(speaker, UNTAGGED[speaker], text.strip())]
@@ -382,8 +382,8 @@ def _voices(text: str, speaker: Speaker, *, typed: bool) -> list[Voice]:
     voices = []
     for name, body in pieces:
         if name is None:
-            # The block was judged by how it starts, which says nothing of the words after a notice.
-            who = _speaker_of(body) if typed and pieces[0][0] else speaker
+            # The block's speaker was judged by its start, so the words after a notice are judged anew.
+            who = _by_shape(body) if typed and pieces[0][0] else speaker
             voices.append(Voice(who, UNTAGGED.get(who), body.strip()))
         elif name not in COMMAND_TAGS:
             label = LABELS.get(name) or _as_words(name)
@@ -396,7 +396,7 @@ def _voices(text: str, speaker: Speaker, *, typed: bool) -> list[Voice]:
 
 
 def _split(text: str) -> Iterator[tuple[str | None, str]]:
-    """The harness's elements by name, and the text between. One inside a sentence or a code fence is only quoted."""
+    """Split a text into the harness's elements, by name, and the text between. A quoted element counts as text."""
     end, tried = 0, 0
     for tag in ANY_TAG.finditer(text):
         if tag.start() < end or not _is_wrapper(tag[1]):
@@ -412,18 +412,12 @@ def _split(text: str) -> Iterator[tuple[str | None, str]]:
     yield None, text[end:]
 
 
-def _is_wrapper(name: str) -> bool:
-    return name in COMMAND_TAGS or is_notice(f"<{name}></{name}>")
-
-
-def _speaker_of(text: str) -> Speaker:
-    if INSTRUCTIONS.match(text):
-        return Speaker.INSTRUCTIONS
-    return Speaker.HARNESS if NOTE.fullmatch(text.strip()) else Speaker.PERSON
+def _is_wrapper(tag: str) -> bool:
+    return tag in COMMAND_TAGS or _is_harness_tag(tag)
 
 
 def _speaker_within(name: str, body: str) -> Speaker:
-    """A reminder may bring a project's rules, or what the user typed while the model worked."""
+    """Who speaks inside an element. A reminder may carry a project's rules, or what the user typed meanwhile."""
     element = f"<{name}>{body}"
     if INSTRUCTIONS.match(element):
         return Speaker.INSTRUCTIONS
@@ -431,12 +425,11 @@ def _speaker_within(name: str, body: str) -> Speaker:
 
 
 def _without_tags(body: str) -> str:
-    """A notice may hold another, and that may be made of fields: each becomes a line."""
-    if tags_of(body) and not is_notice(body):
+    """A notice's text without tags. A notice may hold other notices, and each of their fields becomes a line."""
+    if not all(map(_is_harness_tag, tags_of(body))):
         return _fields(body)
-    return "\n".join(
-        _fields(text) if name and tags_of(text) else text.strip() for name, text in _split(body) if text.strip()
-    )
+    pieces = [(name, text.strip()) for name, text in _split(body) if text.strip()]
+    return "\n".join(_fields(text) if name and tags_of(text) else text for name, text in pieces)
 
 
 def _fields(body: str) -> str:

@@ -1,8 +1,8 @@
-"""A first estimate of size. Callers scale it by what upstream reports."""
+"""A first estimate of size in tokens. Callers scale it by what upstream reports."""
 
 import re
 
-from proxy.messages.blocks import THINKING, is_binary, parts, text_of
+from proxy.messages.blocks import THINKING, inner_blocks, is_binary, text_of
 from proxy.messages.codec import Json
 
 BYTES_PER_TOKEN = 3  # counting UTF-8 bytes makes Han, kana and Hangul about a token a character
@@ -22,7 +22,7 @@ def text_tokens(text: str) -> int:
 
 
 def _is_encoded(text: str, at: int) -> bool:
-    """Base64 and hex tokenise badly; a ruler of dashes does not."""
+    """Whether the sample at `at` is base64 or hex, which takes far more tokens than prose or a ruler of dashes."""
     if text.find(" ", at, at + SAMPLE) >= 0:
         return False
     sample = text[at : at + SAMPLE]
@@ -35,7 +35,7 @@ def block_tokens(block: Json) -> int:
         sealed = block.get("signature") or block.get("data") or ""
         return 1 + (text_tokens(block.get("thinking") or "") or round(len(sealed) * SIGNATURE_TOKENS_PER_CHAR))
     if kind == "tool_result":
-        return 1 + sum(map(block_tokens, parts(block)))
+        return 1 + sum(map(block_tokens, inner_blocks(block)))
     if is_binary(block):
         pages = len(block["source"].get("data", "")) // PDF_BYTES_PER_TOKEN if kind == "document" else 0
         return max(IMAGE_TOKENS, pages)
@@ -43,9 +43,7 @@ def block_tokens(block: Json) -> int:
 
 
 def excess_chars(block: Json) -> int:
-    """An image's base64 is far longer than the text that would take the same room in the window."""
-    if block["type"] == "tool_result":
-        return sum(map(excess_chars, parts(block)))
-    return (
-        max(0, len(block["source"].get("data", "")) - BYTES_PER_TOKEN * block_tokens(block)) if is_binary(block) else 0
-    )
+    """How much longer a block's base64 is than text that would take the same room in the window."""
+    if is_binary(block):
+        return max(0, len(block["source"].get("data", "")) - BYTES_PER_TOKEN * block_tokens(block))
+    return sum(map(excess_chars, inner_blocks(block))) if block["type"] == "tool_result" else 0

@@ -32,7 +32,7 @@ class Usage(msgspec.Struct, frozen=True):
         )
 
     def as_json(self) -> Json:
-        """As the API reports it."""
+        """The usage in the API's own shape."""
         return {
             "input_tokens": self.input,
             "cache_read_input_tokens": self.cache_read,
@@ -55,17 +55,17 @@ class Usage(msgspec.Struct, frozen=True):
 
 
 def _count(value: Any, *path: str) -> int:
-    """What a gateway reports in another shape counts as 0. It is no reason to lose a reply."""
+    """Read a count, or 0 if a gateway reports it in another shape. A strange usage must not lose the reply."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return max(int(value), 0) if isinstance(value, int | Decimal) else 0
 
 
 def prompt_size(reply: Json) -> int | None:
-    """The size of the prompt that was sent, where the reply tells it.
+    """The size of the prompt that was sent, or None if the reply does not tell it.
 
-    With server tools the totals add up several passes of the model. The last pass is the size of the context, results
-    included. Only the first read the prompt alone, unless the server compacted it or finished a call before that.
+    With server tools the totals add up several passes of the model. Only the first pass read the prompt alone, and not
+    even that one if the server compacted the prompt or finished a call before it.
     """
     usage, content = reply.get("usage"), reply["content"]
     passes = usage.get("iterations") if isinstance(usage, dict) else None

@@ -22,7 +22,7 @@ WORD = re.compile(f"{LETTER}+")
 
 
 def fold(text: str) -> str:
-    """Without differences of case, accent and width."""
+    """A text without differences of case, accent and character width."""
     if text.isascii():
         return text.lower()
     bare = MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
@@ -30,6 +30,6 @@ def fold(text: str) -> str:
 
 
 def words_in(text: str) -> list[str]:
-    """Folded, and in order. In a script with no spaces, each character counts as a word."""
+    """A text's words, folded and in order. In a script with no spaces, each character counts as a word."""
     folded = fold(UNSEEN.sub("", text)).replace("_", " ")
     return WORD.findall(folded if folded.isascii() else UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", folded))

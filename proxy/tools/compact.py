@@ -22,20 +22,14 @@ DEFINITION: Json = {
 
 
 def acknowledge(call: Json, draft: Draft, *, allowed: bool) -> Json:
-    if not allowed:
-        return result_block(call, "Nothing was compacted: compaction is switched off. Go on with the task.", error=True)
-    if not would_gain(draft):
-        return result_block(
-            call, "Nothing was compacted: there is too little to gain. Go on with the task.", error=True
-        )
-    return result_block(call, "The earlier conversation has been compacted. Go on with the task.")
+    if allowed and would_gain(draft):
+        return result_block(call, "The earlier conversation has been compacted. Go on with the task.")
+    why = "there is too little to gain" if allowed else "compaction is switched off"
+    return result_block(call, f"Nothing was compacted: {why}. Go on with the task.", error=True)
 
 
 def asked_focus(view: View) -> str | None:
-    """The focus, if the newest round holds a `compact` call, ours or the client's, that went through.
-
-    The round is read from the view that is about to be sent, so its whole batch has results.
-    """
+    """The focus of a successful `compact` call in the newest round, whoever answered it. None if there is none."""
     newest = view.messages[rounds.last_round(view.messages) :]
     blocks = [block for message in newest if message.role == "assistant" for block in message.blocks]
     for call in (block for block in blocks if block["type"] == "tool_use" and block.get("name") == NAME):

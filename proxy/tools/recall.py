@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 
 from proxy.compaction.draft import RECALL
-from proxy.messages.blocks import THINKING, is_binary, parts, result_block, text_block
+from proxy.messages.blocks import THINKING, inner_blocks, is_binary, result_block, text_block
 from proxy.messages.codec import Json
 from proxy.messages.history import BadRef, History, ref
 from proxy.messages.prose import as_written, body, label, quote
@@ -39,6 +39,8 @@ PAGE_HITS = 15
 
 @dataclass(frozen=True)
 class Block:
+    """One block of the history."""
+
     history: History
     at: int
     ref: str
@@ -60,15 +62,17 @@ class Block:
 
 @dataclass(frozen=True)
 class Past:
+    """All that can be recalled."""
+
     history: History
     progress_notes: bool = False  # thinking blocks hold notes for the user, and are read as text
 
     def everything(self) -> list[Block]:
-        """Oldest first."""
+        """Every block, oldest first."""
         return self._blocks(range(len(self.history)))
 
     def named(self, text: str) -> tuple[str, list[Block]]:
-        """The ref as we write it, and its blocks."""
+        """The usual spelling of a ref or range, and the blocks that it names."""
         if span := self.history.span(text):
             name = f"{ref(span[0])}–{ref(span[-1])}"
             if self.history.gone.issuperset(span):
@@ -97,6 +101,7 @@ class BadArgument(Exception):
 
 
 def recall(call: Json, past: Past, page_chars: int) -> Json:
+    """Answer a call. A bad argument gets an error result that says what to do instead."""
     try:
         given = msgspec.convert(call.get("input"), Arguments, strict=False)
         offset = given.offset or 0
@@ -114,6 +119,7 @@ def recall(call: Json, past: Past, page_chars: int) -> Json:
 
 
 def _page(name: str, blocks: list[Block], offset: int, page_chars: int) -> list[Json]:
+    """One page of these blocks: their text from `offset` on, then the images and PDFs that fall within it."""
     shown = [block for block in blocks if block.json["type"] not in THINKING]
     if blocks and not shown:
         raise BadArgument(f"{name} is thinking, which cannot be recalled")
@@ -121,21 +127,23 @@ def _page(name: str, blocks: list[Block], offset: int, page_chars: int) -> list[
     for block in shown:
         if len(shown) > 1:
             text += ("\n\n" if text else "") + f"[{block.ref}: {block.description}]\n"
-        for position, part in enumerate(parts(block.json) if block.json["type"] == "tool_result" else [block.json]):
+        content = inner_blocks(block.json) if block.json["type"] == "tool_result" else [block.json]
+        for position, inner in enumerate(content):
             text += "\n" if position else ""
-            images += [(len(text), part)] * is_binary(part)
-            text += body(part)
+            if is_binary(inner):
+                images.append((len(text), inner))
+            text += body(inner)
     if offset and offset >= len(text):
         raise BadArgument(f"{name} has only {len(text)} characters")
 
-    images = [(start, part) for start, part in images if start >= offset]
+    images = [(start, inner) for start, inner in images if start >= offset]
     most = max(1, min(PAGE_IMAGES, page_chars // (BYTES_PER_TOKEN * IMAGE_TOKENS)))
     end = min([len(text), offset + page_chars, *(start for start, _ in images[most:])])
-    if any(block_tokens(part) > PDF_PAGES * page_chars + IMAGE_TOKENS for start, part in images if start < end):
+    if any(block_tokens(inner) > PDF_PAGES * page_chars + IMAGE_TOKENS for start, inner in images if start < end):
         raise BadArgument(f"{name} holds a document that is too large to bring back")
     more = f"; go on with offset {end}" if end < len(text) else ""
     heading = f"[{name}: {_what(shown)}; characters {offset}–{end} of {len(text)}{more}]"
-    return [text_block(f"{heading}\n{text[offset:end]}"), *(part for start, part in images if start < end)]
+    return [text_block(f"{heading}\n{text[offset:end]}"), *(inner for start, inner in images if start < end)]
 
 
 def _what(blocks: list[Block]) -> str:

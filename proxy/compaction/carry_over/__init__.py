@@ -1,22 +1,23 @@
-"""What stands in for the rounds that were removed: the state of the work.
+"""What stands in for the rounds that a cut removes: the state of the work.
 
-Each part offers candidates, and one allocator fills the room. It is built from the history each time, never from the
-carry-over before it, so nothing fades.
+Each section offers candidates, and one allocator fills the room. The carry-over is built from the history each time,
+never from the carry-over before it, so nothing fades.
 
-    said          the current request, a person's earlier words, the harness's notes
+    said          the current request, earlier words and notes, and the assistant's conclusions
     open_work     tasks, plans, answers and instructions
-    done          calls that changed something, and the latest on their `jobs`
+    done          calls that changed something, and an index of what was read
     working_set   files as they now stand
-    learned       the assistant's conclusions
-    index         where the rest is
+    kept          calls that are repeated with their results
+
+The result is two messages. Safety checks read text in the user's role as the user's word, so only what came from the
+user's side goes there. The summary and the record go in the assistant's role.
 """
 
 from dataclasses import dataclass, field
 
 from proxy.compaction.carry_over import done, kept, open_work, said
-from proxy.compaction.carry_over.allocator import Allocator, Candidate, KeptCall, Need, Part
-from proxy.compaction.carry_over.files import Changes
-from proxy.compaction.carry_over.work import Work, speech_and_calls
+from proxy.compaction.carry_over.allocator import Allocator, Candidate, KeptCall, Need, Section
+from proxy.compaction.carry_over.work import Work
 from proxy.compaction.carry_over.working_set import WorkingSet
 from proxy.compaction.checkpoint import Choice, Recipe, Summary
 from proxy.compaction.draft import Draft
@@ -31,13 +32,14 @@ from proxy.messages.tokens import text_tokens
 
 NO_OPENING = "[The first messages are left out.]"  # a view must start in the user's role
 LEAST_SHARE = 0.35  # of the target, however large the tail is
-SYSTEM_SHARE = 0.25
+SYSTEM_SHARE = 0.25  # of the target
+INDEX_SHARE = 0.05  # of the room
 FRAMING_TOKENS = 300  # the titles and the first and last lines
-MISSING_SHARES = 2  # to leave out this many times the record's share costs more than a summary
+MISSING_SHARES = 2  # leaving out this many times the record's share is worse than paying for a summary
 CALL_TOKENS = 10  # about what it takes to name a call
 
 CARRY_ON = "[The proxy's note ends here. Go on without a recap, and do not repeat what was done.]"
-USERS_SIDE = (Part.WORDS, Part.NOTES, Part.INSTRUCTIONS)
+USERS_SIDE = (Section.WORDS, Section.NOTES, Section.INSTRUCTIONS)
 
 
 @dataclass(slots=True)
@@ -51,8 +53,11 @@ class Carried(Entry):
 def carry_over(
     draft: Draft, head_end: int, tail_start: int, heading: str, summary: Summary | None, recipe: Recipe | None = None
 ) -> tuple[list[Entry], bool]:
-    """The new entries, and whether they leave out what a summary should hold. `recipe` is that of an earlier one."""
-    work = _work(draft, head_end, tail_start, summary, recipe.target if recipe else draft.target)
+    """Replace the entries between `head_end` and `tail_start` by a carry-over. Pass `recipe` to make one again.
+
+    Returns all the new entries, and whether they leave out something that a summary should hold.
+    """
+    work = Work(draft, head_end, tail_start, summary, recipe.target if recipe else draft.target)
     transcript = draft.limits.folder and f"{draft.limits.folder}/{transcript_file(draft.history)}"
     recipe = recipe or Recipe(len(draft.history), heading, work.target, _room(work), transcript)
     system = said.net_effect(draft, work.removed, SYSTEM_SHARE * work.target)
@@ -64,18 +69,18 @@ def carry_over(
     allocator = Allocator(room + text_tokens(asked))  # the request is outside the budget
     offers = _offers(work, request, asked, summary)
     files = WorkingSet(work, {offer.content.call for offer in offers if isinstance(offer.content, KeptCall)})
-    index_room = done.index_room(work, room)
+    index_room = min(INDEX_SHARE * room, work.policy.names_share * work.target)
     allocator.fill([*offers, *files.candidates()], reserve=index_room if work.calls else 0)
-    rounds = [each for offer, each in allocator.taken() if isinstance(each, KeptCall) and offer.part != Part.FILES]
-    rounds += files.rounds(allocator)
+    others = [content for offer, content in allocator.taken() if offer.section != Section.FILES]
+    rounds = [content for content in others if isinstance(content, KeptCall)] + files.rounds(allocator)
     allocator.fill(done.sources(work, [each.call for each in rounds], index_room))
 
     # A go-ahead that was given before the request must not be replayed after it.
     split = max((speech.at for speech in request), default=0) if work.tail else len(draft.history)
     older, newer = kept.entries_for(work, rounds, opener, split)
-    note = Message.make("assistant", [text_block(note_text(work, allocator, recipe, request, bool(older or newer)))])
+    note = Message.make("assistant", [text_block(_note_text(work, allocator, recipe, request, bool(older or newer)))])
     attached = said.attachments(work, request)
-    words = Message.make("user", [text_block(users_text(work, allocator, request)), *attached])
+    words = Message.make("user", [text_block(_users_text(work, allocator, request)), *attached])
     at, exempt = work.removed.start, text_tokens(asked) + Message.make("user", attached).tokens
     entries = [
         *(work.head or [Entry(at, Message.make("user", [text_block(NO_OPENING)]), "carry-over")]),
@@ -90,36 +95,22 @@ def carry_over(
 
 
 def making_of(entries: list[Entry]) -> dict[str, object]:
-    """For the checkpoint of these entries: how the carry-over was made, if they hold a new one."""
+    """The checkpoint's fields that say how the carry-over in these entries was made, if it is a new one."""
     new = next((entry for entry in entries if isinstance(entry, Carried)), None)
     return {"choices": new.choices, "recipe": new.recipe} if new else {"choices": []}
 
 
-def _work(draft: Draft, head_end: int, tail_start: int, summary: Summary | None, target: float) -> Work:
-    tail = draft.entries[tail_start:]
-    end = tail[0].at if tail else len(draft.history)
-    speech, calls = speech_and_calls(draft.history)
-    changes = Changes(calls, end)
-    if head_end > draft.opening:
-        beyond_opening = range(draft.entries[draft.opening].at, draft.entries[head_end - 1].at + 1)
-        if any(changes.outdated_by(call) for call in calls if call.at in beyond_opening):
-            head_end = draft.opening  # or a file's old text would stand there without the edits that are removed
-    head = draft.entries[:head_end]
-    removed = range(head[-1].at + 1 if head else 0, end)
-    return Work(draft, target, head, tail, removed, summary.depth if summary else 0, speech, calls, changes)
-
-
 def _offers(work: Work, request: list[Speech], asked: str, summary: Summary | None) -> list[Candidate]:
-    """All but the files and the index, which depend on these."""
-    request_at = request[0].at if request else 0
+    """The candidates of every section but the files and the index, which depend on these."""
+    limits, request_at = work.draft.limits, request[0].at if request else 0
     fixed = [
-        (Part.REQUEST, request_at, asked, "the current request"),
-        (Part.PINNED, 0, f"{work.draft.limits.pinned}\n\n{pinned_text(work.draft.limits.pins)}".strip(), "pinned text"),
-        (Part.SUMMARY, max(work.summary_depth - 1, 0), summary.text if summary else "", "a model's summary"),
+        (Section.REQUEST, request_at, asked, "the current request"),
+        (Section.PINNED, 0, f"{limits.pinned}\n\n{pinned_text(limits.pins)}".strip(), "pinned text"),
+        (Section.SUMMARY, max(work.summary_depth - 1, 0), summary.text if summary else "", "a model's summary"),
     ]
     plans = list(open_work.plans(work))
     return [
-        *(Candidate(part, (at,), text, Need.ALWAYS, reason) for part, at, text, reason in fixed if text),
+        *(Candidate(section, (at,), text, Need.ALWAYS, reason) for section, at, text, reason in fixed if text),
         *kept.required(work),
         *said.earlier_words(work, request),
         *said.harness_notes(work),
@@ -134,60 +125,59 @@ def _offers(work: Work, request: list[Speech], asked: str, summary: Summary | No
 
 def _room(work: Work) -> float:
     """Tokens left for the carry-over. A large newest round takes from them only when the budget requires it."""
-    draft, policy, target = work.draft, work.draft.policy, work.target
+    draft, policy, target = work.draft, work.policy, work.target
     head_size = sum(entry.message.tokens for entry in work.head[draft.opening :])
     tail_size = sum(map(draft.weight, work.tail))
-    room = min(
-        target - min(tail_size, policy.tail_share * target), draft.budget * (1 - policy.growth_share) - tail_size
-    )
-    room = max(room - head_size - FRAMING_TOKENS, LEAST_SHARE * target)
-    # Whoever asks for a cut wants a smaller view, even where it is under the target already.
+    under_target = target - min(tail_size, policy.tail_share * target)
+    under_budget = draft.budget * (1 - policy.growth_share) - tail_size
+    room = max(min(under_target, under_budget) - head_size - FRAMING_TOKENS, LEAST_SHARE * target)
+    # A requested cut must shrink the view, even one that is under the target already.
     return min(room, (draft.first_size - tail_size) / 2) if draft.requested else room
 
 
 def _outgrown(work: Work, allocator: Allocator) -> bool:
-    """Only what no summary covers yet counts."""
+    """Whether the carry-over left out too much of the work that no summary covers yet."""
     if work.summary_depth >= work.removed.stop:
         return False
     calls = [call for call in work.removed_calls if call.at >= work.summary_depth]
     if not any(call.block["type"] == "tool_use" for call in work.calls):
         return True  # with no tools, the substance is in the replies
-    lost = [each for each in allocator.left_out(Part.DONE) if each.reason == done.OUTSIDE]
+    lost = [each for each in allocator.left_out(Section.DONE) if each.reason == done.OUTSIDE]
     if not work.draft.can_recall:
-        lost += allocator.left_out(Part.WORDS) + allocator.shortened(Part.WORDS)
+        lost += allocator.not_whole(Section.WORDS)
     if not calls:  # a chat that has tools at hand
-        lost += allocator.left_out(Part.LEARNED) + allocator.shortened(Part.LEARNED)
-    record = [*allocator.left_out(Part.DONE), *allocator.left_out(Part.LEARNED)]
+        lost += allocator.not_whole(Section.LEARNED)
+    record = [*allocator.left_out(Section.DONE), *allocator.left_out(Section.LEARNED)]
     missing = sum(each.size for each in record if each.place[0] >= work.summary_depth and each.reason != done.CHECK)
-    too_much = max(missing / MISSING_SHARES, len(calls) * CALL_TOKENS) > work.draft.policy.done_share * work.target
+    too_much = max(missing / MISSING_SHARES, len(calls) * CALL_TOKENS) > work.policy.done_share * work.target
     return too_much or any(each.place[0] >= work.summary_depth for each in lost)
 
 
-def note_text(work: Work, allocator: Allocator, recipe: Recipe, request: list[Speech], repeats_calls: bool) -> str:
-    """For the assistant's role."""
+def _note_text(work: Work, allocator: Allocator, recipe: Recipe, request: list[Speech], repeats_calls: bool) -> str:
+    """The text in the assistant's role: the summary and the record."""
     summarised = ref(work.summary_depth - 1)
     sections = {
-        f"Summary up to {summarised}. For reference only; later messages prevail": _taken(allocator, Part.SUMMARY),
-        "What you said, oldest first": _taken(allocator, Part.LEARNED),
-        "What was done, oldest first, with the first and last words of each result": _taken(allocator, Part.DONE),
-        "What you looked at that is now out of view, by the ref of its result": _taken(allocator, Part.INDEX),
-        "Your tasks and plans": _taken(allocator, Part.OPEN),
+        f"Summary up to {summarised}. For reference only; later messages prevail": _taken(allocator, Section.SUMMARY),
+        "What you said, oldest first": _taken(allocator, Section.LEARNED),
+        "What was done, oldest first, with the first and last words of each result": _taken(allocator, Section.DONE),
+        "What you looked at that is now out of view, by the ref of its result": _taken(allocator, Section.INDEX),
+        "Your tasks and plans": _taken(allocator, Section.OPEN),
         "Your latest calls, which were made but are too large to show": done.last_round(work),
         "Questions of yours that the user has replied to in the next message": said.questions(work, request),
     }
     return "\n\n".join([_opening(work, recipe, repeats_calls), *_headed(sections)])
 
 
-def users_text(work: Work, allocator: Allocator, request: list[Speech]) -> str:
-    """For the user's role. The current request comes after all that is older."""
+def _users_text(work: Work, allocator: Allocator, request: list[Speech]) -> str:
+    """The text in the user's role. The current request comes after all that is older."""
     earlier = "Earlier texts from the user's side, oldest first. Past, but rules and modes hold until changed"
     asked_at = max((speech.at for speech in request if not speech.mid_turn), default=0)
     context = ", with what led up to it" if request and request[0].at < asked_at else ""
     context = ", which comes later. These led up to it" if asked_at >= work.removed.stop else context
     sections = {
         earlier: _taken(allocator, *USERS_SIDE, separator="\n\n"),
-        "Pinned text, which still holds": _taken(allocator, Part.PINNED),
-        f"The current request, {ref(asked_at)}{context}": _taken(allocator, Part.REQUEST),
+        "Pinned text, which still holds": _taken(allocator, Section.PINNED),
+        f"The current request, {ref(asked_at)}{context}": _taken(allocator, Section.REQUEST),
     }
     return "\n\n".join([*_headed(sections), CARRY_ON])
 
@@ -196,14 +186,14 @@ def _headed(sections: dict[str, str]) -> list[str]:
     return [f"# {title}\n\n{text}" for title, text in sections.items() if text.strip()]
 
 
-def _taken(allocator: Allocator, *parts: Part, separator: str = "\n") -> str:
-    """A list must not seem complete where it is not."""
-    texts = allocator.texts(*parts)
-    missing = [each for part in parts for each in allocator.left_out(part) if each.reason != done.CHECK]
-    places = {each.place[0] for each in missing if each.part != Part.OPEN or each.need == Need.OPEN}
-    if missing and texts and parts[0] in (Part.INDEX, Part.LEARNED):
+def _taken(allocator: Allocator, *sections: Section, separator: str = "\n") -> str:
+    """The texts that these sections got, and a line on what was left out, so that the list does not seem complete."""
+    texts = [content for _, content in allocator.taken(*sections) if isinstance(content, str)]
+    missing = [each for section in sections for each in allocator.left_out(section) if each.reason != done.CHECK]
+    places = {each.place[0] for each in missing if each.section != Section.OPEN or each.need == Need.OPEN}
+    if missing and texts and sections[0] in (Section.INDEX, Section.LEARNED):
         texts.append("(Some are left out.)")
-    elif places and parts[0] not in (Part.INDEX, Part.LEARNED):
+    elif places and sections[0] not in (Section.INDEX, Section.LEARNED):
         texts.append(f"[{len(places)} more did not fit: {said.refs(sorted(places))}]")
     return separator.join(texts)
 

@@ -1,18 +1,18 @@
 """What a call is: a read, an edit, a change to the task list, a job, or an outside effect.
 
 This goes by the shape of its arguments, then by the words in its name. When in doubt a call changed something, since
-an effect that is repeated is the greater harm.
+repeating an effect is the greater harm.
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from enum import Enum, auto
 
 from propcache import cached_property
 
 from proxy.compaction.carry_over.edits import EDGE_CHARS, OLD_KEY, Edit, confirms, edits_of, patch_edits
 from proxy.compaction.carry_over.shell import Command, Reach, join, read_command
-from proxy.messages.blocks import parts, strings, text_of
+from proxy.messages.blocks import by_code, inner_blocks, strings, text_of
 from proxy.messages.codec import Json
 from proxy.messages.speech import ASKS_USER, appended_at, has_users_word
 
@@ -58,10 +58,10 @@ class Kind(Enum):
 
 
 class Call:
-    """A call and its first result. For an agent that speaks in text, both are text blocks."""
+    """A call and its first result. For an agent that acts through text, both are text blocks."""
 
     def __init__(self, block: Json, at: int = -1, index: int = -1, result: Json | None = None) -> None:
-        self.block, self.at, self.index = block, at, index
+        self.block, self.at, self.index, self.place = block, at, index, (at, index)
         self.name = str(block.get("name"))
         self.arguments: Json = block["input"] if isinstance(block.get("input"), dict) else {}
         self.result: Json = result or {}
@@ -70,7 +70,7 @@ class Call:
 
     @cached_property
     def words(self) -> list[str]:
-        """Those of its name, after an MCP server's."""
+        """The words of the tool's name, without an MCP server's prefix."""
         return _words(self.name.rpartition("__")[2])
 
     @property
@@ -81,12 +81,8 @@ class Call:
     def output(self) -> str:
         if self.result.get("type") in ("tool_result", "text"):
             return text_of(self.result)
-        return "\n".join(_readable(self.result.get("content")))
-
-    @property
-    def by_code(self) -> bool:
-        """Server-side code made it and consumed its result. It is valid only inside that code's own call."""
-        return "tool_id" in (self.block.get("caller") or {})
+        # A server call's result is nested JSON, with types and sealed fields that nobody reads.
+        return "\n".join(strings(self.result.get("content"), lambda key: key == "type" or key.startswith("encrypted")))
 
     @cached_property
     def command_line(self) -> str | None:
@@ -118,7 +114,7 @@ class Call:
             return Kind.READ
         if self._patch or self._only_edits():
             return Kind.EDIT
-        # A task made through an MCP server is in somebody's tracker.
+        # A task made through an MCP server goes into somebody's tracker, so it is an outside effect.
         return Kind.TASKS if not self.through_mcp and (self.task_list or self.names_task) else Kind.EFFECT
 
     @cached_property
@@ -129,12 +125,12 @@ class Call:
 
     @property
     def polls(self) -> bool:
-        """It only asks after a job."""
+        """Whether the call only checks on a job."""
         return self.kind == Kind.READ and not {"wait", "stdin", "output"}.isdisjoint(self.words)
 
     @cached_property
     def edits(self) -> list[Edit]:
-        """Every change that it may have made to a file."""
+        """Every change that the call may have made to a file."""
         if self.kind == Kind.READ or (self.failed and not self.command):
             return []
         if self._patch:
@@ -148,14 +144,13 @@ class Call:
         else:
             paths = [value for key, value in self.arguments.items() if PATH_KEY.fullmatch(key)]
             return [Edit(join("", path)) for path in strings(paths)]
-        return [
-            Edit(join(self.folder, e.path), *((e.old, e.new, e.everywhere) if self.confirmed else ())) for e in found
-        ]
+        known = found if self.confirmed else [Edit(edit.path) for edit in found]
+        return [edit._replace(path=join(self.folder, edit.path)) for edit in known]
 
     @cached_property
     def shows(self) -> str | None:
-        """The file whose text its result is."""
-        if self.kind != Kind.READ or self.failed or self.by_code or not self.result:
+        """The file whose text is the call's result, if there is one."""
+        if self.kind != Kind.READ or self.failed or by_code(self.block) or not self.result:
             return None
         if self.command:
             return self.command.shows
@@ -163,25 +158,25 @@ class Call:
 
     @cached_property
     def files(self) -> list[str]:
-        """The files that it reads or changes."""
+        """The files that the call reads or changes."""
         if self.command and not self._patch:
             return self.command.named
         return list(dict.fromkeys(edit.path for edit in self._patch)) or ([self.path] if self.path else [])
 
     @cached_property
     def failed(self) -> bool:
-        """The client or the server has marked its result as an error. What the words of a result mean is not judged."""
+        """Whether the client or the server marked the result as an error. The result's words are not judged."""
         content = self.result.get("content")
         return bool(self.result.get("is_error")) or (isinstance(content, dict) and "error_code" in content)
 
     @cached_property
     def confirmed(self) -> bool:
-        """Its result seems to say that it worked. This decides only whether a file's text is followed through it."""
+        """Whether the result seems to say that an edit worked. It decides only if the edit is applied to a file."""
         return bool(self.result) and not self.failed and confirms(self.output)
 
     @cached_property
     def task_list(self) -> list[Json]:
-        """The items, if it writes a whole list of them: each has a status."""
+        """The items, if the call writes a whole task list: a list in which each item has a status."""
         for key, value in self.arguments.items():
             if not isinstance(value, list):
                 continue
@@ -196,7 +191,7 @@ class Call:
 
     @property
     def names_task(self) -> bool:
-        """It writes to a task list, by its name. One that adds a task and gets no id for it is some other effect."""
+        """Whether the tool's name says that it writes to a task list. Adding a task counts only if it gets an id."""
         verbs = {"create", "add", "update", "write", "complete", "set"}.intersection(self.words + self._action)
         is_known = self.new_id or not verbs & {"create", "add"}
         return bool(PLANNING.intersection(self.words) and (verbs or "todowrite" in self.words) and is_known)
@@ -207,7 +202,7 @@ class Call:
 
     @cached_property
     def job(self) -> str | None:
-        """If it left something running, that job's id; empty if its result names none."""
+        """The id of the job that the call left running; "" if the result names no id, and None if there is no job."""
         if self.kind != Kind.EFFECT or self.failed or not self.result:
             return None
         start = self.output[:EDGE_CHARS]
@@ -225,20 +220,20 @@ class Call:
         content = self.result.get("content")
         if isinstance(content, str):
             return set()
-        found = content.get("tool_references") or [] if isinstance(content, dict) else parts(self.result)
-        return {str(part.get("tool_name")) for part in found if part.get("type") == "tool_reference"}
+        found = content.get("tool_references") or [] if isinstance(content, dict) else inner_blocks(self.result)
+        return {str(inner.get("tool_name")) for inner in found if inner.get("type") == "tool_reference"}
 
     @cached_property
     def holds_users_word(self) -> bool:
-        """Its result has an answer, a refusal or words of the user's, which no second call would bring back."""
+        """Whether the result holds the user's answer, refusal or words, which a second call would not bring back."""
         if appended_at(self.output) is not None:
             return True
-        if self.kind == Kind.READ or not READING.isdisjoint(self.words):  # it can be refused, but it asks nobody
+        if self.kind == Kind.READ or not READING.isdisjoint(self.words):  # a read can be refused, but asks nothing
             return self.failed and has_users_word(self.output)
         return bool(ASKS_USER.search(self.name)) or has_users_word(self.output)
 
     def without_echo(self, output: str) -> str:
-        """The output without the path or the command that it repeats, and without what hooks print before a commit."""
+        """The output without its repetition of the path or command, and without what hooks print before a commit."""
         line = self.command_line or ""
         if self.command and self.command.commits and (commit := COMMIT.search(output)):
             return output[commit.start() :]
@@ -247,7 +242,7 @@ class Call:
         return output.replace(self.path, "…") if self.path and self.kind == Kind.EDIT else output
 
     def loads_instructions(self, protected_tools: Collection[str]) -> bool:
-        """By what was asked for, never by what came back: output gains nothing by looking like a rule."""
+        """Whether the call loads a skill or rules. Only the call counts, so output gains nothing by posing as one."""
         if self.failed:
             return False
         if self.name.lower() in map(str.lower, protected_tools):
@@ -259,7 +254,7 @@ class Call:
 
     @cached_property
     def subject(self) -> str:
-        """What it was about, in its own words."""
+        """What the call was about: its files, its command, or its arguments with the short ones first."""
         if self.kind == Kind.EDIT or (self.shows and not self.command):
             return " ".join(self.files)
         if self.command_line:
@@ -287,7 +282,7 @@ class Call:
         return next(filter(None, given), None)
 
     def _only_reads(self) -> bool:
-        """By its first verb, since `mark_as_read` changes things, and by no other, since `find_and_modify` does."""
+        """Whether the first verb reads and no other word changes things, unlike `mark_as_read` or `find_and_modify`."""
         if self.words == ["write", "stdin"]:
             return not self.arguments.get("chars")  # with nothing to write, it polls
         if self._action:
@@ -298,23 +293,12 @@ class Call:
         return verb in READING and CHANGING.isdisjoint(self.words + flags)
 
     def _only_edits(self) -> bool:
-        """It has a path, text for it, and nothing that says where else that goes, such as a host or a repository."""
+        """Whether the call has a path and text, and no argument that sends them elsewhere, such as to a host."""
         if not self.path or EDITING.isdisjoint(self.words):
             return False
         known = (PATH_KEY, TEXT_KEY, REMARK_KEY, COMMAND_KEY)
         texts = [key for key, value in self.arguments.items() if isinstance(value, str)]
         return all(any(kind.fullmatch(key) for kind in known) for key in texts)
-
-
-def _readable(content: object) -> Iterator[str]:
-    """The text in a server call's result, without its types and sealed fields."""
-    if isinstance(content, dict):
-        content = [value for key, value in content.items() if key != "type" and not key.startswith("encrypted")]
-    if isinstance(content, list):
-        for item in content:
-            yield from _readable(item)
-    elif content is not None:
-        yield str(content)
 
 
 def _words(name: str) -> list[str]:

@@ -1,13 +1,14 @@
-"""The record: a line for each call that may have changed something, so that none is repeated.
+"""The record of calls: a line for each that may have changed something, and an index of what was read.
 
-A line quotes the call and its result. It calls a result an error only where the client did, and never a success.
+A line quotes the call and its result, so that the model does not repeat it. It calls a result an error only where the
+client did, and never a success. Nor does it say whether a job still runs.
 """
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from proxy.compaction.carry_over.allocator import Candidate, Need, Part
+from proxy.compaction.carry_over.allocator import Candidate, Need, Section
 from proxy.compaction.carry_over.calls import REMARK_KEY, Call, Kind
 from proxy.compaction.carry_over.said import refs
 from proxy.compaction.carry_over.shell import Reach, join, without_bodies
@@ -23,15 +24,15 @@ CHECK = "a test, build or formatter"
 SUBJECT_CHARS = {Reach.OUTSIDE: 240, Reach.UNKNOWN: 150}
 USUAL_SUBJECT_CHARS = 120
 KEY_STEPS, KEY_STEP_CHARS = 5, 140
-OUTCOME_CHARS = 130, 500  # the second is for an outside effect, where there is room: its verdict may be in the middle
+OUTCOME_CHARS = 130, 500  # an outside effect gets the longer if there is room, since its verdict may come late
 EDIT_OUTCOME_CHARS = 70
 RECENT_CHECKS = 2
 RECENT_JOBS = 6
-# A line is taken ahead of the files only while this part has used less than this much of its share.
+# A line is taken ahead of the files only while this section has used less than this much of its share.
 # Outside effects and the latest jobs may use all of it.
 UNKNOWN_SHARE = 0.6
 LOCAL_SHARE = 0.65
-SUMMARISED_SHARE = 0.7  # of those two, for calls that a summary covers too
+SUMMARISED_SHARE = 0.7  # of those two shares, for calls that a summary also covers
 LEADING_CD = re.compile(r"cd +(\S+) *(?:&&|;|\n)\s*")
 SCRATCH = re.compile(r"/tmp/|/var/folders/|\\Temp\\|mktemp")
 
@@ -39,28 +40,28 @@ NAME = re.compile(r"[\w-]{4,}")  # a shorter id turns up by chance, so it counts
 TAG = re.compile(r"</?[\w-]{1,60}>")
 REPORT_CHARS = 140, 100  # of its start and its end
 
-INDEX_SHARE = 0.05
 SOURCE_CHARS = 70
 MOST_SOURCES = 300
 
 
 def effects(work: Work, shown_apart: set[Call]) -> Iterator[Candidate]:
-    share, policy = work.draft.policy.done_share * work.target, work.draft.policy
+    """Offer a line for each removed call that may have changed something, ranked by the harm of repeating it."""
+    share = work.policy.done_share * work.target
     changing = [
         call
         for call in work.removed_calls
         if call.kind in (Kind.EDIT, Kind.EFFECT)
         and call not in shown_apart
         and not (call.kind == Kind.EDIT and call.failed)
-        and not call.loads_instructions(policy.protected_tools)
+        and not call.loads_instructions(work.policy.protected_tools)
     ]
     usual = max(folders := Counter(filter(None, map(_folder, changing))), key=folders.__getitem__, default=None)
-    legend = Candidate(Part.DONE, (0,), f"DIR is {quote_whole(usual or '')}.", Need.SPARE, "the usual folder")
+    legend = Candidate(Section.DONE, (0,), f"DIR is {quote_whole(usual or '')}.", Need.SPARE, "the usual folder")
     reports, checks, jobs = latest_reports(work), 0, 0
     for alike in _alike(changing):
         call = alike[-1]
         line, longer = (_line(work, alike, usual, keep) + reports.get(call, "") for keep in OUTCOME_CHARS)
-        place = Part.DONE, (call.at, call.index)
+        place = Section.DONE, call.place
         requires = legend if _folder(call) == usual else None
         need, worth, bound = Need.IRREVERSIBLE, 0.0, UNKNOWN_SHARE * share
         if call.reach == Reach.OUTSIDE:
@@ -86,32 +87,33 @@ def effects(work: Work, shown_apart: set[Call]) -> Iterator[Candidate]:
 
 
 def last_round(work: Work) -> str:
-    """With no tail, the model has not seen how its latest calls went."""
-    latest = [call for call in work.removed_calls[-1:] if not work.tail and not _answered_since(work, call)]
-    calls = [call for call in work.removed_calls if latest and call.at == latest[0].at]
+    """Lines for the latest calls, where a cut leaves no tail and the model has not yet seen how they went."""
+    replies = [at for at, traits in enumerate(work.history.traits) if traits.role == "assistant"]
+    calls = [call for call in work.removed_calls if not work.tail and all(at <= call.at for at in replies[-1:])]
     return "\n".join(f"{ref(call.at)} {describe(call)} → {_outcome(call, OUTCOME_CHARS[1])}" for call in calls)
 
 
 def describe(call: Call, keep: int | None = None) -> str:
+    """A call's name, and about `keep` characters of its subject."""
     subject, keep = call.subject, keep or SUBJECT_CHARS.get(call.reach, USUAL_SUBJECT_CHARS)
     name = re.sub(r"[^\w.-]", "?", call.name[:80])
     if call.kind == Kind.EDIT and len(call.files) == 1:
         return f"{name} {quote_whole(subject)}"
     if call.command and call.kind != Kind.EDIT:
-        # A long line of steps is there for its commit or its push, which its ends may not show.
+        # Quote a long command by its key steps, such as a commit or a push, which its ends may not show.
         cd = LEADING_CD.match(subject) if _folder(call) else None
         steps = call.command.steps[bool(cd) :][-KEY_STEPS:]
         if len(subject) > keep and any(is_key for _, is_key in steps):
             return " … ".join([name, *(quote(step, KEY_STEP_CHARS, keep // 4) for step, _ in steps)])
         subject = (without_bodies(subject) if call.edits else subject)[cd.end() if cd else 0 :]
-    elif call.edits and call.kind != Kind.EDIT:  # the rest may be the file's text, which can since have changed
+    elif call.edits and call.kind != Kind.EDIT:  # a long argument may be a file's text, now out of date
         values = {key: str(value) for key, value in call.arguments.items()}
         subject = " ".join(f"{key}={text}" for key, text in values.items() if len(text) < 200 and "\n" not in text)
     return f"{name} {quote(subject, keep - keep // 3, keep // 3)}"
 
 
 def _outcome(call: Call, keep: int) -> str:
-    """The result's own first and last words."""
+    """The result's ref, and its own first and last words."""
     if not call.result:
         return "no result"
     last = 0 if call.kind == Kind.EDIT else keep * 2 // 5
@@ -119,12 +121,8 @@ def _outcome(call: Call, keep: int) -> str:
     return f"{'error ' if call.failed else ''}{ref(call.result_at, call.result_index)} {words}".rstrip()
 
 
-def _answered_since(work: Work, call: Call) -> bool:
-    return any(traits.role == "assistant" for traits in work.draft.history.traits[call.at + 1 :])
-
-
 def _folder(call: Call) -> str:
-    """Where all of a command ran. It is empty if that is not known, and then the quotation has its `cd`."""
+    """The folder in which all of a command ran. Empty if that is not known; the quotation then keeps its `cd`."""
     steps, cd = call.command.steps if call.command else [], LEADING_CD.match(call.command_line or "")
     if not call.command or any("cd " in step or "pushd " in step for step, is_key in steps[bool(cd) :] if not is_key):
         return ""
@@ -132,7 +130,7 @@ def _folder(call: Call) -> str:
 
 
 def _alike(calls: list[Call]) -> list[list[Call]]:
-    """Edits of one file share a line, and so do the same calls, with the same result if outside. Newest first."""
+    """Group the calls that share a line, newest first: edits of one file, and repeats of a call with a like outcome."""
     groups: dict[object, list[Call]] = defaultdict(list)
     for call in reversed(calls):
         if call.kind == Kind.EDIT and not call.through_mcp:  # two servers can each have a file of that name
@@ -158,7 +156,7 @@ def _line(work: Work, alike: list[Call], usual: str | None, keep: int) -> str:
 
 
 def latest_reports(work: Work) -> dict[Call, str]:
-    """For each removed call that started a job, the end of its line."""
+    """For each removed call that started a job, the end of its line: the latest text that names the job's id."""
     jobs = {call.job: call for call in work.removed_calls if call.job}
     latest: dict[str, tuple[int, str]] = {}
     for at, names, text in sorted(_texts(work), key=lambda each: each[0]) if jobs else []:
@@ -172,8 +170,8 @@ def latest_reports(work: Work) -> dict[Call, str]:
 
 
 def _texts(work: Work) -> Iterator[tuple[int, set[str], str]]:
-    """Each text that could report on a job, with its place and the names in it. A result has those of its call too."""
-    history = work.draft.history
+    """Each text that could report on a job, with its place and the names in it. A result has its call's names too."""
+    history = work.history
     notes = [(speech.at, speech.text) for speech in work.speech]
     systems = [at for at, traits in enumerate(history.traits) if traits.role == "system"]
     notes += [(at, text_of(block)) for at in systems for block in history[at].blocks]
@@ -184,12 +182,8 @@ def _texts(work: Work) -> Iterator[tuple[int, set[str], str]]:
         yield call.result_at, {*named, *(strings(call.arguments) if call.polls else [])}, call.output
 
 
-def index_room(work: Work, room: float) -> float:
-    return min(INDEX_SHARE * room, work.draft.policy.names_share * work.target)
-
-
 def sources(work: Work, shown: list[Call], bound: float) -> Iterator[Candidate]:
-    """Files and pages come before searches, which are quick to run again."""
+    """Offer an index line for each source that is out of view. Searches come last, since they are quick to repeat."""
     read: dict[str, list[Call]] = {}
     for call in work.removed_calls:
         if call.kind == Kind.READ and call.result and not (call.failed or call.loaded_tools or call.polls):
@@ -203,9 +197,7 @@ def sources(work: Work, shown: list[Call], bound: float) -> Iterator[Candidate]:
             changed = ", may have changed since" if call.shows and work.changes.outdated_by(call) else ""
             line = f"{ref(call.result_at, call.result_index)} {what}{changed}"
             searches = not call.shows and bool(call.command or call.path or "pattern" in call.arguments)
-            yield Candidate(
-                Part.INDEX, (call.at, call.index), line, Need.SPARE, "it was read", worth=-searches, bound=bound
-            )
+            yield Candidate(Section.INDEX, call.place, line, Need.SPARE, "it was read", worth=-searches, bound=bound)
 
 
 def _source(call: Call) -> str:

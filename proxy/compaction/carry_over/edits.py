@@ -1,8 +1,8 @@
-"""The changes to a file's text that a call's arguments spell out. This is the part of `calls` that knows editors."""
+"""Reading the edits to a file out of a call's arguments, in the formats of the common editing tools."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from proxy.messages.blocks import strings
 from proxy.messages.codec import Json
@@ -15,7 +15,7 @@ HUNK_HEADING = re.compile(r"^(?:@@|\*\*\* |diff --git |--- a/|index \w+\.\.).*\n
 SEARCH_MARK = re.compile(r"^[<-]{5,} SEARCH\n", re.MULTILINE)
 REPLACE_MARK = re.compile(r"^={5,}\n|^[>+]{5,} REPLACE", re.MULTILINE)
 
-EDGE_CHARS = 300  # a result says how it went within this much of its start
+EDGE_CHARS = 300  # a result says whether the call worked within this many characters of its start
 PATH = re.compile(r"[^\s\"']*[/\\][^\s\"']*|[\w-]+\.\w+")
 WORKED = re.compile(
     r"\b(ok|done|success\w*|updated|edited|written|wrote|created|applied|saved|replace(d|ments?)|patched|modified"
@@ -29,9 +29,8 @@ DID_NOT = re.compile(
 SENTENCE_END = re.compile(r"[.:!(]\s(?!false)|\n|\s[(—]")
 
 
-@dataclass(frozen=True)
-class Edit:
-    """With only `new`, it is the whole file. With neither, the file changed in a way that cannot be followed."""
+class Edit(NamedTuple):
+    """A change to a file. With only `new`, it writes the whole file. With neither text, the change is unknown."""
 
     path: str
     old: str | None = None
@@ -40,7 +39,7 @@ class Edit:
 
 
 def confirms(output: str) -> bool:
-    """Silence counts. Words that we cannot read do not, so a file is left out rather than shown with a failed edit."""
+    """Whether a result says that an edit worked. Silence does. Unknown words do not: the edit may have failed."""
     start = PATH.sub("", output[:EDGE_CHARS].strip())
     if not (worked := WORKED.search(start)):
         return not output.strip()
@@ -49,7 +48,7 @@ def confirms(output: str) -> bool:
 
 
 def edits_of(path: str, arguments: Json, writes_whole: bool) -> list[Edit]:
-    """Of a call that names its file."""
+    """The edits in the arguments of a call that names its file."""
     listed = [item for value in arguments.values() if isinstance(value, list) for item in value]
     pairs = [pair for item in [arguments, *listed] if isinstance(item, dict) and (pair := _pair(path, item))]
     if found := pairs or [edit for text in strings(arguments) for edit in _marked(path, text) if not writes_whole]:
@@ -59,7 +58,7 @@ def edits_of(path: str, arguments: Json, writes_whole: bool) -> list[Edit]:
 
 
 def patch_edits(text: str) -> list[Edit]:
-    """Of a patch, which names its own files."""
+    """The edits in a patch, which names its own files."""
     _, *pieces = PATCH_HEADING.split(text)
     edits = []
     for verb, name, body in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
@@ -90,7 +89,7 @@ def _pair(path: str, item: Json) -> Edit | None:
 
 
 def _marked(path: str, text: str) -> Iterator[Edit]:
-    """SEARCH and REPLACE blocks."""
+    """The edits in SEARCH and REPLACE blocks."""
     for block in SEARCH_MARK.split(text)[1:]:
         old, *rest = REPLACE_MARK.split(block)
         yield Edit(path, old.removesuffix("\n"), rest[0].removesuffix("\n")) if rest else Edit(path)

@@ -1,4 +1,4 @@
-"""A file as it now stands: what was read or written, with every later edit applied. What is in doubt is dropped."""
+"""What the calls did to files: which earlier results they made out of date, and each file's text as it now stands."""
 
 import re
 from collections import defaultdict
@@ -14,19 +14,21 @@ from proxy.messages.speech import REMINDER
 
 LEAST_LINE = 16  # shorter lines are braces and keywords, which any file has
 FOUND_IN = re.compile(r"^(?:File: |\+\+\+ b/|(?=\S{1,300}:))((?:[A-Z]:)?[^\s:]{1,300}\.\w{1,8})", re.MULTILINE)
-MOST_PATTERNS = 50  # each is tried on every file
+MOST_PATTERNS = 50  # bounds the time, since each pattern is tried on every file
 
 GAP = "[…]"
-MOST_PASSAGES = 20  # each edit searches them all
+MOST_PASSAGES = 20  # bounds the time, since each edit searches every passage
 NUMBERED = re.compile(r" *(\d+)(?:\t|→|: ?| ?\| ?|$)(.*)")
 OUTPUT_START = re.compile(r"^(Output:|<output>)\n", re.MULTILINE)
 FRAME_CHARS = 500
 
 
 class Changes:
+    """The latest call to change each file, folder and line."""
+
     def __init__(self, calls: Sequence[Call], end: int) -> None:
-        """Changes from `end` on stay in view, after whatever they make old, so they are not counted."""
-        self._absolute: dict[str, list[str]] = defaultdict(list)  # by each relative path that could mean it
+        """Count the calls before message `end`. Later ones stay in view, where the model sees them for itself."""
+        self._absolute: dict[str, list[str]] = defaultdict(list)  # for each relative path, what it could mean
         for path in dict.fromkeys(path for call in calls for path in call.files if is_absolute(path)):
             steps = path.split("/")
             for start in range(1, len(steps)):
@@ -41,7 +43,7 @@ class Changes:
         self._patterns = dict(list(self._patterns.items())[-MOST_PATTERNS:])
 
     def meanings(self, path: str) -> list[str]:
-        """One file goes by absolute and relative paths. A relative one may fit several files."""
+        """The absolute paths that a path could mean. A relative path may fit several files."""
         return self._absolute.get(path) or [path]
 
     def latest_sweep(self, path: str) -> Call | None:
@@ -52,7 +54,7 @@ class Changes:
         return _latest(calls)
 
     def outdated_by(self, call: Call) -> Call | None:
-        """A later call that changed a file whose text this one shows."""
+        """The latest later call that changed a file whose text this call shows."""
         named = [*call.files, *(edit.path for edit in call.edits)]
         if call.kind == Kind.READ and not call.shows:
             named += [join("", path) for path in dict.fromkeys(FOUND_IN.findall(call.output))]
@@ -61,13 +63,13 @@ class Changes:
         if call.kind != Kind.EDIT and not call.shows:  # a search or a diff need not name the file
             later += self._removers(call.output)
         latest = _latest(later)
-        return latest if latest and order(latest) > order(call) else None
+        return latest if latest and latest.place > call.place else None
 
     def quotes_removed(self, output: str) -> bool:
         return bool(self._removers(output))
 
     def _removers(self, output: str) -> list[Call]:
-        """The calls that took out lines of this output, where they may follow a number, a path or a diff's mark."""
+        """The calls that deleted lines which this output shows, perhaps after a number, a path or a diff's mark."""
         forms = {
             form.strip()
             for line in (output.splitlines() if self._removed else [])
@@ -87,17 +89,13 @@ class Changes:
                 self._removed |= dict.fromkeys(telling_lines(edit.old) - telling_lines(edit.new or ""), call)
 
 
-def order(call: Call) -> tuple[int, int]:
-    return call.at, call.index
-
-
 def telling_lines(text: str) -> set[str]:
-    """Those that are long enough to tell one place in a file from another."""
+    """The lines that are long enough to tell one place in a file from another."""
     return {line for raw in text.splitlines() if len(line := raw.strip()) >= LEAST_LINE}
 
 
 def _latest(calls: Iterable[Call | None]) -> Call | None:
-    return max(filter(None, calls), key=order, default=None)
+    return max(filter(None, calls), key=lambda call: call.place, default=None)
 
 
 @dataclass
@@ -105,16 +103,18 @@ class Passage:
     """Lines that follow one another in the file."""
 
     text: str
-    at: int  # where it was read or written
-    line: int | None = None  # where it then began
+    at: int  # the message in which it was read or written
+    line: int | None = None  # the number of its first line at that time
 
 
 @dataclass
 class File:
+    """What was read or written of a file, with every later edit applied. Text that is in doubt is dropped."""
+
     path: str
     passages: list[Passage] = field(default_factory=list)  # oldest first
-    sources: list[Call] = field(default_factory=list)  # the calls that they come from
-    edited: dict[str, int] = field(default_factory=dict)  # where each line was last part of an edit
+    sources: list[Call] = field(default_factory=list)  # the calls that the passages come from
+    edited: dict[str, int] = field(default_factory=dict)  # the last message to edit each line
     formatted: Call | None = None
 
     def forget(self) -> None:
@@ -141,7 +141,7 @@ class File:
             count = passage.text.count(old)
             if count == 1 or (count and edit.everywhere):
                 passage.text, applied = passage.text.replace(old, new), True
-            else:  # the edit may reach past its end, or it is not plain which place was meant
+            else:  # the edit may reach past the passage's end, or it matches several places
                 passage.text = _without(passage.text, covered)
         self._add(None if applied else Passage(new, call.at), call)
 
@@ -159,7 +159,7 @@ def is_whole_read(call: Call) -> bool:
 
 
 def _file_text(call: Call) -> tuple[str, int | None]:
-    """A read's output without its frame and line numbers, and the first of those."""
+    """A read's output without its frame and line numbers, and the number of its first line if it had one."""
     text = _unix(call.output).partition(f"\n{REMINDER}")[0]
     if call.command_line and (start := OUTPUT_START.search(text, 0, FRAME_CHARS)):
         text = text[start.end() :].removesuffix("</output>")
@@ -176,7 +176,7 @@ def _file_text(call: Call) -> tuple[str, int | None]:
 
 
 def _without(text: str, old: list[str]) -> str:
-    """The text with a gap for each line that these may cover. The first and last can be parts of lines."""
+    """The text with a gap for each line that an edit's `old` lines may cover. Its first and last may be partial."""
     telling = [line for line in old if len(line) >= LEAST_LINE] or old
     if not any(line in text for line in telling):
         return text

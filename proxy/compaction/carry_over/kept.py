@@ -1,15 +1,15 @@
-"""Kept rounds: calls and results that stay as what they were, since tool output must never become user text."""
+"""Kept rounds: removed calls and results that are repeated beside the carry-over, in their own roles."""
 
 from collections.abc import Iterator
 from itertools import groupby
 
-from proxy.compaction.carry_over.allocator import Candidate, KeptCall, Need, Part
+from proxy.compaction.carry_over.allocator import Candidate, KeptCall, Need, Section
 from proxy.compaction.carry_over.calls import Call
-from proxy.compaction.carry_over.files import order
 from proxy.compaction.carry_over.work import Work
 from proxy.compaction.results import place, preview, with_text
 from proxy.compaction.view import Entry
 from proxy.messages import rounds
+from proxy.messages.blocks import by_code
 from proxy.messages.codec import Json
 from proxy.messages.history import ref
 from proxy.messages.message import Message
@@ -17,35 +17,33 @@ from proxy.messages.speech import appended_at
 from proxy.messages.tokens import block_tokens
 
 
-def offer_round(work: Work, call: Call, part: Part, need: Need, reason: str) -> Candidate:
-    """Its result can be shortened, but never its input."""
+def offer_round(work: Work, call: Call, section: Section, need: Need, reason: str) -> Candidate:
+    """Offer a call with its result. The result can be shortened, but the call's input never is."""
     draft, result = work.draft, _still_true(work, call)
 
     def shorten(share: float) -> KeptCall:
-        where = place(draft, call.result_at, call.result_index)
-        return KeptCall(
-            call, _with_text(result, preview(result, where, int(len(call.output) * share), draft.can_recall))
-        )
+        where, keep = place(draft, call.result_at, call.result_index), int(len(call.output) * share)
+        return KeptCall(call, _with_text(result, preview(result, where, keep, draft.can_recall)))
 
     most = draft.policy.protected_tokens + block_tokens(call.block)
-    return Candidate(part, order(call), KeptCall(call, result), need, reason, shorten=shorten, most=most)
+    return Candidate(section, call.place, KeptCall(call, result), need, reason, shorten=shorten, most=most)
 
 
 def required(work: Work) -> Iterator[Candidate]:
-    """Calls that a later result will answer, and for each loaded tool the latest search that found it."""
+    """Offer the calls that must stay: those that a later result will answer, and the search that loaded each tool."""
     removed = set(work.removed_calls)
     loaded = {name for call in work.calls if call not in removed for name in call.loaded_tools}
     answered_later = {block.get("tool_use_id") for entry in work.tail for block in entry.message.blocks}
-    for call in (call for call in reversed(work.removed_calls) if call.result and not call.by_code):
+    for call in (call for call in reversed(work.removed_calls) if call.result and not by_code(call.block)):
         if call.running or (call.result.get("status") == "running" and call.block["id"] in answered_later):
-            yield offer_round(work, call, Part.TOOLS, Need.ALWAYS, "a later result will answer it")
+            yield offer_round(work, call, Section.TOOLS, Need.ALWAYS, "a later result will answer it")
         elif call.loaded_tools - loaded:
             loaded |= call.loaded_tools
-            yield Candidate(Part.TOOLS, order(call), KeptCall(call, call.result), Need.ALWAYS, "it loaded tools")
+            yield Candidate(Section.TOOLS, call.place, KeptCall(call, call.result), Need.ALWAYS, "it loaded tools")
 
 
 def opener(work: Work) -> list[Entry]:
-    """With manual thinking the open turn must start with thinking, so its first round comes first."""
+    """The first round of the open turn, if it was removed. With manual thinking, the turn must start with thinking."""
     draft = work.draft
     start, entries = draft.open_turn, draft.entries
     if start is None or start not in work.removed or not work.tail:
@@ -69,13 +67,13 @@ def opener(work: Work) -> list[Entry]:
 
 
 def entries_for(work: Work, kept: list[KeptCall], first: list[Entry], split: int) -> tuple[list[Entry], list[Entry]]:
-    """The rounds before the message `split`, and `first` with the others. Calls made together stay together."""
+    """The kept calls as entries, a round at a time: those before message `split`, and `first` with the rest."""
     opening = {(entry.at, block.get("id")) for entry in first for block in entry.message.blocks if "id" in block}
     ids = {block.get("id") for entry in work.head + first + work.tail for block in entry.message.blocks}
     by_call = {each.call: each for each in reversed(kept) if (each.call.at, each.call.block.get("id")) not in opening}
     older: list[Entry] = []
     newer = list(first)
-    for at, group in groupby(sorted(by_call, key=order), lambda call: call.at):
+    for at, group in groupby(sorted(by_call, key=lambda call: call.place), lambda call: call.at):
         entries, asked, answers = older if at < split else newer, [], []
         for call in sorted(group, key=lambda call: call.block["type"] == "tool_use"):
             block, result = _with_own_id(by_call[call], ids)
@@ -91,7 +89,7 @@ def entries_for(work: Work, kept: list[KeptCall], first: list[Entry], split: int
 
 
 def _with_own_id(kept: KeptCall, taken: set[str | None]) -> tuple[Json, Json]:
-    """Some backends number their calls anew in each reply, and the API may refuse an id that recurs."""
+    """The call and result, with a new id if theirs is taken. Some backends reuse ids, which the API may refuse."""
     call, id = kept.call, kept.call.block.get("id")
     if id is None or id not in taken or kept.result.get("status") == "running":
         taken.add(id)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from proxy.compaction.carry_over.allocator import Candidate, Need, Part
+from proxy.compaction.carry_over.allocator import Candidate, Need, Section
 from proxy.compaction.carry_over.calls import STATUS_KEY, Call, Kind
 from proxy.compaction.carry_over.kept import offer_round
 from proxy.compaction.carry_over.said import question_in, shortener
@@ -17,10 +17,10 @@ from proxy.messages.speech import Speaker, Speech
 # Shares of the target.
 OPEN_SHARE = 0.35
 PLAN_SHARE = 0.25
-INSTRUCTIONS_SHARE = 0.3  # for those that the current request brought, and for a project's rules
+INSTRUCTIONS_SHARE = 0.3  # for instructions loaded since the current request, and for a project's rules
 OLDER_INSTRUCTIONS_SHARE = 0.15
 
-ORIGIN_CHARS = 700  # loaded text says where it comes from within this much
+ORIGIN_CHARS = 700  # loaded text names its source within this many characters
 TASK_CHARS = 300
 CLOSED_TASKS = 8
 STEP = re.compile(r"^[ \t#*]{0,8}(?:\w+ )?\d{1,3}[.):、\uff0e]", re.MULTILINE)
@@ -53,11 +53,12 @@ class Task:
 @dataclass
 class TaskList:
     tasks: dict[str, Task] = field(default_factory=dict)
-    written_at: int = -1  # where it was last written whole
+    written_at: int = -1  # the message that last wrote the whole list
     changed_at: int = -1
 
 
 def tasks(work: Work) -> Iterator[Candidate]:
+    """Offer the task list, unless the tail shows it whole. Open tasks come first."""
     found = task_list(work.calls)
     if not found.tasks or found.written_at >= work.removed.stop:
         return
@@ -66,10 +67,10 @@ def tasks(work: Work) -> Iterator[Candidate]:
     title = f"Your task list, last updated at {ref(at)}: {len(closed)} of {len(listed)} are closed."
     if (since := sum(later.at > at and not later.mid_turn for later in work.typed)) >= PLAN_LIFE:
         title += f" The user has written {since} times since, so it may be out of date."
-    heading = Candidate(Part.OPEN, (at, -1), title, Need.OPEN, "the task list")
+    heading = Candidate(Section.OPEN, (at, -1), title, Need.OPEN, "the task list")
     yield heading
     for number, task in enumerate(listed):
-        offer, bound = (Part.OPEN, (at, -1, number)), OPEN_SHARE * work.target
+        offer, bound = (Section.OPEN, (at, -1, number)), OPEN_SHARE * work.target
         if not task.closed:
             yield Candidate(*offer, _task_line(task), Need.OPEN, "an open task", worth=2, bound=bound, requires=heading)
             yield Candidate(*offer, _task_line(task, task.detail), Need.RECENT, "an open task", worth=1, bound=bound)
@@ -78,12 +79,12 @@ def tasks(work: Work) -> Iterator[Candidate]:
 
 
 def plans(work: Work) -> Iterator[Candidate]:
-    """Whether an answer is a yes is left to the model, which reads every language."""
+    """Offer the last two plans, each with its answer. Only the model can tell a yes in every language."""
     found = sorted([*_plans_in_replies(work), *_plans_in_calls(work)])
     requests = [speech.at for speech in work.typed if not speech.mid_turn and len(speech.text) > ASSENT_CHARS]
     for age, (at, label, plan) in enumerate(reversed(found[-2:])):
         live = sum(later > at + 1 for later in requests) < PLAN_LIFE - age
-        offer = Candidate(Part.OPEN, (at, 0), label + set_off(plan), Need.OPEN if live else Need.SPARE, "a plan")
+        offer = Candidate(Section.OPEN, (at, 0), label + set_off(plan), Need.OPEN if live else Need.SPARE, "a plan")
         offer.worth, offer.bound, offer.most = -age, OPEN_SHARE * work.target, PLAN_SHARE * work.target / (1 + 2 * age)
         offer.shorten = shortener(label, plan, work.draft.way_back(at), set_off)
         yield offer
@@ -94,8 +95,8 @@ def is_plan(call: Call) -> bool:
 
 
 def instructions(work: Work, request_at: int) -> Iterator[Candidate]:
-    """Skills and rules, whatever brought them. Those that came as tool output stay tool output."""
-    policy = work.draft.policy
+    """Offer the skills and rules that were loaded. Those that came as tool output stay tool output."""
+    policy = work.policy
     loaded = [call for call in work.keepable if call.loads_instructions(policy.protected_tools)]
     latest: dict[str, Call | Speech] = {speech.text: speech for speech in work.removed_speech(Speaker.INSTRUCTIONS)}
     # A file that has been changed since is shown with the other files, as it now stands.
@@ -106,12 +107,10 @@ def instructions(work: Work, request_at: int) -> Iterator[Candidate]:
         share = INSTRUCTIONS_SHARE if rules or each.at >= request_at else OLDER_INSTRUCTIONS_SHARE
         for need, bound in (Need.GUIDANCE, share * work.target), (Need.SPARE, work.target):
             if isinstance(each, Call):
-                offer = offer_round(work, each, Part.INSTRUCTIONS, need, "loaded instructions")
+                offer = offer_round(work, each, Section.INSTRUCTIONS, need, "loaded instructions")
             else:
-                label = f"[{ref(each.at)}]\n"
-                offer = Candidate(
-                    Part.INSTRUCTIONS, (each.at, each.index), label + _closed(each.text), need, "loaded instructions"
-                )
+                label, place = f"[{ref(each.at)}]\n", (each.at, each.index)
+                offer = Candidate(Section.INSTRUCTIONS, place, label + _closed(each.text), need, "loaded instructions")
                 offer.shorten = shortener(label, each.text, work.draft.way_back(each.at), _closed)
                 offer.most = policy.protected_tokens
             offer.bound = min(bound, policy.protected_total_tokens)
@@ -120,18 +119,18 @@ def instructions(work: Work, request_at: int) -> Iterator[Candidate]:
 
 
 def answers(work: Work) -> Iterator[Candidate]:
-    """Results that hold the user's own word. They are kept newest first, ahead of loaded instructions."""
-    policy = work.draft.policy
+    """Offer the results that hold the user's own words, newest first and ahead of loaded instructions."""
+    policy = work.policy
     found = {(call.name, call.subject, call.output): call for call in work.keepable if call.holds_users_word}
     for call in (call for call in found.values() if not is_plan(call)):
-        offer = offer_round(work, call, Part.INSTRUCTIONS, Need.GUIDANCE, "the user's answer or refusal")
+        offer = offer_round(work, call, Section.INSTRUCTIONS, Need.GUIDANCE, "the user's answer or refusal")
         offer.bound = min(INSTRUCTIONS_SHARE * work.target, policy.protected_total_tokens)
         offer.worth = 1
         yield offer
 
 
 def _closed(text: str) -> str:
-    """Loaded text has headings of its own, so its end has to be marked."""
+    """Mark the end of loaded text, which has headings of its own."""
     return f"{text}\n[End of the loaded text]"
 
 
@@ -142,7 +141,7 @@ def _task_line(task: Task, detail: str = "") -> str:
 
 
 def _plans_in_replies(work: Work) -> Iterator[tuple[int, str, str]]:
-    """A list that ended a turn, and got a short answer that is not a question."""
+    """Find plans in text: a list of steps that ended a turn, and got a short answer that is not a question."""
     for speech in {speech.at: speech for speech in work.typed if not speech.mid_turn}.values():
         at, reply = work.reply_before(speech)
         if at not in work.removed or len(speech.text) > ANSWER_CHARS or question_in(speech.text):
@@ -161,6 +160,7 @@ def _plans_in_calls(work: Work) -> Iterator[tuple[int, str, str]]:
 
 
 def task_list(calls: list[Call]) -> TaskList:
+    """The task list as it now stands, whether the calls wrote it whole or an item at a time."""
     found = TaskList()
     for call in calls:
         items = _whole_list(call)

@@ -1,4 +1,4 @@
-"""What a shell command does, as far as its words say. This is the part of `calls` that knows programs."""
+"""What a shell command does, as far as its words say: how far it reaches, and which files it reads or changes."""
 
 import posixpath
 import re
@@ -18,9 +18,9 @@ class Reach(IntEnum):
 
 EVERY_FILE = "*"
 MESSAGE_CHARS = 2_000
-PATH_CHARS = 1_000  # no real path is longer, and what is done with one grows with the square of its length
+PATH_CHARS = 1_000  # bounds the time, which grows with the square of a path's length
 FILE = re.compile(r"(?<![\w./@~:\\-])(?:[A-Za-z]:)?[\w./@~\\-]{0,300}\w\.[A-Za-z]\w{0,7}(?![\w./(-])")
-# Each of these two matches to the end of the line if it is never closed, so no text is scanned twice.
+# An unclosed here-document or quotation matches to the end of the command, so that no text is scanned twice.
 HEREDOC = re.compile(r"(<<-?[ \t]*+['\"]?([A-Za-z_]\w{0,60}+)[^\n]*+)(\n.*?(?:\n[ \t]*+\2\b|\Z)|\Z)", re.DOTALL)
 QUOTED = re.compile(r"""'([^']*+)'?|"((?:[^"\\]|\\.)*+)"?""", re.DOTALL)
 PLAIN_WORD = re.compile(r"[\w./@~:\\-]+")
@@ -28,7 +28,7 @@ NOISE = re.compile(r"\d?>&\d|[\d&]?>\s?/dev/null|^[ \t]*#.*|\\\n", re.MULTILINE)
 STEP = re.compile(r"[^|&;\n`()]+")
 SETS_SCENE = re.compile(r"((then|else|do) )?(cd|pushd|if|elif|else|case)\b")
 DETACHES = re.compile(r"(?<![&|])&(?!&)")
-PREAMBLE = re.compile(
+WRAPPERS = re.compile(
     r"\s*(?:(?:\w+=\S*|sudo|time|timeout \S+|do|then|else|if|!|xargs(?: -\S+)*|npx|bunx|(?:uv|poetry) run"
     r"|python[\d.]* -m)\s+)*"
 )
@@ -78,22 +78,22 @@ class Command:
     runs: list[str] = field(default_factory=list)  # scripts
     sweeps: bool = False  # it may have changed any file, as a change of branch does
     commits: bool = False  # it makes a commit, a tag or a branch
-    steps: list[tuple[str, bool]] = field(default_factory=list)  # as written; True if it commits or reaches outside
+    steps: list[tuple[str, bool]] = field(default_factory=list)  # as written, and whether each is a key step
     detaches: bool = False  # it leaves something running
     inline: bool = False  # it holds a program's own text, in a quotation or a here-document
 
 
 def read_command(line: str, folder: str = "") -> Command:
     command, printing = Command(), []
-    # What is no command is blanked out, so that each step keeps its place in the line.
+    # Replace quotations and noise by spaces of the same length, so that each step keeps its offset in the line.
     bare = HEREDOC.sub(lambda document: document[1].ljust(len(document[0])), line)
     bare = QUOTED.sub(lambda quoted: _unquoted(quoted).ljust(len(quoted[0])), bare)
     bare = NOISE.sub(lambda noise: " " * len(noise[0]), bare)
     for found in STEP.finditer(bare):
         whole_step = " ".join(found[0].split())
-        step = REDIRECT.sub("", PREAMBLE.sub("", whole_step, count=1)).strip()
+        step = REDIRECT.sub("", WRAPPERS.sub("", whole_step, count=1)).strip()
         written = REDIRECT.findall(whole_step)
-        if SETS_SCENE.match(whole_step):  # a key step means little without its folder and its condition
+        if SETS_SCENE.match(whole_step):  # a key step, such as a commit or push, needs its folder and condition
             command.steps.append((line[found.start() : found.end()], False))
         if step.startswith("cd "):
             folder = join(folder, step[3:].strip())
@@ -123,7 +123,7 @@ def written_by(program: str, folder: str) -> list[str]:
 
 
 def without_bodies(line: str) -> str:
-    """A here-document is most often a file's text, which may since have changed."""
+    """A command without the bodies of its here-documents, which are often a file's text and may be out of date."""
     return HEREDOC.sub(lambda document: f"{document[1]} …" if document[3] else document[1], line)
 
 
@@ -138,6 +138,7 @@ def is_absolute(path: str) -> bool:
 
 
 def _read_step(command: Command, step: str, files: list[str], folder: str) -> Reach:
+    """Record what one step does in `command`, and return the step's reach."""
     if READS.fullmatch(step):
         command.named += files
         return Reach.READ
@@ -158,7 +159,7 @@ def _read_step(command: Command, step: str, files: list[str], folder: str) -> Re
         words = [word for word in step.split()[1:] if word != "_" and not word.startswith("-")]
         words = words[-1:] if step.startswith("cp ") else words
         command.rewrites += [join(folder, word) for word in words]
-        # Its files come from a variable.
+        # If the files come from a variable, any file may have changed.
         command.sweeps |= step.startswith(("sed", "perl")) and (not words or "$" in words[-1])
         return Reach.OUTSIDE if OUTSIDE.match(step) else Reach.LOCAL
     if OUTSIDE.match(step):
@@ -174,7 +175,7 @@ def _read_step(command: Command, step: str, files: list[str], folder: str) -> Re
 
 
 def _unquoted(quoted: re.Match[str]) -> str:
-    """A quoted path stays, and so does a command inside double quotes. Other quoted text is only an argument."""
+    """What to read in place of a quotation: a path or a substituted command stays, and other text becomes `_`."""
     text = quoted[1] or quoted[2] or ""
     if quoted[2] and "$(" in text:
         return f"_({text.partition('$(')[2].rpartition(')')[0]})"

@@ -1,9 +1,8 @@
-"""What every part of the carry-over reads: the history, who spoke in it, its calls, and what is being removed."""
+"""What every section of the carry-over reads: the history, who spoke in it, its calls, and what is being removed."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from posixpath import basename
 from weakref import WeakKeyDictionary
@@ -13,15 +12,15 @@ from propcache import cached_property
 from proxy.compaction.carry_over.calls import Call
 from proxy.compaction.carry_over.files import Changes
 from proxy.compaction.carry_over.shell import written_by
+from proxy.compaction.checkpoint import Summary
 from proxy.compaction.draft import Draft
-from proxy.compaction.view import Entry
-from proxy.messages.blocks import CALLS, text_block
+from proxy.messages.blocks import CALLS, by_code, text_block
 from proxy.messages.history import History
 from proxy.messages.message import Message
 from proxy.messages.prose import as_written
 from proxy.messages.speech import SHELL_FENCE, Speaker, Speech, action_in, speech_in
 
-# One turn builds several carry-overs from one history: with and without a summary, and in two stages.
+# A memo, since one turn builds several carry-overs from one history: with and without a summary, and in two stages.
 _read = WeakKeyDictionary[History, tuple[list[Speech], list[Call]]]()
 
 PARAMETER = re.compile(
@@ -29,28 +28,29 @@ PARAMETER = re.compile(
 )
 
 
-def speech_and_calls(history: History) -> tuple[list[Speech], list[Call]]:
-    if history not in _read:
-        speech = speech_in(messages := list(history))
-        _read[history] = speech, calls_in(messages, speech)
-    return _read[history]
-
-
-@dataclass(frozen=True)
 class Work:
-    draft: Draft
-    target: float
-    head: list[Entry]
-    tail: list[Entry]
-    removed: range
-    summary_depth: int  # a summary covers the history up to here
-    speech: list[Speech]  # these two are of the whole history
-    calls: list[Call]
-    changes: Changes
+    """One cut: the entries that stay before and after it, the messages that it removes, and what happened in them."""
+
+    def __init__(self, draft: Draft, head_end: int, tail_start: int, summary: Summary | None, target: float) -> None:
+        self.draft, self.history, self.policy, self.target = draft, draft.history, draft.policy, target
+        self.summary_depth = summary.depth if summary else 0
+        if self.history not in _read:
+            speech = speech_in(messages := list(self.history))
+            _read[self.history] = speech, calls_in(messages, speech)
+        self.speech, self.calls = _read[self.history]  # of the whole history
+        self.typed = [speech for speech in self.speech if speech.speaker == Speaker.PERSON]
+        self.head, self.tail = draft.entries[:head_end], draft.entries[tail_start:]
+        end = self.tail[0].at if self.tail else len(self.history)
+        self.changes = Changes(self.calls, end)
+        # The head's rounds go too if they show a file's old text, since the cut removes the edits to it.
+        if rounds := self.head[draft.opening :]:
+            early = [call for call in self.calls if rounds[0].at <= call.at <= rounds[-1].at]
+            self.head = self.head[: draft.opening] if any(map(self.changes.outdated_by, early)) else self.head
+        self.removed = range(self.head[-1].at + 1 if self.head else 0, end)
 
     @cached_property
     def removed_calls(self) -> list[Call]:
-        """A cut inside a paused turn can leave the later part of a message in the tail."""
+        """The calls that the cut removes. A cut inside a paused turn removes only the first calls of a message."""
         first = [entry for entry in self.tail if entry.at == self.removed.stop]
         staying = {block.get("id") for entry in first for block in entry.message.blocks}
         split = bool(first) and all(entry.origin == "history" for entry in first)
@@ -68,32 +68,28 @@ class Work:
             for call in self.removed_calls
             if call.block["type"] in ("tool_use", "text")
             and call.result
-            and not call.by_code
+            and not by_code(call.block)
             and call.result.get("status") != "running"
         ]
-
-    @cached_property
-    def typed(self) -> list[Speech]:
-        return [speech for speech in self.speech if speech.speaker == Speaker.PERSON]
 
     def removed_speech(self, speaker: Speaker) -> list[Speech]:
         return [speech for speech in self.speech if speech.speaker == speaker and speech.at in self.removed]
 
     def reply(self, at: int) -> str:
         """What the assistant wrote in this message, its progress notes included."""
-        message, notes = self.draft.history[at], self.draft.limits.progress_notes
+        message, notes = self.history[at], self.draft.limits.progress_notes
         blocks = [as_written(block, notes) for block in message.blocks] if message.role == "assistant" else []
         return "\n".join(block["text"] for block in blocks if block["type"] == "text").strip()
 
     def reply_before(self, speech: Speech) -> tuple[int, str]:
-        """The reply that these words follow, and its place."""
-        traits = self.draft.history.traits
+        """The place and text of the reply that these words follow."""
+        traits = self.history.traits
         at = next((at for at in reversed(range(speech.at)) if traits[at].role == "assistant"), None)
         return (0, "") if at is None else (at, self.reply(at))
 
 
 def calls_in(messages: Sequence[Message], speech: Sequence[Speech] = ()) -> list[Call]:
-    """In order. Ids can recur, so a result belongs to the latest reply that has its id."""
+    """A history's calls in order, each with its result. Ids can recur, so a result goes to the latest such call."""
     calls: list[Call] = []
     by_id: dict[str, list[Call]] = {}
     outputs: dict[int, list[Speech]] = defaultdict(list)
@@ -117,7 +113,7 @@ def calls_in(messages: Sequence[Message], speech: Sequence[Speech] = ()) -> list
 
 
 def _follow_scripts(calls: list[Call]) -> None:
-    """To run a script that the agent wrote may change the files that the script names."""
+    """Where a command runs a script that the agent wrote, count the files that the script names as changed."""
     scripts, files_in = dict[str, str](), cache(written_by)
     for call in calls:
         if call.command and (line := call.command_line):
@@ -129,6 +125,7 @@ def _follow_scripts(calls: list[Call]) -> None:
 
 
 def _spoken(reply: Message, at: int, output: list[Speech]) -> Call | None:
+    """The action in a reply and the output that answered it, as a call."""
     if reply.role != "assistant" or not (action := action_in(reply)):
         return None
     index = max(index for index, block in enumerate(reply.blocks) if block["type"] == "text")

@@ -1,11 +1,12 @@
-"""The working set: the files in use as they now stand, in the parts that are nearest to recent work."""
+"""The working set: the files in use as they now stand, cut to the pieces that are nearest to recent work."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from math import inf, sqrt
 
-from proxy.compaction.carry_over.allocator import Allocator, Candidate, KeptCall, Need, Part, size_of
+from proxy.compaction.carry_over.allocator import Allocator, Candidate, KeptCall, Need, Section, size_of
 from proxy.compaction.carry_over.calls import Call, Kind
 from proxy.compaction.carry_over.files import (
     GAP,
@@ -14,13 +15,12 @@ from proxy.compaction.carry_over.files import (
     File,
     Passage,
     is_whole_read,
-    order,
     telling_lines,
 )
 from proxy.compaction.carry_over.shell import EVERY_FILE, Reach
 from proxy.compaction.carry_over.work import Work
 from proxy.compaction.draft import RECALL, Draft
-from proxy.messages.blocks import is_binary, parts, text_of
+from proxy.messages.blocks import inner_blocks, is_binary, text_of
 from proxy.messages.history import REF, ref
 from proxy.messages.prose import quote_whole
 
@@ -30,7 +30,7 @@ NEAR_LINES = 20  # a line this far from an edit counts half
 CLOSE_READ_LINES = 80  # a longer read says less about each of its lines
 PIECE_LINES = 10  # a piece ends at the first blank line after this many
 PIECE_CHARS = 1_200
-FOLLOWED_CALLS = 600  # what was read before these is too old to trust, and this bounds the time
+FOLLOWED_CALLS = 600  # only this many of the latest calls: older reads are not trusted, and it bounds the time
 RECENT_OUTPUTS = 30
 OUTPUT_WEIGHT = 0.15
 REMEMBERED_RECALLS = 10
@@ -44,7 +44,7 @@ class Piece:
 
 
 class WorkingSet:
-    """A file is shown in the result of a real call about it, under a line that says what the text is."""
+    """Offers files in pieces. Each file is shown as the result of a real call about it, under a heading."""
 
     def __init__(self, work: Work, spoken_for: set[Call]) -> None:
         self.work = work
@@ -66,7 +66,8 @@ class WorkingSet:
         yield from self._outputs()
 
     def rounds(self, allocator: Allocator) -> list[KeptCall]:
-        taken = allocator.taken(Part.FILES)
+        """The calls that show the files and outputs which the allocator took."""
+        taken = allocator.taken(Section.FILES)
         pieces: dict[Candidate | None, list[Candidate]] = defaultdict(list)
         for candidate, _ in taken:
             pieces[candidate.requires].append(candidate)
@@ -77,7 +78,7 @@ class WorkingSet:
         ]
 
     def _heat(self) -> dict[str, float]:
-        """Every touch counts, so a file that was read again after a cut, or recalled, rises."""
+        """Score the files most in use. Every touch counts, so a file rises when it is read again or recalled."""
         work, asked = self.work, set(recalled(self.work.draft))
         scores: dict[str, float] = defaultdict(float)
         known = set()
@@ -90,13 +91,13 @@ class WorkingSet:
                 if call.at in work.removed and (call.shows or call.kind == Kind.EDIT):
                     known.add(meant)
         ranked = sorted((item for item in scores.items() if item[0] in known), key=lambda item: -item[1])
-        return dict(ranked[: work.draft.policy.working_files])
+        return dict(ranked[: work.policy.working_files])
 
     def _followed(self, paths: list[str]) -> list[tuple[File, list[Call]]]:
         """Each file as the removed calls left it, and the reads of it."""
         changes, end = self.work.changes, self.work.removed.stop
         files = {path: File(path) for path in paths}
-        sweeps = {path: order(call) if (call := changes.latest_sweep(path)) else (-1, -1) for path in paths}
+        sweeps = {path: call.place if (call := changes.latest_sweep(path)) else (-1, -1) for path in paths}
         reads: dict[str, list[Call]] = defaultdict(list)
         for call in self.work.calls[-FOLLOWED_CALLS:]:
             for edit in call.edits:
@@ -104,14 +105,14 @@ class WorkingSet:
                 for file in (files[path] for path in meant if path in files):
                     if len(meant) > 1 or (call.at >= end and edit.old is None):
                         file.forget()
-                    elif call.at < end and order(call) > sweeps[file.path]:
+                    elif call.at < end and call.place > sweeps[file.path]:
                         file.edit(edit, call)
             for path in call.command.formats if call.command else []:
                 for meant_path in files if path == EVERY_FILE else files.keys() & changes.meanings(path):
                     files[meant_path].formatted = call
             meant = changes.meanings(call.shows) if call.shows else []
-            if len(meant) == 1 and meant[0] in files and not any(map(is_binary, parts(call.result))):
-                if call.at < end and order(call) > sweeps[meant[0]]:
+            if len(meant) == 1 and meant[0] in files and not any(map(is_binary, inner_blocks(call.result))):
+                if call.at < end and call.place > sweeps[meant[0]]:
                     files[meant[0]].read(call)
                     reads[meant[0]].append(call)
                 elif call.at >= end and is_whole_read(call) and "\n" in call.output:
@@ -121,27 +122,25 @@ class WorkingSet:
     def _offers(self, file: File, reads: list[Call], heat: float) -> Iterator[Candidate]:
         pieces = list(self._ranked_pieces(file))
         last = file.sources[-1]
-        # A read's input cannot go out of date, and nor can that of the last edit, unless it also edits other files.
+        # Show the file under a call whose input is still true: any read, or the last edit if it has no other files.
         usable = [*reads[::-1], *([last] if len(last.files) == 1 and not self.work.changes.outdated_by(last) else [])]
         if not pieces or not (call := next((call for call in usable if call in self._free), None)):
             return
-        place = call.at, call.index
+        in_files = partial(Candidate, Section.FILES, need=Need.FILES)
         if call.edits and call.edits[0].old is None:  # its input is the whole file, and is never shortened
             worth = heat * sum(worth for _, worth in pieces) / len(pieces)
-            yield Candidate(Part.FILES, place, KeptCall(call, call.result), Need.FILES, "a file in use", worth=worth)
+            yield in_files(call.place, KeptCall(call, call.result), reason="a file in use", worth=worth)
             return
-        heading = Candidate(Part.FILES, place, KeptCall.saying(call, _heading(file, call)), Need.FILES, "a file in use")
+        heading = in_files(call.place, KeptCall.saying(call, _heading(file, call)), reason="a file in use")
         self._files[heading] = file
         for piece, worth in pieces:
-            where, text = (*place, piece.passage, piece.start), "\n".join([GAP, *piece.lines])
-            offer = Candidate(
-                Part.FILES, where, text, Need.FILES, "part of a file", worth=heat * worth, requires=heading
-            )
+            where, text = (*call.place, piece.passage, piece.start), "\n".join([GAP, *piece.lines])
+            offer = in_files(where, text, reason="part of a file", worth=heat * worth, requires=heading)
             self._pieces[offer] = piece
             yield offer
 
     def _ranked_pieces(self, file: File) -> Iterator[tuple[Piece, float]]:
-        """A newer passage prevails where two cover the same lines."""
+        """A file's pieces, each with its worth. The newer passage wins where two cover the same lines."""
         newer: set[str] = set()
         for number, passage in reversed(list(enumerate(file.passages))):
             lines = passage.text.split("\n")
@@ -168,21 +167,22 @@ class WorkingSet:
         return near
 
     def _outputs(self) -> Iterator[Candidate]:
-        """Other results that still hold: records that were looked up, searches, pages and reports."""
+        """Offer other recent results that still hold: records that were looked up, searches, pages and reports."""
         work = self.work
         changed_at = max((call.at for call in work.calls if call.edits), default=-1)
         latest = {(call.name, call.subject): call for call in work.calls}
         others = [call for call in work.keepable if call.kind in (Kind.READ, Kind.EFFECT) and not call.shows]
-        for call in others[-RECENT_OUTPUTS:] if work.draft.policy.working_files else []:
+        for call in others[-RECENT_OUTPUTS:] if work.policy.working_files else []:
             passing = call.command and (call.reach != Reach.READ or not call.files) and call.at < changed_at
             if call not in self._free or call.failed or call.edits or call.job is not None or passing:
                 continue
             whole, worth = KeptCall(call, call.result), OUTPUT_WEIGHT * self._recency(call.at)
             tells_more = len(call.output) > max(PIECE_CHARS / 6, len(call.subject) / 2)
             if tells_more and latest[call.name, call.subject] is call and not work.changes.outdated_by(call):
-                yield Candidate(Part.FILES, (call.at, call.index), whole, Need.FILES, "recent output", worth=worth)
+                yield Candidate(Section.FILES, call.place, whole, Need.FILES, "recent output", worth=worth)
 
     def _assembled(self, heading: Candidate, round: KeptCall, taken: list[Candidate]) -> KeptCall:
+        """Join the pieces that a file got into one result. An unchanged file that fits keeps its original result."""
         file, call = self._files[heading], round.call
         pieces = [self._pieces[candidate] for candidate in taken]
         rows = sum(len(piece.lines) for piece in pieces)
@@ -201,7 +201,7 @@ class WorkingSet:
         return KeptCall.saying(call, "\n".join(lines))
 
     def _recency(self, at: int) -> float:
-        return AGE_MESSAGES / (AGE_MESSAGES + len(self.work.draft.history) - at)
+        return AGE_MESSAGES / (AGE_MESSAGES + len(self.work.history) - at)
 
 
 def recalled(draft: Draft) -> list[int]:
