@@ -10,7 +10,7 @@ from proxy.compaction.checkpoint import Summary
 from proxy.compaction.draft import Draft, Limits, has_recall
 from proxy.compaction.pipeline import Outcome
 from proxy.compaction.rebuild import without_removed, without_thinking
-from proxy.compaction.summary_call import SummaryCall
+from proxy.compaction.summary import SummaryCall
 from proxy.compaction.view import View
 from proxy.messages.request import Sent
 from proxy.planner.cost import Bill

@@ -5,7 +5,7 @@ from functools import partial
 
 from proxy.compaction.checkpoint import Summary
 from proxy.compaction.draft import Draft, Limits
-from proxy.compaction.summary_call import SummaryCall, summary_text
+from proxy.compaction.summary import SummaryCall, summary_text
 from proxy.messages.codec import Json, digest, encode
 from proxy.messages.errors import CREDENTIAL_REFUSED, NOT_A_MESSAGE, ApiError, ErrorReply
 from proxy.messages.request import Request

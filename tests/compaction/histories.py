@@ -8,7 +8,7 @@ from proxy.compaction.checkpoint import Summary
 from proxy.compaction.draft import Draft, Limits
 from proxy.compaction.pipeline import SPILL, compact
 from proxy.compaction.policy import PRESETS, Policy
-from proxy.compaction.summary_call import covered
+from proxy.compaction.summary import covered
 from proxy.compaction.view import View
 from proxy.messages.codec import decode, encode
 from proxy.messages.history import History

@@ -9,7 +9,7 @@ import pytest
 from proxy.compaction.caps import fit_caps, learned_caps, over_cap
 from proxy.compaction.draft import Draft, Limits
 from proxy.compaction.policy import Policy
-from proxy.compaction.summary_call import covered
+from proxy.compaction.summary import covered
 from proxy.compaction.view import View
 from proxy.messages import rounds
 from proxy.messages.codec import decode, encode

@@ -14,7 +14,7 @@ from proxy.cli.calling.api import Api, NotTried, Refused
 from proxy.compaction.draft import Limits, has_recall
 from proxy.compaction.policy import Policy
 from proxy.compaction.rebuild import without_thinking
-from proxy.compaction.summary_call import THINKING_TOKENS, thinking_tokens
+from proxy.compaction.summary import THINKING_TOKENS, thinking_tokens
 from proxy.compaction.view import View, mark_last
 from proxy.messages import errors
 from proxy.messages.blocks import live_calls, resendable, result_block, text_block, unmarked
