@@ -31,7 +31,7 @@ class Limits:
 
     policy: Policy
     trigger: Trigger = "auto"
-    scale: float = 1  # upstream's tokens for each of our estimate's
+    scale: float = 1  # upstream's count of tokens, divided by our estimate
     room: float | None = None  # upstream's tokens that the window leaves for messages
     budget: float | None = None  # replaces the policy's. This and the next two are in upstream's tokens
     max_target: float = inf

@@ -48,7 +48,7 @@ def as_the_model_reads(entries: list[Entry]) -> list[Entry]:
     return sized
 
 
-def without_gone(history: History, entries: list[Entry]) -> list[Entry]:
+def _without_gone(history: History, entries: list[Entry]) -> list[Entry]:
     """Remove the entries that the client has dropped. The carry-over stays, after what is now the opening."""
     first, shown = history.opening, {entry.at: entry for entry in entries if entry.origin == "history"}
     # An opening system message with no entry of its own is in the carry-over already.
@@ -84,7 +84,9 @@ class View:
         saved, depth = (checkpoint.entries, checkpoint.depth) if checkpoint else ([], 0)
         entries = [Entry(each.at, each.message or history[each.at], each.origin, each.exempt) for each in saved]
         entries += [Entry(at, history[at]) for at in range(depth, len(history)) if at not in history.gone]
-        return cls(history, checkpoint, as_the_model_reads(without_gone(history, entries) if history.gone else entries))
+        return cls(
+            history, checkpoint, as_the_model_reads(_without_gone(history, entries) if history.gone else entries)
+        )
 
     @cached_property
     def messages(self) -> list[Message]:
@@ -136,7 +138,7 @@ class View:
         read = self.messages[rounds.server_start(self.messages) :]
         return sum([message.tokens for message in read]) + tool_tokens(self.tools)
 
-    @property
+    @cached_property
     def history_tokens(self) -> int:
         """The whole history's size, as the model would read it."""
         if any(traits.script_calls for traits in self.history.traits):

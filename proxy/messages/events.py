@@ -17,7 +17,7 @@ from proxy.messages.errors import ApiError, ErrorReply
 BOUNDARY = re.compile(rb"\r?\n\r?\n")
 
 
-def json_object(raw: bytes) -> Json:
+def _json_object(raw: bytes) -> Json:
     """Parse a JSON object. Anything else gives an empty dict."""
     try:
         data = decode_with_halves(raw)
@@ -37,7 +37,7 @@ class Event:
 
     @classmethod
     def parse(cls, raw: bytes) -> Event:
-        return cls(raw, json_object(b"\n".join(line[5:] for line in raw.splitlines() if line.startswith(b"data:"))))
+        return cls(raw, _json_object(b"\n".join(line[5:] for line in raw.splitlines() if line.startswith(b"data:"))))
 
     @property
     def kind(self) -> str:
@@ -71,7 +71,7 @@ class Framing:
 
 
 def _error_event(error: ErrorReply) -> bytes:
-    data = json_object(error.sent.replace(b"\n", b" ").replace(b"\r", b" "))
+    data = _json_object(error.sent.replace(b"\n", b" ").replace(b"\r", b" "))
     if "error" not in data:
         data = ApiError(502, f"upstream broke off with a {error.status}").body()
     return Event.of(data | {"type": "error"}).raw
@@ -126,9 +126,9 @@ def _read_frame(frame: bytes, payload_at: int) -> Event:
     try:
         headers, payload = _string_headers(frame[PRELUDE.size : payload_at]), frame[payload_at:-CHECKSUM_BYTES]
         if headers.get(":message-type") in ("exception", "error"):
-            return Event(frame, _as_api_error(headers, json_object(payload)))
+            return Event(frame, _as_api_error(headers, _json_object(payload)))
         if headers.get(":event-type") == "chunk":
-            return Event(frame, json_object(b64decode(json_object(payload)["bytes"])))
+            return Event(frame, _json_object(b64decode(_json_object(payload)["bytes"])))
     except (ValueError, LookupError, TypeError):
         raise _damaged() from None
     return Event(frame, {})

@@ -18,7 +18,7 @@ from proxy.messages.tokens import block_tokens, text_tokens
 
 MAX_MESSAGES = 100_000
 MAX_MODEL_CHARS = 2_048  # the name is kept in memory, as a key
-MAX_USER_CHARS = 512  # it must fit in an index of PostgreSQL
+MAX_USER_CHARS = 512  # a user's id must fit in an index of PostgreSQL
 MAX_VALUES = 2_000_000  # a parsed value takes far more memory than its JSON
 PREFIX_FIELDS = ("system", "tools")
 CLIENT_TOOL_TYPES = ("custom", "bash_", "text_editor_", "computer_", "memory_", "browser_toolset_", "wait_")

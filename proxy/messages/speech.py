@@ -151,7 +151,7 @@ def elements(text: str) -> Iterator[Element]:
             yield Element(tag[1], text[tag.end() : close], tag.start(), end)
 
 
-def tags_of(text: str) -> list[str]:
+def _tags_of(text: str) -> list[str]:
     """The names of a text's elements, if it holds nothing but elements. Empty elements after the first are skipped."""
     names: list[str] = []
     end = 0
@@ -194,7 +194,7 @@ def _by_shape(text: str, *, mid_turn: bool = False) -> Speaker:
         return Speaker.INSTRUCTIONS
     if NOTE.fullmatch(text.strip()):
         return Speaker.HARNESS
-    if not (tags := tags_of(text)) or appended_at(text) is not None:
+    if not (tags := _tags_of(text)) or appended_at(text) is not None:
         return Speaker.PERSON
     is_harness = not any(map(PERSONS_TAG.fullmatch, tags)) if mid_turn else all(map(_is_harness_tag, tags))
     return Speaker.HARNESS if is_harness else Speaker.PERSON
@@ -203,7 +203,7 @@ def _by_shape(text: str, *, mid_turn: bool = False) -> Speaker:
 def _by_unknown_tags(found: list[Speech], messages: Sequence[Message]) -> None:
     """Give a text in compound tags to the harness if it comes beside a person's words, or if its tag recurs."""
     typed = [speech for speech in found if speech.speaker == Speaker.PERSON and appended_at(speech.text) is None]
-    tagged = [(speech, tags[0]) for speech in typed if (tags := tags_of(speech.text)) and all(map(_is_compound, tags))]
+    tagged = [(speech, tags[0]) for speech in typed if (tags := _tags_of(speech.text)) and all(map(_is_compound, tags))]
     replies = list(accumulate(message.role == "assistant" for message in messages))
     plain = Counter(replies[speech.at] for speech in typed) - Counter(replies[speech.at] for speech, _ in tagged)
     counts = Counter(tag for _, tag in tagged)
@@ -369,7 +369,7 @@ def tidy_title(title: str) -> str:
     unclosed = [tag[1] for tag in ANY_TAG.finditer(text) if f"</{tag[1]}>" not in text[tag.end() :]]
     closed = text + "".join(f"</{name}>" for name in reversed(unclosed))
     tidied = title_of(Message.of({"role": "user", "content": closed}))
-    return title if tidied == " ".join(closed.split()) else tidied  # those tags were the person's own
+    return title if tidied == " ".join(closed.split()) else tidied  # unchanged: the tags were the person's own
 
 
 def _voices(text: str, speaker: Speaker, *, typed: bool) -> list[Voice]:
@@ -426,10 +426,10 @@ def _speaker_within(name: str, body: str) -> Speaker:
 
 def _without_tags(body: str) -> str:
     """A notice's text without tags. A notice may hold other notices, and each of their fields becomes a line."""
-    if not all(map(_is_harness_tag, tags_of(body))):
+    if not all(map(_is_harness_tag, _tags_of(body))):
         return _fields(body)
     pieces = [(name, text.strip()) for name, text in _split(body) if text.strip()]
-    return "\n".join(_fields(text) if name and tags_of(text) else text for name, text in pieces)
+    return "\n".join(_fields(text) if name and _tags_of(text) else text for name, text in pieces)
 
 
 def _fields(body: str) -> str:

@@ -1,7 +1,12 @@
-"""What a word is, in any script. Recall, search and the check for removed text all go by this."""
+"""What a word is in any script, and the one matcher that finds words for both recall and search."""
 
 import re
 import unicodedata
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+
+from propcache import cached_property
 
 # Accents, and the vowel marks of Hebrew and Arabic. The marks of other scripts make a different letter.
 MARKS = re.compile("[\u0300-\u036f\u05b0-\u05bd\u0640\u064b-\u065f]")
@@ -19,6 +24,8 @@ UNSPACED = re.compile(
 SIGNS = "".join(sign for sign in map(chr, range(0x300, 0xFE00)) if unicodedata.category(sign) in ("Mn", "Mc"))
 LETTER = rf"[\w{SIGNS}]"
 WORD = re.compile(f"{LETTER}+")
+HUMP = re.compile("(?<=[a-z]{2})(?=[A-Z][A-Za-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")  # between words in camel case
+CHUNK_CHARS = 250  # bounds the text that is folded again to find one offset
 
 
 def fold(text: str) -> str:
@@ -33,3 +40,40 @@ def words_in(text: str) -> list[str]:
     """A text's words, folded and in order. In a script with no spaces, each character counts as a word."""
     folded = fold(UNSEEN.sub("", text)).replace("_", " ")
     return WORD.findall(folded if folded.isascii() else UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", folded))
+
+
+class Searchable:
+    """A text in which to find folded words. Offsets count in the folded text, which can differ in length."""
+
+    def __init__(self, original: str) -> None:
+        self.original, self.folded = original, fold(original)
+
+    def spans(self, pattern: re.Pattern[str]) -> Iterator[tuple[int, int]]:
+        """Where the pattern matches whole words. Underscores and the humps of camel case also divide words."""
+        spans = (found.span() for found in pattern.finditer(self.folded))
+        return (span for span in spans if all(map(self._is_edge, span)))
+
+    def unfolded(self, at: int) -> int:
+        """The offset in the original text for an offset in the folded one."""
+        number = bisect_right(self._chunk_starts, at) - 1
+        skipped, at = number * CHUNK_CHARS, at - self._chunk_starts[number]
+        chunk = self.original[skipped : skipped + CHUNK_CHARS]
+        return skipped + bisect_right(range(len(chunk) + 1), at, key=lambda end: len(fold(chunk[:end]))) - 1
+
+    def excerpt_start(self, at: int, width: int, lead: int) -> int:
+        """Where `width` characters of the original start, so as to show the match at `at` with `lead` before it."""
+        return 0 if len(self.original) <= width else max(0, self.unfolded(at) - lead)
+
+    def _is_edge(self, at: int) -> bool:
+        pair = self.folded[at - 1 : at + 1] if at else ""
+        return len(pair) < 2 or not pair.isalnum() or bool(UNSPACED.search(pair)) or at in self._humps
+
+    @cached_property
+    def _humps(self) -> set[int]:
+        """Where names in camel case divide, which the folded text no longer shows."""
+        return set(accumulate(len(fold(piece)) for piece in HUMP.split(self.original)))
+
+    @cached_property
+    def _chunk_starts(self) -> list[int]:
+        chunks = (self.original[at : at + CHUNK_CHARS] for at in range(0, len(self.original), CHUNK_CHARS))
+        return list(accumulate((len(fold(chunk)) for chunk in chunks), initial=0))[:-1]

@@ -110,6 +110,11 @@ def test_the_phrase_ranks_first_then_the_line_then_the_lines_around():
     assert len(found) == 3
 
 
+def test_a_word_of_a_compound_name_ranks_above_the_inside_of_a_word():
+    found = marked(ask(history_of(user("parse_date()", "parseDate()", "update()")), query="date"))
+    assert found == ["parseDate()", "parse_date()", "update()"]
+
+
 def test_with_no_full_match_the_rarest_word_leads():
     answer = ask(history_of(user("the quince failed", "the end", "the start")), query="the quince tree")
     assert "none has all the words" in words(answer)

@@ -36,7 +36,7 @@ SUMMARISED_SHARE = 0.7  # of those two shares, for calls that a summary also cov
 LEADING_CD = re.compile(r"cd +(\S+) *(?:&&|;|\n)\s*")
 SCRATCH = re.compile(r"/tmp/|/var/folders/|\\Temp\\|mktemp")
 
-NAME = re.compile(r"[\w-]{4,}")  # a shorter id turns up by chance, so it counts only as the argument of a poll
+NAME = re.compile(r"[\w-]{4,}")  # a shorter id turns up by chance, so it counts only as a poll's argument
 TAG = re.compile(r"</?[\w-]{1,60}>")
 REPORT_CHARS = 140, 100  # of its start and its end
 
@@ -57,7 +57,7 @@ def effects(work: Work, shown_apart: set[Call]) -> Iterator[Candidate]:
     ]
     usual = max(folders := Counter(filter(None, map(_folder, changing))), key=folders.__getitem__, default=None)
     legend = Candidate(Section.DONE, (0,), f"DIR is {quote_whole(usual or '')}.", Need.SPARE, "the usual folder")
-    reports, checks, jobs = latest_reports(work), 0, 0
+    reports, checks, jobs = _latest_reports(work), 0, 0
     for alike in _alike(changing):
         call = alike[-1]
         line, longer = (_line(work, alike, usual, keep) + reports.get(call, "") for keep in OUTCOME_CHARS)
@@ -70,7 +70,7 @@ def effects(work: Work, shown_apart: set[Call]) -> Iterator[Candidate]:
         elif call.reach == Reach.CHECK:
             reason, need, checks = CHECK, Need.RECENT, checks + 1
             worth, bound = 2, share if checks <= RECENT_CHECKS else 0
-        elif call.command and call.command.commits and not call.failed:  # one line tells of many edits
+        elif call.command and call.command.commits and not call.failed:  # a commit's one line stands for many edits
             reason, worth, bound = "it made a commit or a branch", 0.4, LOCAL_SHARE * share
         elif call.job is not None and (jobs := jobs + 1) <= RECENT_JOBS:
             reason, worth, bound = "it started a job", 0.7, share
@@ -155,7 +155,7 @@ def _line(work: Work, alike: list[Call], usual: str | None, keep: int) -> str:
     return f"{ref(call.at)} {describe(call)}{where} → {_outcome(call, keep)}{also}"
 
 
-def latest_reports(work: Work) -> dict[Call, str]:
+def _latest_reports(work: Work) -> dict[Call, str]:
     """For each removed call that started a job, the end of its line: the latest text that names the job's id."""
     jobs = {call.job: call for call in work.removed_calls if call.job}
     latest: dict[str, tuple[int, str]] = {}

@@ -26,7 +26,7 @@ ANSWER_CHARS = 80
 BRIEF_CHARS, BRIEF_BYTES = 8, 10  # "yes", "go ahead", "続けて": no request by itself
 ASKING = "?\uff1f\u061f"
 SENTENCE = re.compile(f"[^.!\n。{ASKING}]+[{ASKING}]?")
-QUESTION_CHARS = 300  # a reply that asks something does so this near its end
+QUESTION_CHARS = 300  # how much of a reply's end is searched for a question
 MOST_ANSWERS = 3
 RECENT_WORDS = 3
 MOST_REFS = 10
@@ -37,9 +37,9 @@ KIND_WORDS = re.compile(r"\b[^\W\d]+\b")  # notes that start with the same words
 LATEST_ANSWER_TOKENS = 500
 ANSWER_TOKENS = 200
 NOTE_CHARS = 200, 100  # of its start and its end
-TELLING_CHARS = 120  # a shorter note only announces the call beside it
+TELLING_CHARS = 120  # a shorter note than this only announces the call beside it
 RECENT_NOTES = 2
-RECENT_SHARE = 0.35  # of the record's share, before the files
+RECENT_SHARE = 0.35  # of the record's share: this much is taken ahead of the files
 MOST_REPLIES = 300
 
 
@@ -117,12 +117,12 @@ def harness_notes(work: Work) -> Iterator[Candidate]:
     latest = set({" ".join(KIND_WORDS.findall(text[:200])[:6]): text for text in notes}.values())
     for text, sayings in notes.items():
         last, label = sayings[-1], f"[{refs([speech.at for speech in sayings])}]\n"
-        offer = note_offer(work.draft, (last.at, last.index), label, text, Need.OPEN if text in latest else Need.SPARE)
+        offer = _note_offer(work.draft, (last.at, last.index), label, text, Need.OPEN if text in latest else Need.SPARE)
         offer.bound, offer.most = NOTES_SHARE * work.target, offer.size if len(text) <= SHORT_CHARS else LONG_TOKENS
         yield offer
 
 
-def note_offer(draft: Draft, place: tuple[int, int], label: str, text: str, need: Need) -> Candidate:
+def _note_offer(draft: Draft, place: tuple[int, int], label: str, text: str, need: Need) -> Candidate:
     worth, cut = len(text) <= SHORT_CHARS, shortener(label, text, draft.way_back(place[0]))
     return Candidate(Section.NOTES, place, label + text, need, "the client's note", worth=worth, shorten=cut)
 
@@ -201,7 +201,7 @@ def _fitted(draft: Draft, blocks: list[tuple[int, Json]], room: float) -> list[J
     """Every tool change, since a removal needs the addition before it, and the texts that fit, short and new first."""
     texts = {(at, number): block["text"] for number, (at, block) in enumerate(blocks) if block["type"] == "text"}
     latest, allocator = {_kind(text): place for place, text in texts.items()}, Allocator(room)
-    allocator.fill(note_offer(draft, place, "", texts[place], Need.OPEN) for place in latest.values())
+    allocator.fill(_note_offer(draft, place, "", texts[place], Need.OPEN) for place in latest.values())
     fitted = {number: block for number, (_, block) in enumerate(blocks) if block["type"] != "text"}
     fitted |= {offer.place[1]: text_block(str(text)) for offer, text in allocator.taken()}
     left_out = [offer.place[0] for offer in allocator.left_out(Section.NOTES)]
