@@ -1,4 +1,7 @@
-"""What a word is in any script, and the one matcher that finds words for both recall and search."""
+"""What a word is in any script, and the one matcher that finds words for both recall and search.
+
+Search indexes store hashes of these words, so a change to the patterns or to `fold` needs a new index.
+"""
 
 import re
 import unicodedata

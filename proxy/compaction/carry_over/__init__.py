@@ -78,9 +78,9 @@ def carry_over(
     # A go-ahead that was given before the request must not be replayed after it.
     split = max((speech.at for speech in request), default=0) if work.tail else len(draft.history)
     older, newer = kept.entries_for(work, rounds, opener, split)
-    note = Message.make("assistant", [text_block(_note_text(work, allocator, recipe, request, bool(older or newer)))])
+    note = Message.make("assistant", [text_block(note_text(work, allocator, recipe, request, bool(older or newer)))])
     attached = said.attachments(work, request)
-    words = Message.make("user", [text_block(_users_text(work, allocator, request)), *attached])
+    words = Message.make("user", [text_block(users_text(work, allocator, request)), *attached])
     at, exempt = work.removed.start, text_tokens(asked) + Message.make("user", attached).tokens
     entries = [
         *(work.head or [Entry(at, Message.make("user", [text_block(NO_OPENING)]), "carry-over")]),
@@ -153,7 +153,7 @@ def _outgrown(work: Work, allocator: Allocator) -> bool:
     return too_much or any(each.place[0] >= work.summary_depth for each in lost)
 
 
-def _note_text(work: Work, allocator: Allocator, recipe: Recipe, request: list[Speech], repeats_calls: bool) -> str:
+def note_text(work: Work, allocator: Allocator, recipe: Recipe, request: list[Speech], repeats_calls: bool) -> str:
     """The text in the assistant's role: the summary and the record."""
     summarised = ref(work.summary_depth - 1)
     sections = {
@@ -168,7 +168,7 @@ def _note_text(work: Work, allocator: Allocator, recipe: Recipe, request: list[S
     return "\n\n".join([_opening(work, recipe, repeats_calls), *_headed(sections)])
 
 
-def _users_text(work: Work, allocator: Allocator, request: list[Speech]) -> str:
+def users_text(work: Work, allocator: Allocator, request: list[Speech]) -> str:
     """The text in the user's role. The current request comes after all that is older."""
     earlier = "Earlier texts from the user's side, oldest first. Past, but rules and modes hold until changed"
     asked_at = max((speech.at for speech in request if not speech.mid_turn), default=0)

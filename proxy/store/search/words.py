@@ -7,15 +7,14 @@ from xxhash import xxh32_intdigest
 
 from proxy.messages.blocks import as_blocks, text_of
 from proxy.messages.codec import decode
-from proxy.messages.words import LETTER, SIGNS, UNSEEN, UNSPACED, WORD, fold
+from proxy.messages.words import HUMP, LETTER, SIGNS, UNSEEN, UNSPACED, WORD, fold
 
 HASH_MASK = 2**20 - 1
 
 PUNCTUATION = rf"[^\w\s{SIGNS}]"
 JOINED = re.compile(f"(?<!{LETTER})({LETTER}++){PUNCTUATION}++(?=({LETTER}+))")
-PART = re.compile(f"{UNSPACED.pattern}|(?:(?!{UNSPACED.pattern}){LETTER})+")
-BETWEEN = f"(?:_|(?!{UNSPACED.pattern}){PUNCTUATION})*+"  # the parts of one word of a query
-HUMP = re.compile("(?<=[a-z]{2})(?=[A-Z][A-Za-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
+PIECE = re.compile(f"{UNSPACED.pattern}|(?:(?!{UNSPACED.pattern}){LETTER})+")
+BETWEEN = f"(?:_|(?!{UNSPACED.pattern}){PUNCTUATION})*+"  # what may stand between the pieces of one word of a query
 
 
 def texts(message: bytes) -> list[str]:
@@ -27,14 +26,14 @@ def texts(message: bytes) -> list[str]:
 
 
 def text_hashes(text: str) -> set[int]:
-    """A name in camel case counts whole, and by its parts."""
+    """The hashes under which a text is indexed. A name in camel case counts whole, and by its words."""
     distinct = set(text.split())
     parted = [each for whole in distinct if not whole.islower() and (each := HUMP.sub("-", whole)) != whole]
     return _hashes(" ".join([*distinct, *parted]))
 
 
 def tenant_hash(tenant: str) -> int:
-    """Each message has its tenant's among its words, so that a search does not wade through other tenants' hits."""
+    """A hash that is indexed with each of a tenant's messages, so that a search skips other tenants' hits."""
     return _hash(f"tenant {tenant}")
 
 
@@ -44,8 +43,8 @@ class Query:
     def __init__(self, typed: str) -> None:
         typed = UNSEEN.sub("", typed)
         self.hashes = _hashes(typed)
-        parts = (PART.findall(each) for each in _folded(typed).split())
-        sources = dict.fromkeys(BETWEEN.join(map(re.escape, each)) for each in parts if each)
+        pieces = (PIECE.findall(each) for each in _folded(typed).split())
+        sources = dict.fromkeys(BETWEEN.join(map(re.escape, each)) for each in pieces if each)
         self.patterns = [re.compile(source) for source in sources]
 
 
@@ -54,7 +53,7 @@ def _folded(text: str) -> str:
 
 
 def _hashes(text: str) -> set[int]:
-    """Of each word, and of each two that punctuation joins. In unspaced scripts, of each character and each two."""
+    """Hash each word, and each pair that punctuation joins. In unspaced scripts, each character and each pair."""
     folded, found = _folded(text), set[str]()
     if not folded.isascii():
         for run in UNSPACED.findall(folded):
