@@ -2,25 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 
 import msgspec
 from propcache import cached_property
 
-from proxy.compaction import citing
-from proxy.compaction.checkpoint import Checkpoint, Hidden, Saved
-from proxy.compaction.entry import Entry as Entry
-from proxy.compaction.entry import as_the_model_reads, without_gone
+from proxy.compaction.checkpoint import Checkpoint, Hidden, Origin, Saved
 from proxy.messages import rounds
-from proxy.messages.attachments import attached
-from proxy.messages.citations import Numbering, cites, mended
-from proxy.messages.codec import Json, encode
+from proxy.messages.attachments import Numbering, attached, cites, mended
+from proxy.messages.blocks import as_blocks
+from proxy.messages.codec import Json, decode, encode
 from proxy.messages.history import History
 from proxy.messages.markers import mark, markers
-from proxy.messages.message import Message
+from proxy.messages.message import Message, Traits
 from proxy.messages.tokens import text_tokens
+
+CARRIED = ("carry-over", "kept")
+OWN_PLACE = ("history", "hidden")  # the origins of entries that stand for a message that no cut has removed
+
+
+@dataclass(slots=True)
+class Entry:
+    """One message of a view, and what it stands for."""
+
+    at: int  # the message of the history that it shows or stands for; past the end for a reply under way
+    message: Message
+    origin: Origin = "history"
+    exempt: int = 0  # tokens outside the budget
+
+
+def as_the_model_reads(entries: list[Entry]) -> list[Entry]:
+    """The same entries, sized without the results that go to a script. The preceding reply says which those are."""
+    sized = list(entries)
+    for start in [position for position, entry in enumerate(entries) if entry.message.traits.script_calls]:
+        calls, position = entries[start].message.traits.script_calls, start + 1
+        while position < len(sized) and sized[position].message.role == "assistant":
+            calls += sized[position].message.traits.script_calls
+            position += 1
+        while position < len(sized) and (entry := sized[position]).message.role == "user":
+            sized[position] = replace(entry, message=entry.message.answering_script(calls))
+            position += 1
+    return sized
+
+
+def _without_gone(history: History, entries: list[Entry]) -> list[Entry]:
+    """Remove the entries that the client has dropped. The carry-over stays, after what is now the opening."""
+    first, shown = history.opening, {entry.at: entry for entry in entries if entry.origin == "history"}
+    # An opening system message with no entry of its own is in the carry-over already.
+    staying = [shown.get(at) or Entry(at, history[at]) for at in first if at in shown or history[at].role == "user"]
+    after = first[-1] + 1 if first else 0
+    for entry in entries:
+        if entry.origin in CARRIED:
+            staying.append(replace(entry, at=max(entry.at, after)))
+        elif entry.at >= after and entry.at not in history.gone:
+            staying.append(entry)
+    return _system_last(staying)
+
+
+def _system_last(entries: list[Entry]) -> list[Entry]:
+    """Move system messages after an adjacent carry-over, since a user message may not follow a system message."""
+    ordered: list[Entry] = []
+    for _, group in groupby(entries, lambda entry: entry.message.role == "assistant"):
+        run = list(group)
+        if any(entry.origin == "carry-over" for entry in run):
+            run.sort(key=lambda entry: entry.message.role == "system")
+        ordered += run
+    return ordered
 
 
 @dataclass(frozen=True)
@@ -34,7 +84,9 @@ class View:
         saved, depth = (checkpoint.entries, checkpoint.depth) if checkpoint else ([], 0)
         entries = [Entry(each.at, each.message or history[each.at], each.origin, each.exempt) for each in saved]
         entries += [Entry(at, history[at]) for at in range(depth, len(history)) if at not in history.gone]
-        return cls(history, checkpoint, as_the_model_reads(without_gone(history, entries) if history.gone else entries))
+        return cls(
+            history, checkpoint, as_the_model_reads(_without_gone(history, entries) if history.gone else entries)
+        )
 
     @cached_property
     def messages(self) -> list[Message]:
@@ -44,16 +96,16 @@ class View:
     def sent(self) -> list[Message]:
         """The messages as they go upstream, with each citation naming its source's place in this view."""
         if any(message.traits.cites for message in self.messages):
-            return citing.as_sent(self.history, self.entries)
+            return _renumbered(self.history, self.entries)
         return self.messages
 
     def for_client(self, citation: Json) -> Json | None:
-        """A citation in a reply to this view, as the client numbers the sources. None if it does not have that one."""
+        """Renumber a citation in a reply to the client's sources. None if the client lacks that source."""
         ours, theirs = self._numberings
         return ours.translate(citation, theirs)
 
     def echo_would_differ(self, reply: list[Json]) -> bool:
-        """Its citations cannot be had back from the client's copy, so the reply must be stored as upstream made it."""
+        """Whether the reply's citations could not be restored from the client's copy, so that it must be stored."""
         if not any(map(cites, reply)):
             return False
         ours, theirs = self._number_sources()
@@ -67,18 +119,18 @@ class View:
         return self._number_sources()
 
     def _number_sources(self) -> tuple[Numbering, Numbering]:
-        """This view's, and the client's. It gets what the model fetches in a hidden round, but not what we recall."""
+        """The view's numbering and the client's. The client sees what a hidden round fetches, but not a recall."""
         shown = [message.traits for message in self.under_way if message.role == "assistant"]
-        ours = citing.numbering(message.traits for message in self.messages)
-        return ours, citing.numbering([*self.history.traits, *shown])
+        ours = _numbering(message.traits for message in self.messages)
+        return ours, _numbering([*self.history.traits, *shown])
 
     @property
     def tools(self) -> list[Json]:
-        """The proxy's own."""
+        """The definitions of the proxy's tools that this view goes with."""
         return self.checkpoint.tools if self.checkpoint else []
 
     def tools_beside(self, theirs: Collection[str]) -> list[Json]:
-        """A client may bring a tool of the same name later, and then the name is the client's."""
+        """The proxy's tools, without any whose name the client has since taken for a tool of its own."""
         return [tool for tool in self.tools if tool["name"] not in theirs]
 
     @cached_property
@@ -86,7 +138,7 @@ class View:
         read = self.messages[rounds.server_start(self.messages) :]
         return sum([message.tokens for message in read]) + tool_tokens(self.tools)
 
-    @property
+    @cached_property
     def history_tokens(self) -> int:
         """The whole history's size, as the model would read it."""
         if any(traits.script_calls for traits in self.history.traits):
@@ -104,7 +156,7 @@ class View:
         return replace(self, entries=self.entries + hidden)
 
     def restored(self, at: int, hidden: Hidden) -> View:
-        """With the client's echo at `at` replaced by what upstream saw, as a checkpoint that changes nothing."""
+        """Replace the client's echo at `at` by the reply with its hidden rounds, in a new checkpoint."""
         position = len(self.entries) - (len(self.history) - at)
         after = self.entries[position + len(self.history.echo(at)) :]
         if hidden.owed and after and after[0].message.role == "user":
@@ -116,8 +168,8 @@ class View:
         return self.checkpointed(entries, trigger=None)
 
     def checkpointed(self, entries: list[Entry], **changes: object) -> View:
-        """These entries as a new checkpoint, which is otherwise like this view's."""
-        history, entries = self.history, as_the_model_reads(citing.after_cut(self.entries, entries))
+        """A view of these entries, with a new checkpoint that differs from this view's by `changes`."""
+        history, entries = self.history, as_the_model_reads(_renumbered_hidden(self.entries, entries))
         saved = [
             Saved(each.at, each.origin, None if self.untouched(each) else each.message, each.exempt)
             for each in entries
@@ -155,3 +207,50 @@ def mark_last(raws: list[msgspec.Raw], end: int, marker: Json, like: Json | None
 
 def tool_tokens(tools: list[Json]) -> int:
     return text_tokens(encode(tools).decode()) if tools else 0
+
+
+# Citations. An entry keeps the history's numbering, and is renumbered each time that it is sent. Only the sources up
+# to that entry matter, so its bytes stay the same until something before it is cut. A hidden entry is the exception:
+# the history may lack its sources, so it keeps the view's numbering, and is renumbered at a cut.
+
+
+def _numbering(traits: Iterable[Traits]) -> Numbering:
+    return Numbering(source for each in traits for source in each.attached.sources)
+
+
+def _renumbered(history: History, entries: Sequence[Entry]) -> list[Message]:
+    """The entries' messages, with each citation renumbered from the history's sources to the view's."""
+    theirs, ours, counted, sent = Numbering(), Numbering(), 0, []
+    for entry in entries:
+        message = entry.message
+        ours.add(message.traits.attached.sources)
+        if message.traits.cites and entry.origin != "hidden":
+            theirs.add(source for each in history.traits[counted : entry.at + 1] for source in each.attached.sources)
+            counted = max(counted, entry.at + 1)
+            message = _translated(message, theirs, ours)
+        sent.append(message)
+    return sent
+
+
+def _renumbered_hidden(before: Sequence[Entry], after: Sequence[Entry]) -> list[Entry]:
+    """Renumber the citations in hidden entries, from the view `before` a cut to the view `after` it."""
+    entries = list(after)
+    for at in {entry.at for entry in after if entry.origin == "hidden" and entry.message.traits.cites}:
+        # A cut takes a message's hidden entries from the start, so those that remain are paired from the end.
+        for old, new in zip(_hidden_newest_first(before, at), _hidden_newest_first(after, at), strict=False):
+            if after[new].message.traits.cites:
+                was = _numbering(entry.message.traits for entry in before[: old + 1])
+                now = _numbering(entry.message.traits for entry in after[: new + 1])
+                entries[new] = replace(after[new], message=_translated(after[new].message, was, now))
+    return entries
+
+
+def _hidden_newest_first(entries: Sequence[Entry], at: int) -> list[int]:
+    return [position for position, entry in enumerate(entries) if (entry.at, entry.origin) == (at, "hidden")][::-1]
+
+
+def _translated(message: Message, was: Numbering, now: Numbering) -> Message:
+    json = decode(message.raw)  # with its cache markers
+    blocks = as_blocks(json["content"])
+    content = [mended(block, partial(was.translate, to=now)) for block in blocks]
+    return message if content == blocks else Message(msgspec.Raw(encode(json | {"content": content})), message.traits)

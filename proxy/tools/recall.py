@@ -1,16 +1,16 @@
 """`recall_history`. It reads the history in the request, and never the store."""
 
+from dataclasses import dataclass
+
 import msgspec
 
 from proxy.compaction.draft import RECALL
-from proxy.messages.blocks import THINKING, is_binary, parts, text_block
+from proxy.messages.blocks import THINKING, inner_blocks, is_binary, result_block, text_block
 from proxy.messages.codec import Json
-from proxy.messages.history import BadRef
-from proxy.messages.prose import body, quote
+from proxy.messages.history import BadRef, History, ref
+from proxy.messages.prose import as_written, body, label, quote
 from proxy.messages.tokens import BYTES_PER_TOKEN, IMAGE_TOKENS, block_tokens
-from proxy.tools.answer import answer
 from proxy.tools.finding import find
-from proxy.tools.past import Block, Past
 
 NAME = RECALL
 DEFINITION: Json = {
@@ -37,6 +37,59 @@ PDF_PAGES = 3  # a PDF cannot be cut, so it may take this many pages of the dens
 PAGE_HITS = 15
 
 
+@dataclass(frozen=True)
+class Block:
+    """One block of the history."""
+
+    history: History
+    at: int
+    ref: str
+    json: Json
+
+    @property
+    def role(self) -> str:
+        return self.history[self.at].role
+
+    @property
+    def description(self) -> str:
+        if self.json["type"] == "tool_result":
+            for earlier in reversed(range(self.at)):
+                for call in self.history[earlier].blocks:
+                    if call.get("id") == self.json["tool_use_id"]:
+                        return f"{label(self.json)} of {call.get('name')} {quote(body(call), 120)}"
+        return f"{self.role} {label(self.json)}"
+
+
+@dataclass(frozen=True)
+class Past:
+    """All that can be recalled."""
+
+    history: History
+    progress_notes: bool = False  # thinking blocks hold notes for the user, and are read as text
+
+    def everything(self) -> list[Block]:
+        """Every block, oldest first."""
+        return self._blocks(range(len(self.history)))
+
+    def named(self, text: str) -> tuple[str, list[Block]]:
+        """The usual spelling of a ref or range, and the blocks that it names."""
+        if span := self.history.span(text):
+            name = f"{ref(span[0])}–{ref(span[-1])}"
+            if self.history.gone.issuperset(span):
+                raise BadRef(f"{name} is gone: the client has dropped it from its history")
+            return name, self._blocks(span)
+        at, index, _ = self.history.resolve(text)
+        blocks = self._blocks(range(at, at + 1))
+        return ref(at, index), blocks if index is None else [blocks[index]]
+
+    def _blocks(self, span: range) -> list[Block]:
+        return [
+            Block(self.history, at, ref(at, index), as_written(block, self.progress_notes))
+            for at in span
+            for index, block in enumerate(self.history[at].blocks)
+        ]
+
+
 class Arguments(msgspec.Struct):
     ref: str | None = None
     query: str | None = None
@@ -48,6 +101,7 @@ class BadArgument(Exception):
 
 
 def recall(call: Json, past: Past, page_chars: int) -> Json:
+    """Answer a call. A bad argument gets an error result that says what to do instead."""
     try:
         given = msgspec.convert(call.get("input"), Arguments, strict=False)
         offset = given.offset or 0
@@ -55,16 +109,17 @@ def recall(call: Json, past: Past, page_chars: int) -> Json:
             raise BadArgument("`offset` counts from 0")
         if given.query and given.query.strip():
             within = past.named(given.ref)[1] if given.ref else past.everything()
-            return answer(call, _search([(b.ref, body(b.json)) for b in within], given.query, offset, page_chars))
+            return result_block(call, _search([(b.ref, body(b.json)) for b in within], given.query, offset, page_chars))
         if given.ref:
-            return answer(call, _page(*past.named(given.ref), offset, page_chars))
+            return result_block(call, _page(*past.named(given.ref), offset, page_chars))
         raise BadArgument("neither `ref` nor `query` was given")
     except (BadRef, BadArgument, msgspec.ValidationError) as why:
         advice = "Do not retry this call. Give a `ref` that a stub or the carry-over names, or a `query` to find one."
-        return answer(call, f"Nothing recalled: {why}. {advice}", error=True)
+        return result_block(call, f"Nothing recalled: {why}. {advice}", error=True)
 
 
 def _page(name: str, blocks: list[Block], offset: int, page_chars: int) -> list[Json]:
+    """One page of these blocks: their text from `offset` on, then the images and PDFs that fall within it."""
     shown = [block for block in blocks if block.json["type"] not in THINKING]
     if blocks and not shown:
         raise BadArgument(f"{name} is thinking, which cannot be recalled")
@@ -72,21 +127,23 @@ def _page(name: str, blocks: list[Block], offset: int, page_chars: int) -> list[
     for block in shown:
         if len(shown) > 1:
             text += ("\n\n" if text else "") + f"[{block.ref}: {block.description}]\n"
-        for position, part in enumerate(parts(block.json) if block.json["type"] == "tool_result" else [block.json]):
+        content = inner_blocks(block.json) if block.json["type"] == "tool_result" else [block.json]
+        for position, inner in enumerate(content):
             text += "\n" if position else ""
-            images += [(len(text), part)] * is_binary(part)
-            text += body(part)
+            if is_binary(inner):
+                images.append((len(text), inner))
+            text += body(inner)
     if offset and offset >= len(text):
         raise BadArgument(f"{name} has only {len(text)} characters")
 
-    images = [(start, part) for start, part in images if start >= offset]
+    images = [(start, inner) for start, inner in images if start >= offset]
     most = max(1, min(PAGE_IMAGES, page_chars // (BYTES_PER_TOKEN * IMAGE_TOKENS)))
     end = min([len(text), offset + page_chars, *(start for start, _ in images[most:])])
-    if any(block_tokens(part) > PDF_PAGES * page_chars + IMAGE_TOKENS for start, part in images if start < end):
+    if any(block_tokens(inner) > PDF_PAGES * page_chars + IMAGE_TOKENS for start, inner in images if start < end):
         raise BadArgument(f"{name} holds a document that is too large to bring back")
     more = f"; go on with offset {end}" if end < len(text) else ""
     heading = f"[{name}: {_what(shown)}; characters {offset}–{end} of {len(text)}{more}]"
-    return [text_block(f"{heading}\n{text[offset:end]}"), *(part for start, part in images if start < end)]
+    return [text_block(f"{heading}\n{text[offset:end]}"), *(inner for start, inner in images if start < end)]
 
 
 def _what(blocks: list[Block]) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from proxy.compaction.carry_over.calls import Call, Kind
-from proxy.compaction.carry_over.pairing import calls_in
+from proxy.compaction.carry_over.work import calls_in
 from proxy.compaction.view import View, tool_tokens
 from proxy.messages.blocks import THINKING
 from proxy.messages.speech import speech_in

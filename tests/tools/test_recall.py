@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from proxy.messages.history import BadRef
 from proxy.simulator import assistant, call, result, text, thinking, user
-from proxy.tools.past import Past
-from proxy.tools.recall import recall
+from proxy.tools.recall import Past, recall
 from tests.support import filler, history_of
 
 
@@ -109,6 +108,11 @@ def test_the_phrase_ranks_first_then_the_line_then_the_lines_around():
     found = marked(ask(history_of(user(*texts)), query="pool size"))
     assert found[:2] == texts[:2]
     assert len(found) == 3
+
+
+def test_a_word_of_a_compound_name_ranks_above_the_inside_of_a_word():
+    found = marked(ask(history_of(user("parse_date()", "parseDate()", "update()")), query="date"))
+    assert found == ["parseDate()", "parse_date()", "update()"]
 
 
 def test_with_no_full_match_the_rarest_word_leads():

@@ -14,10 +14,10 @@ from proxy.cli.calling.api import Api, NotTried, Refused
 from proxy.compaction.draft import Limits, has_recall
 from proxy.compaction.policy import Policy
 from proxy.compaction.rebuild import without_thinking
-from proxy.compaction.summary_call import THINKING_TOKENS, thinking_tokens
+from proxy.compaction.summary import THINKING_TOKENS, thinking_tokens
 from proxy.compaction.view import View, mark_last
 from proxy.messages import errors
-from proxy.messages.blocks import live_calls, resendable, text_block, unmarked
+from proxy.messages.blocks import live_calls, resendable, result_block, text_block, unmarked
 from proxy.messages.codec import Json, encode
 from proxy.messages.history import BadRef, ref
 from proxy.messages.markers import EPHEMERAL, with_prefix_marked
@@ -29,8 +29,7 @@ from proxy.messages.usage import Usage
 from proxy.planner.prices import Prices
 from proxy.relay.routes import route_of
 from proxy.tools import recall
-from proxy.tools.answer import answer
-from proxy.tools.past import Past
+from proxy.tools.recall import Past
 
 Source = Literal["view", "recall", "history"]  # what an answerer has
 
@@ -169,7 +168,7 @@ class Exam:
             results = [
                 recall.recall(call, past, chars)
                 if call["name"] == recall.NAME
-                else answer(call, prompts.NOT_AVAILABLE, error=True)
+                else result_block(call, prompts.NOT_AVAILABLE, error=True)
                 for call in calls
             ]
             messages += [Message.make("assistant", resendable(reply["content"])).raw, Message.make("user", results).raw]

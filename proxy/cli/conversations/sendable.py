@@ -7,7 +7,7 @@ import msgspec
 
 from proxy.cli.conversations.caching import cache_shown, last_marker
 from proxy.cli.conversations.records import Conversation, LogRecording, Recording, RecordingInParts
-from proxy.messages.blocks import THINKING, as_blocks, parts, text_block, unmarked
+from proxy.messages.blocks import THINKING, as_blocks, inner_blocks, text_block, unmarked
 from proxy.messages.codec import Json, encode
 
 LOST_OPENING, NO_CONTENT = "(its start is missing)", "(no content)"
@@ -114,7 +114,7 @@ def _mend(said: list[_Said]) -> int:
                     awaited.remove(id)
                     results.append(block)
                 case {"type": "tool_result"}:
-                    rest += clean_blocks([part for part in parts(block) if part["type"] != "tool_reference"])
+                    rest += clean_blocks([part for part in inner_blocks(block) if part["type"] != "tool_reference"])
                 case _:
                     rest.append(block)
         content = results + rest
@@ -149,7 +149,7 @@ def _tools_used(messages: list[Json]) -> list[Json]:
                 case {"type": "tool_use", "name": name}:
                     names.append(name)
                 case {"type": "tool_result"}:
-                    names += [part["tool_name"] for part in parts(block) if part["type"] == "tool_reference"]
+                    names += [part["tool_name"] for part in inner_blocks(block) if part["type"] == "tool_reference"]
     return [{"name": name, "input_schema": {"type": "object"}} for name in dict.fromkeys(names)]
 
 
