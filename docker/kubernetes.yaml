@@ -29,7 +29,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       initContainers:
         - name: compact-proxy
-          image: registry.example.com/compact-proxy:0.1.0
+          image: registry.example.com/compact-proxy:0.2.0
           restartPolicy: Always # makes it a sidecar: up before the agent starts, and stopped after it ends
           env:
             - { name: COMPACT_PROXY_HOST, value: 127.0.0.1 }

@@ -138,7 +138,7 @@ class SummaryCall:
         span = [0, *range(max(1, min(earlier.depth if earlier else 0, self.depth)), self.depth)]
         transcript = _transcript(self.view.history, span, room)
         text = f"{before}<transcript>\n{transcript}\n{END_TAG}\n\n{self.instruction()}"
-        model = self.limits.policy.summary_model or request.options.model
+        model = self.limits.policy.summary_model or request.parameters.model
         return {
             "model": model,
             "max_tokens": self.max_tokens + (THINKING_TOKENS["high"] if model_named(model).thinks_unasked else 0),
@@ -168,12 +168,12 @@ def summary_text(reply: Json) -> str | None:
 
 def thinking_tokens(request: Request, shown: list[Message]) -> int:
     """The room to leave for thinking. The call keeps the request's thinking and effort, or it would miss the cache."""
-    thinking = request.options.thinking or {}
+    thinking = request.parameters.thinking or {}
     if thinking.get("type") in ("enabled", "disabled"):
         return int(thinking.get("budget_tokens") or 0)
-    configs = [request.options.output_config, *(m.json.get("output_config") for m in shown if m.role == "system")]
+    configs = [request.parameters.output_config, *(m.json.get("output_config") for m in shown if m.role == "system")]
     efforts = [config["effort"] for config in configs if config and config.get("effort")]
-    if not (thinking or efforts or model_named(request.options.model).thinks_unasked):
+    if not (thinking or efforts or model_named(request.parameters.model).thinks_unasked):
         return 0
     return THINKING_TOKENS.get(str(efforts[-1]) if efforts else "high", MOST_THINKING_TOKENS)
 

@@ -78,6 +78,6 @@ def _same(block: Json, like: Json) -> bool:
 def cache_lifetime(request: Request) -> int | None:
     """For how many seconds the client caches its messages; None if it does not."""
     history = request.history
-    found = [request.options.cache_control] if request.options.cache_control else []
+    found = [request.parameters.cache_control] if request.parameters.cache_control else []
     found += [marker for at in history.marked[-4:] for _, marker in markers(history[at])]
     return max((lifetime_of(marker.get("ttl")) for marker in found), default=None)

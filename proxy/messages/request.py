@@ -34,7 +34,7 @@ _split = msgspec.json.Decoder(dict[str, _Field]).decode
 LOGIN_TOKEN = "sk-ant-oat"
 
 
-class Options(msgspec.Struct):
+class Parameters(msgspec.Struct):
     """The fields that the proxy reads. All others pass unread."""
 
     model: Annotated[str, msgspec.Meta(max_length=MAX_MODEL_CHARS)]
@@ -58,7 +58,7 @@ class _ClaudeCodeUser(msgspec.Struct):
     session_id: str
 
 
-class Preamble(msgspec.Struct, frozen=True):
+class Prefix(msgspec.Struct, frozen=True):
     """What is measured about the prefix: the tools and the system prompt."""
 
     tokens: int
@@ -74,12 +74,12 @@ class Sent:
     """All the text of a request: its history, with any gaps, and its prefix."""
 
     history: History
-    preamble_json: bytes
+    prefix_json: bytes
 
     @property
     def prefix(self) -> list[Json]:
         """The tools, and the blocks of the system prompt."""
-        fields = decode(self.preamble_json)
+        fields = decode(self.prefix_json)
         return [unmarked(item) for item in [*(fields.get("tools") or []), *as_blocks(fields.get("system"))]]
 
 
@@ -94,9 +94,9 @@ class Request:
             if not isinstance(raws := self.fields.pop("messages", None), list):
                 raise msgspec.ValidationError("there is no such list")
             rest = {key: value for key, value in self.fields.items() if key not in PREFIX_FIELDS}
-            self.options = msgspec.convert(decode(encode(rest)) | ({"model": model} if model else {}), Options)
-            self.preamble_json = encode({key: self.fields[key] for key in PREFIX_FIELDS if key in self.fields})
-            self.preamble = preamble_of(self.preamble_json)
+            self.parameters = msgspec.convert(decode(encode(rest)) | ({"model": model} if model else {}), Parameters)
+            self.prefix_json = encode({key: self.fields[key] for key in PREFIX_FIELDS if key in self.fields})
+            self.prefix = prefix_of(self.prefix_json)
         except msgspec.ValidationError as error:
             needed = "a `messages` list" if model else "`model` and a `messages` list"
             raise ApiError(400, f"the body must be an object with {needed}: {error}") from None
@@ -113,59 +113,59 @@ class Request:
 
     @cached_property
     def user(self) -> str | None:
-        metadata = self.options.metadata
+        metadata = self.parameters.metadata
         named = metadata.get("user_id") if isinstance(metadata, dict) else None
         return (user_named(named) or None) if isinstance(named, str) else None
 
     @property
     def thread(self) -> str | None:
-        return (self.options.thread or {}).get("type")
+        return (self.parameters.thread or {}).get("type")
 
     @property
     def manual_thinking(self) -> bool:
-        return (self.options.thinking or {}).get("type") == "enabled"
+        return (self.parameters.thinking or {}).get("type") == "enabled"
 
     @property
     def wants_binding_errors(self) -> bool:
-        binding = (self.options.thinking or {}).get("block_binding")
+        binding = (self.parameters.thinking or {}).get("block_binding")
         return isinstance(binding, dict) and binding.get("prefix_mismatch_behavior") == "error"
 
     @property
     def forces_tool(self) -> bool:
-        return (self.options.tool_choice or {}).get("type") in ("any", "tool")
+        return (self.parameters.tool_choice or {}).get("type") in ("any", "tool")
 
     @property
     def chooses_tools_freely(self) -> bool:
         """Whether the model may call any tool, or none."""
-        return (self.options.tool_choice or {}).get("type") in (None, "auto")
+        return (self.parameters.tool_choice or {}).get("type") in (None, "auto")
 
     @property
     def rules_out_other_tools(self) -> bool:
         """Whether the model must call one named tool, or no tool at all."""
-        return (self.options.tool_choice or {}).get("type") in ("tool", "none")
+        return (self.parameters.tool_choice or {}).get("type") in ("tool", "none")
 
     @property
     def repeats_earlier(self) -> bool:
         """Whether upstream compacts this request or compares it with an earlier one. If so, it gets no new edits."""
-        resumes = isinstance(self.options.resumption, dict) and self.options.resumption.get("token")
-        return bool(self.options.compaction or resumes or self.options.fallback_credit_token)
+        resumes = isinstance(self.parameters.resumption, dict) and self.parameters.resumption.get("token")
+        return bool(self.parameters.compaction or resumes or self.parameters.fallback_credit_token)
 
     @property
     def shows_progress_notes(self) -> bool:
         """Whether the thinking blocks hold notes for the user, and not reasoning."""
-        thinking = self.options.thinking or {}
+        thinking = self.parameters.thinking or {}
         return thinking.get("display") == "updates" or thinking.get("type") == "between_tools"
 
     @property
     def allows_no_output(self) -> bool:
         """Whether upstream would accept this request with `max_tokens: 0`."""
-        return not (self.manual_thinking or self.forces_tool or (self.options.output_config or {}).get("format"))
+        return not (self.manual_thinking or self.forces_tool or (self.parameters.output_config or {}).get("format"))
 
     @property
     def allows_plain_answer(self) -> bool:
         """Whether the model can answer this request in free text, with no way to run a server tool."""
-        shaped = self.forces_tool or (self.options.output_config or {}).get("format")
-        return not (shaped or self.preamble.server_tools or self.options.mcp_servers)
+        shaped = self.forces_tool or (self.parameters.output_config or {}).get("format")
+        return not (shaped or self.prefix.server_tools or self.parameters.mcp_servers)
 
     def with_tools(self, extra: Sequence[Json]) -> Json:
         """The fields, with more tools after the client's own."""
@@ -194,14 +194,14 @@ def _count_values(json: bytes) -> int:
     return len(json) - len(json.translate(None, b",[{"))
 
 
-def preamble_of(json: bytes) -> Preamble:
+def prefix_of(json: bytes) -> Prefix:
     fields = decode(json)
     blocks, definitions = as_blocks(fields.get("system")), fields.get("tools") or []
     loaded = [tool for tool in definitions if not tool.get("defer_loading")]
     sizes = [*(text_tokens(encode(tool).decode()) for tool in loaded), *map(block_tokens, blocks)]
     marked = max((count for count, item in enumerate(loaded + blocks, 1) if item.get("cache_control")), default=0)
     markers = [item.get("cache_control") for item in definitions + blocks]
-    return Preamble(
+    return Prefix(
         tokens=sum(sizes),
         marked_tokens=sum(sizes[:marked]),
         digest=digest(encode([unmarked(item) for item in loaded + blocks])),

@@ -43,7 +43,7 @@ class Prompt:
     @classmethod
     def unedited(cls, view: View, outgoing: Outgoing) -> "Prompt":
         """What the client sent. It can be far longer than the view, so no view is made of it."""
-        history, tokens = view.history, outgoing.request.preamble.tokens + view.history_tokens
+        history, tokens = view.history, outgoing.request.prefix.tokens + view.history_tokens
         places = [at for at in range(len(history)) if at not in history.gone]
         traits = [history.traits[at] for at in places]
         return cls(outgoing, history, [], places, traits, lambda position: history[places[position]], tokens)
@@ -51,8 +51,8 @@ class Prompt:
     def entries(self) -> list[CacheEntry]:
         """What the client's markers write."""
         request, in_hidden_round = self.outgoing.request, self.places[-1] == len(self.history)
-        ends = [(0, 0)] if request.preamble.lifetimes else []
-        if request.options.cache_control or (in_hidden_round and self.outgoing.client_lifetime):
+        ends = [(0, 0)] if request.prefix.lifetimes else []
+        if request.parameters.cache_control or (in_hidden_round and self.outgoing.client_lifetime):
             ends.append((len(self.places), 0))
         else:
             ends += [self._end_of_marker(at) for at in self.history.marked[-4:]]
@@ -74,11 +74,13 @@ class Prompt:
 
     def entry(self, count: int, blocks: int = 0) -> CacheEntry:
         """The cache entry for the prefix, `count` messages, and `blocks` blocks of the next message."""
-        request, options = self.outgoing.request, self.outgoing.request.options
-        name = digest(options.model.encode(), request.preamble.digest, encode(self.own_tools))
+        request, parameters = self.outgoing.request, self.outgoing.request.parameters
+        name = digest(parameters.model.encode(), request.prefix.digest, encode(self.own_tools))
         if count or blocks:
             # A change to any of these spares the prefix, but not the messages.
-            settings = canonical([options.thinking, options.tool_choice, (options.output_config or {}).get("effort")])
+            settings = canonical(
+                [parameters.thinking, parameters.tool_choice, (parameters.output_config or {}).get("effort")]
+            )
             rest = self.message(count).blocks[:blocks] if blocks else []
             name = digest(name, settings, b"".join([each.id for each in self.traits[:count]]), canonical(rest))
         after = self.traits[count + bool(blocks) :]

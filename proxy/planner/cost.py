@@ -27,7 +27,7 @@ class Bill:
         self.pause = record.at - (earlier.renewed_at if earlier else self._previous.at if self._previous else record.at)
         lifetime = outgoing.client_lifetime or (earlier and earlier.pace and earlier.pace.lifetime)
         self.cache_expired = self.pause > (lifetime or float("inf"))
-        self._prefix_key = record.tenant, record.model, facts.request.preamble.digest
+        self._prefix_key = record.tenant, record.model, facts.request.prefix.digest
         self._prefix_sent_at = facts.shared.prefixes_sent_at.get(self._prefix_key)
         self._last_output: int | None = None  # None until a round has been answered
         record.cost_usd = record.direct_cost_usd = 0
@@ -149,7 +149,7 @@ class Unproxied:
             return sent + Usage(cache_read=size - sent.prompt)  # upstream caches by itself, and charges for no write
         if not self._prefix:
             return Usage(input=size)
-        lifetime = lifetime_of(outgoing.request.preamble.lifetimes[-1])
+        lifetime = lifetime_of(outgoing.request.prefix.lifetimes[-1])
         return estimated_usage(size, self._cached_prefix(lifetime), lifetime, marked=self._prefix)
 
     def _with_marked_messages(self, lifetime: int) -> Usage:
@@ -176,7 +176,7 @@ class Unproxied:
     @property
     def _prefix(self) -> int:
         """The size of the part of the prefix that the client marks."""
-        return self._size_of(self.whole.outgoing.request.preamble.marked_tokens)
+        return self._size_of(self.whole.outgoing.request.prefix.marked_tokens)
 
     def _size_of(self, start: int) -> int:
         return covered(start, self.whole.tokens, self.record.history_tokens, self.record.scale)

@@ -138,7 +138,7 @@ class Cutter:
         if summary is None or prepared.held_by is None:
             return summary
         earlier: Sent | None = yield ReadSent(self._record.tenant, prepared.held_by)
-        now = Sent(view.history, self._facts.request.preamble_json)
+        now = Sent(view.history, self._facts.request.prefix_json)
         return (yield Compute(partial(without_removed, summary, earlier, now))) if earlier else None
 
     def _can_summarise(self) -> bool:

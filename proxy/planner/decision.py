@@ -70,7 +70,7 @@ class Account:
 
 def account(draft: Draft, outgoing: Outgoing, bill: Bill, previous: Turn | None) -> Account:
     policy, scale = draft.policy, draft.limits.scale
-    size, target, prefix = draft.size * scale, draft.target * scale, outgoing.request.preamble.tokens * scale
+    size, target, prefix = draft.size * scale, draft.target * scale, outgoing.request.prefix.tokens * scale
     cached = caches_messages(outgoing, previous)
     read = policy.cache_read_price if cached else 1
     write = bill.prices.write(outgoing.lifetime if cached else None)
@@ -91,7 +91,7 @@ def caches_messages(outgoing: Outgoing, previous: Turn | None) -> bool:
 
     Markers of our own are set only while upstream heeds them, and the turn before may have had none.
     """
-    messages = previous.usage.prompt - outgoing.request.preamble.tokens * previous.scale if previous else 0
+    messages = previous.usage.prompt - outgoing.request.prefix.tokens * previous.scale if previous else 0
     if previous and not outgoing.markers.messages and messages > FLOOR_TOKENS / 10:
         return previous.usage.input < messages / 2
     return outgoing.lifetime is not None

@@ -120,7 +120,7 @@ class InMemory:
     def _facts(
         self, request: Request, options: RequestOptions, session: str | None, upstream: Upstream
     ) -> tuple[Facts, str]:
-        answer, policy = partial(self._answer, upstream), self.shared.policy(request.options.model)
+        answer, policy = partial(self._answer, upstream), self.shared.policy(request.parameters.model)
         found = _finished(lineage(request, session), answer)
         session = found.session or f"session_{next(_numbers)}"
         known = _finished(known_from(request, replace(found, session=session), policy, self.pins, self.pinned), answer)
@@ -159,7 +159,7 @@ class InMemory:
             played.content += [text_block(played.ending.note)] if played.ending.note else []
             turn.replied(request.history, played.content)
         turn.status = 200 if isinstance(played.ending, Reply) else played.ending.status
-        self.memory.add_turn(turn, request.history, request.preamble_json)
+        self.memory.add_turn(turn, request.history, request.prefix_json)
 
     def _keep_warm(self, session: str, warming: Warming, steps: Steps[None], answer: bool | None) -> None:
         """Goes on with the pings, as far as their next wait."""

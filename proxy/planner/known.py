@@ -48,7 +48,7 @@ def known_from(request: Request, lineage: Lineage, policy: Policy, pins: tuple[s
     )
 
     # A carry-over holds the pins of the session that it was made in.
-    same_setting = turn.prefix == request.preamble.digest and lineage.session == turn.session
+    same_setting = turn.prefix == request.prefix.digest and lineage.session == turn.session
     if match.exact and (same_setting or not (any(pieces) or turn.prepared)):
         history = request.history.with_gaps(turn.gaps) if turn.gaps else request.history
         view = View.of(history, pieces.checkpoint)
@@ -82,8 +82,8 @@ def _views(
     pieces: Pieces, aligned: Alignment, earlier: Sent, request: Request, match: Match, limits: Limits
 ) -> tuple[View, Checkpoint | None]:
     """The view, and shadow mode's checkpoint, for a request that differs from the earlier one."""
-    now = Sent(aligned.history, request.preamble_json)
-    intact = aligned.same_until if match.turn.prefix == request.preamble.digest else 0
+    now = Sent(aligned.history, request.prefix_json)
+    intact = aligned.same_until if match.turn.prefix == request.prefix.digest else 0
 
     def again(checkpoint: Checkpoint | None) -> View:
         if checkpoint is None:
@@ -100,6 +100,6 @@ def _views(
 
 def _after_reply(view: View, request: Request, at: int, hidden: Hidden | None, match: Match, limits: Limits) -> View:
     """The reply at `at` had hidden rounds. Puts them back; or, if they must go, drops the thinking bound to them."""
-    if hidden and match.holds_reply and echo_is_whole(hidden, Sent(view.history, request.preamble_json), at):
+    if hidden and match.holds_reply and echo_is_whole(hidden, Sent(view.history, request.prefix_json), at):
         return view.restored(at, hidden)
     return without_thinking(view, len(view.entries) - (len(view.history) - at), limits)

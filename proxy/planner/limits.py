@@ -19,10 +19,10 @@ SUMMARY_FROM_TOKENS = 40_000  # under a stated budget, a cut that removes this m
 
 def limits_for(facts: Facts, policy: Policy, record: Turn, lessons: Lessons) -> Limits:
     request, scale, room = facts.request, record.scale, None
-    prefix = request.preamble.tokens * scale
+    prefix = request.prefix.tokens * scale
     if window := min(filter(None, (record.window, policy.window_tokens)), default=None):
         # A count of tokens has no max_tokens, and must leave the room that its request will.
-        reply = lessons.reply_room or min(request.options.max_tokens or window, window / 8)
+        reply = lessons.reply_room or min(request.parameters.max_tokens or window, window / 8)
         room = max((window - reply) * WINDOW_MARGIN - prefix, 0) or None  # where the prefix is too long, no cut helps
     opening = [request.history.traits[at] for at in request.history.opening]
     limits = Limits(
@@ -49,7 +49,7 @@ def limits_for(facts: Facts, policy: Policy, record: Turn, lessons: Lessons) -> 
 
 
 def _ceiling(facts: Facts, window: int | None) -> float:
-    model = model_named(facts.request.options.model)
+    model = model_named(facts.request.parameters.model)
     if not window and model.generation and model.generation < 5:
         # Claude Code takes these models to have the standard window unless it sends the beta.
         assumed = STANDARD_WINDOW if facts.options.claude_code else model.window

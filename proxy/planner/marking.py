@@ -44,12 +44,12 @@ class Marking:
             return None
         if self._facts.request.repeats_earlier:
             return previous.markers if previous else None
-        preamble = self._facts.request.preamble
-        room = MOST_MARKERS - len(preamble.lifetimes)
+        theirs = self._facts.request.prefix
+        room = MOST_MARKERS - len(theirs.lifetimes)
         for_messages = for_prefix = 0
         if room > 0 and self._is_cacheable(prompt.tokens):
             for_messages = _cheapest(self._messages, longest)
-        ends_unmarked = preamble.marked_tokens < preamble.tokens
+        ends_unmarked = theirs.marked_tokens < theirs.tokens
         if room > bool(for_messages) and ends_unmarked and self._is_cacheable(prompt.entry(0).tokens):
             # Beside marked messages this one is free, and the API wants the longer lifetime first.
             for_prefix = max(for_messages, _cheapest(prefix, longest))
@@ -101,7 +101,7 @@ class Marking:
 
     def _longest(self, view: View) -> int:
         """The longest lifetime that may be used. An hour may not follow a five-minute marker of the client's."""
-        size, theirs = self._bill.size(view), self._facts.request.preamble.lifetimes
+        size, theirs = self._bill.size(view), self._facts.request.prefix.lifetimes
         extra = self._bill.prices.tokens(estimated_usage(size, self._bill.cached_tokens(view), HOUR)) - size
         may_buy_hour = extra <= self._allowance + MOST_EXTRA * size and not self._messages.hour_failed
         return min(HOUR if may_buy_hour else FIVE_MINUTES, self._lessons.longest_lifetime, *map(lifetime_of, theirs))

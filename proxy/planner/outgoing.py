@@ -36,7 +36,7 @@ class Outgoing:
         return view.checkpoint is not None or self.record.markers is not None
 
     def own_tools(self, view: View) -> list[Json]:
-        return view.tools_beside(self.request.preamble.tool_names)
+        return view.tools_beside(self.request.prefix.tool_names)
 
     def own_tool_names(self, view: View) -> set[str]:
         return {tool["name"] for tool in self.own_tools(view)}
@@ -67,7 +67,7 @@ class Outgoing:
         return encode(fields | {"max_tokens": 0, "messages": self._messages(view)})
 
     def estimate(self, view: View) -> int:
-        return self.request.preamble.tokens + view.tokens
+        return self.request.prefix.tokens + view.tokens
 
     def rescaled(self, view: View, reported: int | None, scale: float) -> float:
         """Upstream's tokens for each of ours. Where a gateway reports a size that cannot be true, it is 1."""
@@ -83,21 +83,25 @@ class Outgoing:
         if self.markers.messages:
             for end in self._marked_ends(view):
                 mark_last(messages, end, marker_for(self.markers.messages))
-        elif view.under_way and self.client_lifetime and not self.request.options.cache_control:
+        elif view.under_way and self.client_lifetime and not self.request.parameters.cache_control:
             _advance_marker(messages)
         return messages
 
     def _marked_ends(self, view: View) -> list[int]:
         """Where the messages are marked. A marker looks back only 20 blocks, so the turn before gets one too."""
         ends = [lasting_end(view.messages, stop_at_reply=self.markers.stop_at_reply)]
-        has_room = len(self.request.preamble.lifetimes) + bool(self.markers.prefix) + 2 <= MOST_MARKERS
+        has_room = len(self.request.prefix.lifetimes) + bool(self.markers.prefix) + 2 <= MOST_MARKERS
         return [*ends, min(ends[0], rounds.last_round(view.messages))] if has_room else ends
 
     def _task_budget(self) -> Json | None:
         """The request's task budget, if we can lower it. Where upstream compacts too, it refuses `remaining`."""
-        options = self.request.options
-        budget = (options.output_config or {}).get("task_budget")
-        if not isinstance(budget, dict) or options.compaction or any(t.compacted for t in self.request.history.traits):
+        parameters = self.request.parameters
+        budget = (parameters.output_config or {}).get("task_budget")
+        if (
+            not isinstance(budget, dict)
+            or parameters.compaction
+            or any(t.compacted for t in self.request.history.traits)
+        ):
             return None
         remaining = budget.get("total") if budget.get("remaining") is None else budget["remaining"]
         return budget | {"remaining": remaining} if isinstance(remaining, int) else None

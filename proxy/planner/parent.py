@@ -206,7 +206,7 @@ class _Search:
 
     def _trust(self, match: Match, rivals: list[Match]) -> _Trust:
         turn, request, proof = match.turn, self._request, match.proof
-        same_user, same_prefix = turn.user == request.user, turn.prefix == request.preamble.digest
+        same_user, same_prefix = turn.user == request.user, turn.prefix == request.prefix.digest
         regenerates = match.is_retry and turn.parent and same_prefix
         if proof == Proof.RANDOM or (self._is_own(match) and (proof or regenerates)):
             return _Trust.FULL

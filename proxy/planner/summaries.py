@@ -99,7 +99,7 @@ class SummaryJob:
         """The requests that could get this summary, cheapest first."""
         call, outgoing, model = self.call, self._outgoing, self._policy.summary_model or self.turn.model
         request, draft = outgoing.request, Draft(call.view, call.limits)
-        room = draft.ceiling + request.preamble.tokens if model == request.options.model else float("inf")
+        room = draft.ceiling + request.prefix.tokens if model == request.parameters.model else float("inf")
         if window := self._shared.policy(model).window_tokens:
             room = min(room, window / call.limits.scale)
         flat = partial(call.flat, request, room, _transcript_tokens(draft))
@@ -121,14 +121,14 @@ def summary_usage(draft: Draft, request: Request, tokens: int, *, warm: bool) ->
     """What a summary of this length is expected to be billed, in the form that its call will take."""
     scale, output = draft.limits.scale, round(WRITTEN_SHARE * tokens)
     if warm and _can_append(draft, request):
-        shown = request.preamble.tokens + draft.total
+        shown = request.prefix.tokens + draft.total
         return Usage(input=INSTRUCTION_TOKENS, cache_read=round(shown * scale), output=output)
     return Usage(input=round(min(_transcript_tokens(draft), draft.total + INSTRUCTION_TOKENS) * scale), output=output)
 
 
 def _can_append(draft: Draft, request: Request) -> bool:
     """Can the instruction follow the view as it was sent, in a call that is otherwise the client's?"""
-    same_model = draft.policy.summary_model in (None, request.options.model)
+    same_model = draft.policy.summary_model in (None, request.parameters.model)
     was_sent = draft.size - draft.newest_round <= NEVER_SENT * draft.budget
     fits = draft.total - draft.newest_round + INSTRUCTION_TOKENS <= draft.ceiling
     return same_model and request.allows_plain_answer and was_sent and fits

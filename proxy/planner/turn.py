@@ -207,7 +207,7 @@ class Planner:
 
 def _policy(facts: Facts) -> Policy:
     request = facts.request
-    policy = facts.shared.policy(request.options.model).with_budget(facts.options.budget)
+    policy = facts.shared.policy(request.parameters.model).with_budget(facts.options.budget)
     if facts.options.subscription:
         return policy.model_copy(update=ONLY_FORWARDED)
     # A summary must be written in the conversation's region. If its model cannot promise that, the request's own does.
@@ -221,14 +221,14 @@ def _new_record(facts: Facts) -> Turn:
     turn = Turn(
         tenant=request.tenant,
         at=facts.shared.clock(),
-        model=request.options.model,
+        model=request.parameters.model,
         user=request.user,
         parent=known.parent,
         starts_part=known.starts_part,
         link=request.history.links[-1],
         depth=len(request.history),
         unseen=known.unseen,
-        prefix=request.preamble.digest,
+        prefix=request.prefix.digest,
         side=facts.options.side,
         subscription=facts.options.subscription,
         drift=known.drift,

@@ -57,7 +57,7 @@ class Warming:
 
     def replaces(self, earlier: "Warming") -> bool:
         """A session has one series of pings. A request with no tools, as for a title, leaves the agent's alone."""
-        return bool(self.facts.request.preamble.tool_names) or not earlier.facts.request.preamble.tool_names
+        return bool(self.facts.request.prefix.tool_names) or not earlier.facts.request.prefix.tool_names
 
     def steps(self) -> Steps[None]:
         """Pings until the conversation goes on, or the time or the money is up, or one goes wrong."""

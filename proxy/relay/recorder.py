@@ -36,7 +36,7 @@ class Recorder:
         turn.id, turn.session = f"turn_{secrets.token_hex(8)}", session
         turn.session_key, turn.trace_id = session_key(incoming.tenant, session), trace_id()
         self._record = Record(incoming.session[1], turn, request.history)
-        turn.preamble = self._add_piece(request.preamble_json)  # no other field: some hold credentials
+        turn.preamble = self._add_piece(request.prefix_json)  # no other field: some hold credentials
         self._store.under_way[turn.id] = self._record
         self._answered = False  # upstream has taken the credential in this very turn
         self._archived = previous.checkpoint if previous else None  # the checkpoint whose history is in the store
@@ -182,6 +182,6 @@ def _envelope(base_url: str, incoming: Incoming, request: Request) -> Envelope:
         if (values := [value for each, value in incoming.headers if each == name])
     }
     fields = decode(encode({name: request.fields[name] for name in ENVELOPE_FIELDS if name in request.fields}))
-    if effort := (request.options.output_config or {}).get("effort"):
+    if effort := (request.parameters.output_config or {}).get("effort"):
         fields["output_config"] = {"effort": effort}
     return Envelope(origin_of(base_url), incoming.route.target.partition("?")[0], headers, fields)

@@ -189,7 +189,7 @@ class _BedrockCount(_Bedrock):
             return None  # a count for Converse, or a mistake that Bedrock will name
         self._inner = inner
         if request := super().read(tenant, inner):
-            request.options.max_tokens = None  # Bedrock demands one, so clients make it up
+            request.parameters.max_tokens = None  # Bedrock demands one, so clients make it up
         return request
 
     def wrap(self, body: bytes) -> bytes:

@@ -25,9 +25,7 @@ class Steerer:
     async def read(self, key: bytes, request: Request, options: RequestOptions, previous: Turn | None) -> Steering:
         """The session's pins, and its request to compact if this turn may serve it."""
         has_reply = any(traits.role == "assistant" for traits in request.history.traits[:-1])
-        if (
-            not has_reply and options.claude_code and not request.preamble.tool_names
-        ):  # it asks for a title, or the like
+        if not has_reply and options.claude_code and not request.prefix.tool_names:  # it asks for a title, or the like
             return Steering()
         found = await self._store.read(partial(steering.read, self._database, key, previous))
         memory = self._store.memory  # it has the pins as last read, for a cut during an outage

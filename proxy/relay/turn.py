@@ -122,7 +122,7 @@ async def _facts(driver: Driver, request: Request) -> tuple[Facts, str, Steering
         if steering.erased:  # by a command, or by another replica
             services.forget(steering.erased)
             found, session, steering = await _look_up(driver, request, options)
-        policy = settings.policy(request.options.model)
+        policy = settings.policy(request.parameters.model)
         known = await driver.drive(known_from(request, found, policy, steering.texts, pinned))
     except Exception as fault:  # a stored view may hold what the client has removed, so none is used
         what = "A conversation could not be followed, so the turn starts a new one"

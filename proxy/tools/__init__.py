@@ -8,7 +8,7 @@ from proxy.tools import compact, recall
 
 def offered(request: Request, policy: Policy) -> list[Json]:
     """The definitions of the proxy's tools that may be added to this request."""
-    theirs = request.preamble.tool_names
+    theirs = request.prefix.tool_names
     wanted = policy.own_tools == "always" or (policy.own_tools != "never" and theirs)
     if not (wanted and request.chooses_tools_freely):
         return []

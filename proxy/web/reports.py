@@ -164,7 +164,7 @@ class SessionReport:
 
         def prompt(turn: Turn, history: History, start: int) -> Json:
             spoken = {"speech": views.speech(list(history), leaving_out=range(start))} if speech else {}
-            return {"messages": history.raws[start:], "model": turn.model, **self._preamble(turn), **spoken}
+            return {"messages": history.raws[start:], "model": turn.model, **self._prefix(turn), **spoken}
 
         turn, history = self.history(branch)
         found = prompt(turn, history, start)
@@ -203,15 +203,15 @@ class SessionReport:
         """As `shapes.View`."""
         turn = self._archived_turn(which)
         view = self._view(self.reader.as_sent(turn), _checkpoint(turn, shadow), turn.hidden)
-        checkpoint, preamble = view.checkpoint, self._preamble(turn)
-        theirs = preamble.get("tools") or []
+        checkpoint, prefix = view.checkpoint, self._prefix(turn)
+        theirs = prefix.get("tools") or []
         ours = view.tools_beside({tool.get("name") for tool in theirs})
         gone = views.archived(view)
         carried = {at for at, entry in enumerate(view.entries) if entry.origin in ("carry-over", "pin")}
         return {
             "turn_id": turn.id,
             "model": turn.model,
-            **preamble,
+            **prefix,
             **({"tools": theirs + ours} if ours else {}),
             "messages": [message.json if message.traits.marked else message.raw for message in view.messages],
             **({"speech": views.speech(view.messages, leaving_out=carried)} if speech else {}),
@@ -298,9 +298,9 @@ class SessionReport:
             raise ApiError(404, f"this {'turn' if self.archived else 'session'} {NOT_ARCHIVED}")
         return turn
 
-    def _preamble(self, turn: Turn) -> Json:
-        preamble: Json = decode(self.reader.pieces([turn.preamble])[0])
-        return preamble
+    def _prefix(self, turn: Turn) -> Json:
+        prefix: Json = decode(self.reader.pieces([turn.preamble])[0])
+        return prefix
 
 
 def _row(number: int, turn: Turn) -> shapes.Turn:

@@ -70,8 +70,8 @@ def find(request):
 
 
 def forget(request):
-    sent = Sent(request.history, request.preamble_json)
-    return without_removed(Summary(3, "a b"), sent, Sent(request.history.up_to(1), request.preamble_json))
+    sent = Sent(request.history, request.prefix_json)
+    return without_removed(Summary(3, "a b"), sent, Sent(request.history.up_to(1), request.prefix_json))
 
 
 READERS = {

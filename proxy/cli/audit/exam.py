@@ -74,10 +74,10 @@ class Exam:
         # The client's markers were placed for its next turn. Ours go only where a call of the audit will read.
         prefix = {name: [*map(unmarked, it)] if isinstance(it, list) else it for name, it in cut.prefix.items()}
         self._request = Request("audit", encode(self._fields | prefix | {"messages": [cut.view.sent[-1].json]}))
-        self._own_tools = cut.view.tools_beside(self._request.preamble.tool_names)
+        self._own_tools = cut.view.tools_beside(self._request.prefix.tool_names)
         if not has_recall(self._own_tools):
             self.skipped["recall"] = "the model had no recall at this turn"
-        elif self._request.preamble.server_tools:
+        elif self._request.prefix.server_tools:
             self.skipped["recall"] = "the model could also set off the conversation's server tools"
         if turn.history_tokens > self._window * HISTORY_SHARE:
             self.skipped["history"] = f"the whole history does not fit the window of {self._window:,} tokens"

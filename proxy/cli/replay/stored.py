@@ -14,7 +14,7 @@ from proxy.cli.terminal import Failure, count, one_line
 from proxy.messages.codec import Json, decode, encode
 from proxy.messages.markers import FIVE_MINUTES, HOUR, MOST_MARKERS
 from proxy.messages.message import Message
-from proxy.messages.request import preamble_of
+from proxy.messages.request import prefix_of
 from proxy.messages.usage import Usage
 from proxy.planner.facts import RequestOptions
 from proxy.planner.record import Turn
@@ -75,9 +75,9 @@ def _exchanges(reader: Reader, key: bytes, turns: list[Turn]) -> Iterator[Exchan
     messages = {id: Message(msgspec.Raw(body)) for id, body in _pieces(reader, said).items()}
     # A message is stored with the markers that it first had, and those have moved on since.
     bare = {id: msgspec.Raw(encode(message.json)) for id, message in messages.items()}
-    preambles = _pieces(reader, {turn.preamble for turn in turns})
-    prefixes: dict[bytes, Json] = {id: decode(body) for id, body in preambles.items()}
-    room = {id: MOST_MARKERS - len(preamble_of(body).lifetimes) for id, body in preambles.items()}
+    prefix_bodies = _pieces(reader, {turn.preamble for turn in turns})
+    prefixes: dict[bytes, Json] = {id: decode(body) for id, body in prefix_bodies.items()}
+    room = {id: MOST_MARKERS - len(prefix_of(body).lifetimes) for id, body in prefix_bodies.items()}
     by_id = {turn.id: turn for turn in turns}
     billed = sum((turn.usage for turn in turns), Usage())
     lifetime = HOUR if billed.cache_write_1h else FIVE_MINUTES
@@ -94,7 +94,7 @@ def _exchanges(reader: Reader, key: bytes, turns: list[Turn]) -> Iterator[Exchan
             reply=messages[turn.reply].blocks if turn.reply else [],
             cache=cache_of_turn(turn, [messages[id] for id in ids], billed),
             options=RequestOptions(
-                claude_code=CLAUDE_CODE in preambles[turn.preamble],
+                claude_code=CLAUDE_CODE in prefix_bodies[turn.preamble],
                 long_context=bool(turn.learned and turn.learned.long_context),
                 subscription=turn.subscription,
                 side=turn.side,

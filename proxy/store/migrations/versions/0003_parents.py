@@ -10,7 +10,7 @@ from sqlalchemy import Boolean, Column, Connection, Integer, LargeBinary, Row, T
 from proxy.messages.blocks import as_blocks
 from proxy.messages.codec import Json, decode, encode
 from proxy.messages.fingerprint import fingerprint, signature
-from proxy.messages.request import preamble_of
+from proxy.messages.request import prefix_of
 
 revision = "0003"
 down_revision = "0002"
@@ -73,7 +73,7 @@ class _Session:
     def changes(self) -> Iterator[Json]:
         done: dict[str | None, Json] = {}
         preambles = {turn.preamble for turn in self._turns if turn.preamble}
-        prefixes = {id: preamble_of(encode(self._piece(id))).digest for id in preambles}
+        prefixes = {id: prefix_of(encode(self._piece(id))).digest for id in preambles}
         for position, turn in enumerate(self._turns):
             drift = decode(turn.drift) if turn.drift else {}
             earlier = self._by_id.get(drift.get("previous")) or self._on_chain(turn) or self._by_length(position)
