@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from proxy.cli.backup import backup
+from proxy.cli.backup import backup, restore
 from proxy.cli.check import check
 from proxy.cli.demo import demo
 from proxy.cli.options import MORE
@@ -32,7 +32,7 @@ app.command()(check)
 app.command(epilog=MORE, context_settings={"allow_interspersed_args": False})(run)  # the command's flags are its own
 app.command(epilog=MORE)(serve)
 app.command(epilog=MORE.replace("other", "other compaction"))(replay)
-for command in (sessions, show, delete, search, stats, pin, pins, unpin, compact, backup):
+for command in (sessions, show, delete, search, stats, pin, pins, unpin, compact, backup, restore):
     app.command()(command)
 app.command(HOOK, hidden=True)(claude_hook)
 

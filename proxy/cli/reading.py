@@ -1,7 +1,7 @@
 """Reading the store with no proxy running."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,30 +12,24 @@ from proxy.cli.options import DEMO
 from proxy.cli.terminal import Failure, ask, can_ask, one_line, program, show_command, tell
 from proxy.messages.errors import ApiError
 from proxy.settings import SINGLE_TENANT, Settings
-from proxy.store.database import Database, NeedsUpgrade, StoreError
+from proxy.store.database import Database, StoreError
 from proxy.store.listing import nested
-from proxy.store.read_only import open_read_only, open_upgraded_copy
 from proxy.store.reading import Reader
-from proxy.store.sqlite_file import FILE_NAME, is_read_only
+from proxy.store.sqlite_file import FILE_NAME, is_read_only, log_of
 from proxy.web.owners import short_tenant, tenant_named, user_reader
 from proxy.web.reports import SessionReport
 
 
 @contextmanager
-def opened(
-    settings: Settings, tenant: str | None = None, *, writes: bool = False, may_upgrade: bool = False
-) -> Iterator[Reader]:
-    """An older proxy cannot start on an upgraded store, so an older SQLite store is read through a copy.
-
-    Where a copy will not do, it is refused. `may_upgrade` is for the commands that have always worked on such a store.
-    """
+def opened(settings: Settings, tenant: str | None = None) -> Iterator[Reader]:
+    """The store, for a command. What goes wrong with it in the block becomes a Failure."""
     url = settings.plain_database_url
     try:
         with ExitStack() as stack:
             folder = settings.data_dir
             if not url and not (folder / FILE_NAME).exists():
                 folder = Path(stack.enter_context(TemporaryDirectory()))  # opening a store would create it
-            yield Reader(stack.enter_context(_database(folder, url, writes, may_upgrade)), tenant)
+            yield Reader(stack.enter_context(closing(_database(folder, url))), tenant)
     except StoreError as error:
         raise Failure(error) from None
     except ApiError as error:
@@ -44,19 +38,15 @@ def opened(
         raise Failure(f"{error.filename}: {error.strerror}") from None
 
 
-def _database(folder: Path, url: str | None, writes: bool, may_upgrade: bool) -> AbstractContextManager[Database]:
-    if not url and is_read_only(folder / FILE_NAME):
-        return open_read_only(folder)
-    try:
-        # A mistyped URL must not put our tables in someone else's database.
-        return closing(Database(folder, url, create=not url, upgrade=False))
-    except NeedsUpgrade as older:
-        if not (url or writes):
-            return open_upgraded_copy(folder)
-        if not may_upgrade:
-            raise Failure(f"{older}, and must first be upgraded by `{program()} serve` or `run`") from None
-        tell(f"{older}, and is being upgraded; an older compact-proxy will not start on it")
-    return closing(Database(folder, url, create=False))
+def _database(folder: Path, url: str | None) -> Database:
+    """An older proxy cannot write to an upgraded store, so a command upgrades only one that no proxy can be using."""
+    if url:  # a mistyped URL must not put our tables in someone else's database
+        return Database(folder, url, create=False, upgrade=False)
+    file = folder / FILE_NAME
+    database = Database(folder, upgrade=not log_of(file).exists(), read_only=is_read_only(file))
+    if older := database.upgraded_from:
+        tell(f"the store at {file} was upgraded from format {older}; an older compact-proxy will not start on it")
+    return database
 
 
 def narrowed(reader: Reader, tenant: str | None, user: str | None) -> Reader:

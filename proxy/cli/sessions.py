@@ -38,7 +38,7 @@ def sessions(
     from proxy.cli.reading import full_name, narrowed, opened, place
     from proxy.web import listing
 
-    with opened(settings, may_upgrade=True) as reader:
+    with opened(settings) as reader:
         page = listing.page(
             narrowed(reader, tenant, user), limit, text=one_line(" ".join(words or [])), order="active", nest=True
         )
@@ -96,7 +96,7 @@ def delete(
 
     if (id is None) == (user is None):
         raise typer.BadParameter("give either a session's ID or --user")
-    with opened(settings, writes=True) as reader:
+    with opened(settings) as reader:
         reader = narrowed(reader, tenant, user)
         what, erased = _erase_user(reader, settings, yes) if id is None else _erase_session(reader, id, settings, yes)
         _purge_index(reader.database)
@@ -113,15 +113,15 @@ def delete(
 
 def _erase_session(reader: "Reader", id: str, settings: Settings, yes: bool) -> tuple[str, Json]:
     from proxy.cli.reading import find
-    from proxy.store import families
+    from proxy.store.erasing import erase_family, family, stored_sessions
 
     session = find(reader, one_line(id), settings).detail()
-    subagents = len(families.family(families.stored(reader.database, session.tenant), session.id)) - 1
+    subagents = len(family(stored_sessions(reader.database, session.tenant), session.id)) - 1
     what = one_line(f"session {session.id} of {session.owner}")
     if subagents:
         what += f" and its {count(subagents, 'subagent')}"
     _confirm(what, ", ".join(filter(None, [one_line(session.title)[:TITLE_CHARS], count(session.turns, "turn")])), yes)
-    erased = families.erase(reader.database, settings.files_dir, session.tenant, session.id, time.time)
+    erased = erase_family(reader.database, settings.files_dir, session.tenant, session.id, time.time)
     return what, {"id": session.id, "sessions": len(erased)}
 
 

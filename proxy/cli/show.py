@@ -56,7 +56,7 @@ def show(
         raise typer.BadParameter("give only one of --totals, --ref and --view")
     if (totals or wanted is not None) and format not in ("text", "json"):
         raise typer.BadParameter(f"--totals and --ref print text or json, not {format}")
-    with opened(settings, may_upgrade=True) as reader:
+    with opened(settings) as reader:
         report = latest(reader, settings) if id is None else find(reader, one_line(id), settings)
         branch = report.chosen(branch, part)
         if totals:

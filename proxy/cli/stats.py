@@ -41,7 +41,7 @@ def stats(
         start = totals.start(since, time.time())
     except ApiError as error:
         raise typer.BadParameter(error.message) from None
-    with opened(settings, may_upgrade=True) as reader:
+    with opened(settings) as reader:
         reader = narrowed(reader, tenant, user)
         found = totals.stats(Period(reader.database, reader.tenant, start, reader.user), by)
     if as_json:

@@ -1,7 +1,7 @@
 """`compact-proxy status`: one line for a status bar.
 
 It must be quick, so it loads no library but the standard one, and reads the store with plain SQL. It never writes to
-the store or upgrades it, so the turns that it reads may lack the newer columns.
+the store, and so never upgrades it.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from proxy.store import FORMAT
 from proxy.store.sqlite_file import FILE_NAME, connect_to_read
 
 Row = dict[str, Any]
@@ -35,13 +36,17 @@ FALLBACKS = {
     "no-tools": "falling back: no recall tools",
     "history": "falling back: sending the whole history",
 }
-COLUMNS = {"status", "side", "depth", "fallback", "subscription", "history_tokens", "view_tokens", "shadow_tokens"}
-COLUMNS |= {"cost", "direct_cost", "cost_usd", "direct_cost_usd"}
 TURNS = """
-    SELECT {} FROM turns WHERE status IS NOT NULL AND session_key = (
+    SELECT status, side, depth, fallback, subscription, history_tokens, view_tokens, shadow_tokens,
+        cost, direct_cost, cost_usd, direct_cost_usd
+    FROM turns WHERE status IS NOT NULL AND session_key = (
         SELECT key FROM sessions WHERE {} ORDER BY updated_at DESC LIMIT 1
     ) ORDER BY at
 """
+
+
+class OlderFormat(Exception):
+    """The store may lack columns that are read here."""
 
 
 def print_status(arguments: list[str]) -> None:
@@ -58,7 +63,7 @@ def print_status(arguments: list[str]) -> None:
 
 
 def _in_time(work: Callable[[], list[str]]) -> list[str]:
-    """In a thread that can be left behind, since an open pipe or a silent database could hold it for ever."""
+    """Runs the work in a thread that can be left behind, since an open pipe or a silent database may never answer."""
     outcome = Future[list[str]]()
 
     def attempt() -> None:
@@ -78,15 +83,19 @@ def _parts(data_dir: Path, url: str | None) -> list[str]:
     session = _session_id()
     try:
         turns = _postgres_turns(url, session) if url else _sqlite_turns(data_dir / FILE_NAME, session)
+    except OlderFormat:
+        return ["⚠ the store has an older format, until `serve` or `run` upgrades it"]
     except Exception as error:
         # PostgreSQL's errors can quote the URL, with its password.
         return [f"⚠ the store is failing: {type(error).__name__ if url else error}"]
     bases = {value for name, value in os.environ.items() if BASE_URL.fullmatch(name)}
-    return describe(turns) + ["⚠ the store is failing, so these figures are behind"] * any(map(_cannot_store, bases))
+    if any(map(_cannot_store, bases)):
+        return [*describe(turns), "⚠ the store is failing, so these figures are behind"]
+    return describe(turns)
 
 
 def describe(turns: list[Row]) -> list[str]:
-    """Of one session, from its turns, oldest first."""
+    """The parts of the line for one session, from its turns, oldest first."""
     answered = [turn for turn in turns if turn["status"] == 200 and not turn["side"]]
     if not answered:
         return ["no turns yet"]
@@ -96,22 +105,23 @@ def describe(turns: list[Row]) -> list[str]:
     view, history = last["shadow_tokens"] or last["view_tokens"], last["history_tokens"]
     # Until a cut, our own tools can make the view a little larger than the history.
     of_history = f" of {_tokens(history)}" if view < history else ", uncut"
-    parts = [f"view {'would be ' * (last['shadow_tokens'] is not None)}{_tokens(view)}{of_history}"]
+    label = "view" if last["shadow_tokens"] is None else "view would be"
+    parts = [f"{label} {_tokens(view)}{of_history}"]
     billed = [turn for turn in turns if turn["cost"] or turn["direct_cost"]]
-    if last.get("subscription"):
+    if last["subscription"]:
         return [*parts, "subscription: saving needs an API key or a cloud"]
     if real := [turn for turn in billed if turn["shadow_tokens"] is None]:
         parts.append(_saving(real))
     if shadow := [turn for turn in billed if turn["shadow_tokens"] is not None]:
         parts.append(f"shadow: would have {_saving(shadow)}")
-    if fallback := last.get("fallback"):
+    if fallback := last["fallback"]:
         parts.append(f"⚠ {FALLBACKS.get(fallback, 'falling back')}")
     return parts
 
 
 def _saving(turns: list[Row]) -> str:
     """In dollars, or as a share where a price is unknown."""
-    if all(turn.get("cost_usd") is not None and turn.get("direct_cost_usd") is not None for turn in turns):
+    if all(turn["cost_usd"] is not None and turn["direct_cost_usd"] is not None for turn in turns):
         saved = round(sum(turn["direct_cost_usd"] - turn["cost_usd"] for turn in turns), 2)
         amount = f"${abs(saved):,.2f}"
     else:
@@ -178,14 +188,15 @@ def _postgres_turns(url: str, session: str | None) -> list[Row]:
 
 def _turns(connection: Any, placeholder: str, session: str | None) -> list[Row]:
     which, values = ("parent IS NULL", []) if session is None else (f"id = {placeholder}", [session])
-    present = connection.execute("SELECT * FROM turns LIMIT 0").description
-    names = [column[0] for column in present if column[0] in COLUMNS]
-    cursor = connection.execute(TURNS.format(", ".join(names), which), values)
+    if connection.execute("SELECT version_num FROM alembic_version").fetchone()[0] < FORMAT:
+        raise OlderFormat
+    cursor = connection.execute(TURNS.format(which), values)
+    names = [column[0] for column in cursor.description]
     return [dict(zip(names, row, strict=True)) for row in cursor]
 
 
 def _cannot_store(base_url: str) -> bool:
-    """A store that is locked or full still reads, so only the proxy knows. It is asked if it is on this machine."""
+    """Asks a proxy on this machine whether its writes fail. A locked or full store still reads, so only it knows."""
     try:
         base = urlsplit(base_url)
         if base.scheme != "http" or base.hostname not in ("127.0.0.1", "localhost", "::1"):

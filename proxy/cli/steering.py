@@ -73,7 +73,7 @@ def steer(settings: Settings, session: str | None, command: str, text: str = "")
     from proxy.cli.reading import find, opened
     from proxy.store import steering
 
-    with opened(settings, writes=command != "pins") as reader:
+    with opened(settings) as reader:
         database = reader.database
         report = find(reader, _unnamed_session(database, settings) if session is None else session, settings)
         key, name = report.key, one_line(f"session {report.row['id']} of {report.owner}")

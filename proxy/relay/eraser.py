@@ -8,9 +8,9 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from proxy.messages.errors import ApiError
 from proxy.relay.buffered_store import BufferedStore
-from proxy.store import erasing, families
+from proxy.store import erasing
 from proxy.store.database import Database, StoreError
-from proxy.store.families import Member
+from proxy.store.erasing import SessionName
 from proxy.store.listing import only_tenant, tenants_of
 from proxy.store.records import user_mark
 
@@ -26,7 +26,7 @@ STILL_IN_LOG = (
 
 
 class Eraser:
-    """`caller` is the tenant who asks, or None for the admin."""
+    """In each method, `caller` is the tenant who asks, or None for the admin."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class Eraser:
         self._unscrubbed = False
 
     async def session(self, caller: str | None, tenant: str | None, id: str) -> int:
-        """With its subagents. Returns how many sessions went."""
+        """Erases a session with its subagents. Returns how many sessions went."""
         tenant = tenant or only_tenant([each.tenant for each in await self._sessions(None, id)], f"session {id!r:.220}")
         return await self._erase_sessions(caller, tenant or "", id)
 
@@ -64,13 +64,13 @@ class Eraser:
     async def _erase_sessions(self, caller: str | None, tenant: str, id: str | None) -> int:
         keys = set[bytes]()
         if await self._may_write(caller, tenant):
-            keys = await self._run(families.erase, tenant, id, self._clock, self._unstored(tenant))
+            keys = await self._run(erasing.erase_family, tenant, id, self._clock, self._unstored(tenant))
             self._forget(keys)
         await self._scrub(after_erasing=bool(keys))
         return len(keys)
 
     async def _may_write(self, caller: str | None, tenant: str) -> bool:
-        """Anybody can make up a key, and must not get to write with it."""
+        """Erasing stores a mark. Anybody can make up a key, so only a tenant that has a session may do that."""
         return caller is None or bool(await self._sessions(tenant))
 
     async def _run(
@@ -88,13 +88,13 @@ class Eraser:
             if self._unscrubbed:
                 raise ApiError(503, STILL_IN_LOG)
 
-    async def _sessions(self, tenant: str | None, id: str | None = None) -> list[Member]:
-        """Memory is asked first, so that one which is stored meanwhile is not missed in both."""
-        return self._unstored(tenant, id) + await asyncio.to_thread(families.stored, self._database, tenant, id)
+    async def _sessions(self, tenant: str | None, id: str | None = None) -> list[SessionName]:
+        """Memory is asked before the store, so that a session which is stored meanwhile is not missed in both."""
+        return self._unstored(tenant, id) + await asyncio.to_thread(erasing.stored_sessions, self._database, tenant, id)
 
-    def _unstored(self, tenant: str | None, id: str | None = None) -> list[Member]:
+    def _unstored(self, tenant: str | None, id: str | None = None) -> list[SessionName]:
         return [
-            Member(each.turn.tenant, each.turn.session, each.parent_session)
+            SessionName(each.turn.tenant, each.turn.session, each.parent_session)
             for each in self._store.unstored()
             if tenant in (None, each.turn.tenant) and id in (None, each.turn.session)
         ]

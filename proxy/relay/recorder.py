@@ -36,6 +36,7 @@ class Recorder:
         self._answered = False  # upstream has taken the credential in this very turn
         self._archived = previous.checkpoint if previous else None  # the checkpoint whose history is in the store
         self._saved = self._sent = False
+        self._names_missing_files = False  # then its checkpoint is not stored, so that no later turn uses it
         self._counted = dict.fromkeys(COSTS, 0.0)  # what the metrics have been told
 
     def headers(self) -> Headers:
@@ -131,12 +132,15 @@ class Recorder:
         """The history is stored before a view that drops any of it is answered."""
         if not self._accepted or self.turn.checkpoint == self._archived:
             return
+        if (folder := self._planner.facts.folder) and self._record.compactions and not await self.was_erased():
+            self._names_missing_files = True  # until the write has succeeded
+            await self._services.files.write(folder, self._planner.view.history)
+            self._names_missing_files = False
         self._archived = self.turn.checkpoint
-        if await self._save() and self._planner.facts.folder and self._record.compactions:
-            await self._services.files.write(self.turn.session_key, self._planner.view.history)
+        await self._save()
 
     async def _save(self) -> bool:
-        if not self._accepted:
+        if not self._accepted or self._names_missing_files:
             return False
         if not (self._answered or self._saved):
             self._services.credentials[self._incoming.credential] = self._allowance() - self._new_bytes()

@@ -8,9 +8,9 @@ from proxy.planner.facts import Shared
 from proxy.relay.buffered_store import BufferedStore
 from proxy.relay.eraser import Eraser
 from proxy.relay.file_writer import FileWriter
+from proxy.relay.housekeeping import Housekeeping
 from proxy.relay.metrics import Metrics
 from proxy.relay.own_calls import OwnCalls
-from proxy.relay.retention import Retention
 from proxy.relay.steering import Steerer
 from proxy.relay.summariser import Summariser
 from proxy.relay.tracing import Tracing
@@ -41,7 +41,7 @@ class Services:
         self.summariser, self.warmer = Summariser(calls, self.store), Warmer(calls, self.store)
         self.files = FileWriter(settings.files_dir, metrics)
         self.eraser = Eraser(settings.files_dir, self.store, clock, self.forget)
-        self.retention = Retention(settings, database, clock, self.forget, is_server=is_server)
+        self.housekeeping = Housekeeping(settings, database, clock, self.forget, is_server=is_server)
         self.credentials = LRUCache[str, int](10_000)  # by hash: the bytes that it may store before its next 200
         metrics.store_up.set_function(lambda: self.healthy)
 
@@ -60,5 +60,5 @@ class Services:
 
     def forget(self, erased: Collection[bytes]) -> None:
         """`erased` holds the keys of sessions, and the marks of users."""
-        for memory in (self.store, self.files, self.steerer, self.summariser, self.warmer):
+        for memory in (self.store, self.steerer, self.summariser, self.warmer):
             memory.forget(erased)

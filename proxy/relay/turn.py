@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+from dataclasses import replace
 from functools import partial
 
 from proxy.messages.codec import Json
@@ -15,6 +16,7 @@ from proxy.planner.rehearsal import ShadowPlanner, counting
 from proxy.planner.steps import Failed, Reply, Send, Step, Summarise
 from proxy.planner.turn import Planner
 from proxy.relay.driving import carry_out, drive
+from proxy.relay.file_writer import FilesNotWritten
 from proxy.relay.guard import guard
 from proxy.relay.log_lines import log_fault
 from proxy.relay.passing import pass_on
@@ -51,7 +53,10 @@ async def create_message(services: Services, incoming: Incoming, client: Client)
             # Another request may have gone on from the same turn while we were looking, which can mean a new session.
             if not incoming.session[0] and services.store.has_continued(facts.known.parent):
                 facts, session, steering = await _facts(services, incoming, request)
-            await _Turn(services, incoming, splice, facts, session, steering).run()
+            try:
+                await _Turn(services, incoming, splice, facts, session, steering).run()
+            except FilesNotWritten:
+                await _Turn(services, incoming, splice, replace(facts, folder=None), session, steering).run()
 
 
 async def count_tokens(services: Services, incoming: Incoming, client: Client) -> None:

@@ -51,6 +51,7 @@ class Archive:
         self._upsert_turn = insert.on_conflict_do_update(index_elements=["id"], set_=changed, where=not_stale)
 
     def turns(self, step: FindTurns) -> list[Turn]:
+        """The turns that have the first of the step's values that any turn has. The user's own come first."""
         column = turns.c[step.field]
         with self.database.reading() as connection:
             for some in chunks(step.values, LOOKUP_LINKS):
@@ -63,7 +64,7 @@ class Archive:
         return []
 
     def sent(self, tenant: str, turn_id: str) -> Sent | None:
-        """None if it has been erased, or was not archived."""
+        """What the client sent in this turn. None if the turn has been erased, or was not archived."""
         query = TURNS.where(turns.c.id == turn_id, sessions.c.tenant == tenant, ARCHIVED)
         with self.database.reading() as connection:
             if (row := connection.execute(query).mappings().first()) is None:
@@ -128,7 +129,7 @@ class Archive:
                 connection.execute(change.where(~named).values(self._title_and_model(record)))
             return True
         if erased_at := _erased_at(connection, record.marks(), turn):
-            # It may have been erased with its tenant or parent, by a replica that did not know of its summaries.
+            # The session may have gone with its tenant or parent, on a replica that did not know of its summaries.
             self._add(connection, erasures, [{"session_key": key, "at": erased_at}])
             no_session = ~exists().where(sessions.c.key == key)
             connection.execute(delete(summaries).where(summaries.c.session_key == key, no_session))
@@ -141,7 +142,8 @@ class Archive:
 
     def _title_and_model(self, record: Record) -> Json:
         turn, title = record.turn, title_for(record.history[0]) if self.keeps_text else ""
-        opener = select(turns.c.user).where(turns.c.id == turn.parent).scalar_subquery()  # in a group chat, another
+        # In a group chat, the opening words are those of the parent turn's user.
+        opener = select(turns.c.user).where(turns.c.id == turn.parent).scalar_subquery()
         return {"title": title, "titled_by": func.coalesce(opener, turn.user), "model": storable(turn.model)}
 
     def summaries(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
@@ -151,7 +153,7 @@ class Archive:
         return {row.key: row.body for row in rows}
 
     def claim_summary(self, key: bytes, turn: Turn, lapsed_by: float, until: float) -> bool:
-        """False while another replica is making it, and once it is made."""
+        """Claims the making of a summary. False while another replica is making it, and once it is made."""
         claim = self.database.insert(summaries).values(key=key, session_key=turn.session_key, claimed_until=until)
         lapsed = (summaries.c.claimed_until <= lapsed_by) & summaries.c.body.is_(None)
         claim = claim.on_conflict_do_update(index_elements=["key"], set_={"claimed_until": until}, where=lapsed)
@@ -161,23 +163,20 @@ class Archive:
             return connection.scalar(claim.returning(summaries.c.key)) is not None
 
     def settle_summary(self, key: bytes, body: bytes | None) -> None:
-        """With no body, the claim is given up. A session erased meanwhile took the claim with it, and gets nothing."""
+        """Stores the summary in its claim, or with no body gives the claim up. An erased session has no claim left."""
         change = update(summaries).values(body=body) if body and self.keeps_text else delete(summaries)
         with self.database.writing() as connection:
             connection.execute(change.where(summaries.c.key == key, summaries.c.body.is_(None)))
 
     def probe(self) -> None:
-        """A write, since a locked or full store still reads."""
-        write = self.database.insert(secrets).values(name="probe", value=os.urandom(8))
+        """Raises unless the store can be written. A locked or full store still reads, so this writes."""
         self.database.require_room()
         with self.database.writing() as connection:
-            connection.execute(
-                write.on_conflict_do_update(index_elements=["name"], set_={"value": write.excluded.value})
-            )
+            self.database.upsert(connection, secrets, name="probe", value=os.urandom(8))
 
 
 def title_for(opening: Message) -> str:
-    """Masked before it is cut short, which could leave too little of a key to know it by."""
+    """A session's title. Keys are masked first, since one that is cut short may no longer be recognised."""
     return " ".join(storable(masked(title_of(opening)[:TITLE_SOURCE_CHARS]), TITLE_CHARS).split())
 
 
@@ -191,7 +190,10 @@ def _erased_at(connection: Connection, marks: list[bytes], turn: Turn) -> float 
 def _missing_pieces(
     connection: Connection, record: Record, layout: histories.Layout | None
 ) -> Iterator[tuple[bytes, bytes | None, bytes]]:
-    """The id, parent and body of each. Asking the store every time lets it catch up after an outage, on any replica."""
+    """The id, parent and body of each piece that the session does not hold yet.
+
+    The store is asked on every turn, which lets it catch up after an outage, on any replica.
+    """
 
     def held(ids: Sequence[bytes]) -> set[bytes]:
         query = select(holdings.c.piece).where(holdings.c.session_key == record.turn.session_key)

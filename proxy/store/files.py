@@ -17,17 +17,17 @@ from proxy.messages.prose import markdown
 RESERVE_BYTES = 256_000_000
 RESERVE_SHARE = 0.05  # of a small disk
 FOLDER = re.compile(r"compact-([0-9a-f]{32})")  # the agent may name folders of its own by a hash
-FILE = re.compile(r".+-([0-9a-f]{8})\.(?:txt|md)")  # it names the start of a link
-NAMED = re.compile(rb"-([0-9a-f]{8})\.(?:txt|md)")
+FILE = re.compile(r".+-([0-9a-f]{8})\.(?:txt|md)")  # the group is the start of a link
+NAMED = re.compile(rb"-([0-9a-f]{8})\.(?:txt|md)")  # such a file, in the text of a checkpoint
 
 
 def folder(files_dir: Path, session_key: bytes) -> Path:
-    """Named by the key, since a session's id is the client's text."""
+    """A session's folder. It is named by the key, since a session's id is the client's text."""
     return files_dir / f"compact-{session_key.hex()}"
 
 
 def folders(files_dir: Path) -> dict[bytes, Path]:
-    """By session key. Whatever else is there is the agent's."""
+    """The sessions' folders, by session key. Whatever else is there is the agent's."""
     return {bytes.fromhex(match[1]): path for path in _listed(files_dir) if (match := FOLDER.fullmatch(path.name))}
 
 
@@ -40,7 +40,7 @@ def size(folder: Path) -> int:
 
 
 def nearly_full(folder: Path, adding: int = 0) -> bool:
-    """Some of the disk is left free for other programs, whatever the retention settings allow."""
+    """Whether a write would use the last of the disk, which is left for erasing and for other programs."""
     try:
         disk = shutil.disk_usage(folder)
     except OSError:
@@ -56,7 +56,7 @@ def remove(folder: Path) -> None:
 
 
 def keep_only(folder: Path, links: Collection[bytes], checkpoints: Collection[bytes]) -> None:
-    """Remove the files that were written for other messages than these, unless one of the checkpoints names them."""
+    """Removes the files that were written for other messages than these, unless one of the checkpoints names them."""
     kept = {link.hex()[:8] for link in links} | {name.decode() for body in checkpoints for name in NAMED.findall(body)}
     for path in _listed(folder):
         if (match := FILE.fullmatch(path.name)) and match[1] not in kept:

@@ -31,7 +31,10 @@ class Layout:
 
 
 def new_layout(connection: Connection, record: Record) -> Layout | None:
-    """It lists every message if the session lacks the earlier turn: that was another session's, missed or erased."""
+    """The layout of a turn that has drifted, or None for any other.
+
+    It lists every message if the session lacks the earlier turn, which was another session's, missed or erased.
+    """
     if (drift := record.turn.drift) is None:
         return None
     history, base = record.history.with_gaps(drift.gaps), _turn(connection, record.turn.session_key, drift.previous)
@@ -43,7 +46,7 @@ def new_layout(connection: Connection, record: Record) -> Layout | None:
 
 
 class Histories:
-    """Those of one session. It reads what they share only once."""
+    """The histories of one session's turns. What they share is read only once."""
 
     def __init__(self, connection: Connection, session_key: bytes) -> None:
         self._connection, self._key = connection, session_key
@@ -55,12 +58,12 @@ class Histories:
 
     @cached_property
     def parents(self) -> dict[bytes, bytes | None]:
-        """Of every piece that the session holds."""
+        """The parent of every piece that the session holds."""
         query = select(pieces.c.id, pieces.c.parent).join(holdings).where(holdings.c.session_key == self._key)
         return {row.id: row.parent for row in self._connection.execute(query)}
 
     def message_ids(self, turn: Turn) -> list[bytes | None]:
-        """By number. One that the client has dropped is as it was last sent, or None if it is no longer stored."""
+        """The piece of each message, in order. A dropped message is as last sent, or None if no longer stored."""
         ids: dict[int, bytes] = {}
         base: str | None = turn.id
         while turn.drift and base in self.layouts:
@@ -76,7 +79,7 @@ class Histories:
         return {at: id for at, id in enumerate(self.message_ids(turn)) if id and at not in gone}
 
     def rebase(self, going: Collection[str]) -> None:
-        """Before these turns are erased, each layout that builds on one comes to list all that its own turn sent."""
+        """Call before erasing these turns: each layout that builds on one is rewritten to list all its messages."""
         for id, layout in self.layouts.items():
             if layout.base in going and id not in going and (turn := _turn(self._connection, self._key, id)):
                 whole = Layout(None, self.sent_ids(turn))
@@ -90,14 +93,14 @@ class Histories:
 
 
 def as_sent(connection: Connection, turn: Turn) -> History | None:
-    """With its gaps. None if it has been erased."""
+    """The history that the client sent in this turn, with its gaps. None if it has been erased."""
     ids = list(Histories(connection, turn.session_key).sent_ids(turn).values())
     history = read(connection, turn.tenant, ids) if len(ids) == turn.depth else None
     return history and history.with_gaps(turn.gaps)
 
 
 def read(connection: Connection, tenant: str, ids: Sequence[bytes | None]) -> History | None:
-    """None if it has been erased."""
+    """The history made of these pieces, where None stands for a dropped message. None if a piece has been erased."""
     found = bodies(connection, list(set(filter(None, ids))))
     if any(id and id not in found for id in ids):
         return None

@@ -15,7 +15,7 @@ from proxy.planner.record import Cached, Compaction, Decision, Drift, Learned, M
 from proxy.store.schema import PRICE_CLASSES
 
 NAME_CHARS = 200
-# Fields of a turn.
+# The fields of a turn that are stored as JSON.
 AS_JSON = {
     "decision": Decision,
     "prepared": Prepared,
@@ -28,7 +28,7 @@ AS_JSON_LIST = {"own_calls": tuple[str, ...], "refusals": tuple[Refusal, ...]}  
 
 
 def storable(text: str, chars: int = NAME_CHARS) -> str:
-    """PostgreSQL takes no NUL in text."""
+    """Text cut to length and without NUL, which PostgreSQL does not take."""
     return text[:chars].replace("\0", " ")
 
 
@@ -56,7 +56,10 @@ def is_erased(turn: Turn, erased: Collection[bytes]) -> bool:
 
 
 def without_text(turn: Turn) -> Turn:
-    """A turn that is not archived is known by having no preamble. Upstream's refusals can quote the conversation."""
+    """The turn as `--no-archive` stores it.
+
+    An empty preamble is what marks it as not archived. Upstream's refusals go too, as they can quote the conversation.
+    """
     refusals = tuple(Refusal(refusal.status, "") for refusal in turn.refusals)
     return msgspec.structs.replace(turn, preamble=b"", refusals=refusals)
 
@@ -101,7 +104,7 @@ class Record:
         return [tenant_mark(own), *marks_of(self.turn), *named]
 
     def copy(self) -> Record:
-        """The turn goes on while a thread writes."""
+        """A copy for a thread to write, while the turn goes on changing this record."""
         turn = msgspec.structs.replace(self.turn)
         return replace(self, turn=turn, pieces=dict(self.pieces), compactions=list(self.compactions))
 

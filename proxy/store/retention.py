@@ -3,17 +3,17 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from sqlalchemy import Row, delete, exists, func, select
 
+from proxy.settings import Settings
 from proxy.store import files
-from proxy.store.database import Database, Full, StoreError
-from proxy.store.erasing import erase, rebuild_stale_index, trim
-from proxy.store.ownership import files_dirs
-from proxy.store.schema import erasures, holdings, sessions, summaries, turns
+from proxy.store.database import Database, remembered_value
+from proxy.store.erasing import erase, files_dirs, trim
+from proxy.store.schema import RETENTION, erasures, holdings, remembered, sessions, summaries, turns
 
 DAY = 86_400
 LIVE_SECONDS = 3600  # a turn this recent is never erased: the next one needs its checkpoint
@@ -22,8 +22,37 @@ PIECE_ROW_BYTES = 200  # what rows and their indexes take, beside the content
 TURN_ROW_BYTES = 400
 
 
+class _StoredLimits(msgspec.Struct):
+    by_server: bool = False
+    limits: dict[str, float] = {}
+
+
+def limits_in_force(database: Database, settings: Settings, *, is_server: bool) -> dict[str, float]:
+    """The limits that this process may erase under, by the name of their setting. 0 is no limit.
+
+    Processes with other settings may share the store, so each goes by its own limit or the stored one, whichever keeps
+    more. Only the store's owner lowers a limit, by stating it. The owner is the server, or anyone until one has come.
+    """
+    with database.writing() as connection:
+        database.lock_new_sessions(connection, shared=False)  # so that no server's limits are stored meanwhile
+        stored = msgspec.json.decode(remembered_value(connection, RETENTION) or b"{}", type=_StoredLimits)
+        is_owner = is_server or not stored.by_server
+        limits: dict[str, float] = {}
+        for name in ("retention_days", "retention_mb"):
+            own = getattr(settings, name)
+            kept = stored.limits.get(name, own if is_owner else 0)
+            if is_owner and name in settings.model_fields_set:
+                limits[name] = own
+            else:
+                limits[name] = max(own, kept) if own and kept else 0
+        if is_owner:
+            value = msgspec.json.encode(_StoredLimits(is_server, limits))
+            database.upsert(connection, remembered, name=RETENTION, value=value)
+    return limits
+
+
 def retain(database: Database, files_dir: Path | None, now: float, days: float, megabytes: float) -> list[bytes]:
-    """Erase the sessions idle for too long, and more idle ones while the rest are too large. Returns their keys."""
+    """Erases the sessions idle for too long, and more idle ones while the rest are too large. Returns their keys."""
     live_since, most = now - LIVE_SECONDS, megabytes * 1e6 or float("inf")
     oldest = now - days * DAY if days else 0
     with database.reading() as connection:
@@ -31,18 +60,16 @@ def retain(database: Database, files_dir: Path | None, now: float, days: float, 
     # A session is live too while it waits for a subagent.
     waiting = {(row.tenant, row.parent) for row in newest_first if row.updated_at > live_since}
     live = {row.key for row in newest_first if row.updated_at > live_since or (row.tenant, row.id) in waiting}
-    sizes = _sizes(database, files_dir)
-    if sum(sizes[key] for key in live) > most:  # a session that is never idle would grow for ever
-        with suppress(Full):  # erasing the idle ones will make room
-            for key in live:
-                trim(database, files_dir, key, live_since)
-        sizes = _sizes(database, files_dir)
     expired = [row.key for row in newest_first if row.key not in live and row.updated_at < oldest]
     staying = [row for row in newest_first if row.key in live or row.updated_at >= oldest]
-    erased = erase(database, files_dir, [*expired, *_surplus(staying, live, sizes, most)], now, idle_since=live_since)
+    erased = erase(database, files_dir, expired, now, idle_since=live_since)
+    sizes = _sizes(database, files_dir)
+    if sum(sizes[key] for key in live) > most:  # a session that is never idle would grow for ever
+        for key in live:
+            trim(database, files_dir, key, live_since)
+        sizes = _sizes(database, files_dir)
+    erased += erase(database, files_dir, _surplus(staying, live, sizes, most), now, idle_since=live_since)
     _sweep(database, files_dir, now, min(oldest, live_since))
-    with suppress(StoreError):  # there is no room for it yet
-        rebuild_stale_index(database)
     database.scrub()
     return erased
 
@@ -80,7 +107,7 @@ def _share(sizes: Collection[int], most: float) -> float:
 
 
 def _sizes(database: Database, files_dir: Path | None) -> Counter[bytes]:
-    """What forks share counts for each of them."""
+    """The bytes that each session takes, with its files. What forks share counts for each of them."""
     content = select(holdings.c.session_key, func.sum(holdings.c.size + PIECE_ROW_BYTES))
     rows = select(turns.c.session_key, func.count() * TURN_ROW_BYTES)
     sizes = Counter[bytes]()

@@ -1,4 +1,4 @@
-"""The tables as they are now. A change here needs a migration in `migrations/versions`."""
+"""The tables as they are now. A change here needs a migration in `migrations`."""
 
 from sqlalchemy import (
     BigInteger,
@@ -19,7 +19,6 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from proxy.messages.usage import Usage
 
-REVISION = "0005"
 PRICE_CLASSES = Usage.__struct_fields__
 
 metadata = MetaData()
@@ -37,7 +36,9 @@ secrets = Table(
     Column("value", LargeBinary, nullable=False),
 )
 
-# What processes that share the store must know of each other: limits, folders and work that is left to do.
+# The settings that processes which share the store must know of each other, under these names.
+RETENTION, NO_ARCHIVE_SINCE = "retention", "no_archive_since"
+FILES_DIR = "files_dir:"  # and a hash of the folder's path
 remembered = Table(
     "remembered",
     metadata,

@@ -8,10 +8,9 @@ from sqlalchemy import Connection, LargeBinary, bindparam, delete, insert, liter
 
 from proxy.messages.errors import ApiError
 from proxy.planner.record import Turn
-from proxy.store.database import Database
-from proxy.store.ownership import unarchived_since
+from proxy.store.database import Database, remembered_value
 from proxy.store.records import marks_of
-from proxy.store.schema import ARCHIVED, compact_requests, erasures, pins, sessions, turns
+from proxy.store.schema import ARCHIVED, NO_ARCHIVE_SINCE, compact_requests, erasures, pins, remembered, sessions, turns
 
 MOST_PINS = 20  # in a session
 MOST_CHARS = 1_000  # of a pin or a focus
@@ -44,7 +43,6 @@ class Steering:
 
     @property
     def texts(self) -> tuple[str, ...]:
-        """Of its pins."""
         return tuple(pin.text for pin in self.pins)
 
 
@@ -75,7 +73,7 @@ def last_active(database: Database, id: str | None = None) -> str | None:
 
 
 def add_pin(database: Database, key: bytes, text: str, now: float, *, archives: bool | None = None) -> Pin:
-    """Text that is pinned already gives that pin, so a call can be made again.
+    """Pins a note. Text that is pinned already gives the existing pin, so a call is safe to repeat.
 
     `archives` is the proxy's setting, which a command does not know.
     """
@@ -106,7 +104,7 @@ def remove_pin(database: Database, key: bytes, id: str) -> Pin:
 def request_compaction(
     database: Database, key: bytes, focus: str, now: float, *, archives: bool | None = None
 ) -> CompactRequest:
-    """It takes the place of one that is still waiting."""
+    """Asks for the session's next turn to compact. This replaces any request that is still waiting."""
     request = CompactRequest(secrets.token_hex(8), _checked(focus, "a focus"))
     with database.writing() as connection:
         _lock(connection, key)
@@ -124,9 +122,18 @@ def note_checkpoint(database: Database, key: bytes, id: str, checkpoint: bytes) 
 
 
 def close_request(database: Database, key: bytes, id: str) -> None:
-    """By its id, since a newer request may have come during the turn."""
+    """Removes a request that has been served. A newer one, made during the turn, has another id and stays."""
     with database.writing() as connection:
         connection.execute(delete(compact_requests).where(_asked.session_key == key, _asked.id == id))
+
+
+def note_archiving(database: Database, archives: bool, now: float) -> None:
+    """Call at start, so that commands, which do not know the proxy's settings, store no text under `--no-archive`."""
+    with database.reading() as connection:
+        if archives and not remembered_value(connection, NO_ARCHIVE_SINCE):
+            return
+    with database.writing() as connection:
+        database.upsert(connection, remembered, name=NO_ARCHIVE_SINCE, value=b"" if archives else str(now).encode())
 
 
 def _read(connection: Connection, key: bytes, previous: Turn | None = None) -> Steering:
@@ -150,11 +157,14 @@ def _lock(connection: Connection, key: bytes) -> None:
 
 
 def _check_archived(connection: Connection, key: bytes, archives: bool | None) -> None:
-    """A command goes by the session's latest turn, and by the last proxy to start, if that was after the turn."""
+    """Refuses text for a session that is not archived.
+
+    A command goes by the session's latest turn, and by the last proxy to start, if that was after the turn.
+    """
     query = select(ARCHIVED, turns.c.at).where(turns.c.session_key == key).order_by(turns.c.at.desc()).limit(1)
     archived, at = connection.execute(query).first() or (True, 0)
     if archives is None:
-        archives = unarchived_since(connection) <= at
+        archives = float(remembered_value(connection, NO_ARCHIVE_SINCE) or 0) <= at
     if not (archives and archived):
         raise ApiError(409, UNARCHIVED)
 

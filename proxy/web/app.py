@@ -11,13 +11,12 @@ import httpx
 from fastapi import FastAPI
 from starlette.routing import Route
 
-from proxy.relay.indexer import keep_indexed
 from proxy.relay.metrics import Metrics
 from proxy.relay.services import Services
 from proxy.relay.upstream import Upstream, network
 from proxy.settings import Settings
 from proxy.store.database import Database, StoreError
-from proxy.store.ownership import note_archiving
+from proxy.store.steering import note_archiving
 from proxy.web import page, probes, refusals, rights, search, sessions, steering, totals
 from proxy.web.access import Access, ReadTokenGuard
 from proxy.web.forwarding import PATHS, Forwarding
@@ -56,11 +55,9 @@ def create_app(
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        retention = asyncio.create_task(services.retention.run())
-        indexing = asyncio.create_task(keep_indexed(services))
+        housekeeping = asyncio.create_task(services.housekeeping.run())
         yield
-        retention.cancel()
-        indexing.cancel()
+        housekeeping.cancel()
         await services.close()
 
     forwarding = Forwarding(services, access)

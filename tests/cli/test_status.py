@@ -1,7 +1,6 @@
 import gzip
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +16,7 @@ from tests.support import PATIENCE
 
 TURN = {"status": 200, "side": False, "depth": 3, "view_tokens": 31_400, "history_tokens": 120_000}
 TURN |= {"shadow_tokens": None, "cost": 300, "direct_cost": 400, "cost_usd": 1.0, "direct_cost_usd": 2.25}
+TURN |= {"fallback": None, "subscription": False}
 
 
 @pytest.fixture
@@ -81,12 +81,12 @@ def test_it_warns_while_the_proxy_cannot_store(status, start, sqlite, monkeypatc
         assert status().endswith("⚠ the store is failing, so these figures are behind")
 
 
-def test_a_store_of_the_first_format_is_read_and_left_as_it_is(status, tmp_path):
+def test_a_store_of_the_first_format_is_named_and_left_as_it_is(status, tmp_path):
     old = gzip.decompress((Path(formats.__file__).parent / "0001.db.gz").read_bytes())
     (tmp_path / "data").mkdir()
     (file := tmp_path / "data" / module.FILE_NAME).write_bytes(old)
 
-    assert re.fullmatch(r"view .* · (saved \d+%|cost \d+% more)", status())
+    assert status() == "⚠ the store has an older format, until `serve` or `run` upgrades it"
     assert file.read_bytes() == old
 
 

@@ -68,6 +68,10 @@ class Sqlite(Store):
         self.data_dir.unlink()
         away.rename(self.data_dir)
 
+    def move_aside(self, *endings):
+        for ending in endings:
+            self.file.with_name(FILE_NAME + ending).rename(self.file.with_name(f"aside.db{ending}"))
+
     def delete(self):
         shutil.rmtree(self.data_dir)
 

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import inspect
 
 from proxy.planner.record import Turn
-from proxy.store import schema
+from proxy.store import FORMAT, schema
 from proxy.store.archive import Archive
 from proxy.store.database import Database, StoreError
 from proxy.store.records import Record
@@ -39,7 +39,7 @@ def test_the_migrations_make_the_tables_that_the_code_describes(store):
         schema.metadata.drop_all(connection)
         schema.metadata.create_all(connection)
         assert layout(connection) == migrated
-    assert store.sql("SELECT * FROM alembic_version") == [(schema.REVISION,)]
+    assert store.sql("SELECT * FROM alembic_version") == [(FORMAT,)]
 
 
 def test_another_programs_table_is_not_taken_for_ours(postgres):
@@ -78,7 +78,7 @@ def test_a_corrupt_file_is_refused_and_left_as_it_is(sqlite, spoil):
     with sqlite.open():
         pass
     sqlite.file.write_bytes(spoiled := spoil(sqlite.file.read_bytes()))
-    with pytest.raises(StoreError, match=f"{sqlite.file}.*restore it, or move it aside"):
+    with pytest.raises(StoreError, match=f"{sqlite.file}.*move it aside"):
         sqlite.open()
     assert sqlite.raw() == spoiled
 
@@ -98,9 +98,9 @@ def test_damage_found_later_stops_all_writing_until_the_file_is_moved_aside(sqli
     assert health(proxy) == "failing"
     assert only_grew(sim.turns)
 
-    aside = sqlite.file.rename(sqlite.file.with_name("aside.db"))
+    sqlite.move_aside("", "-wal", "-shm")
     assert recovered(proxy) and is_whole(agent)
-    assert aside.read_bytes() == spoiled
+    assert sqlite.file.with_name("aside.db").read_bytes() == spoiled
 
 
 def test_a_write_that_meets_damage_lets_go_of_its_lock_and_changes_nothing(sqlite):
@@ -116,7 +116,7 @@ def test_a_write_that_meets_damage_lets_go_of_its_lock_and_changes_nothing(sqlit
         archive.probe()  # so that the log holds something
         spoiled = digest_of(sqlite.file)
         turn = Turn(id="turn", session="s", session_key=b"s", at=1, model="m", link=history.links[0], depth=1)
-        with pytest.raises(StoreError, match="restore it") as refused:
+        with pytest.raises(StoreError, match="move it aside") as refused:
             archive.record(Record(None, turn, history))
         elsewhere(
             "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('BEGIN IMMEDIATE')", sqlite.file

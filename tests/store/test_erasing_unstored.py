@@ -2,8 +2,9 @@
 
 import pytest
 
-from proxy.relay import buffered_store
+from proxy.relay import buffered_store, housekeeping
 from proxy.store import database
+from proxy.store.sqlite_file import log_of
 from tests.store.support import erase, health, is_whole, recovered
 from tests.support import ADMIN, KEY, eventually
 
@@ -15,7 +16,6 @@ MAIN = {"x-claude-code-session-id": "main"}
 def short_waits(monkeypatch):
     monkeypatch.setattr(buffered_store, "PATIENCE_WHEN_DOWN", 0.02)
     monkeypatch.setattr(database, "WAIT_SECONDS", 0.3)
-    monkeypatch.setattr(database, "SCRUB_SECONDS", 0.02)
 
 
 @pytest.mark.parametrize("asked", ["here", "on another replica"])
@@ -72,8 +72,9 @@ def test_a_made_up_key_writes_nothing_by_erasing(proxy, store):
     assert store.count("erasures") == 0 and store.count("sessions") == 1
 
 
-def test_text_that_a_reader_keeps_in_the_log_is_reported_and_goes_when_the_reader_does(sqlite, launch):
-    proxy = launch(sqlite).ready()
+def test_text_that_a_reader_keeps_in_the_log_is_reported_and_goes_when_the_reader_does(sqlite, start, monkeypatch):
+    monkeypatch.setattr(housekeeping, "PAUSE_SECONDS", 0.05)
+    proxy = start()
     agent, other = proxy.agent("A secret task."), proxy.agent("Another task.")
     agent.turn("Done.")
     with sqlite.connect() as reader:
@@ -83,5 +84,6 @@ def test_text_that_a_reader_keeps_in_the_log_is_reported_and_goes_when_the_reade
         assert refused.status_code == 503 and "its text is still in SQLite's log" in refused.text
         other.work(2)
         assert health(proxy) == "ok" and is_whole(other)
-    eventually(lambda: b"secret task" not in sqlite.raw())
+    eventually(lambda: b"secret task" not in log_of(sqlite.file).read_bytes())
+    assert b"secret task" not in sqlite.raw()
     assert erase(proxy, f"/sessions/{agent.session}", KEY).status_code == 404

@@ -5,18 +5,15 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from alembic import command
-from alembic.config import Config
 from sqlalchemy import MetaData, create_engine
 
 from proxy.messages.models import model_named
-from proxy.store.schema import REVISION
+from proxy.store import FORMAT
+from proxy.store.migrations import MIGRATIONS, migrate
 from tests.cli.support import cli, error, report
 from tests.store.formats import FOLDER, SESSION
 from tests.store.support import extends, flags, plain
 from tests.support import MODEL, flat
-
-REVISIONS = [f"{number:04}" for number in range(1, int(REVISION) + 1)]
 
 
 def unpacked(revision, ending):
@@ -39,9 +36,7 @@ def restore(store, revision, name=None):
         return
     engine, found = create_engine(store.url.replace("postgresql:", "postgresql+psycopg:")), MetaData()
     with engine.begin() as connection, closing(sqlite3.connect(file)) as source:
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", "proxy.store:migrations")
-        command.upgrade(config, revision)
+        migrate(connection, revision)
         found.reflect(connection, only=lambda name, _: name != "alembic_version")
         source.row_factory = sqlite3.Row
         for table in found.sorted_tables:
@@ -50,7 +45,7 @@ def restore(store, revision, name=None):
     engine.dispose()
 
 
-@pytest.mark.parametrize("revision", REVISIONS)
+@pytest.mark.parametrize("revision", MIGRATIONS)
 def test_a_stored_format_opens_whole_and_goes_on_with_the_same_view(store, start_on_store, sim, revision):
     conversation = json.loads(unpacked(revision, "json"))
     history, fields, last = (conversation[name] for name in ("history", "fields", "last_request"))
@@ -81,11 +76,11 @@ def test_a_stored_format_opens_whole_and_goes_on_with_the_same_view(store, start
     assert set(sim.rejections) <= {"stale_thinking"}  # by the client's own change
 
 
-@pytest.mark.parametrize("revision", REVISIONS)
+@pytest.mark.parametrize("revision", MIGRATIONS)
 def test_a_stored_format_is_searched_with_no_proxy_running(store, revision):
     restore(store, revision)
     at = flags(store)
-    if store.url and revision != REVISION:
+    if store.url and revision != FORMAT:
         assert "must first be upgraded" in error("search", "build", *at)
         with store.open():
             pass
@@ -110,18 +105,19 @@ def revision_of(store):
     return store.sql("SELECT * FROM alembic_version")[0][0]
 
 
-@pytest.mark.parametrize("words", [["sessions"], ["show", SESSION], ["stats"]])
-def test_reading_upgrades_only_a_store_that_cannot_be_copied_and_says_so(store, words):
-    restore(store, "0001")
-    done = cli(*words, *flags(store))
-    assert done.stdout
-    assert (revision_of(store), "upgraded" in done.stderr) == ((REVISION, True) if store.url else ("0001", False))
+@pytest.mark.parametrize("words", [["sessions"], ["show", SESSION], ["delete", SESSION, "-y"]])
+def test_a_command_upgrades_a_file_that_nobody_has_open_and_says_so(sqlite, words):
+    restore(sqlite, "0001")
+    done = cli(*words, *flags(sqlite))
+    assert SESSION in done.stdout and "was upgraded from format 0001" in done.stderr
+    assert revision_of(sqlite) == FORMAT
 
 
-@pytest.mark.parametrize("words", [["delete", SESSION, "-y"], ["pin", "quince"]])
-def test_a_command_that_writes_leaves_the_upgrade_to_a_proxy(store, words):
+def test_a_command_does_not_upgrade_a_store_that_an_older_proxy_may_be_using(store):
     restore(store, "0001")
-    assert "must first be upgraded" in error(*words, *flags(store))
+    with store.connect() as older_proxy:
+        older_proxy.execute("SELECT * FROM sessions").fetchall()
+        assert "must first be upgraded by `serve` or `run`" in error("sessions", *flags(store))
     assert revision_of(store) == "0001"
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.relay import indexer, recorder, retention
+from proxy.relay import housekeeping, recorder
 from proxy.simulator import Refusal
 from tests.support import eventually
 
@@ -27,18 +27,16 @@ def test_a_key_stores_only_so_much_between_two_answers(start, sqlite, sim, monke
     assert sqlite.count("turns") == 3 + stored
 
 
-@pytest.mark.parametrize(
-    ("loop", "pause", "work"), [(retention, "RETENTION_SECONDS", "retain"), (indexer, "PAUSE_SECONDS", "_take_step")]
-)
-def test_a_loop_logs_an_unexpected_fault_and_goes_on(start, monkeypatch, caplog, loop, pause, work):
+@pytest.mark.parametrize(("pause", "work"), [("RETENTION_SECONDS", "retain"), ("PAUSE_SECONDS", "_step_through")])
+def test_a_loop_logs_an_unexpected_fault_and_goes_on(start, monkeypatch, caplog, pause, work):
     tries = []
 
     def fail(*_):
         tries.append(True)
         raise KeyError("quince")
 
-    monkeypatch.setattr(loop, pause, 0.01)
-    monkeypatch.setattr(loop, work, fail)
+    monkeypatch.setattr(housekeeping, pause, 0.01)
+    monkeypatch.setattr(housekeeping, work, fail)
     start()
     eventually(lambda: len(tries) > 1)
     assert "KeyError" in caplog.text

@@ -88,15 +88,15 @@ def test_a_deleted_store_is_made_anew_and_filled_by_the_next_turn(proxy, store, 
     assert is_whole(agent) and only_grew(sim.turns[-5:])
 
 
-def test_a_file_deleted_from_under_two_proxies_is_replaced_for_both(sqlite, launch):
-    first, second = (proxy.ready() for proxy in [launch(sqlite), launch(sqlite)])
-    agent = first.agent()
-    for agent.proxy in (first, second):
-        agent.work(2)
-    sqlite.file.unlink()
-    for agent.proxy in (first, second, first):
-        agent.work(1)
-        assert recovered(agent.proxy) and is_whole(agent)
+def test_a_file_that_is_moved_from_its_log_is_waited_for(sqlite, start, caplog):
+    proxy = start()
+    agent = proxy.agent()
+    agent.work(2)
+    sqlite.move_aside("")
+    agent.work(1)
+    assert health(proxy) == "failing" and "is gone; put it back" in caplog.text
+    sqlite.file.with_name("aside.db").rename(sqlite.file)
+    assert recovered(proxy) and is_whole(agent) and turns_stored(agent) == 3
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit another process's files")

@@ -2,11 +2,10 @@
 
 import pytest
 
-from proxy.store.ownership import limits_in_force
-from proxy.store.retention import DAY
+from proxy.settings import Settings
+from proxy.store.retention import DAY, limits_in_force
 from tests.cli.support import cli
 from tests.store.support import NOW, erase
-from tests.store.test_formats import restore
 from tests.support import KEY, eventually
 
 SERVE, RUN = True, False
@@ -34,6 +33,7 @@ def test_run_leaves_a_servers_archive_alone(start_on_store, store, clock, upstre
         ([(SERVE, None)], RUN, 90, 90),
         ([(SERVE, 0), (RUN, 1)], SERVE, None, 0),
         ([(SERVE, 0)], SERVE, 7, 7),
+        ([(SERVE, 7), (SERVE, None)], RUN, 1, 30),
         ([(SERVE, 7)], SERVE, None, 30),
         ([(RUN, 90)], RUN, None, 90),
         ([(RUN, 90)], RUN, 7, 7),
@@ -43,19 +43,9 @@ def test_run_leaves_a_servers_archive_alone(start_on_store, store, clock, upstre
 def test_whose_limit_holds(sqlite, earlier, is_server, given, days):
     with sqlite.open() as database:
         for server, limit in [*earlier, (is_server, given)]:
-            chosen = {} if limit is None else {"days": limit}
-            limits = limits_in_force(database, chosen, {"days": 30}, 0, is_server=server)
-    assert limits == {"days": days}
-
-
-def test_an_older_store_whose_limits_nobody_knows_waits_for_a_server_or_a_flag(proxy, store, clock):
-    proxy.agent().work(1)
-    store.sql("DELETE FROM remembered WHERE name = 'retention'")
-    defaults, later = {"days": 30, "mb": 2_000}, clock() + 40 * DAY
-    with store.open() as database:
-        assert limits_in_force(database, {}, defaults, later, is_server=RUN) == {}
-        assert limits_in_force(database, {"mb": 9}, defaults, later, is_server=RUN) == {"mb": 9}
-        assert limits_in_force(database, {}, defaults, later, is_server=SERVE) == defaults
+            chosen = {} if limit is None else {"retention_days": limit}
+            limits = limits_in_force(database, Settings(**chosen), is_server=server)
+    assert limits == {"retention_days": days, "retention_mb": 2_000}
 
 
 @pytest.mark.parametrize("by", ["request", "retention"])
@@ -71,11 +61,3 @@ def test_files_go_with_their_session_whichever_process_erases_it(start_on_store,
         start_on_store()
     eventually(store.is_empty)
     assert not list(tmp_path.glob("files/*"))
-
-
-def test_run_says_when_retention_waits_for_a_flag(sqlite, upstream):
-    restore(sqlite, "0001")
-    sqlite.sql("UPDATE sessions SET created_at = 1")
-    run = "run", "--upstream", upstream, "--data-dir", sqlite.data_dir
-    assert "--retention-days 30 --retention-mb 2000" in cli(*run, "--", "true").stderr
-    assert "retention" not in cli(*run, "--retention-days", 0, "--retention-mb", 0, "--", "true").stderr

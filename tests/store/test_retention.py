@@ -2,7 +2,7 @@ import secrets
 
 import pytest
 
-from proxy.relay import retention
+from proxy.relay import housekeeping
 from proxy.simulator import Refusal, call
 from proxy.store.retention import DAY, retain
 from tests.store.support import NOW, is_whole, only_grew
@@ -34,7 +34,7 @@ def talk(proxy, session, kilobytes=0, key=KEY):
 
 
 def test_a_running_proxy_erases_sessions_idle_for_too_long(start_on_store, clock, monkeypatch):
-    monkeypatch.setattr(retention, "RETENTION_SECONDS", 0.05)
+    monkeypatch.setattr(housekeeping, "RETENTION_SECONDS", 0.05)
     proxy = start_on_store(retention_days=7)
     talk(proxy, "old")
     clock.advance(5 * DAY)

@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import text
 
-from proxy.relay import indexer
+from proxy.relay import housekeeping
 from proxy.simulator import call, user
 from proxy.store import files
 from proxy.store.erasing import trim
@@ -167,7 +167,7 @@ def test_a_reply_that_ends_while_its_turn_is_indexed_is_not_missed(proxy, store,
 
 
 def test_the_index_fills_in_the_background_and_counts_toward_retention(start_on_store, store, monkeypatch):
-    monkeypatch.setattr(indexer, "PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(housekeeping, "PAUSE_SECONDS", 0.01)
     start_on_store().agent().turn("Done.")
     eventually(lambda: store.count("passages") == 2)
     assert store.sql("SELECT count(*) FROM holdings JOIN pieces ON id = piece WHERE size > length(body)") == [(2,)]

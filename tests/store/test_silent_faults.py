@@ -24,7 +24,7 @@ def test_a_store_cut_to_nothing_is_not_taken_for_a_new_one(sqlite):
     with sqlite.open():
         pass
     os.truncate(sqlite.file, 0)
-    with pytest.raises(StoreError, match="is an empty file; restore it, or move it aside"):
+    with pytest.raises(StoreError, match="is an empty file; move it aside"):
         sqlite.open()
     assert sqlite.file.exists()
 
@@ -42,7 +42,7 @@ def test_a_store_cut_short_while_in_use(sqlite, start, sim, caplog, cut):
     assert proxy.get("/sessions").status_code == 503 and only_grew(sim.turns)
     assert sqlite.file.stat().st_size == size
 
-    sqlite.file.rename(sqlite.file.with_name("aside.db"))
+    sqlite.move_aside("", "-wal", "-shm")
     assert recovered(proxy) and is_whole(agent)
 
 
@@ -108,16 +108,26 @@ def test_the_model_is_not_pointed_to_files_that_cannot_be_written(start, sim, tm
     assert named_files(sim.turns[-1]) and all(path.exists() for path in named_files(sim.turns[-1]))
 
 
-def test_files_that_were_named_and_then_failed_are_written_as_soon_as_they_can_be(start, sim, tmp_path, monkeypatch):
+@pytest.mark.parametrize("cut_on", ["the first turn", "a later turn"])
+def test_a_cut_whose_files_fail_is_made_again_with_refs_alone(start, sim, tmp_path, monkeypatch, cut_on):
     def over_quota(*_):
         raise OSError(122, "Disk quota exceeded")
 
     proxy = start(files_dir=tmp_path / "files")
     agent = proxy.agent()
-    agent.work_directly(12)
+    agent.work_directly(24 if cut_on == "the first turn" else 8)
+    if cut_on == "the first turn":
+        sim.script("A reply that is dropped.")
     with monkeypatch.context() as patch:
         patch.setattr(files, "_write", over_quota)
         agent.work_until_compacted()
-        assert health(proxy) == "failing"
-    assert recovered(proxy)
+    # Nothing is written for a key that upstream has yet to accept, so that request is sent, and its reply dropped.
+    assert [bool(named_files(each)) for each in sim.turns].count(True) == (cut_on == "the first turn")
+    assert not named_files(sim.turns[-1]) and metric(proxy, "store_errors_total") == 1
+
+    proxy.restart()
+    agent.work(1)
+    assert only_grew(sim.turns[-2:]) and is_whole(agent)
+    assert proxy.read(f"/sessions/{agent.session}")["turns"] == len(agent.responses)
+    agent.work(1, headers=NOW)
     assert named_files(sim.turns[-1]) and all(path.exists() for path in named_files(sim.turns[-1]))

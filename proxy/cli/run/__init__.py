@@ -61,7 +61,6 @@ def run(
         if own:
             _log_to_file(settings)
             apps = _open_apps(own)
-            _tell_of_unknown_limits(next(iter(apps.values())))  # they share one store
             for way, app in apps.items():
                 urls[way] = stack.enter_context(_private_proxy(app, own[way], traffic))
         changes = {name: value for route in found for name, value in route.pointed_at(urls[route.way]).items()}
@@ -118,18 +117,6 @@ def _open_apps(own: dict[Way, Settings]) -> dict[Way, "FastAPI"]:
 
     tls = claude_code_tls(tell)
     return {way: open_app(settings, transport=network(str(settings.upstream), tls)) for way, settings in own.items()}
-
-
-def _tell_of_unknown_limits(app: "FastAPI") -> None:
-    from proxy.store.database import StoreError
-
-    with suppress(StoreError):  # retention will say so in the log
-        if names := app.state.services.retention.unknown_limits():
-            flags = " ".join(f"{flag_name(name)} {Settings.model_fields[name].default}" for name in names)
-            tell(
-                f"this store is from a version that kept no note of its limits, so retention waits for them: "
-                f"run once with {flags} (the default), or with 0 to keep everything"
-            )
 
 
 def _private_proxy(app: "FastAPI", settings: Settings, traffic: Traffic) -> AbstractContextManager[str]:

@@ -52,7 +52,7 @@ def catching_up(database: Database) -> Iterator[None]:
 
 
 def purging(database: Database) -> Iterator[None]:
-    """FTS5 only marks an entry as deleted. This rewrites its index without them. PostgreSQL's vacuum does the same."""
+    """Rewrites the index without erased passages, which FTS5 only marks as deleted. PostgreSQL has its vacuum."""
     if not database.file:
         return
     with database.reading() as connection:
@@ -101,7 +101,7 @@ def _indexing(database: Database, row: Row[*tuple[Any, ...]]) -> Iterator[None]:
 
 
 def _new_in_chain(connection: Connection, turn: Turn) -> list[Place]:
-    """Oldest first. Where a message of a chain has its passage, so have all before it."""
+    """The messages that have no passage yet, oldest first. Where one of a chain has its own, so have all before it."""
     found: list[Place] = []
     link = turn.link
     while link and (step := connection.execute(CHAIN_STEP, {"key": turn.session_key, "held": link}).first()):
@@ -113,7 +113,7 @@ def _new_in_chain(connection: Connection, turn: Turn) -> list[Place]:
 def _add(
     database: Database, connection: Connection, turn: Turn, places: Sequence[Place], hashes: dict[bytes, set[int]]
 ) -> None:
-    """Leaves out what has been erased since it was read, and what another process has indexed."""
+    """Adds the passages, except for messages that were erased meanwhile or that another process has indexed."""
     key = turn.session_key
     query = select(holdings.c.piece).where(holdings.c.session_key == key, holdings.c.piece.in_(list(hashes)))
     held, first_seen = set(connection.scalars(query)), {"session_key": key, "turn_id": turn.id, "at": turn.at}
@@ -129,12 +129,12 @@ def _add(
 
 
 def _words(database: Database, hashes: Collection[int]) -> str | list[int]:
-    """Sorted, so that their order says nothing of the text."""
+    """The hashes as the database stores them. They are sorted, so that their order says nothing of the text."""
     return " ".join([f"{each:x}" for each in sorted(hashes)]) if database.file else sorted(hashes)
 
 
 def _merge(database: Database, pages: int) -> bool:
-    """False once there is nothing left to merge, which FTS5 shows by changing fewer than two rows."""
+    """Merges some of the index. False once nothing is left, which FTS5 shows by changing fewer than two rows."""
     changes = text("SELECT total_changes()")
     merge = text("INSERT INTO passage_words (passage_words, rank) VALUES ('merge', :pages)")
     with database.writing() as connection:

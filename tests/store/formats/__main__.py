@@ -4,7 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from proxy.simulator import Simulator, call, serving, thinking
-from proxy.store.schema import REVISION
+from proxy.store import FORMAT
 from tests.store.formats import FOLDER, SESSION
 from tests.store.support import NOW, Sqlite, recall
 from tests.support import Clock, Proxy
@@ -23,4 +23,4 @@ with TemporaryDirectory() as folder, serving(sim := Simulator()) as upstream:
         proxy.read("/search", q="build")  # so that the index, whose hashes are part of the format, is in the file
     conversation = {"history": agent.history, "fields": agent.fields, "last_request": sim.turns[-1].body}
     for ending, content in (("db", store.file.read_bytes()), ("json", json.dumps(conversation).encode())):
-        (FOLDER / f"{REVISION}.{ending}.gz").write_bytes(gzip.compress(content, mtime=0))
+        (FOLDER / f"{FORMAT}.{ending}.gz").write_bytes(gzip.compress(content, mtime=0))

@@ -1,24 +1,28 @@
-"""Turns name their parent, and have one fingerprint of their reply. Sessions say whose words their title is."""
+"""The migrations' work on rows: what an older format did not store is worked out here, once."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import zstandard
-from alembic import op
-from sqlalchemy import Boolean, Column, Connection, Integer, LargeBinary, Row, Text, false, text
+from sqlalchemy import Connection, Row, text
 
 from proxy.messages.blocks import as_blocks
 from proxy.messages.codec import Json, decode, encode
 from proxy.messages.fingerprint import fingerprint, signature
+from proxy.messages.models import model_named
 from proxy.messages.request import preamble_of
-
-revision = "0003"
-down_revision = "0002"
 
 ROUND_MESSAGES = 4  # at most: a reply, its results, and the notes of a harness
 
 Old = Row[*tuple[Any, ...]]  # a turn of format 0002
 
+UNPRICED = "cost_usd IS NULL AND decision IS NULL AND status IS NOT NULL"
+PRICE = f"""
+    UPDATE turns SET
+        cost_usd = cost * :usd * CASE WHEN coalesce(shadow_tokens, view_tokens) > :above THEN :times ELSE 1 END,
+        direct_cost_usd = direct_cost * :usd * CASE WHEN history_tokens > :above THEN :times ELSE 1 END
+    WHERE model = :model AND {UNPRICED}
+"""
 TURNS = """
     SELECT id, link, depth, side, preamble, reply, trail, drift FROM turns
     WHERE session_key = :key ORDER BY at, depth, id
@@ -38,29 +42,28 @@ TITLES = """
 """
 
 
-def upgrade() -> None:
-    op.add_column("turns", Column("parent", Text))
-    op.add_column("turns", Column("starts_part", Boolean, nullable=False, server_default=false()))
-    op.add_column("turns", Column("unseen", Integer, nullable=False, server_default="0"))
-    for name in ("prefix", "signature"):
-        op.add_column("turns", Column(name, LargeBinary))
-    op.add_column("sessions", Column("titled_by", Text))
-    op.drop_index("ix_turns_trail")
-    connection = op.get_bind()
+def price_older_turns(connection: Connection) -> None:
+    """Format 0001 has costs in tokens of plain input. A model's list price makes dollars of them.
+
+    Which model wrote a summary was not stored. It is priced as the turn's own, which writes it by default.
+    """
+    for name in connection.scalars(text(f"SELECT DISTINCT model FROM turns WHERE {UNPRICED}")).all():
+        if (model := model_named(name)).input_usd is not None:
+            above, times = model.long_prompt or (0, 1)
+            values = {"model": name, "usd": model.input_usd / 1e6, "above": above, "times": times}
+            connection.execute(text(PRICE), values)
+
+
+def fill_in_parents(connection: Connection) -> None:
+    """Gives each turn of format 0002 its parent and fingerprint, and each session the user whose words title it."""
     for key, tenant in connection.execute(text("SELECT key, tenant FROM sessions")).all():
         if changes := list(_Session(connection, key, tenant).changes()):
             connection.execute(text(CHANGE), changes)
-    op.execute(TITLES)
-    op.execute("ALTER TABLE turns RENAME COLUMN trail TO fingerprint")
-    op.execute("ALTER TABLE turns DROP COLUMN reply_key")
-    op.drop_index("ix_turns_link")
-    for name in ("link", "fingerprint", "parent"):
-        op.create_index(f"ix_turns_{name}", "turns", [name, "user", "at"])
-    op.create_index("ix_turns_user", "turns", ["user"])
+    connection.execute(text(TITLES))
 
 
 class _Session:
-    """Works out, once, what the earlier formats inferred on each read."""
+    """Infers which turn continues which, in one session."""
 
     def __init__(self, connection: Connection, key: bytes, tenant: str) -> None:
         self._connection, self._tenant = connection, tenant
