@@ -22,8 +22,6 @@ from proxy.messages.speech import (
     tags_of,
 )
 
-# A stored title may end in the middle of a tag.
-TORN_TAG = re.compile(r"<(?:/[\w-]*|[A-Za-z][\w-]*)?\Z")
 COMMAND_TAGS = ("command-name", "command-message", "command-args")
 LABELS = {
     "local-command-stdout": "command output",
@@ -74,20 +72,6 @@ def title_of(opening: Message) -> str:
     typed = [voice for voice in spoken if voice.speaker == Speaker.PERSON]
     commands = [voice for voice in spoken if voice.label == "command"]
     return " ".join((typed or commands or spoken)[-1].text.split()) if spoken else ""
-
-
-def tidy_title(title: str) -> str:
-    """Earlier versions stored the start of a text as it was, so its last tags may never close."""
-    if "<" not in title and "\x1b" not in title:
-        return title
-    text = without_codes(title)
-    if not any(_is_wrapper(tag[1]) for tag in ANY_TAG.finditer(text)):
-        return " ".join(text.split())
-    text = TORN_TAG.sub("", text)
-    unclosed = [tag[1] for tag in ANY_TAG.finditer(text) if f"</{tag[1]}>" not in text[tag.end() :]]
-    closed = text + "".join(f"</{name}>" for name in reversed(unclosed))
-    tidied = title_of(Message.of({"role": "user", "content": closed}))
-    return title if tidied == " ".join(closed.split()) else tidied  # those tags were the person's own
 
 
 def _voices(text: str, speaker: Speaker, *, typed: bool) -> list[Voice]:

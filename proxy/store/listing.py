@@ -7,8 +7,6 @@ from typing import Literal
 from sqlalchemy import RowMapping, select
 
 from proxy.messages.errors import ApiError
-from proxy.messages.masking import masked
-from proxy.messages.voices import tidy_title
 from proxy.messages.words import fold
 from proxy.store.database import Database
 from proxy.store.schema import sessions, turns
@@ -44,15 +42,11 @@ def only_tenant(found: Iterable[str], what: str) -> str | None:
     return next(iter(names), None)
 
 
-def shown_title(stored: str) -> str:
-    return masked(tidy_title(stored))
-
-
 def matching(rows: Iterable[RowMapping], text: str) -> Iterator[RowMapping]:
     """Done here, since neither database folds case and accents in every script."""
     words = fold(text).split()
     for row in rows:
-        said = fold(f"{row['id']} {shown_title(row['title'])} {row['model']}") if words else ""
+        said = fold(f"{row['id']} {row['title']} {row['model']}") if words else ""
         if all(word in said for word in words):
             yield row
 

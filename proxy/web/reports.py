@@ -15,7 +15,6 @@ from proxy.messages.part_refs import in_part, split_part
 from proxy.planner.record import Turn
 from proxy.store import steering
 from proxy.store.branches import Branch, Tree
-from proxy.store.listing import shown_title
 from proxy.store.parts import Part, repeated
 from proxy.store.reading import Reader
 from proxy.web import shapes, views
@@ -28,7 +27,7 @@ NOT_ARCHIVED = "was not archived: the proxy ran with --no-archive, and kept only
 
 def described(row: Mapping[Any, Any], sums: Mapping[Any, Any]) -> Json:
     """The fields of `shapes.Session`."""
-    return {**row, **totals(sums), "title": shown_title(row["title"]), "owner": owner(row["tenant"], sums["users"])}
+    return {**row, **totals(sums), "owner": owner(row["tenant"], sums["users"])}
 
 
 class SessionReport:

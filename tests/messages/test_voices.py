@@ -1,7 +1,7 @@
 import pytest
 
 from proxy.messages.message import Message
-from proxy.messages.voices import tidy_title, title_of, voices_in
+from proxy.messages.voices import title_of, voices_in
 from proxy.simulator import text
 
 REMINDER = "<system-reminder>\nIt is late.\n</system-reminder>"
@@ -76,20 +76,3 @@ def test_output_that_answers_an_action_is_a_programs():
 )
 def test_a_title_is_what_was_typed(texts, title):
     assert title_of(said(*texts)) == title
-
-
-@pytest.mark.parametrize(
-    ("stored", "title"),
-    [
-        (f"{COMMAND}<command-args>the parser and", "/review the parser and"),
-        (f"{COMMAND}<command-ar", "/review"),
-        (f"{COMMAND}<command-args>12</comm", "/review 12"),
-        ("<task-notification> <task-id>b7</task-id> <status>comp", "task id: b7 status: comp"),
-        ("<system-reminder> It is late. </system-reminder> Fix it.", "Fix it."),
-        ("Why \x1b[31mred\x1b[", "Why red"),
-        ("Is a < b, and why is <my-tag> empty", "Is a < b, and why is <my-tag> empty"),
-        ("Make it a Vec<String", "Make it a Vec<String"),
-    ],
-)
-def test_a_title_that_was_stored_raw_is_tidied(stored, title):
-    assert tidy_title(stored) == title

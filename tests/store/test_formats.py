@@ -101,6 +101,40 @@ def test_the_first_formats_turns_get_dollars_where_the_price_is_known(store):
     assert others and all(each == pytest.approx((price, 3 * price)) for each in others)
 
 
+COMMAND = "<command-message>review</command-message> <command-name>/review</command-name> "
+TITLES = {
+    f"{COMMAND}<command-args>the parser and": "/review the parser and",
+    f"{COMMAND}<command-ar": "/review",
+    f"{COMMAND}<command-args>12</comm": "/review 12",
+    "<task-notification> <task-id>b7</task-id> <status>comp": "task id: b7 status: comp",
+    "<system-reminder> It is late. </system-reminder> Fix it.": "Fix it.",
+    "Why \x1b[31mred\x1b[": "Why red",
+    "Is a < b, and why is <my-tag> empty": "Is a < b, and why is <my-tag> empty",
+    "Make it a Vec<String": "Make it a Vec<String",
+    "": "",
+}
+
+
+def test_titles_that_were_stored_raw_are_tidied_and_masked(store):
+    restore(store, "0001")
+    key = "sk-ant-api03-" + "Qx7" * 12
+    for at, title in enumerate([*TITLES, f"Use {key}"]):
+        blob = f"'\\x{at:02}'" if store.url else f"x'{at:02}'"
+        store.sql(f"INSERT INTO sessions VALUES ({blob}, 'other', 's{at}', NULL, '{title}', 'm', {at}, {at})")
+    with store.open():
+        *titles, (with_key,) = store.sql("SELECT title FROM sessions WHERE tenant = 'other' ORDER BY created_at")
+    assert [title for (title,) in titles] == list(TITLES.values())
+    assert with_key.startswith("Use ") and key not in with_key
+
+
+def test_hashes_that_erasing_on_a_full_disk_left_in_the_index_go(sqlite):
+    restore(sqlite, "0005")
+    sqlite.sql("INSERT INTO passage_words (rowid, words) VALUES (9999, 'fffffff')")
+    sqlite.sql("INSERT INTO remembered VALUES ('stale_index', x'')")
+    with sqlite.open():
+        assert not sqlite.sql("SELECT rowid FROM passage_words WHERE passage_words MATCH 'fffffff'")
+
+
 def revision_of(store):
     return store.sql("SELECT * FROM alembic_version")[0][0]
 

@@ -6,6 +6,7 @@ from proxy.settings import Settings
 from proxy.store.retention import DAY, limits_in_force
 from tests.cli.support import cli
 from tests.store.support import NOW, erase
+from tests.store.test_formats import restore
 from tests.support import KEY, eventually
 
 SERVE, RUN = True, False
@@ -46,6 +47,13 @@ def test_whose_limit_holds(sqlite, earlier, is_server, given, days):
             chosen = {} if limit is None else {"retention_days": limit}
             limits = limits_in_force(database, Settings(**chosen), is_server=server)
     assert limits == {"retention_days": days, "retention_mb": 2_000}
+
+
+def test_an_older_store_whose_limits_nobody_knows_loses_nothing_until_a_server_comes(store):
+    restore(store, "0001")
+    with store.open() as database:
+        limits = [limits_in_force(database, Settings(), is_server=each) for each in (RUN, SERVE, RUN)]
+    assert [each["retention_days"] for each in limits] == [0, 30, 30]
 
 
 @pytest.mark.parametrize("by", ["request", "retention"])

@@ -22,7 +22,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from proxy.store import FORMAT
-from proxy.store.migrations.repairs import fill_in_parents, price_older_turns
+from proxy.store.migrations.repairs import fill_in_parents, price_older_turns, protect_unknown_limits, tidy_titles
 
 
 def format_of(connection: Connection) -> str | None:
@@ -258,10 +258,21 @@ def _0005_traces(op: Operations) -> None:
     op.add_column("turns", Column("subscription", Boolean, nullable=False, server_default=false()))
 
 
+def _0006_repairs(op: Operations) -> None:
+    """Mends the rows that earlier versions made allowance for on each read. No table changes."""
+    connection = op.get_bind()
+    tidy_titles(connection)
+    protect_unknown_limits(connection)
+    # Erasing on a full SQLite disk left the erased words' hashes in the search index, with this note.
+    if connection.execute(text("DELETE FROM remembered WHERE name = 'stale_index'")).rowcount:
+        op.execute("INSERT INTO passage_words (passage_words) VALUES ('rebuild')")
+
+
 MIGRATIONS = {
     "0001": _0001_first_schema,
     "0002": _0002_decisions,
     "0003": _0003_parents,
     "0004": _0004_markers,
     "0005": _0005_traces,
+    "0006": _0006_repairs,
 }

@@ -1,5 +1,6 @@
 """The migrations' work on rows: what an older format did not store is worked out here, once."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,9 +10,15 @@ from sqlalchemy import Connection, Row, text
 from proxy.messages.blocks import as_blocks
 from proxy.messages.codec import Json, decode, encode
 from proxy.messages.fingerprint import fingerprint, signature
+from proxy.messages.masking import masked
+from proxy.messages.message import Message
 from proxy.messages.models import model_named
+from proxy.messages.prose import without_codes
 from proxy.messages.request import preamble_of
+from proxy.messages.speech import ANY_TAG
+from proxy.messages.voices import title_of
 
+TORN_TAG = re.compile(r"<(?:/[\w-]*|[A-Za-z][\w-]*)?\Z")
 ROUND_MESSAGES = 4  # at most: a reply, its results, and the notes of a harness
 
 Old = Row[*tuple[Any, ...]]  # a turn of format 0002
@@ -129,3 +136,35 @@ class _Session:
         body = self._connection.scalar(text("SELECT body FROM pieces WHERE id = :id"), {"id": id}) if id else None
         piece: Json = decode(zstandard.decompress(body)) if body else {}
         return piece
+
+
+def tidy_titles(connection: Connection) -> None:
+    """Early formats stored the start of a text as it was, with a harness's tags and with keys unmasked."""
+    for key, stored in connection.execute(text("SELECT key, title FROM sessions")).all():
+        if (title := masked(_tidied(stored))) != stored:
+            connection.execute(
+                text("UPDATE sessions SET title = :title WHERE key = :key"), {"title": title, "key": key}
+            )
+
+
+def _tidied(stored: str) -> str:
+    """A title was cut short, so its last tags are closed before it is read as a message."""
+    title = without_codes(stored)
+    if not ANY_TAG.search(title):
+        return title
+    whole = TORN_TAG.sub("", title)
+    unclosed = [tag[1] for tag in ANY_TAG.finditer(whole) if f"</{tag[1]}>" not in whole[tag.end() :]]
+    closed = whole + "".join(f"</{name}>" for name in reversed(unclosed))
+    tidied = title_of(Message.of({"role": "user", "content": closed}))
+    tags_were_typed = tidied == " ".join(closed.split())
+    return " ".join(title.split()) if tags_were_typed else tidied
+
+
+def protect_unknown_limits(connection: Connection) -> None:
+    """A store with sessions and no note of both retention limits may be a server's, so it becomes one."""
+    found = connection.scalar(text("SELECT value FROM remembered WHERE name = 'retention'"))
+    limits = decode(found)["limits"] if found else {}
+    if len(limits) < 2 and connection.scalar(text("SELECT count(*) FROM sessions")):
+        connection.execute(text("DELETE FROM remembered WHERE name = 'retention'"))
+        value = encode({"by_server": True, "limits": limits})
+        connection.execute(text("INSERT INTO remembered VALUES ('retention', :value)"), {"value": value})

@@ -16,7 +16,6 @@ from proxy.store import histories
 from proxy.store.branches import Branch, Tree
 from proxy.store.database import chunks
 from proxy.store.histories import Histories
-from proxy.store.listing import shown_title
 from proxy.store.parts import Part
 from proxy.store.reading import Reader
 from proxy.store.schema import passages, sessions
@@ -74,7 +73,7 @@ def find(reader: Reader, typed: str, session: str | None = None, *, exact: bool 
                 session=row["session"],
                 tenant=row["tenant"],
                 user=bringer.user if bringer else None,
-                title=shown_title(row["title"]),
+                title=row["title"],
                 part=part,
                 branch=turn.id,
                 turn=story.numbers[turn.id],
