@@ -5,14 +5,16 @@ They hold sizes, costs and decisions, and never text. So no exception is recorde
 
 import logging
 import os
+import threading
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 import msgspec
-from opentelemetry import propagate, trace
+from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from proxy.messages.codec import Json
 from proxy.messages.errors import ErrorReply
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 NAME = "compact-proxy"
+LAST_EXPORT_SECONDS = 2
 TURN_FIELDS = (
     *("id", "stages", "fallback", "hidden_rounds", "history_tokens", "view_tokens", "shadow_tokens"),
     *("cost", "direct_cost", "cost_usd", "direct_cost_usd"),
@@ -42,7 +45,8 @@ class Tracing:
         self._tracer = trace.get_tracer(NAME, version(NAME), self._exporting)
 
     def turn(self, headers: Headers) -> AbstractContextManager[Span]:
-        caller = propagate.extract({name.decode("latin-1"): value.decode("latin-1") for name, value in headers})
+        named = {name.decode("latin-1"): value.decode("latin-1") for name, value in headers}
+        caller = TraceContextTextMapPropagator().extract(named)
         return self._tracer.start_as_current_span(
             f"{NAME} turn", caller, SpanKind.SERVER, record_exception=False, set_status_on_exception=False
         )
@@ -60,9 +64,11 @@ class Tracing:
         span.end(ended)
 
     def close(self) -> None:
-        """Waits until the last spans are exported."""
+        """Exports the last spans. The exporter would wait for a silent collector for ten seconds."""
         if self._exporting:
-            self._exporting.shutdown()
+            exporting = threading.Thread(target=self._exporting.shutdown, daemon=True)
+            exporting.start()
+            exporting.join(LAST_EXPORT_SECONDS)
 
 
 def trace_id() -> str | None:
@@ -112,13 +118,16 @@ def _exporting_provider() -> "TracerProvider | None":
         from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+        resource = Resource.create({SERVICE_NAME: NAME}).merge(OTELResourceDetector().detect())  # a variable renames it
+        provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        return provider
     except ImportError:
         log.warning("The proxy exports no traces without the package's extra: install compact-proxy[otel]")
-        return None
-    resource = Resource.create({SERVICE_NAME: NAME}).merge(OTELResourceDetector().detect())  # a variable may rename it
-    provider = TracerProvider(resource=resource)
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    return provider
+    except ValueError as error:
+        log.warning("The proxy exports no traces, since an OTEL_ variable is wrong: %s", error)
+    return None
 
 
 def _otlp_variable(name: str) -> str | None:
