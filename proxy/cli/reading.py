@@ -41,9 +41,9 @@ def opened(settings: Settings, tenant: str | None = None) -> Iterator[Reader]:
 def _database(folder: Path, url: str | None) -> Database:
     """An older proxy cannot write to an upgraded store, so a command upgrades only one that no proxy can be using."""
     if url:  # a mistyped URL must not put our tables in someone else's database
-        return Database(folder, url, create=False, upgrade=False)
+        return Database(folder, url, may_migrate=False)
     file = folder / FILE_NAME
-    database = Database(folder, upgrade=not log_of(file).exists(), read_only=is_read_only(file))
+    database = Database(folder, may_migrate=not log_of(file).exists(), read_only=is_read_only(file))
     if older := database.upgraded_from:
         tell(f"the store at {file} was upgraded from format {older}; an older compact-proxy will not start on it")
     return database

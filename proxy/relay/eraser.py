@@ -4,17 +4,16 @@ import asyncio
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import TypeVar
 
 from proxy.messages.errors import ApiError
 from proxy.relay.buffered_store import BufferedStore
 from proxy.store import erasing
-from proxy.store.database import Database, StoreError
+from proxy.store.database import StoreError
 from proxy.store.erasing import SessionName
 from proxy.store.listing import only_tenant, tenants_of
 from proxy.store.records import user_mark
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
@@ -73,11 +72,9 @@ class Eraser:
         """Erasing stores a mark. Anybody can make up a key, so only a tenant that has a session may do that."""
         return caller is None or bool(await self._sessions(tenant))
 
-    async def _run(
-        self, erase: Callable[Concatenate[Database, Path | None, P], T], *arguments: P.args, **named: P.kwargs
-    ) -> T:
+    async def _run(self, erase: Callable[..., T], *arguments: object) -> T:
         try:
-            return await asyncio.to_thread(erase, self._database, self._files_dir, *arguments, **named)
+            return await asyncio.to_thread(erase, self._database, self._files_dir, *arguments)
         except StoreError as error:
             log.error("Erasing failed: %s", error)
             raise

@@ -41,12 +41,14 @@ class Database:
         url: str | None = None,
         on_loss: Callable[[], None] = lambda: None,
         *,
-        create: bool = True,
-        upgrade: bool = True,
+        may_migrate: bool = True,
         read_only: bool = False,
     ) -> None:
-        """`on_loss` is called when the store has vanished, and an empty one has taken its place."""
-        self._create, self._upgrade, self._read_only = create and not read_only, upgrade, read_only
+        """Opens the store, and with `may_migrate` makes or upgrades its tables.
+
+        `on_loss` is called when the store has vanished, and an empty one has taken its place.
+        """
+        self._may_migrate, self._read_only = may_migrate and not read_only, read_only
         path = data_dir / FILE_NAME
         self.file = None if url else path
         self._watched = None if url or read_only else SqliteFile(path, WAIT_SECONDS)
@@ -196,18 +198,16 @@ class Database:
             self._on_loss()
 
     def _require_migratable(self, found: str | None) -> None:
-        if found is None:
-            if not self._create:
-                raise StoreError(f"{self.name} holds no compact-proxy store")
+        if found:
+            require_known_format(f"the store at {self.name}", found)
+        if self._may_migrate:
             return
-        require_known_format(f"the store at {self.name}", found)
+        if found is None:
+            raise StoreError(f"{self.name} holds no compact-proxy store")
         older = f"the store at {self.name} has the older format {found}"
         if self._read_only:
             raise StoreError(f"{older}, and is read-only; {COPY_IT}")
-        if not self._upgrade:
-            raise StoreError(
-                f"{older}, and an older proxy may be using it; it must first be upgraded by `serve` or `run`"
-            )
+        raise StoreError(f"{older}, and an older proxy may be using it; it must first be upgraded by `serve` or `run`")
 
     def _migrate(self, connection: Connection) -> None:
         """Makes or upgrades the tables, in one transaction, and one replica at a time."""
