@@ -35,13 +35,13 @@ class Housekeeping:
         self._logged_limits: dict[str, float] = {}
         self._purge_at = 0.0
 
-    async def run(self) -> None:
-        """Runs until it is cancelled."""
-        await asyncio.gather(
-            _repeat("Retention", self._retain, 0, RETENTION_SECONDS),
-            _repeat("Indexing for search", self._index, PAUSE_SECONDS, PAUSE_SECONDS),
-            _repeat("Emptying SQLite's log", self._scrub, PAUSE_SECONDS, PAUSE_SECONDS),
-        )
+    def start(self) -> list[asyncio.Task[None]]:
+        """The tasks run until they are cancelled."""
+        return [
+            asyncio.create_task(_repeat("Retention", self._retain, 0, RETENTION_SECONDS)),
+            asyncio.create_task(_repeat("Indexing for search", self._index, PAUSE_SECONDS, PAUSE_SECONDS)),
+            asyncio.create_task(_repeat("Emptying SQLite's log", self._scrub, PAUSE_SECONDS, PAUSE_SECONDS)),
+        ]
 
     async def _retain(self) -> None:
         if keys := await asyncio.to_thread(self._erase_under_limits):

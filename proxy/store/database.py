@@ -127,7 +127,7 @@ class Database:
     def close(self) -> None:
         if self.needs_scrub:
             self.scrub(wait=False)
-        with self._opening:
+        with self._writer, self._opening:
             self._closed = True
             self._disconnect()
 

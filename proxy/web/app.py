@@ -1,6 +1,5 @@
 """Puts the app together: the forwarded routes, the proxy's own, and the page."""
 
-import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
@@ -55,9 +54,10 @@ def create_app(
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        housekeeping = asyncio.create_task(services.housekeeping.run())
+        housekeeping = services.housekeeping.start()
         yield
-        housekeeping.cancel()
+        for task in housekeeping:
+            task.cancel()
         await services.close()
 
     forwarding = Forwarding(services, access)

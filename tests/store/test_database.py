@@ -6,10 +6,12 @@ import pytest
 from sqlalchemy import inspect
 
 from proxy.planner.record import Turn
+from proxy.settings import Settings
 from proxy.store import FORMAT, schema
 from proxy.store.archive import Archive
 from proxy.store.database import Database, StoreError
 from proxy.store.records import Record
+from proxy.store.retention import limits_in_force
 from tests.cli.support import error, report
 from tests.store.support import health, is_whole, only_grew, recovered
 from tests.support import history_of
@@ -84,16 +86,16 @@ def test_a_corrupt_file_is_refused_and_left_as_it_is(sqlite, spoil):
 
 
 def test_damage_found_later_stops_all_writing_until_the_file_is_moved_aside(sqlite, start, sim):
-    with sqlite.open():
+    with sqlite.open() as database:
+        limits_in_force(database, Settings(), is_server=True)  # so that the proxy's start changes nothing
         [(page,)] = sqlite.sql("SELECT rootpage FROM sqlite_master WHERE name = 'ix_turns_link'")
         [(size,)] = sqlite.sql("PRAGMA page_size")
-    proxy = start()
-    proxy.__exit__()
     with sqlite.file.open("r+b") as file:
         file.seek((page - 1) * size)
         file.write(b"\xff" * size)
     spoiled = sqlite.file.read_bytes()
-    agent = proxy.__enter__().agent()
+    proxy = start()
+    agent = proxy.agent()
     agent.work(3)
     assert health(proxy) == "failing"
     assert only_grew(sim.turns)
