@@ -13,8 +13,7 @@ from proxy.cli.terminal import Failure, ask, can_ask, one_line, program, show_co
 from proxy.messages.errors import ApiError
 from proxy.settings import SINGLE_TENANT, Settings
 from proxy.store.database import Database, StoreError
-from proxy.store.listing import nested
-from proxy.store.reading import Reader
+from proxy.store.reading import Reader, nested
 from proxy.store.sqlite_file import FILE_NAME, is_read_only, log_of
 from proxy.web.owners import short_tenant, tenant_named, user_reader
 from proxy.web.reports import SessionReport
@@ -50,7 +49,7 @@ def _database(folder: Path, url: str | None) -> Database:
 
 
 def narrowed(reader: Reader, tenant: str | None, user: str | None) -> Reader:
-    """For `--tenant` and `--user`."""
+    """A reader that sees only what `--tenant` and `--user` name."""
     return user_reader(reader.database, None if tenant is None else tenant_named(reader.database, tenant), user)
 
 
@@ -59,7 +58,7 @@ def place(settings: Settings) -> str:
 
 
 def find(reader: Reader, name: str, settings: Settings) -> SessionReport:
-    """By its id or enough of the start of it, with `tenant/` before it or without. Among tenants, it asks which."""
+    """The session that an id or its start names, with or without `tenant/`. If several tenants have it, asks which."""
     tenant, _, id = name.rpartition("/")
     rows = reader.named_like(id) if id else []
     rows = [row for row in rows if tenant in ("", row["tenant"], short_tenant(row["tenant"]))]
@@ -76,7 +75,7 @@ def find(reader: Reader, name: str, settings: Settings) -> SessionReport:
 
 
 def latest(reader: Reader, settings: Settings) -> SessionReport:
-    """The one that `sessions` lists first."""
+    """The session that `sessions` lists first."""
     if not (listed := nested(reader.sessions(None, None, None, "", "active"))):
         raise Failure(f"there is no session in {place(settings)} yet. To make one: {program()} run -- claude")
     return SessionReport(reader, f"{listed[0].row['tenant']}/{listed[0].row['id']}")
@@ -90,11 +89,7 @@ def full_name(tenant: str, id: str) -> str:
 def _one_of(namesakes: list[RowMapping]) -> RowMapping:
     if len(namesakes) == 1:
         return namesakes[0]
-    choices = [
-        f"{full_name(row['tenant'], row['id'])} ({'as under run, ' * (row['tenant'] == SINGLE_TENANT)}"
-        f"last active {datetime.fromtimestamp(row['updated_at']):%Y-%m-%d %H:%M})"
-        for row in namesakes
-    ]
+    choices = list(map(_choice, namesakes))
     trouble = f"{len(choices)} tenants have a session {namesakes[0]['id']!r}"
     if not can_ask():
         raise Failure(f"{trouble}; say which: {' or '.join(choices)}")
@@ -103,3 +98,9 @@ def _one_of(namesakes: list[RowMapping]) -> RowMapping:
     if (answer := ask("\n".join([f"{one_line(trouble)}:", *lines, "Which?"]))) not in numbered:
         raise Failure(f"none was chosen: answer with a number from 1 to {len(choices)}")
     return numbered[answer]
+
+
+def _choice(row: RowMapping) -> str:
+    whose = "as under run, " if row["tenant"] == SINGLE_TENANT else ""
+    active = datetime.fromtimestamp(row["updated_at"])
+    return f"{full_name(row['tenant'], row['id'])} ({whose}last active {active:%Y-%m-%d %H:%M})"

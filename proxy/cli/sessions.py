@@ -113,10 +113,10 @@ def delete(
 
 def _erase_session(reader: "Reader", id: str, settings: Settings, yes: bool) -> tuple[str, Json]:
     from proxy.cli.reading import find
-    from proxy.store.erasing import erase_family, family, stored_sessions
+    from proxy.store.erasing import erase_family
 
     session = find(reader, one_line(id), settings).detail()
-    subagents = len(family(stored_sessions(reader.database, session.tenant), session.id)) - 1
+    subagents = len(reader.subagents(session.tenant, session.id))
     what = one_line(f"session {session.id} of {session.owner}")
     if subagents:
         what += f" and its {count(subagents, 'subagent')}"

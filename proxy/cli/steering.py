@@ -96,8 +96,7 @@ def steer(settings: Settings, session: str | None, command: str, text: str = "")
 def _unnamed_session(database: "Database", settings: Settings) -> str:
     """Among several tenants the last active may be anyone's, and a note must not reach a stranger's model."""
     from proxy.cli.reading import place
-    from proxy.store.listing import tenants
-    from proxy.store.steering import last_active
+    from proxy.store.reading import last_active, tenants
 
     if own := os.environ.get("CLAUDE_CODE_SESSION_ID"):
         # A session that was resumed under another tenant is stored twice, and the later one is the live one.

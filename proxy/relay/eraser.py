@@ -10,8 +10,7 @@ from proxy.messages.errors import ApiError
 from proxy.relay.buffered_store import BufferedStore
 from proxy.store import erasing
 from proxy.store.database import StoreError
-from proxy.store.erasing import SessionName
-from proxy.store.listing import only_tenant, tenants_of
+from proxy.store.reading import SessionName, only_tenant, stored_sessions, tenants_of
 from proxy.store.records import user_mark
 
 T = TypeVar("T")
@@ -87,7 +86,7 @@ class Eraser:
 
     async def _sessions(self, tenant: str | None, id: str | None = None) -> list[SessionName]:
         """Memory is asked before the store, so that a session which is stored meanwhile is not missed in both."""
-        return self._unstored(tenant, id) + await asyncio.to_thread(erasing.stored_sessions, self._database, tenant, id)
+        return self._unstored(tenant, id) + await asyncio.to_thread(stored_sessions, self._database, tenant, id)
 
     def _unstored(self, tenant: str | None, id: str | None = None) -> list[SessionName]:
         return [

@@ -6,7 +6,6 @@ Erased text stays in SQLite's log until `Database.scrub`.
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, exists, select, update
 
@@ -15,6 +14,7 @@ from proxy.store import files, histories
 from proxy.store.archive import TURNS, title_for
 from proxy.store.database import Database, StoreError, chunks
 from proxy.store.histories import Histories
+from proxy.store.reading import SessionName, family, stored_sessions
 from proxy.store.records import session_key, tenant_mark, turn_in, user_mark
 from proxy.store.schema import (
     ARCHIVED,
@@ -30,29 +30,6 @@ from proxy.store.schema import (
 )
 
 PIECES_OF_A_TURN = turns.c.preamble, turns.c.checkpoint, turns.c.shadow_checkpoint, turns.c.reply, turns.c.hidden
-
-
-class SessionName(NamedTuple):
-    tenant: str
-    id: str
-    parent: str | None  # the session that a subagent works for
-
-
-def stored_sessions(database: Database, tenant: str | None, id: str | None = None) -> list[SessionName]:
-    """A tenant's sessions; or, with no tenant, every tenant's session of this id."""
-    query = select(sessions.c.tenant, sessions.c.id, sessions.c.parent)
-    query = query.where(sessions.c.id == id if tenant is None else sessions.c.tenant == tenant)
-    with database.reading() as connection:
-        return [SessionName(*row) for row in connection.execute(query)]
-
-
-def family(known: list[SessionName], id: str) -> set[str]:
-    """The ids of this session and of its subagents at any depth, as far as they are among the known."""
-    found, more = set[str](), {id}
-    while more:
-        found |= more
-        more = {each.id for each in known if each.parent in more} - found
-    return found & {each.id for each in known}
 
 
 def erase_family(

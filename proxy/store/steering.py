@@ -63,15 +63,6 @@ def read(database: Database, key: bytes, previous: Turn | None = None) -> Steeri
         return _read(connection, key, previous)
 
 
-def last_active(database: Database, id: str | None = None) -> str | None:
-    """The session that had the latest turn, as `tenant/id`: of those with this id, or of all but subagents'."""
-    among = sessions.c.id == id if id else sessions.c.parent.is_(None)
-    query = select(sessions).where(among).order_by(sessions.c.updated_at.desc()).limit(1)
-    with database.reading() as connection:
-        row = connection.execute(query).first()
-    return f"{row.tenant}/{row.id}" if row else None
-
-
 def add_pin(database: Database, key: bytes, text: str, now: float, *, archives: bool | None = None) -> Pin:
     """Pins a note. Text that is pinned already gives the existing pin, so a call is safe to repeat.
 

@@ -45,12 +45,12 @@ TOTALS = [
 
 
 def of_user(user: str | None) -> ColumnElement[bool]:
-    """Selects their turns; with no user, all."""
+    """Selects a user's turns; with no user, all."""
     return true() if user is None else turns.c.user == user
 
 
 def made_for(user: str | None) -> ColumnElement[bool]:
-    """Selects the compactions of their turns; with no user, all."""
+    """Selects the compactions of a user's turns; with no user, all."""
     their_turns = select(turns.c.id).where(of_user(user)).correlate(None)
     return true() if user is None else compactions.c.turn_id.in_(their_turns)
 

@@ -2,8 +2,7 @@
 
 from sqlalchemy import RowMapping
 
-from proxy.store.listing import Listed, Order, nested
-from proxy.store.reading import Reader
+from proxy.store.reading import Listed, Order, Reader, nested
 from proxy.web import shapes
 from proxy.web.reports import SessionReport, described
 

@@ -7,8 +7,7 @@ from proxy.messages.errors import ApiError
 from proxy.messages.prose import without_codes
 from proxy.messages.request import user_named
 from proxy.store.database import Database
-from proxy.store.listing import only_tenant, tenants, tenants_of
-from proxy.store.reading import Reader
+from proxy.store.reading import Reader, only_tenant, tenants, tenants_of
 
 KEY_TENANT = re.compile(r"(key_[0-9a-f]{8})[0-9a-f]{24}")
 USER_CHARS, START_CHARS = 48, 12  # a UUID fits; a longer id is most often a hash, whose start is enough

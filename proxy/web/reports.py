@@ -15,9 +15,7 @@ from proxy.messages.message import Message
 from proxy.messages.part_refs import in_part, split_part
 from proxy.planner.record import Turn
 from proxy.store import steering
-from proxy.store.branches import Branch, Tree, histories
-from proxy.store.erasing import family, stored_sessions
-from proxy.store.parts import Part, repeated
+from proxy.store.branches import Branch, Part, Tree, histories, repeated
 from proxy.store.reading import Reader
 from proxy.web import shapes, views
 from proxy.web.owners import owner
@@ -142,8 +140,7 @@ class SessionReport:
 
     def subagents(self) -> list[str]:
         """Their ids, at any depth."""
-        known = stored_sessions(self.reader.database, self.row["tenant"])
-        return sorted(family(known, self.row["id"]) - {self.row["id"]})
+        return self.reader.subagents(self.row["tenant"], self.row["id"])
 
     def history(self, branch: str | None = None) -> tuple[Turn, History]:
         """A branch's last turn, and its history with the reply."""

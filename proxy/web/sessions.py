@@ -10,8 +10,7 @@ from proxy.messages.errors import ApiError
 from proxy.messages.masking import masked_json, masker_for
 from proxy.messages.prose import body
 from proxy.messages.request import user_named
-from proxy.store.listing import Order
-from proxy.store.reading import Reader
+from proxy.store.reading import Order, Reader
 from proxy.web import listing, shapes, story
 from proxy.web.access import Tenant, chosen_tenant
 from proxy.web.owners import file_name, user_reader

@@ -20,7 +20,6 @@ from proxy.planner.facts import Wishes
 from proxy.planner.record import Turn
 from proxy.settings import Settings
 from proxy.simulator.prompt import read_prompt
-from proxy.store.erasing import family, stored_sessions
 from proxy.store.histories import Histories
 from proxy.store.reading import Reader
 from proxy.web.reports import NOT_ARCHIVED, SessionReport
@@ -35,7 +34,7 @@ def read(settings: Settings, name: str, assumptions: Assumptions, note: Callable
 
 
 def _family(reader: Reader, row: RowMapping) -> list[RowMapping]:
-    subagents = family(stored_sessions(reader.database, row["tenant"]), row["id"]) - {row["id"]}
+    subagents = reader.subagents(row["tenant"], row["id"])
     rows = [SessionReport(reader, f"{row['tenant']}/{id}").row for id in subagents]
     return [row, *sorted(rows, key=lambda each: each["created_at"])]
 

@@ -13,10 +13,9 @@ from proxy.messages.history import ref
 from proxy.messages.masking import masker_for
 from proxy.planner.record import Turn
 from proxy.store import histories
-from proxy.store.branches import Branch, Tree
+from proxy.store.branches import Branch, Part, Tree
 from proxy.store.database import chunks
 from proxy.store.histories import Histories
-from proxy.store.parts import Part
 from proxy.store.reading import Reader
 from proxy.store.schema import passages, sessions
 from proxy.store.search import index
@@ -43,7 +42,7 @@ class Hit:
 
 
 def find(reader: Reader, typed: str, session: str | None = None, *, exact: bool = True) -> Iterator[Hit]:
-    """Newest first. Snippets show no keys; and unless `exact` is set, a key is not found either.
+    """The hits, newest first. Snippets show no keys; and unless `exact` is set, a key is not found either.
 
     A message is often stored more than once: as a reply and as the client's echo, or with a note and without.
     It is one hit.
@@ -143,7 +142,7 @@ class _Story:
         return None
 
     def holding(self, piece: bytes, place: int, first: Turn | None) -> Turn | None:
-        """The last turn of its line, unless the client has changed the message since it was first sent."""
+        """A turn whose transcript has the message: the last of its line, unless the client has since changed it."""
         candidates = chain([self.tip_after(first), first] if first else [], reversed(self._turns.values()))
         return next((turn for turn in candidates if self._holds(turn, piece, place)), None)
 
