@@ -13,10 +13,8 @@ from proxy.messages.errors import ApiError
 from proxy.messages.history import RANGE, BadRef, History, in_part, ref, split_part
 from proxy.messages.message import Message
 from proxy.planner.record import Turn
-from proxy.store import families, steering
-from proxy.store.branches import Branch, Tree, histories
-from proxy.store.listing import shown_title
-from proxy.store.parts import Part, repeated
+from proxy.store import steering
+from proxy.store.branches import Branch, Part, Tree, histories, repeated
 from proxy.store.reading import Reader
 from proxy.web import shapes, views
 from proxy.web.owners import owner
@@ -29,7 +27,7 @@ NOT_ARCHIVED = "was not archived: the proxy ran with --no-archive, and kept only
 
 def described(row: Mapping[Any, Any], sums: Mapping[Any, Any]) -> Json:
     """The fields of `shapes.Session`."""
-    return {**row, **totals(sums), "title": shown_title(row["title"]), "owner": owner(row["tenant"], sums["users"])}
+    return {**row, **totals(sums), "owner": owner(row["tenant"], sums["users"])}
 
 
 class SessionReport:
@@ -141,8 +139,7 @@ class SessionReport:
 
     def subagents(self) -> list[str]:
         """Their ids, at any depth."""
-        known = families.stored(self.reader.database, self.row["tenant"])
-        return sorted(families.family(known, self.row["id"]) - {self.row["id"]})
+        return self.reader.subagents(self.row["tenant"], self.row["id"])
 
     def history(self, branch: str | None = None) -> tuple[Turn, History]:
         """A branch's last turn, and its history with the reply."""

@@ -6,10 +6,12 @@ import pytest
 from sqlalchemy import inspect
 
 from proxy.planner.record import Turn
-from proxy.store import schema
+from proxy.settings import Settings
+from proxy.store import FORMAT, schema
 from proxy.store.archive import Archive
 from proxy.store.database import Database, StoreError
 from proxy.store.records import Record
+from proxy.store.retention import limits_in_force
 from tests.cli.support import error, report
 from tests.store.support import health, is_whole, only_grew, recovered
 from tests.support import history_of
@@ -39,7 +41,7 @@ def test_the_migrations_make_the_tables_that_the_code_describes(store):
         schema.metadata.drop_all(connection)
         schema.metadata.create_all(connection)
         assert layout(connection) == migrated
-    assert store.sql("SELECT * FROM alembic_version") == [(schema.REVISION,)]
+    assert store.sql("SELECT * FROM alembic_version") == [(FORMAT,)]
 
 
 def test_another_programs_table_is_not_taken_for_ours(postgres):
@@ -78,29 +80,29 @@ def test_a_corrupt_file_is_refused_and_left_as_it_is(sqlite, spoil):
     with sqlite.open():
         pass
     sqlite.file.write_bytes(spoiled := spoil(sqlite.file.read_bytes()))
-    with pytest.raises(StoreError, match=f"{sqlite.file}.*restore it, or move it aside"):
+    with pytest.raises(StoreError, match=f"{sqlite.file}.*move it aside"):
         sqlite.open()
     assert sqlite.raw() == spoiled
 
 
 def test_damage_found_later_stops_all_writing_until_the_file_is_moved_aside(sqlite, start, sim):
-    with sqlite.open():
+    with sqlite.open() as database:
+        limits_in_force(database, Settings(), is_server=True)  # so that the proxy's start changes nothing
         [(page,)] = sqlite.sql("SELECT rootpage FROM sqlite_master WHERE name = 'ix_turns_link'")
         [(size,)] = sqlite.sql("PRAGMA page_size")
-    proxy = start()
-    proxy.__exit__()
     with sqlite.file.open("r+b") as file:
         file.seek((page - 1) * size)
         file.write(b"\xff" * size)
     spoiled = sqlite.file.read_bytes()
-    agent = proxy.__enter__().agent()
+    proxy = start()
+    agent = proxy.agent()
     agent.work(3)
     assert health(proxy) == "failing"
     assert only_grew(sim.turns)
 
-    aside = sqlite.file.rename(sqlite.file.with_name("aside.db"))
+    sqlite.move_aside("", "-wal", "-shm")
     assert recovered(proxy) and is_whole(agent)
-    assert aside.read_bytes() == spoiled
+    assert sqlite.file.with_name("aside.db").read_bytes() == spoiled
 
 
 def test_a_write_that_meets_damage_lets_go_of_its_lock_and_changes_nothing(sqlite):
@@ -116,7 +118,7 @@ def test_a_write_that_meets_damage_lets_go_of_its_lock_and_changes_nothing(sqlit
         archive.probe()  # so that the log holds something
         spoiled = digest_of(sqlite.file)
         turn = Turn(id="turn", session="s", session_key=b"s", at=1, model="m", link=history.links[0], depth=1)
-        with pytest.raises(StoreError, match="restore it") as refused:
+        with pytest.raises(StoreError, match="move it aside") as refused:
             archive.record(Record(None, turn, history))
         elsewhere(
             "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('BEGIN IMMEDIATE')", sqlite.file
