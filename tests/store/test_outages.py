@@ -158,6 +158,7 @@ def test_a_turn_whose_checkpoint_cannot_be_read_is_compacted_anew(proxy, store, 
 
 
 def test_reading_says_that_the_store_is_down(proxy, store):
+    proxy.agent().work(2)  # by then the retention of its start is over, which would make the folder anew
     with store.down():
         response = proxy.get("/sessions")
     assert response.status_code == 503 and "store" in response.json()["error"]["message"]
