@@ -1,7 +1,6 @@
 """What a cut took out of the view, by what it was: files, other calls, thinking and words."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from proxy.compaction.carry_over.calls import Call, Kind
 from proxy.compaction.carry_over.work import calls_in
@@ -15,15 +14,18 @@ Item = tuple[shapes.RemovedKind, str | None]  # with the name of its file or too
 
 
 def removed(before: View, after: View, tokens: int) -> list[shapes.RemovedItem]:
-    """The largest first. `tokens` is the cut's size as upstream counts, and our estimates are scaled to it."""
+    """The largest first. Our estimates are converted to upstream's count, in which the cut removed `tokens`."""
     change = _sizes(before)
     change.subtract(_sizes(after))
-    changed = [(item, size) for item, size in change.most_common() if size]
-    sizes = _scaled([size for _, size in changed], tokens)
-    return [
-        shapes.RemovedItem(kind=kind, name=name, tokens=size)
-        for ((kind, name), _), size in zip(changed, sizes, strict=True)
+    scale = tokens / (change.total() or 1)
+    items = [
+        shapes.RemovedItem(kind=kind, name=name, tokens=round(size * scale))
+        for (kind, name), size in change.most_common()
+        if size
     ]
+    if items:
+        items[0].tokens += tokens - sum(item.tokens for item in items)  # what rounding left over
+    return items
 
 
 def _sizes(view: View) -> Counter[Item]:
@@ -42,10 +44,3 @@ def _sizes(view: View) -> Counter[Item]:
 def _item(call: Call) -> Item:
     path = ", ".join(call.files) if call.kind == Kind.EDIT else call.shows
     return ("file", path) if path else ("call", call.name)
-
-
-def _scaled(sizes: Sequence[int], total: int) -> list[int]:
-    """The first takes what rounding leaves over."""
-    scale = total / sum(sizes) if total * sum(sizes) > 0 else 1
-    rest = [round(size * scale) for size in sizes[1:]]
-    return [total - sum(rest), *rest] if sizes else []

@@ -1,7 +1,7 @@
 """From what is stored of one session to what the routes answer. The commands that report use this too."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from propcache import cached_property
@@ -11,6 +11,7 @@ from proxy.compaction.view import View
 from proxy.messages.codec import Json, decode, digest
 from proxy.messages.errors import ApiError
 from proxy.messages.history import RANGE, BadRef, History, in_part, ref, split_part
+from proxy.messages.markers import FIVE_MINUTES, HOUR
 from proxy.messages.message import Message
 from proxy.planner.record import Turn
 from proxy.store import families, steering
@@ -23,6 +24,8 @@ from proxy.web.owners import owner
 from proxy.web.removed import removed
 from proxy.web.savings import savings, totals
 from proxy.web.story import Chapter
+
+T = TypeVar("T")
 
 NOT_ARCHIVED = "was not archived: the proxy ran with --no-archive, and kept only its figures"
 
@@ -95,6 +98,7 @@ class SessionReport:
             branches=self._listed(self._branches, numbers),
             histories=self._listed(histories(self._turns), numbers),
             parts=parts,
+            models=list(dict.fromkeys(turn.model for part in self.parts for turn in part.turns if not turn.side)),
             compact_requested=waiting,
         )
 
@@ -115,6 +119,7 @@ class SessionReport:
                 "checkpoint": row["checkpoint"].hex(),
                 "stages": _stages(row["stages"]),
                 "choices": choices.get(row["checkpoint"], []),
+                "cold_because": self._cold_because(row["turn_id"]) if row["trigger"] == "idle" else None,
             }
             for row in rows
         ]
@@ -129,15 +134,18 @@ class SessionReport:
         parent = self.reader.turn(turn.parent) if turn.parent else None
         if (turn.parent and not parent) or not self.reader.stored_pieces([cuts[-1]["checkpoint"]]):
             raise ApiError(404, "the views before and after that compaction are not both stored")
-        history = self.reader.as_sent(turn)
-        before = View.of(history)
-        if parent and not turn.starts_part:
-            # The parent's checkpoint counts messages as the parent's history has them.
-            before = self._view(self.reader.as_sent(parent), _checkpoint(parent, cuts[0]["shadow"]), parent.hidden)
-            before = before.extended(list(history)[parent.length :])
+        # The view before a cut is not stored. It is this turn's history under the parent's checkpoint.
+        history, inherits = self.reader.as_sent(turn), parent and not turn.starts_part
+        earlier = self._piece(_checkpoint(parent, cuts[0]["shadow"]), Checkpoint) if parent and inherits else None
+        if earlier and earlier.depth and earlier.link not in history.links:
+            raise ApiError(404, "the client had changed messages that an earlier cut covered")
+        before = self._with_hidden(View.of(history, earlier), parent.hidden if parent and inherits else None)
+        after = View.of(history, self._piece(cuts[-1]["checkpoint"], Checkpoint))
         tokens = sum(cut["pre_tokens"] - cut["post_tokens"] for cut in cuts)
-        items = removed(before, self._view(history, cuts[-1]["checkpoint"]), tokens)
-        return shapes.Removed(turn_id=turn.id, tokens=tokens, data=items)
+        scales = parent.scale if parent else 1, turn.scale
+        if not 0.8 * min(scales) <= tokens / (before.tokens - after.tokens or 1) <= 1.2 * max(scales):
+            raise ApiError(404, "the stored messages do not add up to the size that was recorded for that compaction")
+        return shapes.Removed(turn_id=turn.id, tokens=tokens, data=removed(before, after, tokens))
 
     def subagents(self) -> list[str]:
         """Their ids, at any depth."""
@@ -202,8 +210,8 @@ class SessionReport:
     def view(self, which: str | None = None, *, shadow: bool = False, speech: bool = False) -> Json:
         """As `shapes.View`."""
         turn = self._archived_turn(which)
-        view = self._view(self.reader.as_sent(turn), _checkpoint(turn, shadow), turn.hidden)
-        checkpoint, prefix = view.checkpoint, self._prefix(turn)
+        checkpoint, prefix = self._piece(_checkpoint(turn, shadow), Checkpoint), self._prefix(turn)
+        view = self._with_hidden(View.of(self.reader.as_sent(turn), checkpoint), turn.hidden)
         theirs = prefix.get("tools") or []
         ours = view.tools_beside({tool.get("name") for tool in theirs})
         gone = views.archived(view)
@@ -268,9 +276,27 @@ class SessionReport:
             raise ApiError(404, f"{why}{hint}") from None
         return in_part(part, ref(at, index)), history[at], blocks
 
-    def _view(self, history: History, checkpoint: bytes | None, hidden: bytes | None = None) -> View:
-        view = View.of(history, load(self.reader.pieces([checkpoint])[0], Checkpoint) if checkpoint else None)
-        return view.extended(load(self.reader.pieces([hidden])[0], Hidden).rounds) if hidden else view
+    def _piece(self, id: bytes | None, kind: type[T]) -> T | None:
+        return load(self.reader.pieces([id])[0], kind) if id else None
+
+    def _with_hidden(self, view: View, id: bytes | None) -> View:
+        return view.extended(hidden.rounds) if (hidden := self._piece(id, Hidden)) else view
+
+    def _cold_because(self, turn_id: str) -> shapes.ColdCause | None:
+        """Why the cache did not hold a turn's messages, judged from its record and its parent's."""
+        turn = self.reader.turn(turn_id)
+        parent = self.reader.turn(turn.parent) if turn and turn.parent else None
+        if not (turn and parent and parent.cached):
+            return None
+        cached = parent.cached
+        if not any(entry.messages or entry.blocks for entry in cached.sent):
+            return "not marked"
+        client_lifetime = HOUR if parent.usage.cache_write_1h else FIVE_MINUTES
+        if turn.at - cached.renewed_at > (cached.pace.lifetime if cached.pace else client_lifetime):
+            return "expired"
+        if turn.model != parent.model:
+            return "model changed"
+        return "prefix changed" if turn.prefix != parent.prefix else "request changed"
 
     def _rows(self, ids: set[str], start: int) -> shapes.Turns:
         numbered = [(number, turn) for number, turn in enumerate(self._turns, 1) if turn.id in ids]

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from proxy.compaction.checkpoint import Origin, Outcome
 from proxy.planner.decision import FLOOR_TOKENS, MOST_AT_RISK, RENT_TIMES_PRICE
 
+ColdCause = Literal["not marked", "expired", "model changed", "prefix changed", "request changed"]
 RemovedKind = Literal["file", "call", "thinking", "assistant", "user", "carry-over", "tools"]
 
 
@@ -146,6 +147,8 @@ class SessionDetail(Session):
     histories: list[Branch]
     """The branches, divided where a part begins. Along one of these, a ref names one message."""
     parts: list[Part]
+    models: list[str]
+    """Those that its conversation has used, in order."""
     compact_requested: bool
     """A request to compact waits for its next turn."""
 
@@ -277,6 +280,8 @@ class Compaction(Shape):
     checkpoint: str
     at: datetime
     trigger: str
+    cold_because: ColdCause | None = None
+    """For the trigger `idle`: why the cache did not hold the messages."""
     stages: list[str]
     pre_tokens: int
     post_tokens: int

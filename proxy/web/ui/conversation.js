@@ -3,6 +3,7 @@
 import { request } from "./api.js";
 import { blocksOf, parseRef } from "./content.js";
 import { storiesOf } from "./events.js";
+import { paybacks } from "./payback.js";
 import { isShadow } from "./turn.js";
 
 export class Conversation {
@@ -110,7 +111,11 @@ export class Conversation {
     this.turns = lastPart(this.#path);
     this.messages = this.messages.slice(0, unchanged).concat(withSpeech(transcript, unchanged));
     this.#compactions = compactions.data;
-    this.#stories = storiesOf(this.turns, compactions.data);
+    const byTurn = Map.groupBy(compactions.data, (compaction) => compaction.turn_id);
+    const cutsAt = (turn) => byTurn.get(turn.id) ?? [];
+    const { sentences, netDollars } = paybacks(this.turns, cutsAt);
+    this.netDollars = netDollars;
+    this.#stories = storiesOf(this.turns, cutsAt, sentences);
     this.branch = branch;
     this.#readAt = session;
     return true;

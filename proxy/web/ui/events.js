@@ -1,7 +1,6 @@
 // What happened at each turn, in words. The chart, the turn's story and the timeline all tell it from here.
 
 import { count, quoted, short, size, whole } from "./format.js";
-import { paybacks } from "./payback.js";
 import { isDue, noCutText, whyCut } from "./reasons.js";
 import { tokenPrice } from "./turn.js";
 
@@ -31,21 +30,20 @@ const OWN_FAULT =
  * By turn: its `events`, which get a mark; `notes`, which do not; and if it was cut, its `payback`.
  * An event has a `kind` and a `text`, and a compaction's also has the `compaction`.
  */
-export function storiesOf(turns, compactions) {
-  const byTurn = Map.groupBy(compactions, (compaction) => compaction.turn_id);
-  const cutsAt = (turn) => byTurn.get(turn.id) ?? [];
-  const paid = paybacks(turns, cutsAt);
-  let price, keep;
+export function storiesOf(turns, cutsAt, paybacks) {
+  let price, keep, marked;
   return new Map(turns.map((turn, at) => {
     price = tokenPrice(turn) ?? price; // a turn that got no reply has none of its own
-    const decision = turn.decision && { ...turn.decision, tokenPrice: price, keep };
+    const decision = turn.decision && { ...turn.decision, tokenPrice: price, keep, fallback: turn.fallback };
     if (decision && !isDue(decision)) keep = turn.decision;
-    const events = eventsOf(turn, decision, cutsAt(turn), turns[at - 1]);
-    return [turn, { events, notes: notesOf(turn, decision, events), payback: paid.get(turn) }];
+    const markers = markersText(turn);
+    const events = eventsOf(turn, decision, cutsAt(turn), turns[at - 1], markers !== marked && markers);
+    marked = markers;
+    return [turn, { events, notes: notesOf(turn, decision, events), payback: paybacks.get(turn) }];
   }));
 }
 
-function eventsOf(turn, decision, compactions, previous) {
+function eventsOf(turn, decision, compactions, previous, newMarkers) {
   const failed = turn.status !== null && turn.status !== 200 && turn.status !== 499;
   // Any error from the API is among the refusals. Turns of the first store format have none, and no decision.
   const ownFault = turn.status === 500 && decision && !turn.refusals.some(({ status }) => status === 500);
@@ -53,14 +51,13 @@ function eventsOf(turn, decision, compactions, previous) {
   const cuts = compactions.map((compaction) => ({ kind: "compaction", text: cutText(compaction, decision), compaction }));
   const afterRefusal = (event) => ["reactive", "thinking"].includes(event.compaction.trigger);
   const recalls = turn.own_calls.filter((name) => name === "recall_history").length;
-  const markers = markersText(turn);
   return [
     ...cuts.filter((event) => !afterRefusal(event)),
     ...refusals.map((refusal) => ({ kind: "refusal", text: refusalText(refusal) })),
     ...cuts.filter(afterRefusal),
     decision?.summary_failed && { kind: "unsummarised", text: NO_SUMMARY },
     turn.fallback && turn.fallback !== previous?.fallback && { kind: "fallback", text: `The API would not take the proxy's edits, so it was sent ${FALLBACKS[turn.fallback]}.` },
-    markers && markers !== (previous && markersText(previous)) && { kind: "marker", text: markers },
+    newMarkers && { kind: "marker", text: newMarkers },
     recalls > 0 && { kind: "recall", text: `The model made ${count(recalls, "call")} to recall archived messages. The proxy answered, unseen by the client.` },
     turn.pings > 0 && { kind: "ping", text: `In the pause that followed, the proxy kept the cache from expiring with ${count(turn.pings, "small request")}.` },
     failed && { kind: "failure", text: ownFault ? OWN_FAULT : failureText(turn) },
@@ -74,7 +71,6 @@ function notesOf(turn, decision, events) {
     turn.fallback && !has("fallback") && `The API was sent ${FALLBACKS[turn.fallback]}, as it had refused the proxy's edits before.`,
     decision && !has("compaction") && noCutText(decision),
     turn.hidden_rounds > 0 && !has("recall") && `The model used the proxy's tools in ${count(turn.hidden_rounds, "round")} that the client did not see.`,
-    !has("marker") && markersText(turn),
     turn.status === null && "The reply is under way.",
   ].filter(Boolean);
 }
@@ -88,7 +84,7 @@ function cutText(compaction, decision) {
 function markersText({ markers }) {
   if (!markers) return null;
   const what = markers.messages ? "the conversation" : "the system prompt and tools";
-  return `The proxy marked ${what} to be cached for ${(markers.messages || markers.prefix) > 300 ? "an hour" : "five minutes"}.`;
+  return `From this turn on, the proxy marked ${what} to be cached for ${(markers.messages || markers.prefix) > 300 ? "an hour" : "five minutes"}.`;
 }
 
 function refusalText({ status, reason }) {

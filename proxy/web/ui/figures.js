@@ -1,7 +1,7 @@
 // The headline figures, of a session or of all.
 
 import { html, redraw } from "./dom.js";
-import { count, dollars, saving, short, whole } from "./format.js";
+import { count, dollars, saving, short, size, whole } from "./format.js";
 
 const HOW = "An estimate, in tokens of plain input: weighed by cache reads and writes, and net of the proxy's own calls.";
 
@@ -17,9 +17,9 @@ export function showFigures(element, totals, compactions) {
   const ifOn = savings.shadow ? ", if on" : "";
   const usd = inDollars(savings);
   redraw(element, [totals, compactions], () => [
-    figure(`Estimated saving${ifOn}`, text, `input cost ${short(savings.direct_cost)} → ${short(savings.cost)}`, tone, HOW),
+    figure(`Estimated saving${ifOn}`, text, `input cost ${short(savings.direct_cost)} → ${short(savings.cost)} tokens`, tone, HOW),
     usd && figure(`Dollars saved${ifOn}`, dollars(usd.saved_usd), `${dollars(usd.direct_cost_usd)} → ${dollars(usd.cost_usd)}`, tone),
-    savings.saved_by_markers !== 0 && byCause(savings, usd),
+    ...(savings.saved_by_markers ? byCause(savings, usd) : []),
     figure("Largest view", short(totals.peak_view_tokens), `history ${short(totals.peak_history_tokens)}`),
     figure("Compactions", whole(compactions), count(totals.summary_calls, "summary call")),
     figure("Turns", whole(turns), shadow_savings && !savings.shadow ? shadowNote(totals) : null),
@@ -38,8 +38,11 @@ function shadowNote({ shadow_turns, shadow_savings }) {
 }
 
 function byCause(savings, usd) {
-  const [markers, cuts] = ["saved_by_markers", "saved_by_cuts"].map((name) => (usd ? dollars(usd[`${name}_usd`]) : whole(savings[name])));
-  return figure("Saved by caching", markers, `${cuts} by cuts`, null, "What the proxy's cache markers, and keeping the cache warm, would have saved with no cut.");
+  const [markers, cuts] = ["saved_by_markers", "saved_by_cuts"].map((name) => (usd ? dollars(usd[`${name}_usd`]) : size(savings[name])));
+  return [
+    figure("Saved by caching", markers, "had nothing been cut", null, "What the proxy's cache markers, and keeping the cache warm, would have saved with no cut."),
+    figure("Saved by cuts", cuts, "net of their cost"),
+  ];
 }
 
 function figure(name, value, note, tone, title) {

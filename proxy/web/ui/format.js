@@ -13,7 +13,7 @@ export const clock = (time) => new Date(time).toLocaleTimeString();
 export const dollars = (amount) => money.format(amount).replace("-", "−");
 /** For what one turn or cut costs, which is often less than a cent. */
 export const fineDollars = (amount) => (amount > 0 && amount < 0.01 ? cents : money).format(amount);
-export const plainInput = (tokens) => `the price of ${short(tokens)} input tokens`;
+export const plainInput = (tokens) => `${short(tokens)} input tokens' worth`;
 
 const secondsSince = (time) => (Date.now() - new Date(time)) / 1000;
 export const isLive = (session) => secondsSince(session.updated_at) < LIVE_SECONDS;

@@ -3,7 +3,7 @@
 import { sessionLink } from "./address.js";
 import { byId, html, isolated, redraw } from "./dom.js";
 import { showFigures } from "./figures.js";
-import { clock, count, dollars, isLive, moment, nameOf, short, undirected, whole } from "./format.js";
+import { clock, count, fineDollars, isLive, moment, nameOf, short, undirected, whole } from "./format.js";
 import { eventLine } from "./marks.js";
 import { SUBSCRIPTION } from "./reasons.js";
 import { isShadow, viewTokens } from "./turn.js";
@@ -12,11 +12,11 @@ export function showHeading({ session, tenant }) {
   const title = nameOf(session);
   document.title = `${undirected(title)} · compact-proxy`;
   redraw(byId("title"), title, () => title);
-  redraw(byId("about"), [tenant, session.id, session.owner, session.model, session.parts.length, isLive(session)], () => [
+  redraw(byId("about"), [tenant, session.id, session.owner, session.models, session.parts.length, isLive(session)], () => [
     isLive(session) && html("span", { class: "live" }, "live"),
     session.parts.length > 1 && html("span", { title: "A part begins whenever the client begins a new history" }, count(session.parts.length, "part")),
     html("span", { title: tenant }, "owner ", isolated(session.owner)),
-    isolated(session.model),
+    isolated(session.models.join(", ") || session.model),
     html("span", {}, moment(session.created_at)),
     session.parent && html("a", { href: sessionLink({ id: session.parent, tenant }) }, "parent session"),
     isolated(session.id),
@@ -35,15 +35,16 @@ export function showTurn(conversation, turn) {
   const prompt = input + cache_read + cache_write + cache_write_1h;
   const { cost_usd, direct_cost_usd } = turn.savings;
   const paid = isShadow(turn) ? direct_cost_usd : cost_usd;
-  redraw(byId("turn"), turn, () => [
-    html("b", { title: turn.request_id }, `Turn ${whole(turn.turn)}`),
-    html("span", {}, clock(turn.at)),
-    html("span", {}, "history ", html("b", {}, short(turn.history_tokens)), " → view ", html("b", {}, short(viewTokens(turn)))),
-    prompt > 0 && !isShadow(turn) && html("span", {}, `${Math.floor((100 * cache_read) / prompt)}% from cache`),
-    paid >= 0.01 && html("span", { title: isShadow(turn) ? `${dollars(cost_usd)} if on` : `${dollars(direct_cost_usd)} with no proxy` }, dollars(paid)),
-  ]);
   const { events, notes, payback } = conversation.storyAt(turn);
   const lastCut = events.findLast((event) => event.compaction);
+  redraw(byId("turn"), [turn, lastCut], () => [
+    html("b", { title: turn.request_id }, `Turn ${whole(turn.turn)}`),
+    html("span", {}, clock(turn.at)),
+    // A cut's line, just below, has its own sizes.
+    !lastCut && html("span", {}, "history ", html("b", {}, short(turn.history_tokens)), " → view ", html("b", {}, short(viewTokens(turn)))),
+    prompt > 0 && !isShadow(turn) && html("span", {}, `${Math.floor((100 * cache_read) / prompt)}% from cache`),
+    paid > 0 && html("span", { title: isShadow(turn) ? `${fineDollars(cost_usd)} if on` : `${fineDollars(direct_cost_usd)} with no proxy` }, fineDollars(paid)),
+  ]);
   const details = () => html("button", { class: "link", value: turn.turn }, "What was removed and kept");
   redraw(byId("story"), [turn, events, payback], () => [
     ...events.flatMap((event) => [eventLine(event), event === lastCut && html("p", { class: "payback" }, payback, " ", details())]),

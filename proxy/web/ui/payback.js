@@ -1,44 +1,56 @@
 // Whether each cut was worth it: what it cost, what it has saved since, and when that covered the cost.
 //
-// A turn knows only what all the cuts before it saved together. That sum is shared out here, so the cuts of a history
-// add up to its saving by cuts, and none gets the credit for what an earlier one removed.
+// A turn records only what all cuts together saved on it, which is negative where it paid for one. Each cut has an
+// account here, and every turn's amount is booked to those accounts, so they add up to the saving by cuts:
+// - An ordinary turn's amount is shared among the cuts, by the tokens that each removed.
+// - On a turn that pays for a new cut, the earlier cuts get what resending their tokens would have cost.
+//   The rest is the new cut's.
 
-import { fineDollars, plainInput, whole } from "./format.js";
+import { count, dollars, fineDollars, plainInput, whole } from "./format.js";
 import { isShadow, tokenPrice, viewTokens } from "./turn.js";
 
 const USUAL_READ_PRICE = 0.1;
 const UNCACHED_PRICE = 0.9; // a prompt that costs this much a token was mostly not read from the cache
 
-const removedBy = (cuts) => cuts.reduce((sum, cut) => sum + Math.max(0, cut.pre_tokens - cut.post_tokens), 0);
+// The units that accounts are kept in. In dollars, a turn with no known price counts as nothing.
+const DOLLARS = { saved: (turn) => turn.savings.saved_by_cuts_usd ?? 0, perToken: (turn) => tokenPrice(turn) ?? 0, write: fineDollars };
+const TOKENS = { saved: (turn) => turn.savings.saved_by_cuts, perToken: () => 1, write: plainInput };
 
-/** A sentence for each turn that was cut. `cutsAt` gives a turn's compactions. */
+const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
+const isUnpriced = (turn) => turn.savings.saved_by_cuts_usd === null;
+
+/**
+ * A `sentence` for each turn that was cut, and what those cuts saved in all, as `netDollars`.
+ * `cutsAt` gives a turn's compactions.
+ */
 export function paybacks(turns, cutsAt) {
-  const inDollars = turns.every((turn) => turn.savings.saved_by_cuts_usd !== null);
-  const accounts = accountsOf(turns, cutsAt, inDollars);
-  return new Map(accounts.map((account) => [account.turn, sentence(account, inDollars ? fineDollars : plainInput)]));
+  const removedAt = (turn) => sum(cutsAt(turn).map((cut) => Math.max(0, cut.pre_tokens - cut.post_tokens)));
+  const [inDollars, inTokens] = [DOLLARS, TOKENS].map((unit) => accountsOf(turns, cutsAt, removedAt, unit));
+  const sentences = new Map(inDollars.map((account, at) => {
+    if (isUnpriced(account.turn)) return [account.turn, sentence(inTokens[at], TOKENS)];
+    const leftOut = turns.slice(turns.indexOf(account.turn)).filter(isUnpriced).length;
+    return [account.turn, sentence(account, DOLLARS) + (leftOut ? ` That leaves out ${count(leftOut, "turn")} with no known price.` : "")];
+  }));
+  return { sentences, netDollars: sum(inDollars.map(({ saved, cost }) => saved - cost)) };
 }
 
-function accountsOf(turns, cutsAt, inDollars) {
-  const accounts = [];
-  // A fork starts from a view that was cut in another session.
-  const [first] = turns;
-  let removed = first.parent ? Math.max(0, first.history_tokens - viewTokens(first) - removedBy(cutsAt(first))) : 0;
-  let next = { cost: 0, saved: 0, removed: 0 }; // a cut's summary may be paid for some turns before it is made
+function accountsOf(turns, cutsAt, removedAt, unit) {
+  const [accounts, first] = [[], turns[0]];
+  // A fork starts from a view that was cut in another session, which keeps its share.
+  let removed = first.parent ? Math.max(0, first.history_tokens - viewTokens(first) - removedAt(first)) : 0;
+  let next = { cost: 0, saved: 0, removed: 0 }; // opened early, since a summary is paid for some turns before its cut
   let readPrice = USUAL_READ_PRICE;
   for (const turn of turns) {
-    const { savings } = turn;
-    if (cutsAt(turn).length) Object.assign(next, { turn, removed: next.removed + removedBy(cutsAt(turn)) });
-    const buys = next.turn || turn.summary_calls > 0;
-    const [saved, unit] = inDollars ? [savings.saved_by_cuts_usd, tokenPrice(turn) ?? 0] : [savings.saved_by_cuts, 1];
+    if (cutsAt(turn).length) next.turn = turn;
+    next.removed += removedAt(turn);
+    const paysForCut = next.turn || turn.summary_calls > 0;
+    if (!paysForCut) readPrice = readPriceOn(turn, removed) ?? readPrice;
 
-    // On a turn that pays for a new cut, the earlier ones get what their tokens would have cost, and the new one the rest.
-    const uncutPrice = (savings.direct_cost - savings.saved_by_markers) / Math.max(turn.history_tokens, 1);
-    const cached = uncutPrice < UNCACHED_PRICE;
-    if (!buys && cached && removed && !turn.hidden_rounds && saved > 0) readPrice = savings.saved_by_cuts / removed;
-    const byEarlier = buys ? removed * unit * (cached ? Math.min(readPrice, uncutPrice) : uncutPrice) : saved;
-    for (const account of accounts) account.saved += removed && (byEarlier * account.removed) / removed;
-    next.cost += Math.max(0, byEarlier - saved);
-    next.saved += Math.max(0, saved - byEarlier);
+    const byEarlier = paysForCut ? removed * resendPrice(turn, readPrice) * unit.perToken(turn) : unit.saved(turn);
+    const byNext = unit.saved(turn) - byEarlier;
+    for (const account of accounts) account.saved += removed ? (byEarlier * account.removed) / removed : 0;
+    if (byNext < 0) next.cost -= byNext;
+    else next.saved += byNext;
 
     // If the turn failed, it is the next try that pays to cache the new view.
     if (next.turn && turn.status === 200) {
@@ -51,10 +63,30 @@ function accountsOf(turns, cutsAt, inDollars) {
   return accounts;
 }
 
-function sentence({ turn, cost, saved, paidAt }, amount) {
-  const price = cost ? `${amount(cost)} extra` : "nothing extra";
-  const gain = saved < 0 ? `lost ${amount(-saved)} more` : `saved ${amount(saved)}`;
+/** What a token of the whole history would have cost on this turn, where plain input costs 1. */
+const uncutPrice = ({ savings, history_tokens }) => (savings.direct_cost - savings.saved_by_markers) / Math.max(history_tokens, 1);
+
+/** What an old token would have cost: a cache read, unless the cache was cold. */
+const resendPrice = (turn, readPrice) => (uncutPrice(turn) < UNCACHED_PRICE ? Math.min(readPrice, uncutPrice(turn)) : uncutPrice(turn));
+
+/** Models differ in what a cache read costs. An ordinary cached turn shows it, in what each removed token saved. */
+function readPriceOn(turn, removed) {
+  const showsIt = removed > 0 && uncutPrice(turn) < UNCACHED_PRICE && !turn.hidden_rounds && turn.savings.saved_by_cuts > 0;
+  return showsIt ? turn.savings.saved_by_cuts / removed : null;
+}
+
+function sentence({ turn, cost, saved, paidAt }, { write }) {
   const verdict = paidAt ? `Paid back ${paidAt === turn ? "at once" : `at turn ${whole(paidAt.turn)}`}` : "Not paid back yet";
-  if (isShadow(turn)) return `${verdict}, if on: cutting here would have cost ${price}, and ${gain} so far.`;
-  return `${verdict}: cutting here cost ${price}, and has ${gain} so far.`;
+  const net = saved < cost ? `a net loss of ${write(cost - saved)}` : `a net saving of ${write(saved - cost)}`;
+  const since = saved < 0 ? `lost ${write(-saved)} more` : `saved ${write(saved)}`;
+  const detail = cost ? `The cut cost ${write(cost)}, and has ${since}.` : "The cut cost nothing extra.";
+  return `${verdict}${isShadow(turn) ? ", if on" : ""}: ${net} so far. ${detail}`;
+}
+
+/** Explains any difference between a branch's cuts and the session's figure, `usd`. */
+export function remainderText(netDollars, usd) {
+  const rest = usd ? usd.saved_by_cuts_usd - netDollars : 0;
+  if (Math.abs(rest) < 0.005) return "";
+  return ` These cuts net ${dollars(netDollars)}. The other ${dollars(rest)} of the session's saving by cuts is from elsewhere, ` +
+    "such as another branch, or a summary that no cut has used.";
 }

@@ -13,15 +13,24 @@ const isTooRisky = (d) => d.reason === "cheaper to keep" && d.rent >= d.rent_nee
 
 export const SUBSCRIPTION = "a subscription login is only forwarded, so nothing is cut by choice. Saving needs an API key or a cloud";
 
+const COLD = {
+  "not marked": "the conversation had not been marked for caching yet",
+  expired: "the cache had expired in the pause before this turn",
+  "model changed": "the model had changed, and each model has its own cache",
+  "prefix changed": "the client had changed its system prompt or tools, which breaks the cache",
+  "request changed": "the client had changed earlier messages, or a setting such as thinking, which breaks the cache",
+};
+
 // Each ends a sentence. It takes the turn's decision, with the `tokenPrice` in dollars and the last decision to `keep`.
+// A cut's own line gives its sizes, so these give none.
 const WHY = {
-  "over budget": (d) => `${messages(d)} were over ${budget(d)}`,
-  "over ceiling": (d) => `${messages(d)} were over the ${limit(d)} that there is room for`,
-  "near ceiling": (d) => `${messages(d)} were nearing the ${limit(d)} that there is room for`,
+  "over budget": (d) => `the messages were over ${budget(d)}`,
+  "over ceiling": (d) => `the messages were over the ${limit(d)} that there is room for`,
+  "near ceiling": (d) => `the messages were nearing the ${limit(d)} that there is room for`,
   "rent paid": whyItPays,
   "too many messages": () => "the view had more messages than the setting allows",
   "over cap": () => "the request was past the API's limit on bytes or attachments",
-  "cold cache": () => "the cache had expired or was broken, so the prompt had to be written again anyway",
+  "cold cache": (d) => `${COLD[d.cold_because] ?? "the cache did not hold the messages"}, so they had to be paid for in full anyway`,
   "client asked": () => "it was asked for",
   "model asked": () => "the model asked for it, with the compact tool",
   "too long": () => "the API refused the prompt as too large",
@@ -43,7 +52,11 @@ const WHY_NOT = {
       : `one would cost about ${worth(d, d.price)}, so the proxy waits until resending old messages has cost ` +
         `${worth(d, d.rent_needed)}. So far it has cost ${worth(d, d.rent)}`,
   "first turn": () => "this is the first turn that the proxy has seen, and it may be the only one",
-  "no recall": () => "the model could not get back what a cut removes, so the messages stay while there is room",
+  "no recall": (d) =>
+    "the model could not get back what a cut removes, " +
+    (d.fallback && d.fallback !== "no-markers"
+      ? "since the API refused the proxy's recall tool"
+      : "since the client sends no tools or forces one, or the proxy's tools are off. With --own-tools always, a client with no tools gets recall too"),
   "edits off": () => "edits were off for this request",
   "side request": () => "the conversation does not go on from this side request",
   subscription: () => SUBSCRIPTION,
@@ -56,19 +69,19 @@ export const isDue = (decision) => Object.hasOwn(WHY, decision.reason);
 /** Such a cut has several conditions. The one that decided it is the one that held it back last. */
 function whyItPays(d) {
   const cut = `a cut, which was expected to cost ${worth(d, d.price)}`;
-  if (d.keep?.reason === "under floor") return `${messages(d)} had grown large enough for ${cut}`;
+  if (d.keep?.reason === "under floor") return `the messages had grown large enough for ${cut}`;
   if (d.keep && isTooRisky(d.keep)) return `the conversation had by now cost enough (${worth(d, d.direct_cost)} uncut) to risk ${cut}`;
   return `resending old messages had cost ${worth(d, d.rent)}, enough to justify ${cut}`;
 }
 
 /** Nothing, where it is not known. */
-export function whyCut({ trigger, stages }, decision) {
+export function whyCut({ trigger, stages, cold_because }, decision) {
   if (stages.join() === "spill") return "new results were very large. They were sent as previews";
   // Where a refusal led to a second cut, the decision has that one's reason, but still the first one's numbers.
   const isFirstReason = decision && !Object.values(REASONS).includes(decision.reason);
   const reason = REASONS[trigger] ?? (isFirstReason ? decision.reason : null);
-  const overLimit = decision?.size > decision?.limit && `${messages(decision)} were over their limit of ${limit(decision)}`;
-  return WHY[reason]?.(decision) ?? overLimit;
+  const overLimit = decision?.size > decision?.limit && `the messages were over their limit of ${limit(decision)}`;
+  return WHY[reason]?.({ ...decision, cold_because }) ?? overLimit;
 }
 
 export function noCutText(decision) {

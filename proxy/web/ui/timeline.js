@@ -110,7 +110,8 @@ function choicesTable(choices) {
     const own = byPart.get(part);
     const counted = (outcomes) => own.reduce((sum, choice) => sum + (outcomes.includes(choice.outcome) ? choice.count : 0), 0);
     const refs = new Set(own.filter((choice) => !OUTCOMES["No room"].includes(choice.outcome)).flatMap((choice) => choice.refs));
-    const newest = [...refs].sort((a, b) => placeOf(a) - placeOf(b)).slice(-FIRST_ITEMS);
+    // A summary's ref says only how far it reaches.
+    const newest = part === "summary" ? [] : [...refs].sort((a, b) => placeOf(a) - placeOf(b)).slice(-FIRST_ITEMS);
     return [[PARTS[part], " ", html("span", { class: "refs" }, withLinks(newest.join(" ")))], ...Object.values(OUTCOMES).map((each) => whole(counted(each)))];
   };
   return table(["Kept in the carry-over", ...Object.keys(OUTCOMES)], Object.keys(PARTS).filter((part) => byPart.has(part)).map(cells));

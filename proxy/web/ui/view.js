@@ -3,6 +3,8 @@
 import { move } from "./address.js";
 import { asText, blocksOf, parseRef, partsOf, placeOf, proseOf, textOf } from "./content.js";
 import { byId, html, markCurrent, sync } from "./dom.js";
+import { inDollars } from "./figures.js";
+import { remainderText } from "./payback.js";
 import { emptyRow, setState, showMessage, showParts } from "./message.js";
 import { bringIntoSight, clearPane, keepingEnd } from "./scroll.js";
 import { showTimeline } from "./timeline.js";
@@ -56,7 +58,7 @@ export function showView(conversation, turn, view, wanted, following) {
   if (tab !== was) clearPane(pane);
   const [did, saw] = isShadow(turn) ? ["What it would have done", "What it would have seen"] : ["What the proxy did", "What the model saw"];
   byId("view-title").textContent = tab === "events" ? did : saw;
-  byId("view-note").textContent = ABOUT[tab];
+  byId("view-note").textContent = ABOUT[tab] + (tab === "events" ? remainderText(conversation.netDollars, inDollars(conversation.session.savings)) : "");
   for (const button of byId("tabs").children) button.ariaPressed = button.value === tab;
   if (tab === "events") showTimeline(pane, conversation, turn);
   else if (!turn.archived) showNoView("No text of this turn was kept.");

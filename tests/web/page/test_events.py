@@ -14,13 +14,12 @@ from tests.web.page.support import MARKUP, PHONE, button, compacted, stays_text,
 def test_a_cut_says_why_with_its_numbers_and_what_was_kept(page, proxy):
     agent = compacted(proxy)
     [cut] = proxy.read(f"/sessions/{agent.session}/compactions")["data"]
-    size = proxy.read(f"/sessions/{agent.session}/turns")["data"][0]["decision"]["size"]
     agent.work(1)
     visit(page, proxy, agent.session)
     expect(page.locator("#story")).to_contain_text(re.compile(r"No cut: .* within the budget of 8k, which leaves out"))
 
     page.locator("#chart .compaction").click()
-    expect(page.locator("#story")).to_contain_text(f"({size / 1000:.3g}k tokens) were over the budget of 8k")
+    expect(page.locator("#story")).to_contain_text("the messages were over the budget of 8k")
     button(page, "What was removed and kept").click()
     kept = page.locator("#view table", has_text="Kept in the carry-over").locator("td:not(:first-child)")
     expect(kept).to_have_count(3 * len({choice["part"] for choice in cut["choices"]}))
@@ -37,7 +36,7 @@ def test_every_reason_to_cut_has_its_words(page, proxy):
     }
     assert len(texts) == len(CUTS) and all(texts)
     barely = decision | {"reason": "over budget", "size": 10_012}
-    assert "(10,012 tokens) were over the budget of 10,000" in page.evaluate(said, [{"stages": []}, barely])
+    assert "were over the budget of 10,000" in page.evaluate(said, [{"stages": []}, barely])
 
 
 def test_recalls_refusals_fallbacks_and_failures_each_have_a_mark_and_a_sentence(page, proxy):
