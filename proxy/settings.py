@@ -26,20 +26,19 @@ from proxy.compaction.policy import PRESETS, Policy
 from proxy.messages.models import model_named
 
 PREFIX = "COMPACT_PROXY_"
+FROM_KUBERNETES = re.compile(r"_SERVICE_|_PORT_\d")  # it sets variables with our prefix for a Service of our name
 BASE_URL = "ANTHROPIC_BASE_URL"
 BOTO3_URL = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
 SINGLE_TENANT = "default"  # everyone's under `--tenant-by single`, and so under `run`
 LOOPBACK = "127.0.0.1"
-# For a proxy that starts and stops with one program. When that has ended, nobody is waiting for a reply.
+# For a proxy that starts and stops with one program. Once the program has ended, nobody waits for a reply.
 FOR_ONE_PROGRAM: dict[str, Any] = {"host": LOOPBACK, "port": 0, "shutdown_timeout": 2}
-FREE_TEXT = ("pinned_text",)
-# These keep what they are given. Numbers, lists, tokens and the upstream lose the white space around them.
+# White space around these would become part of the value. Numbers, lists, tokens and the upstream are trimmed.
 LITERAL_TEXT = ("host", "data_dir", "database_url", "files_dir", "pinned_file", "tenant_header", "summary_model")
-HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 def _not_empty(given: Any) -> Any:
-    """As from an unset shell variable. An empty path would be the working folder, and an empty host every address."""
+    """An unset shell variable gives "". As a path that would be the working folder, and as a host every address."""
     if given == "":
         raise ValueError("it is empty")
     return given
@@ -53,7 +52,7 @@ class BadSettings(Exception):
 
 
 def _default_data_dir() -> Path:
-    return Path(_path_variable("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "compact-proxy"
+    return (_path_variable("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "compact-proxy"
 
 
 class Settings(Policy):
@@ -127,25 +126,19 @@ class Settings(Policy):
     @field_validator("tenant_header")
     @classmethod
     def _is_header_name(cls, name: str) -> str:
-        if not HEADER_NAME.fullmatch(name):
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise ValueError("it must be the name of an HTTP header")
         return name
 
     @model_validator(mode="after")
-    def _agree(self) -> Self:
-        if self.read_token and self.read_token == self.admin_token:
-            raise BadSettings("setting read_token: it is the same as admin_token, so its holder could erase everything")
+    def _check_together(self) -> Self:
         if self.files_dir and not self.archive:
             raise BadSettings("setting files_dir: it writes conversations to the disk, which --no-archive forbids")
         if self.sign_aws and not is_loopback(self.host):
             raise BadSettings(
                 f"setting sign_aws: whoever reaches the port spends this AWS identity, so set host to {LOOPBACK}"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _pinned_file_reads(self) -> Self:
-        self.pinned()
+        self.pinned()  # so that a file that cannot be read stops the start
         return self
 
     @property
@@ -172,16 +165,19 @@ class Settings(Policy):
 
 def load(config: Path | None = None, **flags: Any) -> Settings:
     """A flag that is None, or a variable that is empty, is not set."""
-    config = config or (Path(named) if (named := _path_variable(f"{PREFIX}CONFIG")) else None)
-    values = _read_toml(config) if config else {}
+    config = config or _path_variable(f"{PREFIX}CONFIG")
+    try:
+        values = tomllib.loads(read_text(config, "settings file")) if config else {}
+    except tomllib.TOMLDecodeError as error:
+        raise BadSettings(f"settings file {config}: {error}") from None
     values |= {name: value for name in Settings.model_fields if (value := os.environ.get(PREFIX + name.upper()))}
     values |= {name: value for name, value in flags.items() if value is not None}
-    # Only near misses are refused: Kubernetes sets other variables with this prefix for a Service of our name.
     for variable in os.environ:
         if variable.startswith(f"\ufeff{PREFIX}"):
             raise BadSettings(f"the variable {variable[1:]} starts with a byte order mark; save its file without one")
         name = variable.removeprefix(PREFIX).lower()
-        if variable.startswith(PREFIX) and (meant := _nearest(name)) and meant != name:
+        is_ours = variable.startswith(PREFIX) and not FROM_KUBERNETES.search(variable)
+        if is_ours and (meant := _nearest(name)) and meant != name:
             raise BadSettings(f"there is no variable {variable}; did you mean {PREFIX}{meant.upper()}?")
     return _checked(values)
 
@@ -192,7 +188,7 @@ def amended(settings: Settings, **changes: Any) -> Settings:
 
 
 def with_inherited_upstream(settings: Settings) -> Settings:
-    """The base URL that the user's clients would use, unless an upstream is set."""
+    """Unless an upstream is set, takes the base URL that the user's clients would have used."""
     for variable in ["ANTHROPIC_BEDROCK_BASE_URL", BOTO3_URL] if settings.sign_aws else [BASE_URL]:
         settings = with_upstream(settings, os.environ.get(variable), variable)
     return settings
@@ -216,7 +212,7 @@ def is_loopback(host: str | None) -> bool:
 
 def _checked(values: dict[str, Any]) -> Settings:
     for name, value in values.items():
-        if name not in FREE_TEXT and (slip := _slip(value, trimmed=name not in LITERAL_TEXT)):
+        if name != "pinned_text" and (slip := _slip(value, trimmed=name not in LITERAL_TEXT)):
             raise BadSettings(f"setting {name}: {slip}")
     try:
         return Settings(**values)
@@ -224,14 +220,14 @@ def _checked(values: dict[str, Any]) -> Settings:
         raise BadSettings("; ".join(map(_describe, error.errors()))) from None
 
 
-def _path_variable(name: str) -> str | None:
+def _path_variable(name: str) -> Path | None:
     if slip := _slip(value := os.environ.get(name)):
         raise BadSettings(f"the variable {name}: {slip}")
-    return value
+    return Path(value) if value else None
 
 
 def _slip(value: object, *, trimmed: bool = False) -> str | None:
-    """What a file of variables has left in a value. A shell would have taken it out, and Docker does not."""
+    """Names any line end, quotes or white space that an env file left in a value. Docker passes them on."""
     if not isinstance(value, str):
         return None
     text = value.strip() if trimmed else value
@@ -251,13 +247,6 @@ def read_text(path: Path, what: str) -> str:
         raise BadSettings(f"{what} {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise BadSettings(f"{what} {path}: it is not UTF-8 text; save it as UTF-8") from None
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path, "settings file"))
-    except tomllib.TOMLDecodeError as error:
-        raise BadSettings(f"settings file {path}: {error}") from None
 
 
 def _nearest(name: str) -> str | None:

@@ -22,7 +22,6 @@ def free_port():
         ({"budget-tokens": 5}, "did you mean budget_tokens?"),
         *(({name: ""}, f"setting {name}: it is empty") for name in ("data_dir", "files_dir", "pinned_file", "host")),
         ({"tenant_header": "x-team:"}, "the name of an HTTP header"),
-        ({"admin_token": "one-secret", "read_token": "one-secret\n"}, "setting read_token: it is the same as admin"),
         ({"archive": False, "files_dir": "files"}, "which --no-archive forbids"),
     ],
 )
@@ -30,6 +29,11 @@ def test_a_wrong_setting(given, said):
     with pytest.raises(BadSettings) as refused:
         load(**given)
     assert said in str(refused.value)
+
+
+def test_a_read_token_that_is_the_admin_token(tmp_path):
+    with pytest.raises(BadSettings, match="setting read_token: it is the same as admin_token"):
+        create_app(load(admin_token="one-secret", read_token="one-secret\n", data_dir=tmp_path))
 
 
 @pytest.mark.parametrize(("typed", "meant"), [("UPSTRAEM", "UPSTREAM"), ("PROT", "PORT"), ("BUDGET", "BUDGET_TOKENS")])

@@ -22,7 +22,7 @@ def serve(settings: Settings) -> None:
 
     Example: compact-proxy serve --port 8484 --budget-tokens 60000
     """
-    from proxy.web.server import listen, server, url_of
+    from proxy.web.server import drop_stalled, listen, server, url_of
 
     log_to(logging.StreamHandler(), as_json=settings.log_json)
     listener = listen(settings.host, settings.port)
@@ -48,7 +48,8 @@ def serve(settings: Settings) -> None:
     ):
         log.info(line.strip()) if settings.log_json else print(line, flush=True)
     _allow_many_sockets()
-    server(app, settings.shutdown_timeout, settings.body_timeout).run([listener])
+    drop_stalled(listener, settings.body_timeout)
+    server(app, settings.shutdown_timeout).run([listener])
 
 
 def open_app(

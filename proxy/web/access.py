@@ -68,7 +68,7 @@ class Access:
         self.goes_by_credential = self._settings.tenant_by in ("auto", "credential") and not self._settings.sign_aws
         self._warned = False
         if self._reader == self._admin:
-            raise BadSettings("setting read_token: it must differ from the admin token")
+            raise BadSettings("setting read_token: it is the same as admin_token, so its holder could erase everything")
 
     def role(self, headers: Headers) -> Role:
         """The read token comes first, so a request that holds it changes nothing, whatever else it holds."""

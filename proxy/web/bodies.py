@@ -3,8 +3,7 @@
 import asyncio
 import io
 import zlib
-from collections.abc import AsyncIterator, Callable, Iterator
-from functools import partial
+from collections.abc import AsyncIterator
 
 import zstandard
 from starlette.requests import Request
@@ -12,7 +11,7 @@ from starlette.requests import Request
 from proxy.messages.errors import ApiError
 
 MAX_BYTES = 128 << 20
-STEP = 1 << 20
+ENCODINGS = ("gzip", "deflate", "zstd")
 LEAST_PROGRESS = 64 << 10
 ZSTD_WINDOW = 8 << 20  # the most that HTTP allows; the decoder holds this much
 
@@ -26,8 +25,8 @@ async def read_body(request: Request, timeout: float) -> tuple[bytes, bytes]:
     if int(request.headers.get("content-length", 0)) > MAX_BYTES:
         raise _too_large()
     encoding = request.headers.get("content-encoding", "identity").strip().lower()
-    if encoding != "identity" and encoding not in DECODERS:
-        raise ApiError(415, f"content-encoding {encoding!r:.40} is not supported; use {', '.join(DECODERS)} or none")
+    if encoding != "identity" and encoding not in ENCODINGS:
+        raise ApiError(415, f"content-encoding {encoding!r:.40} is not supported; use {', '.join(ENCODINGS)} or none")
     wire = await receive_body(request, timeout, MAX_BYTES, _too_large())
     return wire if encoding == "identity" else await asyncio.to_thread(_decode, encoding, wire), wire
 
@@ -47,7 +46,7 @@ async def receive_body(request: Request, timeout: float, most_bytes: int, too_la
 
 
 async def stream_body(request: Request, timeout: float) -> AsyncIterator[bytes]:
-    """A body that is passed on can be of any size, so `timeout` is for each 64 KB, and counts only our waiting."""
+    """For a body that is passed on. It can be of any size, so `timeout` is how long we wait for each 64 KB."""
     chunks, clock = request.stream(), asyncio.get_running_loop().time
     seconds, owed = timeout, LEAST_PROGRESS
     while True:
@@ -63,36 +62,18 @@ async def stream_body(request: Request, timeout: float) -> AsyncIterator[bytes]:
 
 
 def _decode(encoding: str, wire: bytes) -> bytes:
-    """Decodes twice: first only to measure, so that a body that expands past the limit is never held in memory."""
+    """Decoding stops just past the limit, however far the body would expand."""
     try:
-        size = 0
-        for step in DECODERS[encoding](wire):
-            if (size := size + len(step)) > MAX_BYTES:
-                raise _too_large()
-        decoded = io.BytesIO()
-        decoded.writelines(DECODERS[encoding](wire))
-        return decoded.getvalue()
+        if encoding == "zstd":
+            decoder = zstandard.ZstdDecompressor(max_window_size=ZSTD_WINDOW)
+            body = decoder.stream_reader(wire, read_across_frames=True).read(MAX_BYTES + 1)
+        else:
+            stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # takes gzip's header or zlib's
+            body = stream.decompress(wire, MAX_BYTES + 1)
+            if len(body) <= MAX_BYTES and (stream.unused_data or not stream.eof):
+                raise zlib.error("more follows its end" if stream.eof else "it is cut short")
     except (zlib.error, zstandard.ZstdError) as error:
         raise ApiError(400, f"the body is not valid {encoding}: {error}") from None
-
-
-def _inflated(wire: bytes) -> Iterator[bytes]:
-    """One gzip member or zlib stream. Millions of empty members would take minutes, and no client sends two."""
-    stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
-    for start in range(0, len(wire), STEP):
-        pending = wire[start : start + STEP]
-        while not stream.eof and (step := stream.decompress(pending, STEP)):
-            pending = stream.unconsumed_tail
-            yield step
-        if stream.eof and (stream.unused_data or start + STEP < len(wire)):
-            raise zlib.error("more follows its end")
-    if not stream.eof:
-        raise zlib.error("it is cut short")
-
-
-def _unzstd(wire: bytes) -> Iterator[bytes]:
-    stream = zstandard.ZstdDecompressor(max_window_size=ZSTD_WINDOW).stream_reader(wire, read_across_frames=True)
-    return iter(partial(stream.read, STEP), b"")
-
-
-DECODERS: dict[str, Callable[[bytes], Iterator[bytes]]] = {"gzip": _inflated, "deflate": _inflated, "zstd": _unzstd}
+    if len(body) > MAX_BYTES:
+        raise _too_large()
+    return body

@@ -1,7 +1,9 @@
 """The app on a socket: in the main thread for `serve`, and in a thread of its own for `run` and `proxy.running`."""
 
+import logging
 import os
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,22 +12,22 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from proxy.settings import BadSettings, Settings
-from proxy.web.protocol import LimitedHttp
 
 KEEP_ALIVE_SECONDS = 75  # longer than clients keep theirs, so that we never close one as it is being reused
+THREAD_NAME = "compact-proxy"
 
 
-class _Config(uvicorn.Config):
-    def configure_logging(self) -> None:
-        """Uvicorn's loggers are shared by the whole process, and a program that we run in may be using them."""
-
-
-def server(app: ASGIApp, grace_seconds: float, stall_seconds: float = 60) -> uvicorn.Server:
-    config = _Config(
+def server(app: ASGIApp, grace_seconds: float, *, is_guest: bool = False) -> uvicorn.Server:
+    """It logs no requests, since a URL can hold the words of a search. A guest runs inside another program."""
+    if is_guest:  # that program may use Uvicorn's access log too, so it stays on, less our own lines
+        logging.getLogger("uvicorn.access").addFilter(_is_from_another_thread)
+    config = uvicorn.Config(
         app,
+        loop="asyncio" if is_guest else "auto",  # a child that the program forks would crash in uvloop as it exits
+        log_config=None,
+        access_log=is_guest,
         server_header=False,
         proxy_headers=False,
-        http=LimitedHttp.waiting(stall_seconds),
         ws="none",
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=round(grace_seconds),
@@ -33,12 +35,21 @@ def server(app: ASGIApp, grace_seconds: float, stall_seconds: float = 60) -> uvi
     return uvicorn.Server(config)
 
 
+def _is_from_another_thread(_: logging.LogRecord) -> bool:
+    return threading.current_thread().name != THREAD_NAME
+
+
+def drop_stalled(listener: socket.socket, seconds: float) -> None:
+    """Has Linux close a connection whose client reads nothing. Its unsent bytes would hold up a shutdown."""
+    if sys.platform == "linux":
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(min(seconds, 86_400) * 1000))
+
+
 @contextmanager
 def in_thread(app: ASGIApp, listener: socket.socket, settings: Settings) -> Iterator[str]:
     """Yields the URL. Outside the main thread, Uvicorn leaves the signals alone."""
-    running, url = server(app, settings.shutdown_timeout, settings.body_timeout), url_of(listener)
-    running.config.loop = "asyncio"  # a child that the program forks would crash in uvloop as it exits
-    thread = threading.Thread(target=running.run, args=([listener],), name="compact-proxy", daemon=True)
+    running, url = server(app, settings.shutdown_timeout, is_guest=True), url_of(listener)
+    thread = threading.Thread(target=running.run, args=([listener],), name=THREAD_NAME, daemon=True)
     thread.start()
     try:
         yield url
@@ -48,7 +59,7 @@ def in_thread(app: ASGIApp, listener: socket.socket, settings: Settings) -> Iter
 
 
 def listen(host: str, port: int, upstream_port: int | None = None) -> socket.socket:
-    """A free port is never upstream's. That may be a proxy here that has ended, and we would call ourselves."""
+    """Port 0 takes any free port but upstream's. If upstream is a proxy that has ended, we would call ourselves."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)

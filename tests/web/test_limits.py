@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import logging
 import select
 import socket
 import tracemalloc
@@ -13,9 +14,9 @@ import pytest
 import zstandard
 from starlette.requests import Request
 
+from proxy import running
 from proxy.simulator import call, user
-from proxy.web import bodies, protocol
-from tests.processes import Process
+from proxy.web import bodies
 from tests.support import KEY, MODEL, PATIENCE
 
 ENCODERS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstandard.compress}
@@ -32,9 +33,7 @@ def connect(stack):
 
 
 @pytest.fixture
-def impatient(start, monkeypatch):
-    monkeypatch.setattr("uvicorn.protocols.http.auto.AutoHTTPProtocol", protocol.LimitedHttp)
-    monkeypatch.setattr(protocol, "HEADER_SECONDS", 0.3)
+def impatient(start):
     return start(body_timeout=0.3)
 
 
@@ -63,14 +62,6 @@ def drip(connection):
     raise AssertionError("the proxy is still waiting")
 
 
-def is_closed(connection):
-    try:
-        drip(connection)
-        return connection.recv(1) == b""
-    except ConnectionError:
-        return True
-
-
 def test_a_declared_size_over_the_limit_is_refused_unread(proxy, connect):
     (connection := connect(proxy)).sendall(HEAD + b"content-length: 134217729\r\n\r\n")
     assert answer(connection) == (413, "the body is larger than 128 MB once decoded")
@@ -94,13 +85,14 @@ async def test_a_compressed_body_is_read(encoding):
 
 
 @pytest.mark.parametrize("encoding", ENCODERS)
-def test_a_bomb_is_refused_without_being_held(proxy, encoding):
+def test_a_bomb_is_decoded_only_as_far_as_the_limit(proxy, encoding, monkeypatch):
+    monkeypatch.setattr(bodies, "MAX_BYTES", 4 << 20)
     wbits = {"gzip": 31, "deflate": 15}.get(encoding)
     packer = zlib.compressobj(1, wbits=wbits) if wbits else zstandard.ZstdCompressor().compressobj()
     bomb = b"".join(packer.compress(ZEROS) for _ in range(140)) + packer.flush()
     tracemalloc.start()
     try:
-        assert refusal(post(proxy, bomb, encoding)) == (413, "the body is larger than 128 MB once decoded")
+        assert refusal(post(proxy, bomb, encoding)) == (413, "the body is larger than 4 MB once decoded")
         assert tracemalloc.get_traced_memory()[1] < 20 << 20
     finally:
         tracemalloc.stop()
@@ -160,26 +152,10 @@ def test_a_result_that_is_hard_to_search_does_not_hold_up_its_turn(proxy):
     assert agent.send().status_code == 200
 
 
-def test_an_endless_body_is_refused_and_then_cut_off(impatient, connect):
+def test_an_endless_body_is_refused(impatient, connect):
     (connection := connect(impatient)).sendall(HEAD + b"content-length: 100000\r\n\r\n")
     drip(connection)
     assert answer(connection) == (408, "the body did not arrive within 0.3 s")
-    assert is_closed(connection)
-
-
-@pytest.mark.parametrize("reused", [False, True])
-def test_endless_headers_are_refused(impatient, connect, reused):
-    connection = connect(impatient)
-    if reused:
-        connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
-        assert answer(connection)[0] == 200
-    connection.sendall(HEAD + b"x-slow: ")
-    drip(connection)
-    assert b"the headers did not arrive within 0.3 s" in connection.recv(1000)
-
-
-def test_a_silent_connection_is_closed(impatient, connect):
-    assert connect(impatient).recv(1) == b""
 
 
 def test_a_slow_reply_is_no_slow_request(impatient, sim):
@@ -187,7 +163,10 @@ def test_a_slow_reply_is_no_slow_request(impatient, sim):
     assert b"message_stop" in impatient.agent(stream=True).send().content
 
 
-def test_the_real_server_limits_headers(sim, upstream, connect, tmp_path):
-    with Process(sim, tmp_path / "log", {"upstream": upstream}) as proxy:
-        (connection := connect(proxy.ready())).sendall((HEAD + b"x-large: ").ljust(protocol.HEADER_BYTES + 1, b"x"))
-        assert answer(connection) == (431, "the headers are larger than 64 KB")
+def test_no_url_reaches_the_log_of_a_program_that_runs_the_proxy(upstream, caplog):
+    caplog.set_level(logging.INFO)
+    with running(upstream=upstream) as base_url, socket.create_connection(("127.0.0.1", urlsplit(base_url).port)) as to:
+        to.sendall(b"GET /search?q=private HTTP/1.1\r\n\r\n")
+        assert answer(to)[0] == 401
+        logging.getLogger("uvicorn.access").info("the program's own request")
+    assert "private" not in caplog.text and "the program's own request" in caplog.text

@@ -73,5 +73,5 @@ def test_a_credential_can_ask_what_it_may_do(proxy):
 
 def test_it_may_not_be_the_admin_token_in_the_data_folder(start):
     token = start(admin_token=None).settings.token_file.read_text()
-    with pytest.raises(BadSettings, match="read_token: it must differ"):
+    with pytest.raises(BadSettings, match="read_token: it is the same as admin_token"):
         start(admin_token=None, read_token=token)

@@ -7,7 +7,6 @@ import time
 import pytest
 
 from proxy.simulator import text
-from proxy.web.protocol import LimitedHttp
 from tests.processes import Process
 from tests.relay.support import AUTH, event, open_request, raw_upstream, sse
 from tests.support import PATIENCE, eventually
@@ -74,10 +73,9 @@ def test_an_upstream_that_never_reads_an_upload_times_out(start, deaf):
 
 
 @pytest.mark.parametrize("path", ["/v1/messages", "/v1/other"])
-def test_a_client_that_stops_reading_is_dropped_and_its_call_closed(start, raw, monkeypatch, path):
-    monkeypatch.setattr("uvicorn.protocols.http.auto.AutoHTTPProtocol", LimitedHttp.waiting(0.2))
+def test_a_client_that_stops_reading_is_dropped_and_its_call_closed(start, raw, path):
     raw.script.append(flood)
-    with open_request(start(upstream=raw.url), path):
+    with open_request(start(upstream=raw.url, body_timeout=0.2), path):
         eventually(lambda: raw.closed)
 
 
