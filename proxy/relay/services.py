@@ -9,8 +9,8 @@ from proxy.relay.background import Background
 from proxy.relay.buffered_store import BufferedStore
 from proxy.relay.eraser import Eraser
 from proxy.relay.file_writer import FileWriter
+from proxy.relay.housekeeping import Housekeeping
 from proxy.relay.metrics import Metrics
-from proxy.relay.retention import Retention
 from proxy.relay.steering import Steerer
 from proxy.relay.tracing import Tracing
 from proxy.relay.upstream import Upstream
@@ -38,7 +38,7 @@ class Services:
         self.background = Background(self.store, metrics)
         self.files = FileWriter(settings.files_dir, metrics)
         self.eraser = Eraser(settings.files_dir, self.store, clock, self.forget)
-        self.retention = Retention(settings, database, clock, self.forget, is_server=is_server)
+        self.housekeeping = Housekeeping(settings, database, clock, self.forget, is_server=is_server)
         self.credentials = LRUCache[str, int](10_000)  # by hash: the bytes that it may store before its next 200
         metrics.store_up.set_function(lambda: self.healthy)
 
@@ -57,5 +57,4 @@ class Services:
     def forget(self, erased: Collection[bytes]) -> None:
         """`erased` holds the keys of sessions, and the marks of users."""
         self.store.forget(erased)
-        self.files.forget(erased)
         self.background.cancel(erased)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 from collections.abc import AsyncIterable
+from dataclasses import replace
 
 from proxy.compaction.view import View
 from proxy.messages.errors import ApiError, ErrorReply
@@ -14,6 +15,7 @@ from proxy.planner.parent import Lineage, lineage
 from proxy.planner.rehearsal import ShadowPlanner, counting
 from proxy.planner.turn import Planner, Reply
 from proxy.relay.driver import Driver
+from proxy.relay.file_writer import FilesNotWritten
 from proxy.relay.guard import guard, report_fault
 from proxy.relay.recorder import Recorder
 from proxy.relay.services import Services
@@ -46,7 +48,10 @@ async def create_message(services: Services, incoming: Incoming, client: Client)
             # Another request may have gone on from the same turn while we were looking, which can mean a new session.
             if not incoming.session[0] and services.store.has_continued(facts.known.parent):
                 facts, session, steering = await _facts(driver, request)
-            await _run(driver, facts, session, steering)
+            try:
+                await _run(driver, facts, session, steering)
+            except FilesNotWritten:
+                await _run(driver, replace(facts, folder=None), session, steering)
 
 
 async def count_tokens(services: Services, incoming: Incoming, client: Client) -> None:

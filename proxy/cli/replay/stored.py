@@ -20,9 +20,7 @@ from proxy.planner.facts import RequestOptions
 from proxy.planner.record import Turn
 from proxy.settings import Settings
 from proxy.simulator.prompt import read_prompt
-from proxy.store import families
 from proxy.store.histories import Histories
-from proxy.store.listing import shown_title
 from proxy.store.reading import Reader
 from proxy.web.reports import NOT_ARCHIVED, SessionReport
 
@@ -36,7 +34,7 @@ def read(settings: Settings, name: str, assumptions: Assumptions, note: Callable
 
 
 def _family(reader: Reader, row: RowMapping) -> list[RowMapping]:
-    subagents = families.family(families.stored(reader.database, row["tenant"]), row["id"]) - {row["id"]}
+    subagents = reader.subagents(row["tenant"], row["id"])
     rows = [SessionReport(reader, f"{row['tenant']}/{id}").row for id in subagents]
     return [row, *sorted(rows, key=lambda each: each["created_at"])]
 
@@ -57,7 +55,7 @@ def _traffic(reader: Reader, row: RowMapping, assumptions: Assumptions, note: Ca
     written = summaries and round(sum(turn.summary_usage.output for turn in turns) / summaries)
     return Traffic(
         name=row["id"],
-        opening=shown_title(row["title"]),
+        opening=row["title"],
         parts=[exchanges] if exchanges else [],
         filler_tokens=assumptions.filler_tokens or written or FILLER_TOKENS,
         stored=True,
