@@ -36,10 +36,10 @@ def sessions(
     """
     from proxy.cli.display import console, say
     from proxy.cli.reading import full_name, narrowed, opened, place
-    from proxy.web import listing
+    from proxy.web.reports import session_page
 
     with opened(settings) as reader:
-        page = listing.page(
+        page = session_page(
             narrowed(reader, tenant, user), limit, text=one_line(" ".join(words or [])), order="active", nest=True
         )
         shared = reader.namesakes([each.id for each in page.data])

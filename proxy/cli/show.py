@@ -120,16 +120,15 @@ def _show_view(view: Json, format: str, full: bool) -> None:
 
 def _show_story(report: "SessionReport", branch: str | None, part: int | None, format: str, full: bool) -> None:
     from proxy.cli.display import console, say
-    from proxy.web import story
-    from proxy.web.reports import NOT_ARCHIVED
+    from proxy.web.reports import NOT_ARCHIVED, as_markdown, messages_in
 
     if format == "json":
         print_json(_figures(report) | (_export(report, branch) if report.archived else {}))
     elif format == "jsonl":
-        for message in story.messages(report.story(branch)):
+        for message in messages_in(report.story(branch)):
             print_json(message.json)
     elif format == "markdown":
-        _write(story.as_markdown(report.story(branch)))
+        _write(as_markdown(report.story(branch)))
     else:
         out, parts = console(), report.story(branch) if report.archived else []
         _print_figures(out, report)

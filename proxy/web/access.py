@@ -5,21 +5,18 @@ import logging
 import os
 import secrets
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import Depends, Query, Request
 from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.messages.errors import ApiError
 from proxy.relay.services import Services
 from proxy.relay.wire import SESSION_ID
 from proxy.settings import SINGLE_TENANT, BadSettings, Settings, is_loopback, read_text
-from proxy.web.refusals import refuse
+from proxy.web.shapes import Role
 
 log = logging.getLogger(__name__)
-
-Role = Literal["admin", "reader", "tenant"]
 
 # How tokens that rotate start: Google's, Anthropic's own, AWS's short-term keys, and JSON web tokens such as Entra's.
 ROTATING = (b"ya29.", b"sk-ant-oat", b"bedrock-api-key-", b"aws-external-anthropic-api-key-", b"eyJ")
@@ -31,7 +28,7 @@ ROTATES = (
 
 
 def admin_token(settings: Settings) -> str:
-    """The one that is set, else the one in the data folder, which is made on first use."""
+    """The token that is set, or else the one in the data folder, which is made on first use."""
     if settings.admin_token:
         return settings.admin_token.get_secret_value()
     path = settings.token_file
@@ -64,14 +61,14 @@ class Access:
         self._admin = admin_token(services.settings).encode()
         read_token = services.settings.read_token
         self._reader = read_token.get_secret_value().encode() if read_token else None
-        # When the proxy signs, upstream never sees the client's credential, so that proves nothing.
+        # When the proxy signs, upstream never sees the client's credential, so the credential proves nothing.
         self.goes_by_credential = self._settings.tenant_by in ("auto", "credential") and not self._settings.sign_aws
         self._warned = False
         if self._reader == self._admin:
             raise BadSettings("setting read_token: it is the same as admin_token, so its holder could erase everything")
 
     def role(self, headers: Headers) -> Role:
-        """The read token comes first, so a request that holds it changes nothing, whatever else it holds."""
+        """A request with the read token is a reader's, whatever other credentials it has."""
         credentials = _credentials(headers)
         if self._reader and any(hmac.compare_digest(each, self._reader) for each in credentials):
             return "reader"
@@ -111,25 +108,9 @@ class Access:
         return self.credential(headers)
 
     def _shares_tenant(self, headers: Headers) -> bool:
-        """On loopback, a new token is this machine's old one renewed. Not so if a gateway brings other people's."""
+        """On loopback, all tokens that rotate are taken for one person's, unless they come through a gateway."""
         is_local = is_loopback(self._settings.host) and not any(name in headers for name in GATEWAY_HEADERS)
         return self._settings.tenant_by == "auto" and is_local and _rotates(headers)
-
-
-class ReadTokenGuard:
-    """Stands before every route, so that no new one can forget it. A turn is a change too: it is stored."""
-
-    def __init__(self, app: ASGIApp, access: Access) -> None:
-        self._app, self._access = app, access
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        changes = scope["type"] == "http" and scope["method"] not in ("GET", "HEAD")
-        if changes and self._access.role(Headers(scope=scope)) == "reader":
-            error = ApiError(403, "the read token only reads; use your own key")
-            response = await refuse(Request(scope), error)
-            await response(scope, receive, send)
-        else:
-            await self._app(scope, receive, send)
 
 
 def chosen_tenant(
@@ -146,7 +127,7 @@ Tenant = Annotated[str | None, Depends(chosen_tenant)]
 
 
 def _rotates(headers: Headers) -> bool:
-    """Beside a key that lasts, a token is a gateway's, and the key says whose request it is."""
+    """Do all the credentials rotate? If a lasting key comes with a token, the key tells tenants apart."""
     credentials = _credentials(headers)
     return bool(credentials) and all(each.startswith(ROTATING) for each in credentials)
 

@@ -19,7 +19,7 @@ def short_tenant(tenant: str) -> str:
 
 
 def owner(tenant: str, users: Sequence[str]) -> str:
-    """The tenant is always in it, since a client can name any user."""
+    """The first user and the tenant. The tenant is always named, since a client can claim any user."""
     if not users:
         return short_tenant(tenant)
     name = " ".join(without_codes(users[0]).split())
@@ -28,7 +28,7 @@ def owner(tenant: str, users: Sequence[str]) -> str:
 
 
 def user_reader(database: Database, tenant: str | None, named: str | None) -> Reader:
-    """For one end user, if one is named. The same id under two tenants is two people."""
+    """A reader of one end user's data, if one is named. The same id under two tenants is two people."""
     if named is None:
         return Reader(database, tenant)
     user = user_named(named)
@@ -36,7 +36,7 @@ def user_reader(database: Database, tenant: str | None, named: str | None) -> Re
 
 
 def tenant_named(database: Database, name: str) -> str:
-    """By its whole name, or as `short_tenant` or `owner` gives it."""
+    """Finds a tenant by its whole name, or as `short_tenant` or `owner` writes it."""
     known = tenants(database)
     if name in known:
         return name

@@ -1,10 +1,12 @@
-"""From what is stored of one session to what the routes answer. The commands that report use this too."""
+"""From what is stored of sessions to what the routes answer. The commands that report use this too."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
 from propcache import cached_property
+from sqlalchemy import RowMapping
 
 from proxy.compaction.checkpoint import Checkpoint, Hidden, choices_of, load
 from proxy.compaction.view import View
@@ -13,19 +15,62 @@ from proxy.messages.errors import ApiError
 from proxy.messages.history import RANGE, BadRef, History, in_part, ref, split_part
 from proxy.messages.markers import FIVE_MINUTES, HOUR
 from proxy.messages.message import Message
+from proxy.messages.prose import markdown
 from proxy.planner.record import Turn
 from proxy.store import steering
 from proxy.store.branches import Branch, Part, Tree, histories, repeated
-from proxy.store.reading import Reader
+from proxy.store.reading import Listed, Order, Reader, nested
 from proxy.web import shapes, views
 from proxy.web.owners import owner
-from proxy.web.removed import removed
-from proxy.web.savings import savings, totals
-from proxy.web.story import Chapter
+from proxy.web.totals import savings, totals
 
 T = TypeVar("T")
 
 NOT_ARCHIVED = "was not archived: the proxy ran with --no-archive, and kept only its figures"
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """A piece of a session's whole story, as downloads and `show` give it: one part, or the history up to a turn."""
+
+    part: int | None  # None where it stands alone, so that its refs need name no part
+    tip: Turn
+    history: History
+    repeated: range = range(0)  # the messages that the part before has too
+
+    def messages(self) -> Iterator[tuple[int, Message]]:
+        return ((at, message) for at, message in enumerate(self.history) if at not in self.repeated)
+
+    def note(self) -> str:
+        """What a reader should know at its start."""
+        if self.part in (None, 1):
+            return ""
+        note = "A new history starts here, as after the client's own compaction."
+        if self.repeated:
+            ends = dict.fromkeys([ref(self.repeated[0]), ref(self.repeated[-1])])
+            note += f" What it kept from the part before ({'–'.join(ends)}) is not repeated."
+        return note
+
+
+def messages_in(story: list[Chapter]) -> list[Message]:
+    return [message for chapter in story for _, message in chapter.messages()]
+
+
+def as_markdown(story: list[Chapter], start: int = 0) -> str:
+    """`start` leaves out that many messages."""
+    sections = []
+    for chapter in story:
+        places = [at for at, _ in chapter.messages()]
+        if shown := places[start:]:
+            history = list(chapter.history)
+            if chapter.part is not None:
+                sections.append(f"# Part {chapter.part} of {story[-1].part}\n")
+            if note := chapter.note():
+                sections.append(f"{note}\n")
+            runs = (shown[0], chapter.repeated.start), (max(shown[0], chapter.repeated.stop), len(history))
+            sections += [markdown(history[:stop], first) for first, stop in runs if first < stop]
+        start = max(start - len(places), 0)
+    return "\n".join(sections) or "\n"
 
 
 def described(row: Mapping[Any, Any], sums: Mapping[Any, Any]) -> Json:
@@ -49,7 +94,7 @@ class SessionReport:
 
     @property
     def in_shadow(self) -> bool:
-        """Whether its last turn was."""
+        """Whether its last turn was in shadow mode."""
         return bool(self._turns) and self._turns[-1].shadow_tokens is not None
 
     @cached_property
@@ -57,11 +102,11 @@ class SessionReport:
         return self.reader.parts(self._turns)
 
     def version(self) -> str:
-        """Changes when a turn is added, ends or is charged for, and with its pins. It is cheap to ask often."""
+        """A cheap ETag. It changes when a turn is added, ends or is charged for, and when the pins change."""
         return digest(repr((self.row["updated_at"], self._sums, self._steering)).encode()).hex()
 
     def chosen(self, turn: str | None, part: int | None) -> str | None:
-        """The turn that was named, or the last of the part that was."""
+        """The turn to read: `turn`, or else the last turn of `part`."""
         if part is None:
             return turn
         if turn is not None:
@@ -124,7 +169,7 @@ class SessionReport:
         return shapes.Compactions.model_validate({"data": data})
 
     def removed(self, which: str | None = None) -> shapes.Removed:
-        """By the compactions of one turn together; by default, of the last turn that made any."""
+        """What one turn's compactions took out of the view. By default, the last turn that made any."""
         rows = self.reader.compactions(self.key)
         turn = self._archived_turn(which or (rows[-1]["turn_id"] if rows else None))
         if not (cuts := [row for row in rows if row["turn_id"] == turn.id]):
@@ -143,10 +188,10 @@ class SessionReport:
         scales = parent.scale if parent else 1, turn.scale
         if not 0.8 * min(scales) <= tokens / (before.tokens - after.tokens or 1) <= 1.2 * max(scales):
             raise ApiError(404, "the stored messages do not add up to the size that was recorded for that compaction")
-        return shapes.Removed(turn_id=turn.id, tokens=tokens, data=removed(before, after, tokens))
+        return shapes.Removed(turn_id=turn.id, tokens=tokens, data=views.removed(before, after, tokens))
 
     def subagents(self) -> list[str]:
-        """Their ids, at any depth."""
+        """The ids of its subagents, at any depth."""
         return self.reader.subagents(self.row["tenant"], self.row["id"])
 
     def history(self, branch: str | None = None) -> tuple[Turn, History]:
@@ -182,12 +227,12 @@ class SessionReport:
         return found
 
     def original(self, wanted: str, branch: str | None = None) -> Json:
-        """A ref that names its part needs no `branch`."""
+        """The message or block at a ref. A ref that names its part needs no `branch`."""
         name, message, blocks = self._resolve(wanted, branch)
         return {"ref": name, "role": message.role, "content": blocks}
 
     def message(self, wanted: str, branch: str | None = None) -> Message:
-        """The whole of it, even where the ref names a block."""
+        """The whole message, even where the ref names a block."""
         return self._resolve(wanted, branch)[1]
 
     def originals(self, wanted: str, branch: str | None = None) -> list[Json] | None:
@@ -305,7 +350,7 @@ class SessionReport:
         return self.parts[number - 1]
 
     def _turn(self, which: str | None) -> Turn:
-        """By id or number; else the last that was archived, of the latest of several parts or of the main line."""
+        """A turn by id or number. By default, the last archived turn of the latest part, or of the main line."""
         turns = self._turns
         if which is None and len(self.parts) > 1:
             which = self.latest()
@@ -351,3 +396,38 @@ def _messages(turn: Turn) -> int:
 
 def _stages(joined: str) -> list[str]:
     return joined.split(",") if joined else []
+
+
+def session_page(
+    reader: Reader,
+    limit: int,
+    after_id: str | None = None,
+    before_id: str | None = None,
+    text: str = "",
+    order: Order = "created",
+    *,
+    nest: bool = False,
+) -> shapes.Sessions:
+    after, before = (None if id is None else SessionReport(reader, id).row for id in (after_id, before_id))
+    if nest:
+        found = _between(nested(reader.sessions(None, None, None, text, order)), after, before)
+    else:
+        found = [Listed(row) for row in reader.sessions(limit + 1, after, before, text, order)]
+    shown = found[:limit][:: -1 if before else 1]
+    sums = reader.totals([each.row["key"] for each in shown])
+    data = [
+        shapes.Session(**described(each.row, sums[each.row["key"]]), depth=each.depth)
+        for each in shown
+        if each.row["key"] in sums
+    ]
+    ends = [shown[0].row, shown[-1].row] if shown else []
+    shared = reader.namesakes([row["id"] for row in ends])
+    first, last = [f"{row['tenant']}/{row['id']}" if row["id"] in shared else row["id"] for row in ends] or [None, None]
+    return shapes.Sessions(data=data, has_more=len(found) > limit, first_id=first, last_id=last)
+
+
+def _between(listed: list[Listed], after: RowMapping | None, before: RowMapping | None) -> list[Listed]:
+    """The sessions between two cursors. Going back from `before`, the nearest comes first."""
+    places = {each.row["key"]: at for at, each in enumerate(listed)}
+    start = places.get(after["key"], len(listed)) + 1 if after else 0
+    return listed[start : places.get(before["key"], 0)][::-1] if before else listed[start:]

@@ -1,28 +1,21 @@
-"""`GET /search`, which the `search` command prints too, and where a hit's words are in its message."""
+"""Search across sessions, for `GET /search` and the `search` command."""
 
 import time
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice
-from typing import Annotated
-
-from fastapi import Query, Request
 
 from proxy.messages.errors import ApiError
-from proxy.store.database import StoreError
+from proxy.store.database import Database, StoreError
 from proxy.store.reading import Reader
 from proxy.store.search import index
-from proxy.store.search.finding import find, matches_in
-from proxy.web import sessions
+from proxy.store.search.finding import find
 from proxy.web.owners import owner
-from proxy.web.routing import private_router
 from proxy.web.shapes import Shape
 
 QUERY_CHARS = 500
 MOST_HITS, MOST_SKIPPED = 100, 1_000
 CATCH_UP_SECONDS = 2
-
-router = private_router()
 
 
 class Hit(Shape):
@@ -65,35 +58,13 @@ class Matches(Shape):
     data: list[Match]
 
 
-@router.get("/search")
-def search(
-    request: Request,
-    reader: sessions.Reading,
-    q: str,
-    limit: Annotated[int, Query(ge=1, le=MOST_HITS)] = 20,
-    offset: Annotated[int, Query(ge=0, le=MOST_SKIPPED)] = 0,
-    session: sessions.Name = None,
-) -> Hits:
-    """The messages that have all the words of `q`, newest first."""
-    services, deadline = request.app.state.services, time.monotonic() + CATCH_UP_SECONDS
-    check(q)
-    # Anybody can make up a key, and must not get to write with it.
-    role = request.app.state.access.role(request.headers)
-    is_known = role != "tenant" or Reader(services.database, reader.tenant).sessions(1, None, None, "", "active")
+def catch_up(database: Database) -> None:
+    """Indexes the newest turns, for a short while at most."""
+    deadline = time.monotonic() + CATCH_UP_SECONDS
     with suppress(StoreError):  # a store that cannot be written can still be searched
-        for _ in index.catching_up(services.database) if services.settings.archive and is_known else ():
+        for _ in index.catching_up(database):
             if time.monotonic() > deadline:
                 break
-    found = hits(reader, q, limit, offset, session, exact=role != "reader")
-    return found if services.settings.archive else found.model_copy(update={"pending_turns": 0})
-
-
-@router.get("/sessions/{id}/refs/{ref}/matches")
-def list_matches(request: Request, report: sessions.Report, ref: str, q: str, branch: sessions.Name = None) -> Matches:
-    """Where a message has the words of `q`, each with the text around it. The best match comes first."""
-    check(q)
-    exact = request.app.state.access.role(request.headers) != "reader"
-    return Matches.model_validate({"data": matches_in(bytes(report.message(ref, branch).raw), q, exact=exact)})
 
 
 def check(typed: str) -> None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from proxy.compaction.checkpoint import Origin, Outcome
 from proxy.planner.decision import FLOOR_TOKENS, MOST_AT_RISK, RENT_TIMES_PRICE
 
+Role = Literal["admin", "reader", "tenant"]
 ColdCause = Literal["not marked", "expired", "model changed", "prefix changed", "request changed"]
 RemovedKind = Literal["file", "call", "thinking", "assistant", "user", "carry-over", "tools"]
 
@@ -61,7 +62,7 @@ class Savings(Shape):
     saved_by_markers_usd: float | None
     saved_by_cuts_usd: float | None
     priced: Priced | None
-    """Only where those are null, and yet some of the turns have a price."""
+    """Where the dollars above are null, the dollars of the turns that do have a price."""
 
 
 class Totals(Shape):
@@ -76,7 +77,7 @@ class Totals(Shape):
     """All that was billed, hidden rounds and summaries included."""
     summary_tokens: Tokens
     savings: Savings
-    """Of the real turns. Only where none of those cost anything is it the same as `shadow_savings`."""
+    """Of the real turns; or of the shadow turns, where no real turn cost anything."""
     shadow_savings: Savings | None = None
     """What the shadow turns would have saved. It is never added to what the others did save."""
     unpriced_turns: int = 0
@@ -127,7 +128,7 @@ class Branch(Shape):
 
 
 class Part(Shape):
-    """A new one begins when the client replaces its history."""
+    """A stretch of a session. A new part begins when the client replaces its history."""
 
     part: int
     """Its number, from 1."""
@@ -167,7 +168,7 @@ class Deleted(Shape):
 class DeletedUser(Shape):
     id: str
     sessions: int
-    """How many had turns of theirs. One that has other people's turns too stays."""
+    """How many sessions had turns of theirs. A session that has other users' turns too is kept."""
     turns: int
 
 
@@ -194,7 +195,7 @@ class Decision(Shape):
     rent_needed: int = Field(default_factory=lambda decision: round(RENT_TIMES_PRICE * decision["price"]))
     """A cut that is to save money waits until the rent is this much."""
     most_at_risk: int = Field(default_factory=lambda decision: round(MOST_AT_RISK * decision["direct_cost"]))
-    """It also waits until a session that ended right after it would lose no more than this."""
+    """The cut also waits until a session that ended right after it would lose no more than this."""
 
 
 class Refusal(Shape):
@@ -205,7 +206,7 @@ class Refusal(Shape):
 
 
 class Markers(Shape):
-    """Their lifetimes in seconds. 0 is no marker."""
+    """The lifetimes of cache markers, in seconds. 0 is no marker."""
 
     prefix: int
     messages: int
@@ -364,7 +365,7 @@ class View(Prompt):
     states: list[Literal["kept", "stubbed", "archived"]]
     """For each message of the history, what became of it."""
     archived: Archived | None
-    """What the carry-over stands in for, as it says itself. That includes messages whose calls it repeats."""
+    """The messages that the carry-over stands in for, including those whose calls the view repeats."""
     left: dict[str, list[str]]
     """By the ref of an archived message, the passages of the carry-over that name it."""
     summary: str | None
@@ -374,6 +375,34 @@ class Original(Shape):
     ref: str
     role: str
     content: list[dict[str, Any]]
+
+
+class NewPin(Shape):
+    model_config = ConfigDict(extra="forbid")
+    text: str
+
+
+class Focus(Shape):
+    model_config = ConfigDict(extra="forbid")
+    focus: str | None = None
+    """What the summary should attend to."""
+
+
+class Pin(Shape):
+    id: str
+    text: str
+    at: datetime
+
+
+class Pins(Shape):
+    data: list[Pin]
+
+
+class Rights(Shape):
+    role: Role
+    tenant: str | None
+    """Whose sessions it reads. Null where it reads everyone's."""
+    can_change: bool
 
 
 class Health(Shape):

@@ -1,23 +1,20 @@
-"""`GET /stats`: totals over many sessions, whole or in groups. The `stats` command prints the same."""
+"""From the store's sums to totals and savings: of a session, or of many for `GET /stats` and the `stats` command."""
 
 import re
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
-from fastapi import Request
-
+from proxy.messages.codec import Json
 from proxy.messages.errors import ApiError
-from proxy.store.totals import DAY, By, Period
-from proxy.web import sessions, shapes
-from proxy.web.routing import private_router
-from proxy.web.savings import totals
+from proxy.store.records import usage_in
+from proxy.store.totals import COSTS, DAY, By, Period
+from proxy.web import shapes
 
 UNITS = {"m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
 SPAN = re.compile(rf"([0-9]{{1,9}})([{''.join(UNITS)}])")
-
-router = private_router()
 
 
 class Spread(shapes.Shape):
@@ -57,13 +54,53 @@ class Groups(shapes.Shape):
     data: list[Group]
 
 
-@router.get("/stats", response_model_exclude_unset=True)
-def get_stats(
-    request: Request, reader: sessions.Reading, by: By | None = None, since: sessions.Name = None
-) -> Stats | Groups:
-    """Totals over the sessions that you can read. `since` is a date, a time, or a span such as `12h` or `7d`."""
-    now = request.app.state.services.clock()
-    return stats(Period(reader.database, reader.tenant, start(since, now), reader.user), by)
+def totals(row: Mapping[Any, Any], *, real_only: bool = False) -> Json:
+    """The fields of `shapes.Totals`, from a row of `TOTALS`.
+
+    Where no real turn cost anything, `savings` is that of the shadow turns, unless `real_only` is set.
+    """
+    summary, real = usage_in(row, "summary_usage"), _summed(row, "real")
+    shadow = _summed(row, "shadow") if row["shadow_turns"] else None
+    return {
+        **row,
+        "tokens": usage_in(row, "usage") + summary,
+        "summary_tokens": summary,
+        "savings": real if real_only or real.cost or real.direct_cost else shadow or real,
+        "shadow_savings": shadow,
+        "unpriced_turns": row["real_unpriced"] + row["shadow_unpriced"],
+    }
+
+
+def savings(costs: Mapping[str, Any], *, shadow: bool = False, partly_priced: bool = False) -> shapes.Savings:
+    """`costs` has each of `COSTS`, in tokens and in dollars.
+
+    If only some turns have a price, their dollars go into `priced`, so that nobody takes them for the whole bill.
+    """
+    tokens, usd = [costs[name] for name in COSTS], [costs[f"{name}_usd"] for name in COSTS]
+    amounts = _amounts(*tokens, digits=1)
+    known = None if None in usd else {f"{name}_usd": amount for name, amount in _amounts(*usd, digits=6).items()}
+    whole = None if partly_priced else known
+    # The ratio is in dollars where it can be, since models differ in price.
+    cost, direct, _ = usd if whole and whole["direct_cost_usd"] else tokens
+    return shapes.Savings(
+        estimate=True,  # named, so that it stays where unset fields are left out
+        shadow=shadow,
+        ratio=round(cost / direct, 3) if direct else None,
+        **amounts,
+        **(whole or dict.fromkeys(shapes.Priced.model_fields)),
+        priced=shapes.Priced(**known) if partly_priced and known and any(usd) else None,
+    )
+
+
+def _amounts(cost: float, direct: float, by_cache: float, /, *, digits: int) -> Json:
+    amounts = {"cost": cost, "direct_cost": direct, "saved": direct - cost, "saved_by_markers": by_cache}
+    amounts["saved_by_cuts"] = direct - cost - by_cache
+    return {name: round(amount, digits) or 0.0 for name, amount in amounts.items()}  # never -0.0
+
+
+def _summed(row: Mapping[Any, Any], kind: str) -> shapes.Savings:
+    costs = {name + unit: row[f"{kind}_{name}{unit}"] for name in COSTS for unit in ("", "_usd")}
+    return savings(costs, shadow=kind == "shadow", partly_priced=bool(row[f"{kind}_unpriced"]))
 
 
 def stats(period: Period, by: By | None) -> Stats | Groups:

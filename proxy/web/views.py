@@ -1,14 +1,19 @@
-"""What people are told about a view: where each message came from, and what became of those that it lacks."""
+"""What people are told about a view: where each message came from, and what a cut took out."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from proxy.compaction.view import OWN_PLACE, View
+from proxy.compaction.carry_over.calls import Call, Kind
+from proxy.compaction.carry_over.work import calls_in
+from proxy.compaction.view import OWN_PLACE, View, tool_tokens
 from proxy.messages.blocks import THINKING, is_own
 from proxy.messages.codec import Json
 from proxy.messages.history import ref
 from proxy.messages.message import Message
-from proxy.messages.speech import voices_in
+from proxy.messages.speech import speech_in, voices_in
+from proxy.messages.tokens import block_tokens
+from proxy.web import shapes
 
 NAMED = re.compile(r"\bm([0-9]{1,9})\b")
 # These lines of a carry-over name messages without saying anything of them.
@@ -16,9 +21,11 @@ BOOKKEEPING = re.compile(r"\[\d+ (messages archived at|more did not fit)|# Summa
 STARTS_PASSAGE = re.compile(r"# |\[?m[0-9]|\[(Added|Then) at m[0-9]")
 PASSAGE_CHARS = 600
 
+Item = tuple[shapes.RemovedKind, str | None]  # with the name of its file or tool
+
 
 def sources(view: View, own_tools: Collection[str]) -> list[Json]:
-    """A reply with hidden rounds is stored whole as upstream saw it, but the client did get some of it."""
+    """Where each message comes from. A reply counts as hidden only if the client got none of its blocks."""
     found, own_calls = [], set[object]()
     for entry in view.entries:
         blocks = entry.message.blocks if own_tools else []
@@ -31,6 +38,7 @@ def sources(view: View, own_tools: Collection[str]) -> list[Json]:
 
 
 def states(view: View) -> list[str]:
+    """For each message of the history: kept, stubbed or archived."""
     found = ["archived"] * len(view.history)
     for entry in view.entries:
         if entry.origin not in ("carry-over", "pin") and entry.at < len(found) and found[entry.at] != "kept":
@@ -63,7 +71,8 @@ def left(view: View) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for first_line, passage in _passages("\n".join(texts)):
         for at in sorted({int(number) for number in NAMED.findall(first_line) if int(number) in places}):
-            found.setdefault(ref(at), []).append(passage[:PASSAGE_CHARS] + "…" * (len(passage) > PASSAGE_CHARS))
+            shown = passage if len(passage) <= PASSAGE_CHARS else f"{passage[:PASSAGE_CHARS]}…"
+            found.setdefault(ref(at), []).append(shown)
     return found
 
 
@@ -89,3 +98,36 @@ def _passages(text: str) -> Iterator[tuple[str, str]]:
             most = min(len(lines), stop + PASSAGE_CHARS)
             stop = next((at for at in range(stop, most) if STARTS_PASSAGE.match(lines[at])), most)
         yield line, "\n".join(lines[number:stop]).strip()
+
+
+def removed(before: View, after: View, tokens: int) -> list[shapes.RemovedItem]:
+    """What a cut took out, the largest first. Sizes are converted to upstream's count, by which it took `tokens`."""
+    change = _sizes(before)
+    change.subtract(_sizes(after))
+    scale = tokens / (change.total() or 1)
+    items = [
+        shapes.RemovedItem(kind=kind, name=name, tokens=round(size * scale))
+        for (kind, name), size in change.most_common()
+        if size
+    ]
+    if items:
+        items[0].tokens += tokens - sum(item.tokens for item in items)  # what rounding left over
+    return items
+
+
+def _sizes(view: View) -> Counter[Item]:
+    calls: dict[tuple[int, int], Item] = {}
+    for call in calls_in(view.messages, speech_in(view.messages)):
+        calls[call.at, call.index] = calls[call.result_at, call.result_index] = _item(call)
+    sizes = Counter[Item]({("tools", None): tool_tokens(view.tools)})
+    for at, entry in enumerate(view.entries):
+        words: Item = "assistant" if entry.message.role == "assistant" else "user", None
+        for index, block in enumerate(entry.message.blocks):
+            item: Item = ("thinking", None) if block["type"] in THINKING else calls.get((at, index), words)
+            sizes[("carry-over", None) if entry.origin in ("carry-over", "pin") else item] += block_tokens(block)
+    return sizes
+
+
+def _item(call: Call) -> Item:
+    path = ", ".join(call.files) if call.kind == Kind.EDIT else call.shows
+    return ("file", path) if path else ("call", call.name)

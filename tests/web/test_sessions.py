@@ -7,7 +7,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from proxy.simulator import Refusal
-from proxy.web import probes, rights, search, sessions, shapes, steering, totals
+from proxy.web import public, routes, shapes
 from tests.support import ADMIN, KEY, flat
 
 ROUTES = ["", "/transcript", "/turns", "/view", "/compactions", "/refs/m0"]
@@ -220,7 +220,7 @@ def test_every_route_is_typed_and_answers_as_typed(proxy):
     agent.work_until_compacted()
     paths = proxy.read("/openapi.json")["paths"]
     del paths["/metrics"]
-    routers = (sessions.router, steering.router, search.router, totals.router, rights.router, probes.router)
+    routers = (routes.router, public.router)
     typed = {route.path: route.response_model for each in routers for route in each.routes if "GET" in route.methods}
 
     assert {f"/sessions/{{id}}{route}".replace("m0", "{ref}") for route in ROUTES} < set(paths)

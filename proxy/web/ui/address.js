@@ -20,7 +20,7 @@ export function move(changes) {
 /** Two tenants may use one id, so a session is always named by both. */
 export const sessionLink = ({ id, tenant }, rest) => link({ session: id, tenant, ...rest });
 
-/** Writes the same place in other words, so the page is not told. */
+/** Rewrites the address for the same place, without a `hashchange` event. */
 export const replaceAddress = (place) => history.replaceState(null, "", location.pathname + link(place).replace(/#$/, ""));
 
 /** The token of a sign-in link, which is gone from the address once this returns. */

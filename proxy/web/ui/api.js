@@ -19,7 +19,7 @@ export const credential = {
 /** What the credential may do, as `GET /access` says. */
 export const access = {};
 
-/** The proxy takes a token that it no longer has for an API key with no sessions, so only the role shows the change. */
+/** Also notices a changed token. The proxy takes the old one for an API key with no sessions, so only the role differs. */
 export async function readAccess() {
   const now = await read("access");
   if (access.role && access.role !== now.role) throw new RequestError(401, "the proxy's token has been changed, so sign in with the new one");
@@ -45,7 +45,7 @@ export async function request(path, query = {}, { method = "GET", headers = {}, 
   throw new RequestError(response.status, body?.error?.message?.replace("compact-proxy: ", "") ?? `HTTP ${response.status}`);
 }
 
-/** Calls that come while it runs become one more run, so that answers never land out of order. All wait for the last. */
+/** Wraps `work` so that answers never land out of order: calls made while it runs become one more run, which all await. */
 export function oneAtATime(work, failed) {
   let running = null;
   let wanted = false;

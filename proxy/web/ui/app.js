@@ -1,27 +1,66 @@
-// The entry: signs in, attaches the handlers, and polls.
+// The entry: chooses the screen, signs in, attaches the handlers, and polls.
 
-import { watchActions } from "./actions.js";
-import { takeToken } from "./address.js";
+import { watchActions, watchSteering } from "./actions.js";
+import { here, takeToken } from "./address.js";
 import { access, credential, oneAtATime, readAccess } from "./api.js";
 import { watchBranches } from "./branches.js";
 import { byId } from "./dom.js";
 import { watchFind } from "./find.js";
-import { watchHome } from "./home.js";
+import { readHome, readUser, showHome, showUser, watchHome, watchUser } from "./home.js";
 import { watchKeys } from "./keys.js";
-import { readList, restorePlace, watchList } from "./list.js";
-import { watchRefLinks } from "./ref-clicks.js";
-import { pollHome, route } from "./router.js";
-import { watchSearch } from "./search.js";
-import { pollSession } from "./session.js";
+import { readList, restorePlace, showList, watchList } from "./list.js";
+import { showSearch, watchSearch } from "./search.js";
+import { closeSession, openSession, pollSession, updateSession } from "./session.js";
 import { askToSignIn, failed, watchSignIn } from "./sign-in.js";
-import { watchSteering } from "./steering.js";
-import { watchStepping } from "./stepping.js";
-import { watchTheme } from "./theme.js";
-import { watchUser } from "./user.js";
+import { watchRefLinks, watchStepping } from "./stepping.js";
 import { watchTabs } from "./view.js";
 
+const THEME_STORED_AS = "compact-proxy theme";
 const SESSION_POLL_MS = 2000;
 const LIST_POLL_MS = 5000;
+
+const updateHome = oneAtATime(readHome, failed);
+const updateUser = oneAtATime(readUser, failed);
+
+/** Shows the screen that the address names. It never waits, so nothing of the last screen can be pressed meanwhile. */
+function route() {
+  if (byId("app").hidden) return;
+  const { session, tenant, show, user } = here();
+  byId("confirm-user").close();
+  if (session) {
+    openSession(session, tenant);
+    updateSession();
+  } else if (show === "search") {
+    closeSession();
+    showSearch();
+  } else if (user) {
+    closeSession();
+    showUser();
+    updateUser();
+  } else {
+    closeSession();
+    showHome();
+    updateHome();
+  }
+  showList();
+}
+
+function pollHome() {
+  if (!byId("home").hidden) updateHome();
+  if (!byId("user").hidden) updateUser();
+}
+
+const { dataset } = document.documentElement;
+
+/** Light or dark follows the system, until the reader chooses the other. */
+function watchTheme() {
+  dataset.theme = localStorage.getItem(THEME_STORED_AS) ?? "";
+  byId("theme").onclick = () => {
+    const other = matchMedia("(prefers-color-scheme: dark)").matches ? "light" : "dark";
+    dataset.theme = dataset.theme === other ? "" : other;
+    localStorage.setItem(THEME_STORED_AS, dataset.theme);
+  };
+}
 
 const updateList = oneAtATime(async () => {
   await readAccess();

@@ -2,12 +2,10 @@
 
 import { here, move } from "./address.js";
 import { placeOf } from "./content.js";
-import { branchAt, branchFor } from "./conversation.js";
-import { byId, html, redraw } from "./dom.js";
+import { branchAt, branchFor, shown } from "./conversation.js";
+import { byId, html, redraw, say } from "./dom.js";
 import { count, nameOf, quoted } from "./format.js";
-import { say } from "./notice.js";
 import { isAtEnd } from "./scroll.js";
-import { shown } from "./shown.js";
 
 export function watchBranches() {
   const choose = (branch) => move({ branch, turn: null, message: null });

@@ -1,10 +1,9 @@
 // History size against view size, turn by turn. It is also the slider that chooses a turn.
 
+import { viewTokens } from "./content.js";
 import { byId, fill, html, redraw, svg } from "./dom.js";
-import { KINDS } from "./events.js";
+import { KINDS, mark, markIcon } from "./events.js";
 import { short, whole } from "./format.js";
-import { mark, markIcon } from "./marks.js";
-import { viewTokens } from "./turn.js";
 
 const MARGIN = { right: 10, bottom: 18, left: 38 };
 const SNAP_PIXELS = 6;

@@ -1,4 +1,4 @@
-// Messages as data. A request that upstream refused is recorded too, so any field may have any type.
+// Messages and turns as data. A request that upstream refused is recorded too, so a message's fields may have any type.
 
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"]; // no SVG: it is a document
 const TERMINAL_CODES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\([0-9A-Z]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))|[\x00-\x08\x0b-\x1f\x7f-\x9f]/g;
@@ -82,3 +82,9 @@ export function textOf(block) {
   const { type, ...fields } = block;
   return asText(fields);
 }
+
+export const isShadow = (turn) => turn.shadow_tokens !== null;
+export const viewTokens = (turn) => turn.shadow_tokens ?? turn.view_tokens;
+
+/** What the turn paid for one token of plain input, or null where that is not known. */
+export const tokenPrice = ({ savings }) => (savings.direct_cost_usd && savings.direct_cost ? savings.direct_cost_usd / savings.direct_cost : null);

@@ -1,10 +1,9 @@
 // One branch of one session, as far as it has been read. Following it fetches only what is new.
 
 import { request } from "./api.js";
-import { blocksOf, parseRef } from "./content.js";
+import { blocksOf, isShadow, parseRef } from "./content.js";
 import { storiesOf } from "./events.js";
 import { paybacks } from "./payback.js";
-import { isShadow } from "./turn.js";
 
 export class Conversation {
   turns = [];
@@ -53,7 +52,7 @@ export class Conversation {
     this.#version = response.headers.get("etag");
   }
 
-  /** For just before a change, since the last poll may be old. Returns the session as it now is. */
+  /** Reads the session again just before a change, since the last poll may be old. */
   async checkSame() {
     return this.#same(await (await this.request("")).json());
   }
@@ -121,7 +120,7 @@ export class Conversation {
     return true;
   }
 
-  /** By number; else the latest. */
+  /** The turn with this number, or else the latest. */
   turn(number) {
     return this.turns.find((turn) => turn.turn === Number(number)) ?? this.tip;
   }
@@ -142,7 +141,7 @@ export class Conversation {
   }
 }
 
-/** From the first try at the turn that began it. The refs of earlier turns name other messages. */
+/** The turns of the last part, from the first try at its first turn. The refs of earlier turns name other messages. */
 function lastPart(turns) {
   const first = turns.findLast((turn) => turn.starts_part);
   return first ? turns.slice(turns.findIndex((turn) => turn.starts_part && turn.parent === first.parent)) : turns;
@@ -154,3 +153,12 @@ export const branchAt = (branches, turn) => branches.find((each) => each.own_tur
 export const branchFor = (branches, { branch, turn }) => branchAt(branches, branch ?? turn) ?? branches.find((each) => each.isNewest);
 
 const withSpeech = ({ messages, speech }, start) => messages.map(({ role, content }, at) => ({ role, content, speech: speech?.[start + at] }));
+
+/** What the session's screen holds. Only session.js puts another session here. */
+export const shown = {
+  conversation: null,
+  turn: null, // the one that `view` is of
+  view: null,
+  tab: null,
+  place: null, // the address that the panes were last scrolled for; null until the session is drawn
+};

@@ -2,6 +2,11 @@
 
 import { undirected } from "./format.js";
 
+const drawn = new WeakMap();
+const keys = new WeakMap();
+const SHOWN_MS = 8000; // longer than a poll, so that trouble which lasts stays on show
+const timers = new Map();
+
 export const byId = (id) => document.getElementById(id);
 
 export const html = (tag, attributes, ...children) => build(document.createElement(tag), attributes, children);
@@ -26,16 +31,12 @@ export function fill(element, ...children) {
   return element;
 }
 
-const drawn = new WeakMap();
-
 /** Like `fill`, but leaves the element alone while `data` is the same, so that polling keeps focus and selection. */
 export function redraw(element, data, children) {
   const key = JSON.stringify(data);
   if (drawn.get(element) !== key) fill(element, children());
   drawn.set(element, key);
 }
-
-const keys = new WeakMap();
 
 /**
  * Gives `parent` a child for each item, and returns them. An item whose key was there before keeps its element, and
@@ -76,3 +77,13 @@ export function markCurrent(pane, element) {
   pane.querySelector("[aria-current]")?.removeAttribute("aria-current");
   element?.setAttribute("aria-current", "true");
 }
+
+/** A line in the corner, which says what was done or what went wrong. */
+function show(element, text) {
+  Object.assign(element, { hidden: false, textContent: text });
+  clearTimeout(timers.get(element));
+  timers.set(element, setTimeout(() => element.toggleAttribute("hidden", true), SHOWN_MS));
+}
+
+export const say = (text) => show(byId("done"), text);
+export const warn = (text) => show(byId("trouble"), text);

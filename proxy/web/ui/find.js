@@ -3,7 +3,7 @@
 import { readable } from "./content.js";
 import { byId } from "./dom.js";
 import { whole } from "./format.js";
-import { SEARCHED, textsOf, unfold } from "./part.js";
+import { SEARCHED, textsOf, unfold } from "./message.js";
 import { bringIntoSight } from "./scroll.js";
 
 const MOST_HIGHLIGHTS = 500;

@@ -1,12 +1,12 @@
 // What is said in words about a session and about the chosen turn.
 
 import { sessionLink } from "./address.js";
+import { isShadow, viewTokens } from "./content.js";
 import { byId, html, isolated, redraw } from "./dom.js";
+import { eventLine } from "./events.js";
 import { showFigures } from "./figures.js";
 import { clock, count, fineDollars, isLive, moment, nameOf, short, undirected, whole } from "./format.js";
-import { eventLine } from "./marks.js";
 import { SUBSCRIPTION } from "./reasons.js";
-import { isShadow, viewTokens } from "./turn.js";
 
 export function showHeading({ session, tenant }) {
   const title = nameOf(session);

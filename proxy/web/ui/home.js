@@ -1,12 +1,17 @@
-// With no session chosen: the totals, and how to connect.
+// With no session chosen: the totals and how to connect, or one end user's totals and sessions.
 
-import { here, link, move } from "./address.js";
-import { access, read } from "./api.js";
-import { byId, html, isolated, redraw, showMain, table } from "./dom.js";
+import { here, link, move, sessionLink } from "./address.js";
+import { access, read, request } from "./api.js";
+import { byId, fill, html, isolated, redraw, say, showMain, table } from "./dom.js";
 import { inDollars, showFigures, unpriced } from "./figures.js";
-import { dollars, saving, whole } from "./format.js";
+import { ago, count, dollars, nameOf, quoted, saving, undirected, whole } from "./format.js";
+import { releaseList } from "./list.js";
+import { forgetHits } from "./search.js";
+import { failed } from "./sign-in.js";
 
+const MOST_SESSIONS = 1000;
 const GROUPS = { day: "Day (UTC)", user: "User", model: "Model", tenant: "Tenant" };
+let onShow = null; // the user and their tenant, with their totals
 
 export function watchHome() {
   for (const element of document.querySelectorAll(".base-url")) {
@@ -54,4 +59,44 @@ function cells(by, group) {
 function userLinks({ user, tenants }) {
   const label = (tenant) => (tenants.length > 1 ? [isolated(user), " of ", isolated(tenant)] : isolated(user));
   return tenants.map((tenant) => html("p", {}, html("a", { href: link({ user, tenant }) }, label(tenant))));
+}
+
+export function watchUser(updateList) {
+  byId("delete-user").onclick = () => {
+    const { user, tenant, stats } = onShow;
+    fill(byId("confirm-user").querySelector(".subject"),
+      html("b", {}, isolated(user)),
+      tenant && html("span", {}, "Tenant ", isolated(tenant)),
+      html("span", {}, `${count(stats.turns, "turn")} in ${count(stats.sessions, "session")}`));
+    byId("erase-user").onclick = () => erase(user, tenant).then(updateList, failed);
+    byId("confirm-user").showModal();
+  };
+}
+
+export function showUser() {
+  document.title = `${undirected(here().user)} · compact-proxy`;
+  fill(byId("user-title"), "User ", isolated(here().user));
+  byId("user-found").hidden = byId("no-user").hidden = true;
+  showMain("user");
+}
+
+export async function readUser() {
+  const { user, tenant } = here();
+  if (!user) return;
+  const [stats, { data }] = await Promise.all([read("stats", { user, tenant }), read("sessions", { user, tenant, order: "active", limit: MOST_SESSIONS })]);
+  if (here().user !== user || here().tenant !== tenant) return;
+  onShow = { user, tenant, stats };
+  showFigures(byId("user-figures"), stats, stats.compactions.total);
+  const cells = (session) => [html("a", { href: sessionLink(session), dir: "auto" }, nameOf(session)), whole(session.turns), ago(session.updated_at)];
+  redraw(byId("user-sessions"), data, () => table(["Session", "Turns", "Last active"], data.map(cells)));
+  byId("user-found").hidden = !data.length;
+  byId("no-user").hidden = data.length > 0;
+}
+
+async function erase(user, tenant) {
+  const { turns, sessions } = await (await request(`users/${encodeURIComponent(user)}`, { tenant }, { method: "DELETE" })).json();
+  say(`Deleted ${count(turns, "turn")} of ${quoted(user)}, in ${count(sessions, "session")}.`);
+  releaseList();
+  forgetHits();
+  if (here().user === user && here().tenant === tenant) location.replace("#by=user");
 }

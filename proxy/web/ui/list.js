@@ -90,7 +90,7 @@ export function showList() {
   Object.assign(byId("waiting"), { hidden: !waiting, textContent: `${whole(waiting)} new` });
 
   const byKey = new Map(rows.map((each) => [keyOf(each), each]));
-  showLevel(list, Map.groupBy(rows, (each) => parentOf(each, byKey)));
+  showLevel(list, Map.groupBy(rows, ({ tenant, parent, depth }) => (depth ? byKey.get(keyOf({ tenant, id: parent })) : undefined)));
   const open = list.querySelector("[aria-current]");
   if (!open || open.href !== walk.at) walk = { at: open?.href, order: links().map((each) => each.href) };
   // The list is one stop for Tab; the arrows move within it.
@@ -98,7 +98,7 @@ export function showList() {
   for (const each of links()) each.tabIndex = each === stop ? 0 : -1;
 }
 
-/** In the order in which the reader found them, since a live session keeps moving to the top. Newcomers come first. */
+/** Opens the next or previous session, in the order that the reader first saw, since live sessions keep moving to the top. */
 export function stepSession(by) {
   const all = links().toSorted((a, b) => walk.order.indexOf(a.href) - walk.order.indexOf(b.href));
   const next = all[all.findIndex((each) => each.href === walk.at) + by];
@@ -106,14 +106,6 @@ export function stepSession(by) {
   walk.at = next.href;
   next.focus();
   next.click();
-}
-
-/** Clients name the parent, so there can be cycles. A session in one is listed at the top level. */
-function parentOf(session, byKey) {
-  const above = ({ tenant, parent }) => (parent ? byKey.get(keyOf({ tenant, id: parent })) : undefined);
-  const ancestors = new Set();
-  for (let each = above(session); each && !ancestors.has(each); each = above(each)) ancestors.add(each);
-  return ancestors.has(session) ? undefined : above(session);
 }
 
 function showLevel(element, byParent, parent) {

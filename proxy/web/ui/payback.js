@@ -6,8 +6,8 @@
 // - On a turn that pays for a new cut, the earlier cuts get what resending their tokens would have cost.
 //   The rest is the new cut's.
 
+import { isShadow, tokenPrice, viewTokens } from "./content.js";
 import { count, dollars, fineDollars, plainInput, whole } from "./format.js";
-import { isShadow, tokenPrice, viewTokens } from "./turn.js";
 
 const USUAL_READ_PRICE = 0.1;
 const UNCACHED_PRICE = 0.9; // a prompt that costs this much a token was mostly not read from the cache

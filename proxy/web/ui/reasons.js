@@ -66,7 +66,7 @@ const REASONS = { idle: "cold cache", manual: "client asked", tool: "model asked
 
 export const isDue = (decision) => Object.hasOwn(WHY, decision.reason);
 
-/** Such a cut has several conditions. The one that decided it is the one that held it back last. */
+/** A cut to save money has several conditions. This names the one that was met last. */
 function whyItPays(d) {
   const cut = `a cut, which was expected to cost ${worth(d, d.price)}`;
   if (d.keep?.reason === "under floor") return `the messages had grown large enough for ${cut}`;
@@ -74,7 +74,7 @@ function whyItPays(d) {
   return `resending old messages had cost ${worth(d, d.rent)}, enough to justify ${cut}`;
 }
 
-/** Nothing, where it is not known. */
+/** The reason for a compaction, or nothing where that is not known. */
 export function whyCut({ trigger, stages, cold_because }, decision) {
   if (stages.join() === "spill") return "new results were very large. They were sent as previews";
   // Where a refusal led to a second cut, the decision has that one's reason, but still the first one's numbers.

@@ -24,7 +24,7 @@ export function watchSearch() {
   more.onclick = readMore;
 }
 
-/** Back leads to the same list, unless a session has been erased. Any other way here is a new search. */
+/** Searches again, unless the reader has come Back to the same hits and nothing was erased meanwhile. */
 export function showSearch() {
   const { find = "" } = here();
   const arriving = byId("search").hidden;

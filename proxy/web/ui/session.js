@@ -1,28 +1,24 @@
 // Brings the session's screen in line with the address: its branch, the turn and the message.
 
+import { closeDialogs, showPins, updatePins } from "./actions.js";
 import { here, link, replaceAddress } from "./address.js";
 import { access, oneAtATime, readAccess } from "./api.js";
 import { holdBranch, holdMessage, showBranches } from "./branches.js";
 import { drawChart } from "./chart.js";
 import { placeOf } from "./content.js";
-import { Conversation } from "./conversation.js";
-import { closeDialogs } from "./dialogs.js";
-import { byId, showMain } from "./dom.js";
-import { showFate } from "./fate.js";
+import { Conversation, shown } from "./conversation.js";
+import { byId, say, showMain, warn } from "./dom.js";
 import { findAgain, showFound } from "./find.js";
 import { quoted } from "./format.js";
 import { showHeading } from "./heading.js";
 import { showList } from "./list.js";
 import { partElements } from "./message.js";
-import { say, warn } from "./notice.js";
 import { clearPane } from "./scroll.js";
 import { forgetHits } from "./search.js";
-import { shown } from "./shown.js";
 import { failed } from "./sign-in.js";
-import { showPins, updatePins } from "./steering.js";
 import { scrollToTurn, showChosenTurn } from "./stepping.js";
 import { openEntry } from "./timeline.js";
-import { chooseMessage, clearStates, rowAt, showMessages, showStates } from "./transcript.js";
+import { chooseMessage, clearStates, rowAt, showFate, showMessages, showStates } from "./transcript.js";
 import { pointAt, showNoView, showView } from "./view.js";
 
 let pollDue = false;
@@ -75,7 +71,7 @@ async function update(conversation) {
   await Promise.all([updateView(conversation, place, changed), changed && updatePins(conversation)]);
 }
 
-/** The address itself is left alone if the reader has moved on from `place`. */
+/** Adds `changes` to a place, and to the address too, unless the reader has moved on. */
 function amend(place, changes) {
   const amended = { ...place, ...changes };
   if (link(place) === link(here()) && link(amended) !== link(place)) replaceAddress(amended);

@@ -1,8 +1,7 @@
 // Signing in and out, and what follows a failed request.
 
 import { access, credential } from "./api.js";
-import { byId } from "./dom.js";
-import { warn } from "./notice.js";
+import { byId, warn } from "./dom.js";
 
 const REFUSAL_STORED_AS = "compact-proxy refusal";
 

@@ -1,12 +1,14 @@
-// Stepping from turn to turn, and from message to message.
+// Moving within a session: from turn to turn, from message to message, and along the link of a ref.
 
-import { here, move } from "./address.js";
+import { here, link, move } from "./address.js";
 import { moveCursor, watchChart } from "./chart.js";
+import { parseRef } from "./content.js";
+import { shown } from "./conversation.js";
 import { byId } from "./dom.js";
 import { showTurn } from "./heading.js";
 import { bringIntoSight, scrollToEnd } from "./scroll.js";
-import { shown } from "./shown.js";
 import { chooseMessage, currentRow, rowAt } from "./transcript.js";
+import { pointAt } from "./view.js";
 
 export function watchStepping() {
   watchChart(chooseTurn);
@@ -20,7 +22,7 @@ export function watchStepping() {
   };
 }
 
-/** All that needs no request, so that the chart answers at once. */
+/** Shows what is known of the chosen turn without a request, so that the chart answers at once. */
 export function showChosenTurn() {
   const turn = shown.conversation.turn(here().turn);
   showTurn(shown.conversation, turn);
@@ -30,7 +32,7 @@ export function showChosenTurn() {
   return turn;
 }
 
-/** Unless a message is chosen: then the reader is watching what becomes of it. */
+/** Scrolls to the turn's last message, unless the reader has chosen a message to watch. */
 export function scrollToTurn(turn) {
   if (!here().message) bringIntoSight(rowAt(`m${turn.messages - 1}`));
 }
@@ -69,4 +71,26 @@ export function stepMessage(by) {
   next.focus({ preventScroll: true });
   chooseMessage(next.dataset.ref);
   move({ branch: shown.conversation.tip.turn, message: next.dataset.ref, find: null });
+}
+
+/** Where a ref leads depends on where the reader is, so its link is filled in when it is pointed at. */
+export function watchRefLinks() {
+  for (const type of ["pointerover", "focusin", "click"]) {
+    document.querySelector(".panes").addEventListener(type, ({ target, ctrlKey, metaKey, shiftKey }) => {
+      if (!target.matches("a[data-ref]")) return;
+      const { part, inPart } = parseRef(target.dataset.ref);
+      const { session, tip } = shown.conversation;
+      const elsewhere = part && { branch: session.parts[part - 1].last_turn, turn: null };
+      target.href = link({ ...here(), branch: tip.turn, ...elsewhere, message: inPart, find: null });
+      if (type === "click" && !(elsewhere || ctrlKey || metaKey || shiftKey)) follow(inPart, !target.closest("#history"));
+    });
+  }
+}
+
+/** A ref leads to its message in the transcript. The pane that the reader clicked in stays where it is. */
+function follow(ref, fromView) {
+  shown.place.message = ref;
+  chooseMessage(ref);
+  if (shown.view) pointAt(ref, shown.view, !fromView);
+  if (fromView) byId("history").scrollIntoView({ block: "nearest" }); // on a phone, the panes are one above the other
 }

@@ -3,9 +3,9 @@
 import { link } from "./address.js";
 import { placeOf } from "./content.js";
 import { fill, html, isolated, markCurrent, redraw, sync, table } from "./dom.js";
+import { eventLine } from "./events.js";
 import { whole } from "./format.js";
-import { eventLine } from "./marks.js";
-import { withLinks } from "./refs.js";
+import { withLinks } from "./message.js";
 import { bringIntoSight } from "./scroll.js";
 
 const STAGES = {

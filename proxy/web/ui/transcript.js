@@ -1,15 +1,20 @@
 // The whole history, with each message marked by what had become of it at the chosen turn.
 
-import { parseRef, partsOf, placeOf } from "./content.js";
-import { byId, fill, html, markCurrent, sync } from "./dom.js";
-import { whole } from "./format.js";
-import { emptyRow, partElements, setState, showMessage, stateName } from "./message.js";
-import { unfold } from "./part.js";
-import { keepingEnd, bringIntoSight } from "./scroll.js";
+import { parseRef, partsOf, placeOf, readable } from "./content.js";
+import { byId, fill, html, markCurrent, redraw, sync } from "./dom.js";
+import { quoted, whole } from "./format.js";
+import { emptyRow, partElements, setState, showMessage, stateName, unfold, withLinks } from "./message.js";
+import { bringIntoSight, keepingEnd } from "./scroll.js";
 
 const STATES = ["kept", "stubbed", "archived"];
-const pane = byId("transcript");
 const shownIn = new WeakMap();
+const SAID = {
+  kept: "was in the view, whole.",
+  stubbed: "was in the view, but shortened.",
+  archived: "was archived.",
+};
+
+const pane = byId("transcript");
 
 export const rowAt = (ref) => pane.children[placeOf(ref) ?? -1];
 
@@ -71,4 +76,23 @@ export function toggleFolds() {
   const open = row.querySelectorAll("details[open]");
   if (open.length) open.forEach((details) => details.removeAttribute("open"));
   else partElements(row).forEach(unfold);
+}
+
+/** Says what became of the chosen message at the chosen turn and, if it was archived, what was left of it. */
+export function showFate(ref, conversation, turn, view) {
+  byId("fate").hidden = !ref || !turn.archived;
+  if (byId("fate").hidden) return;
+  const at = placeOf(ref);
+  const state = view.states[at];
+  const left = (view.left[`m${at}`] ?? []).map(readable);
+  const repeated = view.sources.some((source) => source.origin === "kept" && source.ref === `m${at}`);
+  const sentence = at !== undefined && conversation.has(ref)
+    ? `At turn ${whole(turn.turn)}, ${ref} ${SAID[state] ?? "had not been sent yet."} ${state === "archived" ? remains(left, repeated) : ""}`
+    : `This branch has no ${conversation.messages[at] ? "block" : "message"} ${quoted(ref)}.`;
+  redraw(byId("fate-text"), [sentence, left], () => [html("p", {}, sentence), ...left.map((text) => html("blockquote", { dir: "auto" }, withLinks(text)))]);
+}
+
+function remains(left, repeated) {
+  if (repeated) return `The view repeats it, or a part of it, after the carry-over${left.length ? ", which also says:" : "."}`;
+  return left.length ? "This is what the carry-over has of it:" : "The carry-over does not name it.";
 }

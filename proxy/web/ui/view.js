@@ -1,14 +1,13 @@
 // What the model saw at the chosen turn: its messages, the carry-over, the summary, or the system prompt and tools.
 
 import { move } from "./address.js";
-import { asText, blocksOf, parseRef, partsOf, placeOf, proseOf, textOf } from "./content.js";
+import { asText, blocksOf, isShadow, parseRef, partsOf, placeOf, proseOf, textOf } from "./content.js";
 import { byId, html, markCurrent, sync } from "./dom.js";
 import { inDollars } from "./figures.js";
-import { remainderText } from "./payback.js";
 import { emptyRow, setState, showMessage, showParts } from "./message.js";
+import { remainderText } from "./payback.js";
 import { bringIntoSight, clearPane, keepingEnd } from "./scroll.js";
 import { showTimeline } from "./timeline.js";
-import { isShadow } from "./turn.js";
 
 const pane = byId("view");
 let tab = null;

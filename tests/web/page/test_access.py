@@ -1,12 +1,14 @@
 """Signing in, what each credential may do, and the policy that keeps a conversation as text."""
 
 import re
+from graphlib import TopologicalSorter
 
 import pytest
 from playwright.sync_api import expect
 from pydantic import SecretStr
 
 from proxy.simulator import call, text, thinking
+from proxy.web.public import FOLDER
 from tests.support import ADMIN, KEY
 from tests.web.page.support import MARKUP, READER, button, image, poll, row, stays_text, visit
 
@@ -138,3 +140,8 @@ def test_a_token_that_was_changed_asks_for_the_new_one(page, start):
     page.get_by_label("Admin token or API key").fill("another-token")
     page.keyboard.press("Enter")
     expect(row(page, "m1")).to_contain_text("Done.")
+
+
+def test_the_pages_scripts_import_in_no_circle():
+    imports = {path.name: re.findall(r'from "\./(.+)";', path.read_text()) for path in FOLDER.glob("*.js")}
+    assert set(TopologicalSorter(imports).static_order()) == set(imports)
