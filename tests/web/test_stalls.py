@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import sys
 import time
 
 import pytest
@@ -79,6 +80,7 @@ def test_a_client_that_stops_reading_is_dropped_and_its_call_closed(start, raw, 
         eventually(lambda: raw.closed)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux closes a connection whose client reads nothing")
 def test_neither_holds_up_a_shutdown(sim, deaf, stack, tmp_path):
     proxy = stack.enter_context(Process(sim, tmp_path / "log", {"upstream": url_of(deaf), "body_timeout": 0.5})).ready()
     stack.enter_context(open_request(proxy, "/v1/other"))

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import TOOLS, filler
-from tests.web.page.support import button, compacted, poll, visit
+from tests.web.page.support import PHONE, button, compacted, poll, visit
 
 OFF = {"x-compact": "off"}
 
@@ -177,5 +177,7 @@ def test_a_cut_has_one_pair_of_sizes_and_the_figures_stand_apart(page, start):
     expect(page.locator("#figures small").first).to_have_text(re.compile("input cost .* tokens"))
     note = page.locator("#view [data-state=carry-over]").first
     assert note.locator(".caption").bounding_box()["x"] == note.locator(".blocks").bounding_box()["x"]
+    page.set_viewport_size(PHONE)
+    expect(page.locator("#story .payback")).to_be_in_viewport(ratio=1)
     button(page, "What was removed and kept").click()
     expect(page.locator("#view td", has_text="The summary")).to_have_text("The summary")
