@@ -2,12 +2,12 @@
 
 import signal
 import socket
+import sys
 import time
 
 import pytest
 
 from proxy.simulator import text
-from proxy.web.protocol import LimitedHttp
 from tests.processes import Process
 from tests.relay.support import AUTH, event, open_request, raw_upstream, sse
 from tests.support import PATIENCE, eventually
@@ -74,13 +74,13 @@ def test_an_upstream_that_never_reads_an_upload_times_out(start, deaf):
 
 
 @pytest.mark.parametrize("path", ["/v1/messages", "/v1/other"])
-def test_a_client_that_stops_reading_is_dropped_and_its_call_closed(start, raw, monkeypatch, path):
-    monkeypatch.setattr("uvicorn.protocols.http.auto.AutoHTTPProtocol", LimitedHttp.waiting(0.2))
+def test_a_client_that_stops_reading_is_dropped_and_its_call_closed(start, raw, path):
     raw.script.append(flood)
-    with open_request(start(upstream=raw.url), path):
+    with open_request(start(upstream=raw.url, body_timeout=0.2), path):
         eventually(lambda: raw.closed)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux closes a connection whose client reads nothing")
 def test_neither_holds_up_a_shutdown(sim, deaf, stack, tmp_path):
     proxy = stack.enter_context(Process(sim, tmp_path / "log", {"upstream": url_of(deaf), "body_timeout": 0.5})).ready()
     stack.enter_context(open_request(proxy, "/v1/other"))

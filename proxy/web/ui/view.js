@@ -1,12 +1,13 @@
 // What the model saw at the chosen turn: its messages, the carry-over, the summary, or the system prompt and tools.
 
 import { move } from "./address.js";
-import { asText, blocksOf, parseRef, partsOf, placeOf, proseOf, textOf } from "./content.js";
+import { asText, blocksOf, isShadow, parseRef, partsOf, placeOf, proseOf, textOf } from "./content.js";
 import { byId, html, markCurrent, sync } from "./dom.js";
+import { inDollars } from "./figures.js";
 import { emptyRow, setState, showMessage, showParts } from "./message.js";
+import { remainderText } from "./payback.js";
 import { bringIntoSight, clearPane, keepingEnd } from "./scroll.js";
 import { showTimeline } from "./timeline.js";
-import { isShadow } from "./turn.js";
 
 const pane = byId("view");
 let tab = null;
@@ -56,7 +57,7 @@ export function showView(conversation, turn, view, wanted, following) {
   if (tab !== was) clearPane(pane);
   const [did, saw] = isShadow(turn) ? ["What it would have done", "What it would have seen"] : ["What the proxy did", "What the model saw"];
   byId("view-title").textContent = tab === "events" ? did : saw;
-  byId("view-note").textContent = ABOUT[tab];
+  byId("view-note").textContent = ABOUT[tab] + (tab === "events" ? remainderText(conversation.netDollars, inDollars(conversation.session.savings)) : "");
   for (const button of byId("tabs").children) button.ariaPressed = button.value === tab;
   if (tab === "events") showTimeline(pane, conversation, turn);
   else if (!turn.archived) showNoView("No text of this turn was kept.");
