@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from proxy.cli.display import say
 from proxy.cli.options import STORE, AsJson, Tenant, User, with_settings
-from proxy.cli.terminal import command_in, count, one_line, print_json, tell
+from proxy.cli.terminal import command_in, count, one_line, print_json, shortened, tell
 from proxy.settings import Settings
 
 if TYPE_CHECKING:
@@ -60,23 +61,26 @@ def _catch_up(database: "Database") -> None:
 
 
 def _print_hits(found: "Hits", settings: Settings) -> None:
-    from proxy.cli.display import console, say
     from proxy.cli.reading import place
 
-    out, labelled = console(), len({hit.tenant for hit in found.data}) > 1
+    several_tenants = len({hit.tenant for hit in found.data}) > 1
     for hit in found.data:
-        name, when = f"{hit.tenant}/" * labelled + hit.session, f"{hit.at.astimezone():%Y-%m-%d %H:%M}"
+        name = f"{hit.tenant}/{hit.session}" if several_tenants else hit.session
         where = f"  {hit.ref}, branch {hit.turn}" + (f", part {hit.part}" if (hit.part or 0) > 1 else "")
-        say(out, (one_line(name), "bold cyan"), where, (f"  {when}  {one_line(hit.title)[:TITLE_CHARS]}", "dim"))
-        say(out, "  ", *_marked(hit), "\n")
+        say(
+            (one_line(name), "bold cyan"),
+            where,
+            (f"  {hit.at.astimezone():%Y-%m-%d %H:%M}  {shortened(hit.title, TITLE_CHARS)}", "dim"),
+        )
+        say("  ", *_marked(hit), "\n")
     if found.has_more:
-        say(out, "There are more. Add a word, or raise --limit.")
+        say("There are more. Add a word, or raise --limit.")
     if first := next(iter(found.data), None):
         wanted = f"{first.tenant}/{first.session}", "--branch", str(first.turn), "--ref", first.ref
-        database = " --database-url …" * bool(settings.database_url)  # it may hold a password
-        say(out, (f"To read the first: {command_in(settings.data_dir, 'show', *wanted)}{database}", "dim"))
+        command = command_in(settings.data_dir, "show", *wanted, has_database=bool(settings.database_url))
+        say((f"To read the first: {command}", "dim"))
     else:
-        say(out, f"No message in {place(settings)} has all those words. Only whole words match.")
+        say(f"No message in {place(settings)} has all those words. Only whole words match.")
 
 
 def _marked(hit: "Hit") -> list[tuple[str, str]]:

@@ -1,10 +1,11 @@
-"""`compact-proxy serve`."""
+"""`compact-proxy serve`, and the app and the log that `run` and `demo` share with it."""
 
+import json
 import logging
 import sys
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from proxy.cli.logs import log_to
 from proxy.cli.options import with_settings
 from proxy.cli.terminal import Failure, budget
 from proxy.settings import BASE_URL, Settings
@@ -54,7 +55,7 @@ def serve(settings: Settings) -> None:
 def open_app(
     settings: Settings, *, as_server: bool = False, transport: "AsyncBaseTransport | None" = None
 ) -> "FastAPI":
-    """Only a server may change the limits of a store that a server has used."""
+    """The proxy's app. Only with `as_server` may its settings change the retention of a store that a server uses."""
     from proxy.store.database import StoreError
     from proxy.web.app import create_app
 
@@ -65,9 +66,37 @@ def open_app(
 
 
 def _allow_many_sockets() -> None:
-    """A stream takes two sockets, and the usual limit is 1,024. `run` leaves it, as its command would inherit it."""
+    """Raises the usual limit of 1,024, since a stream takes two. `run` does not, as its command would inherit it."""
     if sys.platform == "linux":
         import resource
 
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": at, "level": record.levelname.lower(), "message": super().format(record)}
+        line |= {"trace_id": trace} if (trace := _trace_id()) else {}
+        return json.dumps(line | getattr(record, "fields", {}), ensure_ascii=False)
+
+
+class _Lines(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        time, trace = self.formatTime(record, "%H:%M:%S"), _trace_id()
+        return f"{time} [trace {trace}] {record.message}" if trace else f"{time} {record.message}"
+
+
+def _trace_id() -> str | None:
+    """A line is formatted in the task that logs it, so the current trace is that of its turn."""
+    from proxy.relay.tracing import trace_id
+
+    return trace_id()
+
+
+def log_to(handler: logging.Handler, *, as_json: bool) -> None:
+    handler.setFormatter(_JsonLines() if as_json else _Lines())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("proxy").setLevel(logging.INFO)
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # it warns at length of faults that we log in a line

@@ -5,14 +5,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from proxy.cli.display import outcome, say, unpriced
 from proxy.cli.options import STORE, AsJson, Tenant, User, with_settings
-from proxy.cli.terminal import LIST_PRICES, Failure, ask, count, one_line, print_json, program, tell
+from proxy.cli.terminal import (
+    LIST_PRICES,
+    Failure,
+    agrees,
+    count,
+    dollars,
+    one_line,
+    print_json,
+    program,
+    shortened,
+    tell,
+)
 from proxy.messages.codec import Json
 from proxy.settings import Settings
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from proxy.store.database import Database
     from proxy.store.reading import Reader
     from proxy.web.shapes import Session
@@ -34,7 +44,6 @@ def sessions(
 
     Example: compact-proxy sessions --limit 5 invoices
     """
-    from proxy.cli.display import console, say
     from proxy.cli.reading import full_name, narrowed, opened, place
     from proxy.web import listing
 
@@ -46,37 +55,39 @@ def sessions(
     if as_json:
         print_json(page.model_dump(mode="json"))
         return
-    out, several_owners = console(), len({each.owner for each in page.data}) > 1
+    several_owners = len({each.owner for each in page.data}) > 1
     for each in page.data:
         name = full_name(each.tenant, each.id) if each.id in shared else each.id
-        _print_session(out, each, name, with_owner=several_owners and not each.depth)
-    if any(each.savings.saved_usd is not None for each in page.data):
-        say(out, (LIST_PRICES, "dim"))
+        _print_session(each, name, with_owner=several_owners and not each.depth)
+    if any((each.savings.priced or each.savings).saved_usd is not None for each in page.data):
+        say((LIST_PRICES, "dim"))
     if page.has_more:
-        say(out, "There are more. Raise --limit to list them.")
+        say("There are more. Raise --limit to list them.")
     elif not page.data:
         hint = "matches." if tenant or user is not None else f"yet. To make one: {program()} run -- claude"
         hint = "has those words." if words else hint
-        say(out, f"No session in {place(settings)} {hint}")
+        say(f"No session in {place(settings)} {hint}")
 
 
-def _print_session(out: "Console", session: "Session", name: str, *, with_owner: bool) -> None:
-    from proxy.cli.display import outcome, say
-
-    indent, title = "    " * min(session.depth, MOST_INDENTS), one_line(session.title)
-    title = title[:TITLE_CHARS] + "…" * (len(title) > TITLE_CHARS) if session.archived else "(not archived)"
-    facts = [f"{session.updated_at.astimezone():%Y-%m-%d %H:%M}", session.model, *[session.owner] * with_owner]
+def _print_session(session: "Session", name: str, *, with_owner: bool) -> None:
+    indent = "    " * min(session.depth, MOST_INDENTS)
+    title = shortened(session.title, TITLE_CHARS) if session.archived else "(not archived)"
+    facts = [f"{session.updated_at.astimezone():%Y-%m-%d %H:%M}", session.model, session.owner if with_owner else ""]
     figures = [
         count(session.turns, "turn"),
         count(session.compactions, "compaction"),
         f"peak {session.peak_history_tokens:,} → {session.peak_view_tokens:,} tokens",
         outcome(session.savings),
     ]
+    if priced := session.savings.priced:
+        figures.append(f"{dollars(priced.saved_usd)} saved")
+    if session.unpriced_turns:
+        figures.append(unpriced(session))
     if session.shadow_savings and not session.savings.shadow:
         figures.append(f"and its shadow turns {outcome(session.shadow_savings)}")
-    say(out, indent, (one_line(name), "bold cyan"), ("".join(f"  {one_line(each)}" for each in facts), "dim"))
-    say(out, f"{indent}  {title}")
-    say(out, (f"{indent}  {', '.join(figures)}\n", "dim"))
+    say(indent, (one_line(name), "bold cyan"), ("".join(f"  {one_line(each)}" for each in facts if each), "dim"))
+    say(f"{indent}  {title}")
+    say((f"{indent}  {', '.join(figures)}\n", "dim"))
 
 
 @with_settings([*STORE, "files_dir"])
@@ -142,7 +153,7 @@ def _erase_user(reader: "Reader", settings: Settings, yes: bool) -> tuple[str, J
 
 
 def _confirm(what: str, about: str, yes: bool) -> None:
-    if not yes and ask(f"Erase {what} ({about})? This cannot be undone. [y/N]").lower() not in ("y", "yes"):
+    if not yes and not agrees(f"Erase {what} ({about})? This cannot be undone."):
         raise Failure("nothing was erased; --yes erases without asking")
 
 

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from proxy.cli.display import WHY_CUT, console, fact, print_totals, say, table, why_cut
 from proxy.cli.options import STORE, AsJson, with_settings
-from proxy.cli.terminal import count, inert, one_line, print_json, why_cut
+from proxy.cli.terminal import count, inert, one_line, print_json
 from proxy.messages.blocks import THINKING
 from proxy.messages.codec import Json, decode, encode
 from proxy.messages.history import in_part, ref
@@ -15,12 +16,13 @@ from proxy.messages.prose import body, label
 from proxy.settings import Settings
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from proxy.web.reports import SessionReport
+    from proxy.web.shapes import Compaction, Decision
 
 TOOL_LINES, TEXT_LINES = 4, 20
 LINE_CHARS = 160  # on average; prose comes in long lines, and minified output in one
+# A turn keeps only its last decision. These triggers tell the reason of any compaction by themselves.
+REASONS = {"manual": "client asked", "tool": "model asked", "reactive": "too long", "thinking": "stale thinking"}
 
 
 @with_settings(STORE)
@@ -59,9 +61,9 @@ def show(
         report = latest(reader, settings) if id is None else find(reader, one_line(id), settings)
         branch = report.chosen(branch, part)
         if totals:
-            _show_totals(report, format)
+            print_json(_figures(report)) if format == "json" else _print_figures(report)
         elif wanted is not None:
-            # After a rewind the story is the newest line, and a ref that was read there must mean the same here.
+            # After a rewind, a ref must name the message that the transcript shows, which is on the newest branch.
             _show_originals(report, wanted, branch or report.latest(), format)
         elif view:
             _show_view(report.view(branch or report.latest()), format, full)
@@ -69,17 +71,8 @@ def show(
             _show_story(report, branch, part, format, full)
 
 
-def _show_totals(report: "SessionReport", format: str) -> None:
-    from proxy.cli.display import console
-
-    if format == "json":
-        print_json(_figures(report))
-    else:
-        _print_figures(console(), report)
-
-
 def _show_originals(report: "SessionReport", wanted: str, branch: str | None, format: str) -> None:
-    """One block comes bare, so that it can be piped."""
+    """A single block is printed with no heading, so that it can be piped."""
     in_range = report.originals(wanted, branch)
     originals = in_range or [report.original(wanted, branch)]
     if format == "json":
@@ -96,8 +89,6 @@ def _show_originals(report: "SessionReport", wanted: str, branch: str | None, fo
 
 
 def _show_view(view: Json, format: str, full: bool) -> None:
-    from proxy.cli.display import console, fact
-
     messages = [Message.of(decode(encode(message))) for message in view["messages"]]
     if format == "json":
         print_json(view | {"messages": [message.json for message in messages]})
@@ -107,19 +98,17 @@ def _show_view(view: Json, format: str, full: bool) -> None:
     elif format == "markdown":
         raise typer.BadParameter("--view prints text, json or jsonl, not markdown")
     else:
-        out, gone = console(), view["archived"]
-        fact(out, "View", f"{count(len(messages), 'message')}, as sent in {view['turn_id']}")
-        if gone:
-            fact(out, "Archived", f"{count(gone['count'], 'message')}, {gone['first']}–{gone['last']}")
+        fact("View", f"{count(len(messages), 'message')}, as sent in {view['turn_id']}")
+        if gone := view["archived"]:
+            fact("Archived", f"{count(gone['count'], 'message')}, {gone['first']}–{gone['last']}")
         for message, source in zip(messages, view["sources"], strict=True):
             origin = source["origin"]
             note = {"history": "", "kept": "repeated from the archive"}.get(origin, origin)
             # The carry-over is the point of a view, so it is never cut short.
-            _print_message(out, source["ref"], message, full or origin == "carry-over", note)
+            _print_message(source["ref"], message, full or origin == "carry-over", note)
 
 
 def _show_story(report: "SessionReport", branch: str | None, part: int | None, format: str, full: bool) -> None:
-    from proxy.cli.display import console, say
     from proxy.web import story
     from proxy.web.reports import NOT_ARCHIVED
 
@@ -131,19 +120,18 @@ def _show_story(report: "SessionReport", branch: str | None, part: int | None, f
     elif format == "markdown":
         _write(story.as_markdown(report.story(branch)))
     else:
-        out, parts = console(), report.story(branch) if report.archived else []
-        _print_figures(out, report)
+        parts = report.story(branch) if report.archived else []
+        _print_figures(report)
         if not parts:
-            say(out, f"\nThis session {NOT_ARCHIVED}.")
+            say(f"\nThis session {NOT_ARCHIVED}.")
         for chapter in parts:
             if chapter.part:
                 say(
-                    out,
                     (f"\nPart {chapter.part} of {len(report.parts)}", "bold"),
                     (f"  {chapter.note()}".rstrip(), "dim"),
                 )
             for at, message in chapter.messages():
-                _print_message(out, in_part(chapter.part or part, ref(at)), message, full)
+                _print_message(in_part(chapter.part or part, ref(at)), message, full)
 
 
 def _write(text: str) -> None:
@@ -158,18 +146,20 @@ def _figures(report: "SessionReport") -> Json:
 
 
 def _export(report: "SessionReport", branch: str | None) -> Json:
-    """With each turn's time and size, and the client's own caching, so that a replay need not guess them."""
-    from proxy.cli.conversations.caching import cache_of_turn
+    """The transcript with each turn's time, size and model, and the client's caching, which `replay` goes by."""
+    from proxy.cli.replay.recording import cache_of_turn
 
     def timed(transcript: Json, branch: str | None) -> Json:
         tip, history = report.history(branch)
         turns = report.turns(tip.id).data
         asked_at = {turn.messages - 1: turn.at.timestamp() for turn in turns}
-        sizes = {turn.messages: turn.history_tokens for turn in turns if turn.status == 200}
+        answered = {turn.messages: turn for turn in turns if turn.status == 200}
+        replies = [answered.get(at) for at in range(len(history))]
         return transcript | {
             "messages": [message.json for message in history],
             "times": [asked_at.get(at) for at in range(len(history))],
-            "usage": [sizes.get(at) for at in range(len(history))],
+            "usage": [turn.history_tokens if turn else None for turn in replies],
+            "models": [turn.model if turn else None for turn in replies],
             "cache": cache_of_turn(tip, list(history), tip.usage),
         }
 
@@ -177,42 +167,42 @@ def _export(report: "SessionReport", branch: str | None) -> Json:
     return export | ({"parts": [timed(each, each["branch"]) for each in export["parts"]]} if "parts" in export else {})
 
 
-def _print_figures(out: "Console", report: "SessionReport") -> None:
-    from proxy.cli.display import fact, print_totals, say, table
-
+def _print_figures(report: "SessionReport") -> None:
     session = report.detail()
-    fact(out, "Session", one_line(f"{session.id}, {session.model}, {session.created_at.astimezone():%Y-%m-%d %H:%M}"))
-    fact(out, "Owner", one_line(session.owner))
-    print_totals(out, session)
+    fact("Session", one_line(f"{session.id}, {session.model}, {session.created_at.astimezone():%Y-%m-%d %H:%M}"))
+    fact("Owner", one_line(session.owner))
+    print_totals(session)
     if len(session.parts) > 1:
         spans = [f"{each.part} (turns {each.first_turn}–{each.last_turn})" for each in session.parts]
-        fact(out, "Parts", ", ".join(spans))
+        fact("Parts", ", ".join(spans))
     shown = {part.branch for part in session.parts}
     if others := [branch for branch in session.branches if branch.id not in shown]:
         named = [f"{each.id} ({count(each.messages, 'message')})" for each in others if not each.side]
-        sides = len(others) - len(named)
-        fact(out, "Branches", ", ".join(named + [count(sides, "side request")] * bool(sides)))
+        if sides := len(others) - len(named):
+            named.append(count(sides, "side request"))
+        fact("Branches", ", ".join(named))
     if compactions := report.compactions().data:
         turns = {turn.id: turn for turn in report.turns().data}
-        # A turn records only its last decision, which is that of its last compaction.
-        last = {each.turn_id: each for each in compactions}
-        rows = table(">turn", "trigger", ">before", ">after", "stages", "reason")
+        rows = table(">turn", ">tokens before", ">after", "stages", "why")
         for each in compactions:
-            turn, sizes = turns.get(each.turn_id), (f"{each.pre_tokens:,}", f"{each.post_tokens:,}")
-            decision = turn.decision if turn and last[turn.id] is each else None
-            reason = why_cut(decision) if decision and decision.cuts else ""
-            trigger = "shadow " * each.shadow + each.trigger
-            rows.add_row(str(turn.turn) if turn else "", trigger, *sizes, ", ".join(each.stages), reason)
-        say(out)
-        out.print(rows)
+            turn, stages = turns.get(each.turn_id), ", ".join(each.stages)
+            cells = f"{each.pre_tokens:,}", f"{each.post_tokens:,}", f"shadow {stages}" if each.shadow else stages
+            rows.add_row(str(turn.turn) if turn else "", *cells, _why(each, turn.decision if turn else None))
+        console().print("", rows)
 
 
-def _print_message(out: "Console", name: str, message: Message, full: bool, note: str = "") -> None:
-    """Its text is indented, so that none of it can pass for a heading."""
-    from proxy.cli.display import say
+def _why(compaction: "Compaction", decision: "Decision | None") -> str:
+    if compaction.stages == ["spill"]:
+        return "new results were very large, and went as previews"
+    if reason := REASONS.get(compaction.trigger):
+        return WHY_CUT[reason]
+    return why_cut(decision) if decision and decision.cuts and decision.reason not in REASONS.values() else ""
 
+
+def _print_message(name: str, message: Message, full: bool, note: str = "") -> None:
+    """The message's text is indented, so that none of it can pass for a heading."""
     style = "bold cyan" if message.role == "assistant" else "bold green"
-    say(out, (f"\n{name} {one_line(message.role)}", style), (f" ({note})" * bool(note), "dim"))
+    say((f"\n{name} {one_line(message.role)}", style), (f" ({note})" if note else "", "dim"))
     for index, block in enumerate(message.blocks):
         if block["type"] in THINKING:
             continue
@@ -221,7 +211,7 @@ def _print_message(out: "Console", name: str, message: Message, full: bool, note
         shown = text if full else "\n".join(text[: lines * LINE_CHARS].split("\n")[:lines])
         indent = "  " if spoken else "    "
         if not spoken:
-            say(out, (f"  {name}.{index} {one_line(label(block))}", "yellow"))
-        say(out, (indent + shown.replace("\n", f"\n{indent}"), "" if spoken else "dim"))
+            say((f"  {name}.{index} {one_line(label(block))}", "yellow"))
+        say((indent + shown.replace("\n", f"\n{indent}"), "" if spoken else "dim"))
         if shown != text:
-            say(out, (f"{indent}… {len(text) - len(shown):,} more characters (--full prints them)", "dim italic"))
+            say((f"{indent}… {len(text) - len(shown):,} more characters (--full prints them)", "dim italic"))

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from proxy.cli.display import console, fact, print_totals, say, table, unpriced
 from proxy.cli.options import STORE, AsJson, Tenant, User, with_settings
-from proxy.cli.terminal import LIST_PRICES, Costs, count, dollars, one_line, print_json, program, saving
+from proxy.cli.terminal import LIST_PRICES, Costs, dollars, one_line, print_json, program, saving
 from proxy.settings import Settings
 
 if TYPE_CHECKING:
@@ -31,7 +32,6 @@ def stats(
 
     Example: compact-proxy stats --by day --since 7d
     """
-    from proxy.cli.display import console, say
     from proxy.cli.reading import narrowed, opened, place
     from proxy.messages.errors import ApiError
     from proxy.store.totals import Period
@@ -51,48 +51,38 @@ def stats(
     elif isinstance(found, totals.Groups) and found.data:
         _print_groups(found.data, str(by))
     elif since or tenant or user is not None:
-        say(console(), f"No turn in {place(settings)} matches.")
+        say(f"No turn in {place(settings)} matches.")
     else:
-        say(console(), f"No session in {place(settings)} yet. To make one: {program()} run -- claude")
+        say(f"No session in {place(settings)} yet. To make one: {program()} run -- claude")
 
 
 def _print_whole(totals: "Stats") -> None:
-    from proxy.cli.display import console, fact, print_totals
-
-    out, made = console(), totals.compactions
-    fact(out, "Sessions", f"{totals.sessions:,}")
-    print_totals(out, totals)
-    if totals.unpriced_turns:
-        fact(out, "No price", f"for {count(totals.unpriced_turns, 'turn')}; --by model says of which model")
-    if rest := totals.savings.priced:
-        costs = f"{dollars(rest.cost_usd)} with the proxy, {dollars(rest.direct_cost_usd)} without"
-        fact(out, "The rest", f"{costs}. {LIST_PRICES}")
+    made = totals.compactions
+    fact("Sessions", f"{totals.sessions:,}")
+    print_totals(totals)
     triggers = ", ".join(f"{number:,} {trigger}" for trigger, number in sorted(made.by_trigger.items()))
-    fact(out, "Compactions", f"{made.total:,}: {triggers}" if made.total else "0")
+    fact("Compactions", f"{made.total:,}: {triggers}" if made.total else "0")
     if (before := made.pre_tokens) and (ratio := made.ratio):
-        fact(out, "  before", f"median {before.median:,.0f} tokens, from {before.min:,.0f} to {before.max:,.0f}")
-        fact(out, "  after", f"median {ratio.median:.0%} of that, from {ratio.min:.0%} to {ratio.max:.0%}")
+        fact("  before", f"median {before.median:,.0f} tokens, from {before.min:,.0f} to {before.max:,.0f}")
+        fact("  after", f"median {ratio.median:.0%} of that, from {ratio.min:.0%} to {ratio.max:.0%}")
 
 
 def _print_groups(groups: list["Group"], by: str) -> None:
-    """Shadow turns get a table of their own."""
-    from proxy.cli.display import console, say, table
-
-    out = console()
+    """Shadow turns saved nothing in fact, so they get a table of their own."""
     real = table(by, ">turns", ">input cost", ">without", ">saved", ">share")
     shadow = table(by, ">shadow turns", ">would cost", ">without", ">would save", ">share")
     for group in groups:
         name = one_line(getattr(group, by) or "(not named)")
         if group.unpriced_turns:
-            name += f" (dollars leave out {count(group.unpriced_turns, 'turn')} with no price)"
+            name += f" ({unpriced(group)})"
         if turns := group.turns - group.shadow_turns:
             real.add_row(name, f"{turns:,}", *_cells(group.savings))
         if group.shadow_savings:
             shadow.add_row(name, f"{group.shadow_turns:,}", *_cells(group.shadow_savings))
     for each in (real, shadow):
         if each.rows:
-            out.print(each, "")
-    say(out, (f"Estimates, net of the proxy's own calls. {LIST_PRICES}", "dim"))
+            console().print(each, "")
+    say((f"Estimates, net of the proxy's own calls. {LIST_PRICES}", "dim"))
 
 
 def _cells(savings: "Savings") -> list[str]:

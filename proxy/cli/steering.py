@@ -94,7 +94,7 @@ def steer(settings: Settings, session: str | None, command: str, text: str = "")
 
 
 def _unnamed_session(database: "Database", settings: Settings) -> str:
-    """Among several tenants the last active may be anyone's, and a note must not reach a stranger's model."""
+    """The default session. With several tenants there is none, since a note must not reach a stranger's model."""
     from proxy.cli.reading import place
     from proxy.store.listing import tenants
     from proxy.store.steering import last_active

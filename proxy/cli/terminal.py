@@ -1,4 +1,4 @@
-"""What the commands share in talking to a terminal. Nothing here needs Rich."""
+"""Plain output and questions, and the words for counts, dollars and commands to type."""
 
 import re
 import shlex
@@ -12,7 +12,7 @@ from proxy.messages.codec import encode
 from proxy.settings import Settings, load
 
 if TYPE_CHECKING:
-    from proxy.web.shapes import Decision, Savings
+    from proxy.web.shapes import Savings
 
 LIST_PRICES = "Dollars are at list prices."
 NEEDS_A_KEY = "The saving needs an API key or a cloud: a subscription login is only forwarded."
@@ -26,7 +26,7 @@ class Failure(Exception):
 
 
 def inert(text: str) -> str:
-    """With all that a terminal would obey spelled out instead."""
+    """The text with its control characters spelled out, so that a terminal does not obey them."""
     return ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -34,8 +34,13 @@ def one_line(text: str) -> str:
     return " ".join(inert(text).split())
 
 
+def shortened(text: str, chars: int) -> str:
+    line = one_line(text)
+    return f"{line[:chars]}…" if len(line) > chars else line
+
+
 def tell(message: object) -> None:
-    """On standard error, which leaves the output to be piped."""
+    """Prints a line on standard error, which leaves the output free to be piped."""
     print(f"compact-proxy: {one_line(str(message))}", file=sys.stderr, flush=True)
 
 
@@ -44,23 +49,27 @@ def can_ask() -> bool:
 
 
 def ask(question: str) -> str:
-    """On standard error, like `tell`. The answer is empty where the input has ended."""
+    """Asks on standard error. The answer is empty if the input has ended."""
     print(question, end=" ", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip() if sys.stdin else ""
 
 
+def agrees(question: str) -> bool:
+    return ask(f"{question} [y/N]").lower() in ("y", "yes")
+
+
 def print_json(value: object) -> None:
-    """On one line, in UTF-8 whatever the locale, and as harmless to a terminal as `inert` text."""
+    """Prints one line, in UTF-8 whatever the locale, with control characters escaped."""
     text = ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", encode(value).decode())
     sys.stdout.buffer.write(text.encode() + b"\n")
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 class Costs(NamedTuple):
-    """With the proxy and without: in tokens of plain input, and in dollars where those are known."""
+    """The cost with the proxy and without: in tokens of plain input, and in dollars where those are known."""
 
     cost: float
     direct_cost: float
@@ -74,48 +83,42 @@ class Costs(NamedTuple):
         return cls(*tokens, *usd)
 
     @property
+    def saved_usd(self) -> float | None:
+        return None if self.cost_usd is None or self.direct_cost_usd is None else self.direct_cost_usd - self.cost_usd
+
+    @property
     def ratio(self) -> float | None:
-        """Of the dollars where they are known, since models differ in price."""
+        """The cost over the direct cost. It goes by dollars where they are known, since models differ in price."""
         if self.cost_usd is not None and self.direct_cost_usd:
             return self.cost_usd / self.direct_cost_usd
         return self.cost / self.direct_cost if self.direct_cost else None
 
 
 def saving(costs: Costs) -> str:
-    """As a share of the cost with no proxy. It is negative where the proxy cost more."""
+    """The saving as a share of the cost with no proxy. It is negative where the proxy cost more."""
     return f"{0 if costs.ratio is None else round(100 * (1 - costs.ratio))}%"
 
 
 def known_sum(amounts: Iterable[float | None]) -> float | None:
-    """None if any of them is unknown."""
-    total = 0.0
-    for amount in amounts:
-        if amount is None:
-            return None
-        total += amount
-    return total
+    """The sum, or None if any amount is unknown."""
+    given = list(amounts)
+    return None if None in given else sum(filter(None, given))
 
 
 def dollars(amount: float | None) -> str:
     if amount is None:
         return "unknown"
-    return f"{'-' * (round(amount, 2) < 0)}${abs(amount):,.2f}"
+    return f"-${-amount:,.2f}" if round(amount, 2) < 0 else f"${abs(amount):,.2f}"
 
 
 def verdict(costs: Costs, *, shadow: bool = False) -> str:
-    """A saving or a loss, as every sentence words it."""
+    """A saving or a loss in words, such as "saved about 40% ($1.20)"."""
     share = saving(costs)
     loss = share.startswith("-")
     words = f"cost about {share[1:]} more" if loss else f"saved about {share}"
-    if costs.cost_usd is not None and costs.direct_cost_usd is not None:
-        words += f" ({dollars((costs.direct_cost_usd - costs.cost_usd) * (-1 if loss else 1))})"
+    if (saved := costs.saved_usd) is not None:
+        words += f" ({dollars(-saved if loss else saved)})"
     return f"would have {words}" if shadow else words
-
-
-def why_cut(decision: "Decision") -> str:
-    """The reason, with the numbers that it went by."""
-    sizes = f"size {decision.size:,}, limit {decision.limit:,}, target {decision.target:,}"
-    return f"{decision.reason}: {sizes}, rent {decision.rent:,}, price {decision.price:,}"
 
 
 def budget(settings: Settings) -> str:
@@ -140,10 +143,12 @@ def show_command(session: str, data_dir: Path) -> str:
     return command_in(data_dir, "show", session)
 
 
-def command_in(data_dir: Path, *arguments: str) -> str:
+def command_in(data_dir: Path, *arguments: str, has_database: bool = False) -> str:
+    """What to type to run a command on this store. A database's URL is not repeated, since it may hold a password."""
     words = [program(), *map(shlex.quote, arguments)]
     if data_dir != load().data_dir:
-        at_home = data_dir.is_relative_to(Path.home())
-        folder = data_dir.relative_to(Path.home()) if at_home else data_dir
-        words += ["--data-dir", "~/" * at_home + shlex.quote(str(folder))]
-    return " ".join(words)
+        if data_dir.is_relative_to(Path.home()):
+            words += ["--data-dir", f"~/{shlex.quote(str(data_dir.relative_to(Path.home())))}"]
+        else:
+            words += ["--data-dir", shlex.quote(str(data_dir))]
+    return " ".join([*words, "--database-url …"] if has_database else words)

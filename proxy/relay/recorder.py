@@ -25,7 +25,8 @@ KEY_REFUSED = (*CREDENTIAL_REFUSED, 402)  # a key with no credit could fill the 
 ALLOWANCE_BYTES = 4 << 20
 LEAST_TURN_BYTES = ALLOWANCE_BYTES // 32  # so that small turns use it up too
 ENVELOPE_HEADERS = (b"anthropic-beta", b"anthropic-workspace-id", b"anthropic-user-profile-id")
-ENVELOPE_FIELDS = ("inference_geo", "billing_policy", "service_tier", "thinking", *HEADER_FIELDS)
+ENVELOPE_FIELDS = ["inference_geo", "billing_policy", "service_tier", *HEADER_FIELDS]
+ENVELOPE_FIELDS += ["thinking", "max_tokens", "context_management"]
 
 
 class Recorder:
@@ -101,8 +102,11 @@ class Recorder:
         if status in KEY_REFUSED and (self._accepted or self._incoming.credential in services.credentials):
             services.credentials[self._incoming.credential] = 0
         turn.shadow_checkpoint = self._store.attach(self._record, self._planner.shadow_checkpoint)
-        if status == 200 and turn.checkpoint and turn.cached:
-            sent = _envelope(services.upstream.base_url, self._incoming, self._planner.facts.request)
+        if turn.cached:  # it may be the parent's, whose envelope is not this request's
+            # `context_management` can hold instructions, and --no-archive stores no text.
+            can_audit = status == 200 and turn.checkpoint and services.settings.archive
+            request = self._planner.facts.request
+            sent = _envelope(services.upstream.base_url, self._incoming, request) if can_audit else None
             turn.cached = replace(turn.cached, envelope=sent)
         services.metrics.turns.labels(status).inc()
         services.metrics.spent("turn", turn.usage)

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from proxy.cli import calling
 from proxy.cli.audit import exam
-from proxy.cli.calling import api
 from proxy.compaction import carry_over
 from proxy.messages.blocks import text_block
 from proxy.relay import recorder
@@ -17,7 +17,7 @@ from tests.cli.examinee import cut, purpose, work
 from tests.cli.support import HOSTILE, _in_this_process, is_inert
 from tests.cli.test_check import only_line
 from tests.relay.clouds import CloudAgent
-from tests.support import eventually, flat, stored
+from tests.support import TOOLS, eventually, flat, stored
 
 KEY = "dummy-key-0123456789"
 VERTEX = {"ANTHROPIC_AUTH_TOKEN": KEY, "ANTHROPIC_VERTEX_PROJECT_ID": "p-1", "CLOUD_ML_REGION": "us-east5"}
@@ -34,7 +34,7 @@ def user(clean_environment, monkeypatch, sim, upstream):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     monkeypatch.setenv("ANTHROPIC_BASE_URL", upstream)
     monkeypatch.setattr(sys, "stdin", io.StringIO())
-    monkeypatch.setattr(api, "PAUSES", (0, 0))
+    monkeypatch.setattr(calling, "PAUSES", (0, 0))
     sim.model, sim.summariser = model.examinee, model.summariser
 
 
@@ -244,13 +244,15 @@ def test_questions_that_are_not_fit_to_ask_are_dropped(agent, audit, sim):
     def careless(request):
         good, other, *_ = model.questions_for(request)
         misplaced = [good | {"ref": ref} for ref in ("m0", "m40", "m999", "m4.7", "the log")]
-        return json.dumps({"questions": [*misplaced, good, other | {"question": f"Is it {other['answer']}?"}]})
+        malformed = [good | {"answer": 8080}, good | {"kind": "decided"}, "Why?"]
+        given_away = other | {"question": f"Is it {other['answer']}?"}
+        return json.dumps({"questions": [*misplaced, *malformed, good, given_away]})
 
     replying(sim, questions=careless)
     done = audit("--yes")
 
     assert "With only 1 question," in done.stdout
-    assert "Not asked: 6 " in done.stdout
+    assert "Not asked: 9 " in done.stdout
 
 
 def test_an_answer_that_cannot_be_used_is_not_marked(agent, scores, audit, sim):
@@ -380,10 +382,80 @@ def test_the_default_is_the_latest_cut_of_the_latest_session_that_has_one(agent,
 
     assert f"turn 28 of session {agent.session}" in only_line(audit())
     assert f"turn 21 of session {agent.session}" in only_line(audit(agent.session[:8], "--turn", 21))
-    assert "nothing has been cut" in only_line(audit(uncut.session))
+    assert "has no cut to audit" in only_line(audit(uncut.session))
     assert "was sent the whole history" in only_line(audit("--turn", 3))
     assert "has turns 1 to 29" in only_line(audit("--turn", 30))
     assert "there is no session 'x'" in only_line(audit("x"))
+
+
+def test_among_several_tenants_the_session_must_be_named_and_its_owner_is_stated(agent, proxy, audit, sim):
+    stranger = past_a_cut(proxy.agent("A private job.", key="another-key", metadata={"user_id": "bob"}))
+
+    assert "2 tenants have sessions" in only_line(audit("--yes"))
+    assert "the conversation of bob (key_" in only_line(audit(stranger.session))
+    assert not calls(sim)
+
+
+def test_a_cut_whose_turn_failed_is_audited_at_the_retry(start, audit, sim):
+    agent = start(budget_tokens=8_000, summary=False, keep_warm=0).agent()
+    sim.rule = lambda request: Refusal(529, "Overloaded") if b"recall_history" in request.raw else None
+    with pytest.raises(AssertionError):
+        work(agent, 100)
+    sim.rule = None
+    work(agent, 2)
+    settled(agent)
+    *_, failed, retry, _ = agent.proxy.read(f"/sessions/{agent.session}/turns")["data"]
+
+    assert (failed["status"], bool(failed["stages"]), retry["stages"]) == (529, True, [])
+    for named in [], [agent.session]:
+        assert f"turn {retry['turn']} of session {agent.session}" in only_line(audit(*named))
+
+
+def test_the_default_passes_over_a_later_session_that_was_not_archived(agent, start, clock, audit):
+    clock.advance(10)
+    past_a_cut(start(archive=False, keep_warm=0).agent("Something else."))
+    assert f"of session {agent.session}" in only_line(audit())
+
+
+def test_no_call_asks_for_more_output_than_the_model_has(proxy, scores, sim):
+    thinks = {"type": "enabled", "budget_tokens": 60_000}
+    agent = proxy.agent(model="claude-haiku-4-5", thinking=thinks, max_tokens=64_000)
+    work(agent, 13)
+    agent.turn([thinking(), "Half done."])
+    agent.say("Go on.")
+    cut(agent)
+    settled(agent)
+    scores()
+
+    assert {each.body["max_tokens"] for each in calls(sim, "view", "recall", "history")} == {64_000}
+
+
+def test_tools_on_mcp_servers_are_refused_before_anything_is_spent(proxy, audit, sim):
+    servers = [{"type": "url", "url": "http://127.0.0.1:1/mcp", "name": "docs"}]
+    past_a_cut(proxy.agent(tools=[*TOOLS, {"type": "mcp_toolset", "mcp_server_name": "docs"}], mcp_servers=servers))
+
+    assert "need mcp_servers" in only_line(audit("--yes"))
+    assert not calls(sim)
+
+
+def test_context_management_is_repeated_with_the_view_alone(proxy, scores, sim):
+    edits = {"edits": [{"type": "clear_thinking_20251015"}]}
+    past_a_cut(proxy.agent(context_management=edits))
+    scores()
+
+    assert {purpose(each) for each in calls(sim) if each.body.get("context_management") == edits} == {"view", "recall"}
+
+
+def test_only_a_turn_that_can_be_audited_has_an_envelope(start, proxy, sim):
+    edits = {"edits": [{"type": "compact_20260112", "instructions": "Private words."}]}
+    past_a_cut(start(archive=False, keep_warm=0).agent("Something else.", context_management=edits))
+    agent = past_a_cut(proxy.agent(inference_geo="us"))
+    sim.script(Refusal(529, "Overloaded"))
+    agent.send()
+    settled(agent)
+
+    rows = str(stored(proxy)["turns"])
+    assert (rows.count("inference_geo"), rows.count("Private words")) == (1, 0)
 
 
 def test_an_empty_store(audit, tmp_path):
@@ -412,7 +484,7 @@ def test_a_subscription_is_named_as_the_cause_where_it_has_no_cut(proxy, audit):
 
 
 def test_a_turn_that_failed_or_whose_region_is_unknown_is_one_line(proxy, audit, sim, monkeypatch):
-    monkeypatch.setattr(recorder, "envelope", lambda *_: None)
+    monkeypatch.setattr(recorder, "_envelope", lambda *_: None)
     agent = past_a_cut(proxy.agent())
     sim.script(Refusal(529, "Overloaded"))
     agent.send()

@@ -7,8 +7,8 @@ import sys
 import pytest
 import typer
 
-from proxy.cli.calling import api
-from proxy.cli.check import report, trials
+from proxy.cli import calling
+from proxy.cli.check import LIKELY_USAGES, trials
 from proxy.cli.commands import app
 from proxy.simulator import Refusal, Reply, call, thinking, tool_loop
 from tests.cli.support import HOSTILE, _in_this_process, is_inert
@@ -39,7 +39,7 @@ def calls_the_last_tool(request):
 def user(clean_environment, monkeypatch, sim):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     monkeypatch.setattr(sys, "stdin", io.StringIO())
-    monkeypatch.setattr(api, "PAUSES", (0, 0))
+    monkeypatch.setattr(calling, "PAUSES", (0, 0))
     sim.model, sim.api.window = obliging, 30_000
 
 
@@ -104,8 +104,9 @@ def test_all_holds_and_costs_no_more_than_was_stated(check, sim):
 
     assert done.returncode == 0
     assert [line.split()[0] for line in done.stdout.splitlines()[:9]] == ["holds"] * 9
-    assert "about $0.02" in done.stderr
-    assert report.LIKELY_USAGE.input / 2 < sim.bill.prompt < report.LIKELY_USAGE.input
+    assert "requests: $0.02" in done.stderr
+    likely = sum(usage.input for usage in LIKELY_USAGES)
+    assert likely / 2 < sim.bill.prompt < likely
     assert f"{sim.bill.prompt:,} input" in done.stdout
     assert sim.rejections == {"stale_thinking": 1, "too_long": 1}
     assert min(request.usage.prompt for request in sim.requests if request.usage) > 4_096

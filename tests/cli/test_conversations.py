@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from proxy.cli.conversations import Unreadable, read
+from proxy.cli.replay.files import read
+from proxy.cli.terminal import Failure
 from proxy.simulator import Api, assistant, call, result, text, thinking, user
 
 A, B = call("Read", id="a"), call("Bash", id="b")
@@ -75,7 +76,7 @@ def test_a_request_keeps_its_settings_and_loses_its_markers(load):
 
 def test_a_log_gives_its_model_and_times(load):
     [found] = load(jsonl(LOG))
-    assert (found.model, found.times) == ("claude-test", [0, 2, 3, 8])
+    assert (found.said[1].model, found.times) == ("claude-test", [0, 2, 3, 8])
 
 
 def test_a_last_line_may_be_cut_anywhere(load):
@@ -173,8 +174,8 @@ def test_what_precedes_the_first_prompt_is_kept(load):
         (b" \n", "empty"),
         (b"# Notes\nSome text\n", "not JSON or JSON Lines"),
         (b'{"messages": [', "not JSON or JSON Lines"),
-        (b"\x89PNG\r\n", "not UTF-8"),
-        ("{}".encode("utf-16"), "not UTF-8"),
+        (b"\x89PNG\r\n", "in UTF-8"),
+        ("{}".encode("utf-16"), "in UTF-8"),
         (gzip.compress(jsonl(LOG), mtime=0)[:-20], "damaged gzip"),
         (b'{"name": "package"}', "not a conversation"),
         (b'{"messages": []}', "no conversation"),
@@ -187,14 +188,9 @@ def test_what_precedes_the_first_prompt_is_kept(load):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_wrong_file_is_named_with_the_reason(load, data, reason):
-    with pytest.raises(Unreadable, match=rf"chat\.jsonl\.gz: .*{reason}"):
+def test_a_wrong_file_is_refused_with_the_reason(load, data, reason):
+    with pytest.raises(Failure, match=reason):
         load(data)
-
-
-def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(Unreadable, match=r"gone\.json: No such file"):
-        read(tmp_path / "gone.json")
 
 
 @seed(1)
@@ -205,8 +201,8 @@ def test_a_missing_file_is_named(tmp_path):
 def test_damage_gives_a_conversation_or_a_reason(load, data, at, length, noise):
     try:
         assert load(data[:at] + noise + data[at + length :])[0].messages[0]["role"] == "user"
-    except Unreadable as error:
-        assert "chat.jsonl.gz: " in str(error)
+    except Failure as error:
+        assert str(error)
 
 
 SAID = [user("Hi"), user(" "), user(result(A)), user("Hi", result(B)), *map(assistant, [A, B, "OK", thinking()])]

@@ -1,9 +1,13 @@
 """Dollars and reasons, as the commands print them."""
 
+import re
+
 import pytest
 
+from proxy.cli.display import WHY_CUT
 from proxy.cli.run.account import Traffic, account
 from proxy.cli.terminal import LIST_PRICES, Costs, verdict
+from proxy.planner.decision import CUTS
 from tests.cli.support import cli, report
 
 
@@ -40,20 +44,26 @@ def test_every_account_has_the_dollars_and_show_says_why_it_cut(start):
     for output in outputs:
         assert f"(${abs(saved):,.2f})" in output
         assert LIST_PRICES in output
-    assert "over budget: size " in outputs[2]
+    assert re.search(r"the messages had [\d,]+ tokens, and the budget is [\d,]+", outputs[2])
 
 
-def test_stats_give_the_dollars_of_the_priced_turns_and_say_what_they_leave_out(start):
+def test_every_reason_to_cut_has_everyday_words():
+    assert WHY_CUT.keys() == CUTS.keys()
+
+
+def test_one_unpriced_turn_leaves_the_dollars_of_the_others(start):
     proxy = start(models={"priced": {"input_usd": 1_000}})
-    agent = proxy.agent(model="priced")
+    agent = proxy.agent(model="priced", thinking=None)
     agent.work(2)
-    proxy.agent("Paint the shed.", model="house-model").turn("Done.")
-    cost = proxy.read(f"/sessions/{agent.session}")["savings"]["cost_usd"]
-    store = "--data-dir", proxy.settings.data_dir
+    agent.fields["model"] = "house-model"
+    agent.turn("Done.")
+    priced = proxy.read(f"/sessions/{agent.session}")["savings"]["priced"]
+    commands = ["stats"], ["stats", "--by", "day"], ["show"], ["sessions"]
+    *costs, listed = (cli(*command, "--data-dir", proxy.settings.data_dir).stdout for command in commands)
 
-    assert f"The rest     ${cost:.2f} with the proxy" in cli("stats", *store).stdout
-    by_day = cli("stats", "--by", "day", *store).stdout
-    assert f"${cost:.2f}" in by_day and "leave out 1 turn with no price" in by_day
+    for output in costs:
+        assert f"${priced['cost_usd']:.2f}" in output and "leave out 1 turn with no price" in output
+    assert f"${abs(priced['saved_usd']):.2f} saved, dollars leave out 1 turn with no price" in listed
 
 
 def test_an_unknown_price_gives_no_dollars(start):

@@ -139,6 +139,15 @@ def test_calls_that_are_answered_in_text_keep_their_turns_and_their_size(tmp_pat
     assert "played 10 calls as text" in cli("replay", path).stderr
 
 
+def test_a_client_with_no_tools_is_told_why_nothing_was_cut(tmp_path):
+    rounds = [message for number in range(12) for message in (assistant(filler(number, 30_000)), user("Go on."))]
+    (path := tmp_path / "chat.jsonl").write_bytes(jsonl([user("Write."), *rounds]))
+    shown = cli("replay", path).stdout
+
+    assert "the model has no recall" in shown and "no cut was due" not in shown
+    assert "no recall" not in cli("replay", path, "--own-tools", "always").stdout
+
+
 def test_a_logged_prompt_with_no_reply_is_no_turn(tmp_path):
     (path := tmp_path / "log.jsonl").write_bytes(jsonl([*LOG, line("6", "5", user("And then?"))]))
     assert total(path)["turns"] == 2

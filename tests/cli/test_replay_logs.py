@@ -6,14 +6,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from proxy.cli.conversations import read
+from proxy.cli.replay.files import read
 from proxy.simulator import assistant, call, result, user
 from tests.cli.support import cli, error, report
 from tests.support import MODEL, filler
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 SMALL = "--budget-tokens", 4_000
-BILLED_FOR_AN_HOUR = {"input": 5, "cache_write": 0, "cache_write_1h": 9_000}
 
 
 def log(rounds=4, *, ttl="1h", first=30_000, growth=700, pause=10, chars=1_500, last="Done.", model=MODEL, **fields):
@@ -89,10 +88,17 @@ def test_a_torn_line_is_skipped_with_a_note(saved, torn, at):
     assert f"skipped line {at + 1}," in cli("replay", path).stderr
 
 
-@pytest.mark.parametrize("spelling", [r"\1.0", r'"\1"'])
-def test_a_log_that_another_tool_has_rewritten_gives_the_same_figures(saved, spelling):
-    as_an_array = re.sub(r'(?<=_tokens": )(\d+)', spelling, json.dumps(log(), indent=1))
-    assert one(saved([as_an_array.encode()])) == one(saved(log()))
+def test_counts_may_be_written_as_decimals_or_as_text(saved):
+    for spelling in r"\1.0", r'"\1"':
+        lines = [re.sub(r'(?<=_tokens": )(\d+)', spelling, json.dumps(line)).encode() for line in log()]
+        assert one(saved(lines)) == one(saved(log()))
+
+
+def test_each_logged_reply_is_played_on_its_model(saved):
+    lines = log()
+    lines[-1]["message"]["model"] = "house-model"
+    shown = cli("replay", saved(lines)).stdout
+    assert "Input costs $" in shown and "leave out 1 turn whose model, house-model," in shown
 
 
 def test_a_lost_line_does_not_split_a_subagents_log(saved):
@@ -108,7 +114,7 @@ def test_the_cache_is_the_logged_one_unless_another_is_named(saved, ttl):
 
     assert len(set(costs.values())) == 3
     assert one(path)["direct_cost"] == costs[ttl]
-    assert "in 1 conversation, as recorded" in cli("replay", path).stdout
+    assert ", as recorded" in cli("replay", path).stdout
 
 
 def test_a_cache_that_the_file_does_not_show_is_said_to_be_assumed(saved):
@@ -118,7 +124,6 @@ def test_a_cache_that_the_file_does_not_show_is_said_to_be_assumed(saved):
     assert "where the file does not say" in cli("replay", path).stdout
     assert one(saved([{"messages": messages}]))["cache"] == "5m"
     assert one(saved([{"messages": messages, "cache_control": {"type": "ephemeral", "ttl": "1h"}}]))["cache"] == "1h"
-    assert one(saved([{"messages": messages, "session": {"tokens": BILLED_FOR_AN_HOUR}}]))["cache"] == "1h"
     assert "1 sizes in usage for 4 messages" in error("replay", saved([trace | {"usage": [5]}]))
 
 
@@ -150,7 +155,7 @@ def test_what_the_client_saved_by_compacting_is_not_credited_to_the_proxy(saved)
     assert figures["direct_peak_tokens"] == pytest.approx(70_000, rel=0.005)
     for name in "cost", "direct_cost":
         assert figures[name] == pytest.approx(sum(each[name] for each in alone), rel=0.001)
-    assert "The client compacts where its log says so (1 time)" in cli("replay", path).stdout
+    assert "The client compacts where its log says so" in cli("replay", path).stdout
 
 
 def test_a_reply_logged_in_several_lines_has_one_size(saved):
@@ -167,8 +172,9 @@ def test_every_turn_has_its_decision_and_cuts_are_listed_on_request(saved):
     assert [each["turn"] for each in figures["decisions"]] == list(range(1, 14))
     assert figures["decisions"][0]["reason"] == "under floor"
     assert cut["size"] == pytest.approx(6_000 * (cut["turn"] - 1), rel=0.05)
-    assert f"{cut['turn']}  cold cache: size {cut['size']:,}" in cli("replay", path, "--cuts").stdout
-    assert "cold cache" not in cli("replay", path).stdout
+    why = f"{cut['turn']}  the cache had expired or was broken, so {cut['size']:,} tokens"
+    assert why in cli("replay", path, "--cuts").stdout
+    assert why not in cli("replay", path).stdout
 
 
 def test_pings_are_charged_in_pauses_and_after_the_last_turn(saved):
@@ -213,7 +219,8 @@ def test_dollars_are_given_only_where_the_price_is_known(saved):
     assert report("replay", priced, other)["results"][0]["total"]["saved_usd"] is None
     assert one(other, "--model", MODEL)["saved_usd"] == known["saved_usd"]
     shown = cli("replay", priced, other).stdout
-    assert "leaves out 1 conversation whose price is unknown" in shown and "needs an API key or a cloud" in shown
+    assert "5 turns whose model, house-model, has no known price. Give --model" in shown
+    assert f"The model is {MODEL}." in shown and "needs an API key or a cloud" in shown
     assert "$" not in cli("replay", other).stdout
 
 

@@ -84,6 +84,44 @@ def test_markers_go_where_the_client_had_them_and_last_as_long(proxy, clock):
     assert_as_stored(proxy, agent.session, replayed(proxy, agent.session, *SETTINGS)["total"])
 
 
+def test_another_cache_leaves_a_client_s_markers_within_the_limit(proxy):
+    class MarksFourMessages(Agent):
+        def body(self):
+            body = super().body()
+            for message in body["messages"][2::2][-4:]:
+                message["content"][-1]["cache_control"] = FIVE_MINUTES
+            return body
+
+    agent = MarksFourMessages(proxy, "Fix the build.", system=RULES, marks=False)
+    agent.work(6)
+
+    assert replayed(proxy, agent.session, "--cache", "1h")["total"]["turns"] == 6
+
+
+def test_an_export_plays_each_turn_on_its_model(proxy, tmp_path):
+    agent = proxy.agent(thinking=None)
+    agent.work(8)
+    agent.fields["model"] = "claude-opus-5-5"
+    agent.turn("Done.")
+
+    export = report("replay", exported(proxy, agent.session, tmp_path), *SETTINGS)
+
+    assert_as_stored(proxy, agent.session, export["results"][0]["total"])
+    assert sum(line.startswith("The model is") for line in export["assumptions"]) == 2
+
+
+@pytest.mark.parametrize(("key", "warned"), [("a-key", False), ("sk-ant-oat01-dummy", True)])
+def test_it_notes_cuts_on_request_and_warns_only_of_a_login_that_was_used(proxy, key, warned):
+    agent = proxy.agent(key=key)
+    agent.work(8)
+    agent.work(1, headers={"x-compact": "now"})
+
+    done = cli("replay", "--session", agent.session, "--data-dir", proxy.settings.data_dir)
+
+    assert "left out 1 cut that the client or the model asked for" in done.stderr
+    assert ("subscription login" in done.stdout) == warned
+
+
 def test_summaries_are_as_long_as_the_sessions_own(start):
     proxy = start(keep_warm=0)
     agent = proxy.agent()

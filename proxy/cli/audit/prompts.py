@@ -26,8 +26,8 @@ class Question(msgspec.Struct, frozen=True):
     ref: str
 
 
-class Questions(msgspec.Struct):
-    questions: list[Question]
+class Written(msgspec.Struct):
+    questions: list[object]  # each is read by itself, so that a malformed one does not cost the rest
 
 
 Answers = dict[str, str | int | float | bool | None]  # by question's number; a model may not quote a figure
@@ -58,7 +58,7 @@ question, and offer no choices.
 WRITE = """Write the questions now. Reply with this JSON alone, in which every value is a string:
 {"questions": [{"kind": "detail", "question": "...", "answer": "...", "ref": "m41.0"}]}"""
 
-# It closes the turn, so that the questions can follow a tool's result or a system message, and are not taken for one.
+# This reply ends the turn, so that the questions can follow even a tool's result or a system message.
 PAUSE = "I will pause here."
 ANSWER = """Leave the task aside, and answer these questions about our conversation so far. {means}
 Give each answer in a few words, with names and numbers exact. Do not say where or how you found it. If you do not \
@@ -106,8 +106,8 @@ def to_mark(questions: dict[str, Question], lettered: dict[str, dict[str, str]])
 def transcript(cut: Cut, room: float) -> tuple[str, set[int]]:
     """The history as text of about `room` estimated tokens at most, and which messages it shows.
 
-    The kept messages are in it too, or the writer would ask for what they repeat or have made untrue. It holds nothing
-    of the carry-over, so the questions cannot favour what that has kept.
+    The kept messages are included, so that the writer does not ask for what they repeat or have made untrue. The
+    carry-over is left out, so that the questions cannot favour what it kept.
     """
     blocks = [
         (at, f"[{ref(at, index)} {'removed' if at in cut.removed else 'kept'}: {message.role}, {label(block)}]", text)
@@ -128,7 +128,7 @@ def transcript(cut: Cut, room: float) -> tuple[str, set[int]]:
 
 
 def _spread(blocks: list[tuple[int, str]], room: float) -> list[tuple[int, str]]:
-    """As many as fit, at even steps. Messages go in pairs, which keeps a call with its result."""
+    """As many blocks as fit, evenly spread. Messages go in pairs, which keeps a call with its result."""
     pairs = [list(pair) for _, pair in groupby(blocks, lambda block: (block[0] + 1) // 2)]
     taken, credit = [], 0.0
     for pair in pairs:

@@ -1,13 +1,12 @@
-"""A client's conversation through the real planner, with no store.
+"""The made-up conversation of a clerk who counts crates, played through the real planner with no store.
 
-A refusal is raised past the planner, which never hears of it. So none of its retries can hide one.
+A refusal is raised past the planner, so that none of the planner's retries can hide one.
 """
 
 import time
 from dataclasses import dataclass
 
-from proxy.cli.calling.api import Api, NotTried
-from proxy.cli.check import script
+from proxy.cli.calling import Api, NoResult
 from proxy.compaction.view import View
 from proxy.messages.blocks import THINKING, resendable, text_block
 from proxy.messages.codec import Json, encode
@@ -18,11 +17,64 @@ from proxy.planner.in_memory import InMemory
 from proxy.planner.steps import Ask, Count, Send
 from proxy.planner.turn import Planner
 from proxy.settings import Settings, amended
+from proxy.simulator.blocks import assistant, result, user
+from proxy.tools import recall
+
+SHELVES = 560  # at eight tokens or more each, the system prompt is over every model's least cacheable size of 4,096
+AISLES_READ = 6
+BAYS = 50
+COLOURS = ("blue", "green", "white", "amber", "black")
+
+TOOL: Json = {
+    "name": "read_aisle",
+    "description": "Read the stock list of one aisle.",
+    "input_schema": {"type": "object", "properties": {"aisle": {"type": "integer"}}, "required": ["aisle"]},
+}
+SYSTEM = "You are a warehouse's stock clerk. Keep your answers to one sentence. The back room holds:\n" + "\n".join(
+    f"Shelf {shelf} holds {shelf * 37 % 90 + 10} {COLOURS[shelf % 5]} crates." for shelf in range(SHELVES)
+)
+
+# A model with adaptive thinking skips it where a task is easy, so each request holds a sum.
+ASK_FOR_CALL = (
+    "The next aisle's number is the sum of the crates on shelves 17, 123, 240 and 391, times 13, modulo 47. "
+    "Think it through carefully, then call read_aisle once with that number."
+)
+ASK_FOR_RECALL = (
+    "Add up the crates on shelves 17, 123, 240 and 391, times 13, modulo 47, thinking it through carefully. "
+    f"Then call {recall.NAME} once, with the query 'Bay N of aisle 2', where N is that number. "
+    "I want to see that tool work, so call it even if you can see the line. Then tell me what it found."
+)
+GO_ON = "Thank you. Just answer OK."
+RECALL_CALL: Json = {"type": "tool_use", "id": "toolu_check_recall", "name": recall.NAME, "input": {"query": "Bay 7"}}
 
 MAX_TOKENS = 4_000
 SMALL_BUDGET, LARGE_BUDGET = 2_000, 50_000  # the conversation's messages come to about 4,500 tokens
 SUMMARY_TOKENS = 600
 HIDDEN_ROUNDS = 2
+
+
+def open_loop() -> list[Json]:
+    """Enough rounds to cut, ending in a result. They have no thinking, so they need no signature."""
+    messages = [user(f"Read aisles 1 to {AISLES_READ}.")]
+    for aisle in range(1, AISLES_READ + 1):
+        call = {"type": "tool_use", "id": f"toolu_check_{aisle}", "name": TOOL["name"], "input": {"aisle": aisle}}
+        messages += [assistant(call), user(stock_list(call))]
+    return messages
+
+
+def asking(question: str) -> list[Json]:
+    return [*open_loop(), assistant("I have read them all."), user(question)]
+
+
+def stock_list(call: Json) -> Json:
+    aisle = call["input"].get("aisle") if isinstance(call.get("input"), dict) else None
+    lines = (f"Bay {bay} of aisle {aisle} has {bay * 11 % 40} crates." for bay in range(BAYS))
+    return result(call, "\n".join(lines))
+
+
+def longer_than(tokens: int) -> str:
+    """A text of over so many tokens. Each word is at least one token, and there are a tenth more words than that."""
+    return "crate shelf aisle stock clerk count truck store label " * (tokens // 8 + 1)
 
 
 @dataclass(frozen=True)
@@ -37,14 +89,14 @@ class Sent:
 
 class Conversation:
     def __init__(
-        self, api: Api, model: str, thinking: Json | None, history: list[Json], *, marks: bool, **settings: object
+        self, api: Api, thinking: Json | None, history: list[Json], *, marks: bool, **settings: object
     ) -> None:
         """With `marks`, the client sets cache markers of its own."""
         self.history, self._marks = history, marks
         self.sent: list[Sent] = []  # in the latest turn
         self.summary_replies: list[Json] = []
         self.shown: list[Json] = []  # the latest reply, as the client got it
-        self._api, self._model, self._thinking = api, model, thinking
+        self._api, self._thinking = api, thinking
         chosen = amended(Settings(), summary_tokens=SUMMARY_TOKENS, hidden_rounds=HIDDEN_ROUNDS, **settings)
         self._proxy = InMemory(Shared(chosen.policy, time.time), lambda until: time.sleep(max(0, until - time.time())))
         self._last: Planner | None = None
@@ -63,7 +115,7 @@ class Conversation:
         return self._last.record.hidden_rounds if self._last else 0
 
     def direct_turn(self) -> None:
-        """As it would go with no proxy."""
+        """Plays a turn with no proxy."""
         self.shown = self._api.message(self._body())["content"]
         self._go_on()
 
@@ -74,32 +126,32 @@ class Conversation:
         played = self._proxy.turn(Request("check", self._body()), options, "check", self._upstream)
         self._last, self.shown = played.planner, played.content
         if faults := self._last.cutter.faults:
-            raise NotTried(f"a stage failed with {type(faults[0]).__name__}, which is a fault in compact-proxy")
+            raise NoResult(f"a stage failed with {type(faults[0]).__name__}, which is a fault in compact-proxy")
         if cut and not self.sent[0].was_cut:
-            raise NotTried("the proxy found nothing to cut")
+            raise NoResult("the proxy found nothing to cut")
         self._go_on()
 
     def ping(self) -> Json:
-        """The one that would keep the latest turn's cache warm."""
+        """Sends the ping that would keep the latest turn's cache warm."""
         assert self._last
         return self._api.message(self._last.outgoing.ping(self._last.view), "keep-warm")
 
     def _go_on(self) -> None:
         """Adds the reply to the history, and the client's answer to whatever the model chose to do."""
         reply = resendable(self.shown) or [text_block("OK.")]
-        answer = [script.result(call) for call in self.calls] or [text_block(script.GO_ON)]
-        self.history += [script.assistant(*reply), script.user(*answer)]
+        answer = [stock_list(call) for call in self.calls] or [text_block(GO_ON)]
+        self.history += [assistant(*reply), user(*answer)]
 
     def _body(self) -> bytes:
-        """Its cache markers go where an agent puts them: after the system prompt, and on the last block."""
+        """The cache markers go where an agent puts them: after the system prompt, and on the last block."""
         *earlier, last = self.history
         marker = {"cache_control": EPHEMERAL} if self._marks else {}
-        marked = script.user(*last["content"][:-1], last["content"][-1] | marker)
+        marked = user(*last["content"][:-1], last["content"][-1] | marker)
         body = {
-            "model": self._model,
+            "model": self._api.to.model,
             "max_tokens": MAX_TOKENS,
-            "tools": [script.TOOL],
-            "system": [text_block(script.SYSTEM) | marker],
+            "tools": [TOOL],
+            "system": [text_block(SYSTEM) | marker],
             "messages": [*earlier, marked],
         }
         return encode(body | ({"thinking": self._thinking} if self._thinking else {}))

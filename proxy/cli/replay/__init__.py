@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from proxy.cli.display import console
 from proxy.cli.options import STORE, AsJson, with_settings
 from proxy.cli.terminal import Failure, count, tell
 from proxy.compaction.policy import Policy
@@ -19,7 +20,7 @@ SETTINGS = [name for name in Policy.model_fields if name != "budget_tokens"] + [
 def replay(
     settings: Settings,
     context: typer.Context,
-    files: Annotated[
+    paths: Annotated[
         list[Path] | None,
         typer.Argument(
             metavar="[PATH...]",
@@ -42,33 +43,26 @@ def replay(
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Use this model's prices and window.")] = None,
     system_tokens: Annotated[
         int | None,
-        typer.Option(
-            min=0,
-            max=1_000_000,
-            metavar="TOKENS",
-            help="Pad a file's system prompt to this size.",
-        ),
+        typer.Option(min=0, max=1_000_000, metavar="TOKENS", help="Pad a file's system prompt to this size."),
     ] = None,
     filler_tokens: Annotated[
         int | None, typer.Option(min=1, metavar="TOKENS", help="The size of a summary's stand-in.")
     ] = None,
     calibrate: Annotated[bool, typer.Option(help="Scale sizes to those that were recorded.")] = True,
-    cuts: Annotated[bool, typer.Option("--cuts", help="List each cut, with its reason and numbers.")] = False,
+    cuts: Annotated[bool, typer.Option("--cuts", help="List each cut, with its reason.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Estimate what the proxy would have saved on your own conversations, with no key and no network.
 
     Example: compact-proxy replay --cuts session.jsonl
     """
-    from proxy.cli import conversations
-    from proxy.cli.replay import report, stored
-    from proxy.cli.replay.client import Assumptions, supposed
-    from proxy.cli.replay.playing import StageFailed
-    from proxy.cli.replay.rows import row_of
+    from proxy.cli.replay import files, report, stored
+    from proxy.cli.replay.playing import play
+    from proxy.cli.replay.traffic import Assumptions, supposed
     from proxy.messages.errors import ApiError
     from proxy.simulator import Refusal
 
-    if session is not None and files:
+    if session is not None and paths:
         raise typer.BadParameter("give files or --session, not both")
     if session is not None and system_tokens is not None:
         raise typer.BadParameter("--system-tokens is for files: a stored session has its own system prompt")
@@ -78,50 +72,33 @@ def replay(
     budgets = [{"budget_tokens": each} for each in dict.fromkeys(budget_tokens or [])] or [{}]
     variants = [amended(settings, **one, **other) for one, other in product(presets, budgets)]
     assumptions = Assumptions(cache, system_tokens, filler_tokens, model, calibrate)
-    sources: Sequence[Path | str] = _paths(files) if session is None else [session]
-    rows, passed_over = [], 0
+    sources: Sequence[Path | str] = files.find(paths or []) if session is None else [session]
+    rows, problems, passed_over = [], [], 0
     notes: list[str] = []
-    problems = []
     for number, source in enumerate(sources, 1):
         try:
             if isinstance(source, Path):
-                found = [supposed(each, assumptions) for each in conversations.read(source, notes.append)]
+                found = [supposed(each, assumptions) for each in files.read(source, notes.append)]
             else:
                 found = stored.read(settings, source, assumptions, notes.append)
-            for traffic in found:
-                if traffic.parts:
-                    with report.progress(f"{number}/{len(sources)} {traffic.name}") as start:
-                        rows.append(row_of(traffic, variants, start))
-                else:
-                    notes.append(f"skipped {traffic.name}: the model never answered")
-        except (conversations.Empty, conversations.Foreign) as why:
-            if source not in (files or []):  # Claude Code keeps many such files beside its logs
-                passed_over += 1
-            elif isinstance(why, conversations.Empty):
-                notes.append(f"skipped {why}")
+            notes += [f"skipped {traffic.name}: the model never answered" for traffic in found if not traffic.parts]
+            with console(stderr=True).status(f"Replaying {number} of {len(sources)}"):
+                rows += [play(traffic, variants) for traffic in found if traffic.parts]
+        except (Failure, Refusal, ApiError) as error:  # one bad log among hundreds should not cost the rest
+            if isinstance(error, files.Empty | files.Foreign) and source not in (paths or []):
+                passed_over += 1  # Claude Code keeps many such files beside its logs
+            elif isinstance(error, files.Empty):
+                notes.append(f"skipped {source}: {error}")
+            elif isinstance(error, Failure):
+                problems.append(f"{source}: {error}")
             else:
-                problems.append(str(why))
-        except conversations.Unreadable as error:
-            problems.append(str(error))
-        except StageFailed as error:
-            problems.append(f"{source}: a stage failed with {error}, which is a fault in compact-proxy")
-        except (Refusal, ApiError) as error:
-            problems.append(f"{source}: the API would not take it: {error.message}")
+                problems.append(f"{source}: the API would not take it: {error.message}")
     if passed_over:
         notes.append(f"skipped {count(passed_over, 'file')} with no conversation")
     if as_json and (rows or not problems):
-        report.print_as_json(rows, variants, assumptions)
+        report.print_as_json(rows, variants)
     elif rows:
-        report.print_table(rows, variants, assumptions, cuts=cuts)
-    for line in notes + problems:  # one bad log among hundreds should not cost the rest
+        report.print_tables(rows, variants, cuts=cuts)
+    for line in notes + problems:
         tell(line)
     raise typer.Exit(1 if problems else 0)
-
-
-def _paths(files: list[Path] | None) -> list[Path]:
-    from proxy.cli.conversations import finding
-
-    places = files or [finding.claude_code_folder()]
-    if not (paths := finding.files_in(places if files else list(filter(Path.is_dir, places)))):
-        raise Failure(f"there are no logs in {' or '.join(map(str, places))}; name a file or a folder that has some")
-    return paths

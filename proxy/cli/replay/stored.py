@@ -6,11 +6,10 @@ from dataclasses import replace
 import msgspec
 from sqlalchemy import RowMapping
 
-from proxy.cli.conversations.caching import cache_of_turn
 from proxy.cli.reading import find, opened
-from proxy.cli.replay.calibration import bounded
-from proxy.cli.replay.client import CLAUDE_CODE, FILLER_TOKENS, Assumptions, Exchange, Traffic
-from proxy.cli.terminal import Failure, count, one_line
+from proxy.cli.replay.recording import cache_of_turn
+from proxy.cli.replay.traffic import CACHES, CLAUDE_CODE, FILLER_TOKENS, Assumptions, Exchange, Traffic, bounded
+from proxy.cli.terminal import NEEDS_A_KEY, Failure, count, one_line
 from proxy.messages.codec import Json, decode, encode
 from proxy.messages.markers import FIVE_MINUTES, HOUR, MOST_MARKERS
 from proxy.messages.message import Message
@@ -20,7 +19,6 @@ from proxy.planner.facts import RequestOptions
 from proxy.planner.record import Turn
 from proxy.settings import Settings
 from proxy.simulator.prompt import read_prompt
-from proxy.store import families
 from proxy.store.histories import Histories
 from proxy.store.listing import shown_title
 from proxy.store.reading import Reader
@@ -28,17 +26,13 @@ from proxy.web.reports import NOT_ARCHIVED, SessionReport
 
 
 def read(settings: Settings, name: str, assumptions: Assumptions, note: Callable[[str], None]) -> list[Traffic]:
-    """The session, followed by its subagents. `note` hears of the turns that are left out."""
+    """The session, followed by its subagents. `note` is told what is left out."""
     with opened(settings) as reader:
         if not (report := find(reader, one_line(name), settings)).archived:
             raise Failure(f"session {report.row['id']} {NOT_ARCHIVED}")
-        return [_traffic(reader, row, assumptions, note) for row in _family(reader, report.row)]
-
-
-def _family(reader: Reader, row: RowMapping) -> list[RowMapping]:
-    subagents = families.family(families.stored(reader.database, row["tenant"]), row["id"]) - {row["id"]}
-    rows = [SessionReport(reader, f"{row['tenant']}/{id}").row for id in subagents]
-    return [row, *sorted(rows, key=lambda each: each["created_at"])]
+        subagents = [SessionReport(reader, f"{report.row['tenant']}/{id}").row for id in report.subagents()]
+        rows = [report.row, *sorted(subagents, key=lambda row: row["created_at"])]
+        return [_traffic(reader, row, assumptions, note) for row in rows]
 
 
 def _traffic(reader: Reader, row: RowMapping, assumptions: Assumptions, note: Callable[[str], None]) -> Traffic:
@@ -49,23 +43,28 @@ def _traffic(reader: Reader, row: RowMapping, assumptions: Assumptions, note: Ca
         note(f"{row['id']}: left out {count(failed, 'turn')} that got no whole reply")
     if bare := len(answered) - len(turns):
         note(f"{row['id']}: left out {count(bare, 'turn')} that the proxy did not archive")
+    if asked := sum(each["trigger"] in ("manual", "tool") for each in reader.compactions(row["key"])):
+        note(f"{row['id']}: left out {count(asked, 'cut')} that the client or the model asked for")
     exchanges = [
         (_sized(exchange, turn) if assumptions.calibrate else exchange).under(assumptions)
         for turn, exchange in zip(turns, _exchanges(reader, row["key"], turns), strict=True)
     ]
     summaries = sum(turn.summary_calls for turn in turns)
     written = summaries and round(sum(turn.summary_usage.output for turn in turns) / summaries)
+    assumed = [NEEDS_A_KEY] if any(turn.subscription for turn in turns) else []
+    assumed += ["Each stored request is played as the client sent it, with the proxy and without."]
+    assumed += [f"{CACHES[cache]}." for cache in sorted({each.cache for each in exchanges})]
     return Traffic(
         name=row["id"],
         opening=shown_title(row["title"]),
         parts=[exchanges] if exchanges else [],
         filler_tokens=assumptions.filler_tokens or written or FILLER_TOKENS,
-        stored=True,
+        assumed=assumed,
     )
 
 
 def _exchanges(reader: Reader, key: bytes, turns: list[Turn]) -> Iterator[Exchange]:
-    """Turns share nearly all of their pieces, so each is read once."""
+    """Turns share nearly all of their messages, so each message is read once."""
     with reader.database.reading() as connection:
         histories = Histories(connection, key)
         sent = [list(histories.sent_ids(turn).values()) for turn in turns]
@@ -110,6 +109,6 @@ def _pieces(reader: Reader, ids: set[bytes]) -> dict[bytes, bytes]:
 
 
 def _sized(exchange: Exchange, turn: Turn) -> Exchange:
-    """Scaled so that the whole request is as large as upstream's counts showed it to be."""
+    """The exchange, scaled so that its request has the size that upstream's counts showed."""
     counted = read_prompt(exchange.body(), exchange.at).tokens
     return replace(exchange, scale=bounded(turn.history_tokens / max(counted, 1)))

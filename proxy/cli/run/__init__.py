@@ -15,7 +15,6 @@ from urllib.parse import urlsplit
 
 import typer
 
-from proxy.cli.logs import log_to
 from proxy.cli.options import EVERY_SETTING, flag_name, with_settings
 from proxy.cli.run.account import LOG_FILE, Traffic, account
 from proxy.cli.run.child import past_http_proxies, run_child
@@ -23,7 +22,7 @@ from proxy.cli.run.claude import NO_BACKGROUND, equipped, refuse_if_unsafe
 from proxy.cli.run.claude_settings import ClaudeSettings
 from proxy.cli.run.network import adopt_variables, claude_code_tls
 from proxy.cli.run.routes import Redirect, Variables, Way, routes
-from proxy.cli.serve import open_app
+from proxy.cli.serve import log_to, open_app
 from proxy.cli.terminal import Failure, tell
 from proxy.compaction.policy import Policy
 from proxy.settings import FOR_ONE_PROGRAM, LOOPBACK, Settings, amended, is_loopback

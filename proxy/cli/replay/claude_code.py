@@ -1,14 +1,13 @@
 """Claude Code logs: a tree of lines, with a line for each block of a reply."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from datetime import datetime
 from itertools import pairwise
 from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 
-from proxy.cli.conversations.records import LogRecording, RecordedMessage, Recording
-from proxy.cli.conversations.sendable import clean_blocks
+from proxy.cli.replay.recording import RecordedMessage, Recording, cache_by_bill, clean_blocks
 from proxy.messages.codec import Json
 from proxy.messages.usage import Usage, prompt_size
 
@@ -64,16 +63,18 @@ class Line(msgspec.Struct, rename="camel"):
 class Step(NamedTuple):
     message: RecordedMessage
     time: float | None
-    size: int | None = None  # Of the prompt that a reply answers.
+    size: int | None = None  # of the prompt that a reply answers
+    model: str | None = None
 
 
 def log_records(log: list[Line]) -> list[Recording]:
+    """The main conversation, followed by those of the subagents that are in the same log."""
     lines: dict[str, Line] = {}
     parents: dict[str, str | None] = {}
-    threads: dict[str, str] = {}  # The main line is "", and a subagent's is named after its first line.
+    threads: dict[str, str] = {}  # by line: "" for the main conversation, or else the subagent's first line
     ends: dict[str, str | None] = {"": None}
     latest = None
-    # A subagent's own log is all one line of work, which a missing line must not split.
+    # A subagent's own log is one conversation, which a missing line must not split.
     if all(line.is_sidechain for line in log if line.said):
         log = [msgspec.structs.replace(line, is_sidechain=False) for line in log]
     for line in log:
@@ -109,7 +110,6 @@ def _log_record(branch: list[Line], thread: list[Line]) -> Recording:
     replies: dict[str | None, list[Json]] = defaultdict(list)
     results: dict[str, tuple[Json, float | None]] = {}
     usages: dict[str | None, Any] = {}
-    models: Counter[str | None] = Counter()
     for line in thread:
         if not (said := line.said):
             continue
@@ -118,12 +118,11 @@ def _log_record(branch: list[Line], thread: list[Line]) -> Recording:
         for block in clean_blocks(said.content):
             if line.type == "assistant":
                 replies[said.id or line.uuid].append(block)
-                models[said.model] += 1
             elif block["type"] == "tool_result":
                 results.setdefault(block["tool_use_id"], (block, line.time))
 
     steps: list[Step] = []
-    summaries: dict[int, list[Step]] = {0: []}  # The client's own, by the number of steps before each.
+    summaries: dict[int, list[Step]] = {0: []}  # the client's own, by the number of steps before each
     for line in branch:
         if line.is_compact_summary and isinstance(line.message, Logged):
             summaries[len(steps)] = [Step(RecordedMessage("user", line.message.content), line.time)]
@@ -134,21 +133,24 @@ def _log_record(branch: list[Line], thread: list[Line]) -> Recording:
             steps.append(Step(RecordedMessage("user", typed), line.time))
         elif reply := replies.pop(said.id or line.uuid, None):
             size = prompt_size({"usage": usages.get(said.id or line.uuid), "content": reply})
-            steps.append(Step(RecordedMessage("assistant", reply), line.time, size))
+            steps.append(Step(RecordedMessage("assistant", reply), line.time, size, said.model))
             for block in reply:
                 if block["type"] == "tool_use" and block["id"] in results:
                     result, time = results.pop(block["id"])
                     steps.append(Step(RecordedMessage("user", [result]), time))
     whole = _recording(steps)
-    whole.model = max(models, key=models.__getitem__, default=None)
-    whole.billed = sum(map(Usage.read, usages.values()), Usage())
+    whole.cache = cache_by_bill(sum(map(Usage.read, usages.values()), Usage()))
     if any(summaries.values()):
         spans = pairwise([*summaries, len(steps)])
         whole.parts = [_recording(summaries[start] + steps[start:end]) for start, end in spans]
     return whole
 
 
-def _recording(steps: list[Step]) -> LogRecording:
-    return LogRecording(
-        [step.message for step in steps], times=[step.time for step in steps], usage=[step.size for step in steps]
+def _recording(steps: list[Step]) -> Recording:
+    return Recording(
+        [step.message for step in steps],
+        times=[step.time for step in steps],
+        usage=[step.size for step in steps],
+        models=[step.model for step in steps],
+        is_log=True,
     )
