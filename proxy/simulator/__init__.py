@@ -1,19 +1,18 @@
 """A strict stand-in for the Messages API, for the demo, replays and tests.
 
-`Api` is the core, and does no I/O: it reads a `prompt`, applies the `rules` and `limits`, checks the `binding` of
+`Api` is the core, and does no I/O: it reads a `prompt`, applies the `rules`, checks the `binding` of
 thinking, and bills through a `cache`. `Simulator` serves it over HTTP, with a plain function as the model, in
-Anthropic's form and in those of the `clouds`.
+the `forms` of Anthropic and of the clouds.
 
 Nothing here may import from the rest of the proxy: a check that shared its code would share its mistakes.
 """
 
 from proxy.simulator.api import Api
-from proxy.simulator.app import Simulator
+from proxy.simulator.app import Model, Received, Reply, Simulator, tool_loop
 from proxy.simulator.blocks import Json, assistant, call, result, text, thinking, user
 from proxy.simulator.cache import Usage
 from proxy.simulator.errors import Refusal
-from proxy.simulator.limits import Limits
-from proxy.simulator.models import Model, Received, Reply, tool_loop
+from proxy.simulator.rules import Limits
 from proxy.simulator.server import serving
 
 __all__ = [

@@ -4,17 +4,20 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from secrets import token_hex
 
-from proxy.simulator import binding, effort, rules
-from proxy.simulator.blocks import Json
+from proxy.simulator import binding, rules
+from proxy.simulator.blocks import Json, text
 from proxy.simulator.cache import Layout, PromptCache, Usage
-from proxy.simulator.content import voided_in_reply
+from proxy.simulator.content import BYTES_PER_TOKEN, block_tokens, voided_in_reply
 from proxy.simulator.errors import Refusal, invalid
-from proxy.simulator.limits import Limits, check_limits
 from proxy.simulator.prompt import Prompt, read_prompt
-from proxy.simulator.tokens import block_tokens
+from proxy.simulator.rules import Limits, check_limits
+
+# Assumed, not measured: the API only advises 64,000 tokens or more for the last two.
+THINKING_TOKENS = {"low": 1_000, "medium": 3_000, "high": 8_000, "xhigh": 40_000, "max": 40_000}
+DEFAULT_EFFORT = "high"
 
 
 @dataclass(frozen=True)
@@ -33,33 +36,21 @@ class Answer:
     usage: Usage
 
 
+@dataclass(kw_only=True)
 class Api:
-    """`api.answer(api.accept(body), content)` is one request.
+    """`api.answer(api.accept(body), content)` is one request."""
 
-    Without `binds_thinking`, it is an older model. Without `caches`, it is an upstream that bills every token as plain
-    input, whatever the markers. With `counts_thinking`, a reply must fit in `max_tokens` after the model has thought.
-    """
+    window: int = 1_000_000
+    clock: Callable[[], float] = time.monotonic
+    binds_thinking: bool = True  # older models do not
+    caches: bool = True  # some upstreams bill every token as plain input, whatever the markers
+    counts_thinking: bool = False  # whether a reply must fit in `max_tokens` after the model has thought
+    limits: Limits = field(default_factory=Limits)
 
-    def __init__(
-        self,
-        *,
-        window: int = 1_000_000,
-        clock: Callable[[], float] = time.monotonic,
-        binds_thinking: bool = True,
-        caches: bool = True,
-        counts_thinking: bool = False,
-        limits: Limits | None = None,
-    ) -> None:
-        self.window = window
-        self.binds_thinking = binds_thinking
-        self.caches = caches
-        self.counts_thinking = counts_thinking
-        self.limits = limits or Limits()
+    def __post_init__(self) -> None:
         self.bill = Usage()
-        self.peak = 0
-        self.cache_breaks = 0
+        self.peak = self.cache_breaks = 0
         self.rejections: Counter[str] = Counter()
-        self._clock = clock
         self._cache = PromptCache()
         self._previous = b""
 
@@ -80,7 +71,7 @@ class Api:
     def answer(
         self, accepted: Accepted, content: list[Json], stop_reason: str | None = None, *, aside: bool = False
     ) -> Answer:
-        """A request that is `aside`, or only warms the cache, is billed, but is no part of the line that can break."""
+        """Signs and bills a reply. A request that is `aside`, or only warms the cache, is never a cache break."""
         prompt, layout = accepted.prompt, accepted.layout
         content, output, stop_reason = self._write(prompt, content, stop_reason)
         charged = self._cache.charge(layout, prompt.time) if self.caches else Usage(uncached=prompt.tokens)
@@ -113,16 +104,16 @@ class Api:
         if not room:
             return [], 0, "max_tokens"
         content = binding.sign(prompt, content)
-        thought = effort.thinking_tokens(prompt) if self.counts_thinking else 0
+        thought = _thinking_tokens(prompt) if self.counts_thinking else 0
         output = thought + sum(map(block_tokens, content))
         if self.counts_thinking and output > room:
-            return binding.sign(prompt, effort.cut_off(content, room - thought)), room, "max_tokens"
+            return binding.sign(prompt, _cut_off(content, room - thought)), room, "max_tokens"
         void = voided_in_reply(content)
         calls_a_tool = any(block["type"] == "tool_use" and index not in void for index, block in enumerate(content))
         return content, output, stop_reason or ("tool_use" if calls_a_tool else "end_turn")
 
     def _read(self, raw: bytes, betas: str) -> Accepted:
-        prompt = read_prompt(raw, self._clock())
+        prompt = read_prompt(raw, self.clock())
         rules.check_history(prompt)
         binding.check_intact(prompt)
         drop = binding.drops_stale(prompt, betas)
@@ -137,3 +128,35 @@ class Api:
         except Refusal as refusal:
             self.rejections[refusal.kind] += 1
             raise
+
+
+def _thinking_tokens(prompt: Prompt) -> int:
+    """What the model spends of `max_tokens` on thinking. The higher the effort, the less is left for the answer."""
+    match prompt.request.thinking:
+        case {"type": "enabled", "budget_tokens": int(budget)}:
+            return budget
+        case {"type": "disabled"}:
+            return 0
+        case None if prompt.request.is_before(5, 0):
+            return 0
+        case _:
+            return THINKING_TOKENS.get(_effort(prompt), THINKING_TOKENS[DEFAULT_EFFORT])
+
+
+def _cut_off(content: list[Json], room: int) -> list[Json]:
+    """What the model had written when it had used so many tokens."""
+    written = []
+    for block in content:
+        if (tokens := block_tokens(block)) > room:
+            if block["type"] == "text" and room > 1:
+                written.append(text(block["text"].encode()[: (room - 1) * BYTES_PER_TOKEN].decode(errors="ignore")))
+            break
+        written.append(block)
+        room -= tokens
+    return written
+
+
+def _effort(prompt: Prompt) -> str:
+    """A system message can change the request's effort from its place on."""
+    changes = [block.effort for block in prompt.content if block.effort]
+    return changes[-1] if changes else str((prompt.request.output_config or {}).get("effort") or DEFAULT_EFFORT)

@@ -1,14 +1,16 @@
-"""The simulator over HTTP."""
+"""The simulator over HTTP, and what stands in for its model: any function from a request to a reply."""
 
 import asyncio
 import inspect
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from secrets import token_hex
 from urllib.parse import unquote
 
 import msgspec
+from propcache import cached_property
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -17,20 +19,124 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from proxy.simulator.api import Api
-from proxy.simulator.blocks import Json, as_blocks
+from proxy.simulator.blocks import Json, as_blocks, call, text, thinking
 from proxy.simulator.cache import Usage
 from proxy.simulator.errors import Refusal
-from proxy.simulator.limits import Limits
-from proxy.simulator.models import Model, Received, Reply, Said, acknowledge, summarise
+from proxy.simulator.forms import Anthropic, form_of
 
 METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
+
+
+@dataclass
+class Received:
+    """A request as it arrived and, once it is answered, how that went."""
+
+    method: str
+    path: str  # with its escapes
+    query: str
+    headers: Mapping[str, str]
+    raw: bytes
+    request_id: str
+    status: int | None = None
+    error: str | None = None
+    reply: Json | None = None
+    usage: Usage | None = None
+
+    @cached_property
+    def form(self) -> Anthropic:
+        return form_of(self.path)
+
+    @cached_property
+    def body(self) -> Json:
+        return msgspec.json.decode(self.raw, type=Json)
+
+    @property
+    def messages(self) -> list[Json]:
+        return list(self.body["messages"])
+
+    @property
+    def is_summary(self) -> bool:
+        return self.headers.get("x-compact-purpose") == "summary"
+
+    @property
+    def is_ping(self) -> bool:
+        return self.headers.get("x-compact-purpose") == "keep-warm" and self.body.get("max_tokens") == 0
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A reply that needs more than content: a stop reason, or further keys of the message and its usage."""
+
+    content: str | Sequence[str | Json]
+    stop_reason: str | None = None
+    fields: Json = field(default_factory=dict)  # Such as `container` or `safeguard_results`.
+    usage: Json = field(default_factory=dict)  # Such as `iterations`. It is reported, but does not change the bill.
+
+
+Said = str | Json | Sequence[str | Json] | Reply
+Model = Callable[[Received], Said | Awaitable[Said]]
+
+SUMMARY_SECTIONS = (
+    "Request and intent",
+    "Key concepts",
+    "Files and code",
+    "Errors and fixes",
+    "Problem solving",
+    "User messages",
+    "Pending tasks",
+    "Current work",
+    "Next step",
+)
+
+
+def acknowledge(request: Received) -> Said:
+    return "Done."
+
+
+def summarise(request: Received) -> Said:
+    return "\n".join(f"{number}. {title}: (simulated summary)" for number, title in enumerate(SUMMARY_SECTIONS, 1))
+
+
+def tool_loop(calls: int = 40) -> Model:
+    """A model that calls the request's first tool so many times in a row, and then answers."""
+
+    def model(request: Received) -> Said:
+        tools = request.body.get("tools")
+        thinks = (request.body.get("thinking") or {}).get("type") in ("enabled", "adaptive")
+        opening = [thinking()] if thinks else []
+        step = _last_step(request.messages) + 1
+        if not tools or step > calls:
+            return [*opening, text("Done.")]
+        name = tools[0].get("name", "tool")
+        # The id carries the count, because a compacted history no longer shows every call.
+        id = f"toolu_{request.request_id}_{step}"
+        return [*opening, text(f"Step {step} of {calls}."), call(name, _arguments(tools[0], step), id=id)]
+
+    return model
+
+
+def _last_step(messages: list[Json]) -> int:
+    match next((message["content"] for message in reversed(messages) if message["role"] == "user"), None):
+        case [{"tool_use_id": str(id)}, *_] if (step := id.rpartition("_")[2]).isdecimal():
+            return int(step)
+        case _:
+            return 0
+
+
+def _arguments(tool: Json, step: int) -> Json:
+    schema = tool.get("input_schema", {})
+    placeholders = {"integer": step, "number": step, "boolean": False, "array": [], "object": {}}
+    return {
+        name: placeholders.get(str(schema.get("properties", {}).get(name, {}).get("type")), f"step-{step}")
+        for name in schema.get("required", [])
+    }
 
 
 class Simulator:
     """An ASGI app, which needs no socket and no lifespan. It answers at Anthropic's, Vertex's and Bedrock's paths.
 
     `pace` is the seconds between a stream's events, and `record` keeps every request in `requests`. `rule` is one more
-    rule of the API's, tried first on every request for a message. The other settings are those of its `api`.
+    rule of the API's, tried first on every request for a message. Its `api` has the other settings.
     """
 
     def __init__(
@@ -40,17 +146,13 @@ class Simulator:
         summariser: Model = summarise,
         window: int = 1_000_000,
         clock: Callable[[], float] = time.monotonic,
-        refused_keys: Iterable[str] = (),
         record: bool = True,
-        caches: bool = True,
-        counts_thinking: bool = False,
-        limits: Limits | None = None,
     ) -> None:
-        self.api = Api(window=window, clock=clock, caches=caches, counts_thinking=counts_thinking, limits=limits)
+        self.api = Api(window=window, clock=clock)
         self.rule: Callable[[Received], Refusal | None] | None = None
         self.model = model
         self.summariser = summariser
-        self.refused_keys = set(refused_keys)
+        self.refused_keys: set[str] = set()
         self.pace = 0.0
         self.record = record
         self.requests: list[Received] = []
@@ -66,7 +168,7 @@ class Simulator:
 
     @property
     def turns(self) -> list[Received]:
-        """The requests for a message, refused ones included, but for summaries and pings."""
+        """The requests for a message, even refused ones, other than summaries and pings."""
         return [
             request
             for request in self.requests
@@ -81,14 +183,6 @@ class Simulator:
     def pings(self) -> list[Received]:
         """The proxy's requests that keep the cache warm."""
         return [request for request in self.requests if request.is_ping]
-
-    @property
-    def limits(self) -> Limits:
-        return self.api.limits
-
-    @limits.setter
-    def limits(self, limits: Limits) -> None:
-        self.api.limits = limits
 
     @property
     def rejections(self) -> Counter[str]:
@@ -135,7 +229,7 @@ class Simulator:
                 raise Refusal(404, "Not found")
 
     def _read(self, request: Received) -> tuple[bytes, str]:
-        """Its body in Anthropic's form, and its betas."""
+        """The request's body in Anthropic's form, and its betas."""
         with self.api.counting_rejections():
             raw = request.form.as_messages(request.raw)
         return raw, request.form.betas(request.headers.get("anthropic-beta", ""), raw)
@@ -176,7 +270,7 @@ class Simulator:
         return {"data": [model], "has_more": False, "first_id": model["id"], "last_id": model["id"]}
 
     def _described(self, model: str) -> Json:
-        """It answers to any model's name."""
+        """The Models API's entry. The simulator answers to any model's name."""
         return {
             "type": "model",
             "id": model,

@@ -36,7 +36,7 @@ class Usage:
         return self.uncached + self.written_5m + self.written_1h + self.read
 
     def cost(self, *, read: float = 0.1, output: float = 5.0) -> float:
-        """In uncached input tokens. The two ratios that differ by model can be given."""
+        """The cost in uncached input tokens. The two ratios that differ by model can be given."""
         return self.uncached + 1.25 * self.written_5m + 2 * self.written_1h + read * self.read + output * self.output
 
     def as_json(self) -> Json:
@@ -88,7 +88,7 @@ class Layout:
                 return
 
     def key(self, at: int) -> bytes:
-        """Of the prefix that ends with this block."""
+        """The cache's key for the prompt up to and including this block."""
         return xxh3_128_digest(self.spelling[: (at + 1) * len(self.blocks[0].spelling)])
 
     def look_back(self, marker: int) -> Iterator[int]:

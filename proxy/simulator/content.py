@@ -1,15 +1,22 @@
-"""A block of content, reduced to what the rules, the binding and the cache need to know of it."""
+"""A block of content, reduced to what the rules, the binding and the cache need to know of it.
 
-from collections.abc import Sequence
+Its tokens are counted by ratios that were fitted to the usage that real conversations reported.
+"""
+
+import base64
+import re
+import struct
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
-from proxy.simulator.attachments import Attachment, Citation, read_attachments, read_citations
 from proxy.simulator.blocks import Json
 from proxy.simulator.errors import invalid
-from proxy.simulator.tokens import block_tokens
+
+PNG = b"\x89PNG\r\n\x1a\n"
+PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
 
 THINKING = frozenset({"thinking", "redacted_thinking"})
 SERVER_CALLS = frozenset({"server_tool_use", "mcp_tool_use"})
@@ -27,12 +34,109 @@ REQUIRED: dict[str, dict[str, type]] = {
     "tool_reference": {"tool_name": str},
 }
 
+BYTES_PER_TOKEN = 3
+PER_CALL = 80
+PER_IMAGE = 1_600
+PER_SIGNATURE_CHARACTER = 0.27
+
+
+class Attachment(msgspec.Struct, frozen=True, gc=False):
+    """An image, a document or a search result."""
+
+    type: str
+    path: str  # From the outermost block to this one. Empty if it is that block.
+    title: str = ""
+    origin: str = ""  # A search result's source, or a web result's URL.
+    side: int = 0  # An image's longer side, in pixels. Known for a PNG only.
+    pages: int = 0
+    characters: int = 0  # Toward the limit on document text.
+
+
+class Citation(msgspec.Struct, frozen=True, gc=False):
+    type: str  # Of the attachment that it cites.
+    index: int = 0
+    title: str = ""
+    origin: str = ""
+
+
+def read_attachments(block: object, path: str = "") -> Iterator[Attachment]:
+    """The attachments in a block, in the order in which the API numbers them."""
+    if not isinstance(block, dict):
+        return
+    title = str(block.get("title") or "")
+    match block:
+        case {"type": "image"}:
+            yield Attachment("image", path, side=_longer_side(block))
+        case {"type": "document", "source": {"type": "base64", "data": str(data)}}:
+            # No PDF is parsed here: its page objects are counted, and its size stands for its text.
+            pdf = _decode(data)
+            yield Attachment("document", path, title, pages=len(PDF_PAGE.findall(pdf)) or 1, characters=len(pdf))
+        case {"type": "document", "source": dict(source)}:
+            content = source.get("data") or source.get("content")
+            yield Attachment("document", path, title, characters=_citable_characters(block, content))
+            yield from _inside(content, f"{path}.source.content")
+        case {"type": "search_result"}:
+            characters = _citable_characters(block, block.get("content"))
+            yield Attachment("search_result", path, title, str(block.get("source")), characters=characters)
+        case {"type": "web_search_result"}:
+            characters = len(str(block.get("encrypted_content", "")))
+            yield Attachment("web_search_result", path, title, str(block.get("url")), characters=characters)
+        case {"content": content}:
+            yield from _inside(content, f"{path}.content")
+
+
+def read_citations(block: Json) -> Iterator[Citation]:
+    citations = block.get("citations")
+    for citation in citations if isinstance(citations, list) else ():
+        match citation:
+            case {"document_index": int(index)}:
+                yield Citation("document", index, str(citation.get("document_title") or ""))
+            case {"search_result_index": int(index)}:
+                title, source = str(citation.get("title") or ""), str(citation.get("source") or "")
+                yield Citation("search_result", index, title, source)
+            case {"type": "web_search_result_location"}:
+                yield Citation("web_search_result", origin=str(citation.get("url")))
+
+
+def _inside(content: object, path: str) -> Iterator[Attachment]:
+    if isinstance(content, list):
+        for index, part in enumerate(content):
+            yield from read_attachments(part, f"{path}.{index}")
+    else:
+        yield from read_attachments(content, path)
+
+
+def _citable_characters(block: Json, content: object) -> int:
+    match block.get("citations"), content:
+        case {"enabled": True}, str(words):
+            return len(words)
+        case {"enabled": True}, list(parts):
+            return sum(len(str(part.get("text", ""))) for part in parts if isinstance(part, dict))
+        case _:
+            return 0
+
+
+def _longer_side(image: Json) -> int:
+    match image:
+        # A PNG's width and height end at byte 24, which is character 32 of its base64.
+        case {"source": {"data": str(data)}} if len(head := _decode(data[:32])) == 24 and head.startswith(PNG):
+            return int(max(struct.unpack(">II", head[16:])))
+        case _:
+            return 0
+
+
+def _decode(data: str) -> bytes:
+    try:
+        return base64.b64decode(data)
+    except ValueError:  # Tests and replayed logs put filler in place of real files.
+        return b""
+
 
 class Block(msgspec.Struct, frozen=True, gc=False):
     type: str
     tokens: int
-    digest: bytes  # Of what it means: thinking is bound to this.
-    spelling: bytes  # Also of the key order in a tool's input, which the cache notices.
+    digest: bytes  # Of the block's meaning. Thinking is bound to this.
+    spelling: bytes  # A digest that also covers the key order of a call's input, as the cache does.
     id: str = ""  # Of the call that it makes or answers. For a built-in tool, its versioned type.
     name: str = ""
     markers: tuple[str, ...] = ()  # The lifetimes of its cache markers.
@@ -41,8 +145,8 @@ class Block(msgspec.Struct, frozen=True, gc=False):
     signature: str = ""
     thought: str = ""  # A digest of its thinking.
     by_code: bool = False  # A call that a running script made, and not the model.
-    text_only: bool = True  # Of a result's content.
-    effort: str = ""  # The one that a system message sets.
+    text_only: bool = True  # Whether a result holds nothing but text.
+    effort: str = ""  # The effort that a system message sets.
     attachments: tuple[Attachment, ...] = ()
     citations: tuple[Citation, ...] = ()
 
@@ -56,7 +160,7 @@ def digest(value: object) -> bytes:
 
 
 def read_block(block: Json, role: str) -> Block:
-    """Refuses a block that is wrong in any place. Unknown types pass: the API keeps adding them."""
+    """Refuses a malformed block. Unknown types pass, since the API keeps adding them."""
     _check(block)
     kind = block["type"]
     plain = _plain(block)
@@ -187,3 +291,36 @@ def _references(block: Json) -> tuple[str, ...]:
             return (name,)
         case _:
             return ()
+
+
+def block_tokens(block: Json) -> int:
+    return 1 + _content_tokens(block)
+
+
+def _content_tokens(block: Json) -> int:
+    match block:
+        case {"type": "text", "text": str(words)}:
+            return _text_tokens(words)
+        case {"type": "thinking", "thinking": str(words)} if words:
+            return _text_tokens(words)
+        # Hidden thinking still fills the window, and its signature is the only sign of how much.
+        case {"type": "thinking", "signature": str(hidden)} | {"type": "redacted_thinking", "data": str(hidden)}:
+            return int(len(hidden) * PER_SIGNATURE_CHARACTER)
+        case {"type": "image"}:
+            return PER_IMAGE
+        case {"type": "tool_use" | "server_tool_use" | "mcp_tool_use"}:
+            return PER_CALL + _json_tokens(block.get("input"))
+        case {"type": "tool_result", "content": list(parts)}:
+            return sum(map(_content_tokens, parts))
+        case {"type": "tool_result" | "compaction"}:
+            return _text_tokens(block.get("content") or "")
+        case _:
+            return _json_tokens(block)
+
+
+def _text_tokens(words: str) -> int:
+    return len(words.encode()) // BYTES_PER_TOKEN
+
+
+def _json_tokens(value: object) -> int:
+    return len(msgspec.json.encode(value)) // BYTES_PER_TOKEN

@@ -1,6 +1,6 @@
 """Errors in the API's shape."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from proxy.simulator.blocks import Json
 
@@ -18,26 +18,19 @@ ERROR_TYPES = {
 }
 
 
+@dataclass(eq=False)
 class Refusal(Exception):
-    """An error reply. `kind` names the broken rule, for counting; `code` and `details` are the API's `details`."""
+    """An error reply."""
 
-    def __init__(
-        self,
-        status: int,
-        message: str,
-        headers: Mapping[str, str] | None = None,
-        *,
-        kind: str = "scripted",
-        code: str | None = None,
-        details: Json | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.status = status
-        self.message = message
-        self.headers = dict(headers or {})
-        self.kind = kind
-        self.code = code
-        self.details = details or {}
+    status: int
+    message: str
+    headers: dict[str, str] = field(default_factory=dict)
+    kind: str = "scripted"  # the broken rule, for counting
+    code: str | None = None  # this and `details` go in the API's `details`
+    details: Json = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return self.message
 
     def body(self, request_id: str) -> Json:
         error: Json = {"type": ERROR_TYPES.get(self.status, "api_error"), "message": self.message}

@@ -1,11 +1,13 @@
-"""What the API refuses in how a request fits together, a function per rule, in the API's words where known."""
+"""What the API refuses in a request: a function for each rule or limit, in the API's words where they are known."""
 
 import re
 from collections import Counter, defaultdict
+from dataclasses import dataclass
 
-from proxy.simulator.attachments import Attachment
-from proxy.simulator.content import SERVER_CALLS, THINKING, Block, voided
-from proxy.simulator.errors import invalid
+import msgspec
+
+from proxy.simulator.content import SERVER_CALLS, THINKING, Attachment, Block, voided
+from proxy.simulator.errors import Refusal, invalid
 from proxy.simulator.prompt import Prompt
 
 NO_FORCED_TOOL = re.compile(r"claude-((fable|mythos)-5-[12]|(opus|sonnet)-5-5)\b")
@@ -13,6 +15,8 @@ ONLY_FROM = {"tool_result": "user", "tool_addition": "system", "tool_removal": "
     ("tool_use", *SERVER_CALLS, *THINKING), "assistant"
 )
 SYSTEM_BLOCKS = frozenset({"text", "tool_addition", "tool_removal", "settings"})
+
+MANY_IMAGES = 20
 
 
 def check_history(prompt: Prompt) -> None:
@@ -36,7 +40,7 @@ def check_history(prompt: Prompt) -> None:
 
 
 def check_answerable(prompt: Prompt) -> None:
-    """The rules that a count of tokens is spared."""
+    """The rules that apply to a request for a message, but not to a count of tokens."""
     if prompt.request.max_tokens is None:
         raise invalid("shape", "max_tokens: Field required")
     _prefill(prompt)
@@ -171,7 +175,7 @@ def _programmatic_results(prompt: Prompt) -> None:
 
 
 def _container(prompt: Prompt) -> None:
-    """A script waits in its container for the newest results. Those that a reply has followed were delivered."""
+    """A request that brings a script its results must name the container in which the script waits."""
     container = prompt.request.container
     if container.get("id") if isinstance(container, dict) else container:
         return
@@ -306,4 +310,76 @@ def _manual_thinking(prompt: Prompt) -> None:
             "thinking_missing",
             f"messages.{opening}.content.0.type: Expected `thinking` or `redacted_thinking`, but found `{found}`. "
             "When `thinking` is enabled, a final `assistant` message must start with a thinking block.",
+        )
+
+
+@dataclass(slots=True)
+class Limits:
+    """How much a request may hold, besides tokens. The API does not publish the first two, so they start off."""
+
+    json_values: int | None = None
+    document_text: int | None = None  # In characters.
+    media: int = 600  # Images and PDF pages together. Models with a window of 200,000 take 100.
+    image_side: int = 8_000  # In pixels.
+    many_image_side: int = 2_000  # In a request with more than twenty images.
+
+
+def check_limits(raw: bytes, prompt: Prompt, limits: Limits) -> None:
+    attachments = {
+        f"messages.{at}.content.{index}{attachment.path}": attachment
+        for at, message in enumerate(prompt.messages)
+        for index, block in enumerate(message.blocks)
+        for attachment in block.attachments
+    }
+    _json_values(raw, limits)
+    _document_text(attachments, limits)
+    _media(attachments, limits)
+    _image_sides(attachments, limits)
+
+
+def _json_values(raw: bytes, limits: Limits) -> None:
+    if limits.json_values is None:
+        return
+    count, waiting = 0, [msgspec.json.decode(raw)]
+    while waiting:
+        value = waiting.pop()
+        count += 1
+        waiting += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    if count > limits.json_values:
+        raise invalid(
+            "json_values",
+            "The request body holds more JSON values than the limit. Send a request with fewer values.",
+            "request_json_values_limit_exceeded",
+        )
+
+
+def _document_text(attachments: dict[str, Attachment], limits: Limits) -> None:
+    characters = sum(attachment.characters for attachment in attachments.values())
+    if limits.document_text is not None and characters > limits.document_text:
+        raise invalid(
+            "document_text",
+            "The request's PDFs, cited documents and web search results hold too much text. Send less text.",
+            "document_text_limit_exceeded",
+        )
+
+
+def _media(attachments: dict[str, Attachment], limits: Limits) -> None:
+    pages = sum(attachment.pages for attachment in attachments.values())
+    images = sum(attachment.type == "image" for attachment in attachments.values())
+    if pages + images > limits.media:
+        raise invalid("media", f"Too much media: {pages} document pages + {images} images > {limits.media}")
+
+
+def _image_sides(attachments: dict[str, Attachment], limits: Limits) -> None:
+    sides = {path: attachment.side for path, attachment in attachments.items() if attachment.type == "image"}
+    many = len(sides) > MANY_IMAGES
+    limit = min(limits.image_side, limits.many_image_side) if many else limits.image_side
+    if paths := [path for path, side in sides.items() if side > limit]:
+        raise Refusal(
+            400,
+            f"{paths[0]}.image.source.base64.data: At least one of the image dimensions exceed max allowed size"
+            f"{' for many-image requests' if many else ''}: {limit} pixels",
+            kind="image_side",
+            code="image_dimensions_too_large",
+            details={"max_side_length_pixels": limit, "paths": paths},
         )

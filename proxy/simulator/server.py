@@ -40,7 +40,7 @@ def serving(app: ASGIApp, port: int = 0) -> Iterator[str]:
 
 
 class _Server(uvicorn.Server):
-    """Uvicorn polls for its stop and then sleeps, 0.1 s each. That would be most of a test's time."""
+    """A server that stops at once. Uvicorn's own polls and then sleeps for 0.1 s, which is most of a test's time."""
 
     def __init__(self, config: uvicorn.Config) -> None:
         super().__init__(config)

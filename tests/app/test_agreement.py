@@ -83,7 +83,7 @@ def replayed(requests, settings):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 2))))
 @pytest.mark.parametrize(("settings", "size"), POLICIES.values(), ids=POLICIES)
 async def test_replay_and_shadow_mode_decide_as_the_live_path_does(settings, size, seed, tmp_path, monkeypatch):
-    monkeypatch.setattr("proxy.simulator.tokens.BYTES_PER_TOKEN", 2)  # so that upstream's count is not our estimate
+    monkeypatch.setattr("proxy.simulator.content.BYTES_PER_TOKEN", 2)  # so that upstream's count is not our estimate
     turns, settings = list(conversation(seed, size)), settings | {"summary_tokens": SUMMARY_TOKENS, "keep_warm": 0}
     requests, live = await through_the_app(turns, settings | {"data_dir": tmp_path / "live"})
     assert sum(bool(stages) for _, (_, stages, _) in live) >= 2

@@ -14,7 +14,7 @@ from aiohttp import web
 from msgspec.json import encode
 
 from proxy.simulator import text
-from proxy.simulator.models import summarise
+from proxy.simulator.app import summarise
 from tests.bench.workload import events
 
 BYTES_PER_TOKEN = 3.3

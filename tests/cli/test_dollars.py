@@ -5,7 +5,7 @@ import re
 import pytest
 
 from proxy.cli.display import WHY_CUT
-from proxy.cli.run.account import Traffic, account
+from proxy.cli.run import Traffic, account
 from proxy.cli.terminal import LIST_PRICES, Costs, verdict
 from proxy.planner.decision import CUTS
 from tests.cli.support import cli, report

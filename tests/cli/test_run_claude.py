@@ -13,7 +13,6 @@ import httpx
 import pytest
 import trustme
 
-from proxy.cli.run.account import Traffic
 from proxy.cli.run.claude import equipped, refuse_if_unsafe
 from proxy.cli.run.claude_settings import ClaudeSettings
 from proxy.cli.terminal import Failure
@@ -72,7 +71,7 @@ def given(home):
 
     def given(*arguments):
         command = ClaudeSettings.of(["claude", *map(str, arguments)])
-        with equipped(command, {BASE_URL: "ours"}, Settings(), Traffic()) as words:
+        with equipped(command, {BASE_URL: "ours"}, Settings()) as words:
             return json.loads(flag(words[:3], "settings").read_text()), words[3:]
 
     return given
@@ -113,17 +112,6 @@ def test_a_session_with_a_base_url_in_the_settings_a_slash_command_and_the_statu
     assert own.read_bytes() == before and not plugin.exists()
 
 
-def test_a_run_that_only_answered_a_slash_command_misses_no_conversation(claude, home, upstream):
-    write(home / ".claude/settings.json", {"env": {BASE_URL: upstream}})
-    run = claude()
-    (hook,) = json.loads((flag(run.words, "plugin-dir") / "hooks/hooks.json").read_text())["hooks"][
-        "UserPromptExpansion"
-    ]
-    shell(hook["hooks"][0]["command"], run.env, session_id="one", command_name="proxy:pins")
-    assert run.running.finish() == 0
-    assert "no conversation" not in "".join(run.running.lines)
-
-
 def test_an_http_proxy_in_the_settings_is_not_used_for_us(claude, home, upstream):
     write(home / ".claude/settings.json", {"env": {BASE_URL: upstream, "HTTPS_PROXY": upstream, "NO_PROXY": "wiki"}})
     assert claude().settings["env"]["NO_PROXY"] == "wiki,127.0.0.1"
@@ -131,7 +119,7 @@ def test_an_http_proxy_in_the_settings_is_not_used_for_us(claude, home, upstream
 
 def test_the_users_own_status_line_stays(home):
     write(home / "project/.claude/settings.json", {"statusLine": {"type": "command", "command": "mine"}})
-    with equipped(ClaudeSettings.of(["claude"]), {BASE_URL: "ours"}, Settings(), Traffic()) as words:
+    with equipped(ClaudeSettings.of(["claude"]), {BASE_URL: "ours"}, Settings()) as words:
         assert [word.partition("=")[0] for word in words] == ["claude", "--plugin-dir"]
 
 
@@ -193,7 +181,7 @@ def test_no_session_is_left_in_the_background(claude, home, upstream):
 @pytest.mark.parametrize("file", ["managed.json", "managed.d/10-flags.json"])
 def test_no_plugin_is_given_where_the_administrator_forbids_it(home, file):
     write(home / file, {"disableSideloadFlags": True})
-    with equipped(ClaudeSettings.of(["claude"]), {BASE_URL: "ours"}, Settings(), Traffic()) as words:
+    with equipped(ClaudeSettings.of(["claude"]), {BASE_URL: "ours"}, Settings()) as words:
         assert [word.partition("=")[0] for word in words] == ["claude", "--settings"]
 
 

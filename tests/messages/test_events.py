@@ -8,7 +8,7 @@ from proxy.messages.errors import NOT_A_MESSAGE
 from proxy.messages.events import Event, Splitter
 from proxy.messages.replies import Assembler
 from proxy.simulator import call, text
-from proxy.simulator.events import stream
+from proxy.simulator.forms import stream
 
 WORDS = st.text(max_size=20)
 INPUTS = st.dictionaries(WORDS, WORDS | st.integers() | st.lists(st.booleans(), max_size=2), max_size=3)

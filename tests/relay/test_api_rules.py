@@ -142,7 +142,7 @@ def test_a_hidden_round_leaves_out_what_a_fallback_voids(compacted, sim, stream)
 
 
 def test_too_many_images_are_refused_once(start, sim):
-    agent, sim.limits = start(budget_tokens=500_000).agent(), Limits(media=12)
+    agent, sim.api.limits = start(budget_tokens=500_000).agent(), Limits(media=12)
     for _ in range(12):
         agent.turn([thinking(), call("read")])
         agent.answer([png()] * 3)

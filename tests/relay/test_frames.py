@@ -9,7 +9,7 @@ import pytest
 
 from proxy.messages.events import FrameSplitter
 from proxy.simulator import call, events, text
-from proxy.simulator.clouds import chunk, frame
+from proxy.simulator.forms import chunk, frame
 from tests.relay.clouds import PATHS, frames_in
 from tests.relay.support import AUTH, message, recall
 from tests.support import filler

@@ -29,7 +29,9 @@ EVERYTHING = [
 
 @pytest.fixture
 def sim():
-    return Simulator(refused_keys=["revoked"])
+    sim = Simulator()
+    sim.refused_keys.add("revoked")
+    return sim
 
 
 @pytest.fixture

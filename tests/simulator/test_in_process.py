@@ -73,9 +73,10 @@ async def test_a_new_rule_comes_first_and_holds_for_summaries(sim):
     assert (await post(sim)).json()["content"][0]["text"] == "Scripted"
 
 
-async def test_the_api_s_settings_can_be_given_and_changed():
-    sim = Simulator(limits=Limits(media=0), caches=False, counts_thinking=True)
+async def test_the_api_s_settings_can_be_changed():
+    sim = Simulator()
+    sim.api.limits, sim.api.caches, sim.api.counts_thinking = Limits(media=0), False, True
     assert (await post(sim, messages=[user(png())])).status_code == 400
-    sim.limits = Limits(media=1)
+    sim.api.limits = Limits(media=1)
     assert (await post(sim, messages=[user(png())])).json()["stop_reason"] == "max_tokens"
     assert (sim.rejections, sim.bill.uncached) == ({"media": 1}, 1601)

@@ -156,7 +156,7 @@ def payments_log(sales: list[Sale]) -> str:
     )
 
 
-def reconciliation() -> str:
+def rechecked() -> str:
     rows = [f"{s.number}: sent {s.invoiced}, now {s.charged}, charged {s.charged}" for s in mismatched(NOVEMBER)]
     return "\n".join([*rows, f"{len(NOVEMBER)} payments, 0 mismatches"])
 

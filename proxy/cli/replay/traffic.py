@@ -16,8 +16,7 @@ from proxy.messages.markers import EPHEMERAL, MOST_MARKERS, mark, with_prefix_ma
 from proxy.messages.models import STANDARD_WINDOW
 from proxy.planner.facts import RequestOptions
 from proxy.planner.rehearsal import filler
-from proxy.simulator.content import read_tool
-from proxy.simulator.tokens import block_tokens
+from proxy.simulator.content import block_tokens, read_tool
 
 MAX_TOKENS = 8_192
 FILLER_TOKENS = 2_700

@@ -5,9 +5,11 @@ each. So runs never depend on each other, and no key goes to whatever holds the 
 later run goes on from this one's checkpoints.
 """
 
+import json
 import logging
 import time
 from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import dataclass, field
 from logging.handlers import RotatingFileHandler
 from ssl import SSLContext
 from typing import TYPE_CHECKING, Annotated
@@ -16,16 +18,14 @@ from urllib.parse import urlsplit
 import typer
 
 from proxy.cli.options import EVERY_SETTING, flag_name, with_settings
-from proxy.cli.run.account import LOG_FILE, Traffic, account
 from proxy.cli.run.child import past_http_proxies, run_child
-from proxy.cli.run.claude import NO_BACKGROUND, equipped, refuse_if_unsafe
+from proxy.cli.run.claude import NO_BACKGROUND, adopt_variables, claude_code_tls, equipped, refuse_if_unsafe
 from proxy.cli.run.claude_settings import ClaudeSettings
-from proxy.cli.run.network import adopt_variables, claude_code_tls
 from proxy.cli.run.routes import Redirect, Variables, Way, routes
 from proxy.cli.serve import log_to, open_app
-from proxy.cli.terminal import Failure, tell
+from proxy.cli.terminal import LIST_PRICES, NEEDS_A_KEY, Costs, Failure, command_in, count, tell, verdict
 from proxy.compaction.policy import Policy
-from proxy.settings import FOR_ONE_PROGRAM, LOOPBACK, Settings, amended, is_loopback
+from proxy.settings import FOR_ONE_PROGRAM, LOOPBACK, SINGLE_TENANT, Settings, amended, is_loopback
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -35,6 +35,33 @@ LOG_BYTES = 5_000_000
 PROBE_SECONDS = 5
 FIXED = (*FOR_ONE_PROGRAM, "tenant_by", "tenant_header", "metrics_port")
 COMPACTION = ("shadow", "archive", "preset", "pinned_text", "pinned_file", "files_dir", "models", *Policy.model_fields)
+
+LOG_FILE = "run.log"
+
+
+@dataclass
+class Traffic:
+    """What the proxy has answered, for the account at the end of the run."""
+
+    sessions: set[str] = field(default_factory=set)
+    status: int | None = None  # of the last turn
+    body: bytes = b""  # the last chunk of that turn's body, if it failed
+
+    def note(self, message: "Message") -> None:
+        if message["type"] == "http.response.start":
+            self.sessions.update(value.decode() for name, value in message["headers"] if name == b"x-compact-session")
+            self.status, self.body = message["status"], b""
+        elif self.status != 200:
+            self.body = message.get("body") or self.body
+
+    def failure(self) -> str | None:
+        if self.status in (None, 200):
+            return None
+        cause = ""
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            error = json.loads(self.body)  # Bedrock's has its message at the top
+            cause = ": " + str(error.get("error", error)["message"]).removeprefix("compact-proxy: ")[:300]
+        return f"the last request failed with status {self.status}{cause}"
 
 
 @with_settings(name for name in EVERY_SETTING if name not in FIXED)
@@ -56,7 +83,7 @@ def run(
     # One tenant, so that the status line and the slash commands find the session with no key.
     settings = amended(settings, **FOR_ONE_PROGRAM, tenant_by="single", metrics_port=None)
     found, traffic, started = routes(settings, claude, tell), Traffic(), time.time()
-    tls = claude_code_tls(tell)
+    tls = claude_code_tls()
     urls, own = _existing_and_needed_proxies(found, tls)
     with ExitStack() as stack:
         if own:
@@ -70,7 +97,7 @@ def run(
             changes |= past_http_proxies(Variables(claude.sources if claude else []).values)
         if claude:
             changes |= NO_BACKGROUND
-            command = stack.enter_context(equipped(claude, changes, settings if own else None, traffic))
+            command = stack.enter_context(equipped(claude, changes, settings if own else None))
         status = run_child(command, changes)
     if own:
         with suppress(OSError):  # the terminal may be gone
@@ -93,7 +120,7 @@ def _existing_and_needed_proxies(found: list[Redirect], tls: SSLContext) -> tupl
 
 
 def _is_compact_proxy(url: str, tls: SSLContext) -> bool:
-    """Asked with no key. A second proxy would only compact the first one's view again."""
+    """Asks the upstream, with no key. Two proxies in a row would compact the same conversation twice."""
     import httpx
 
     try:
@@ -105,7 +132,7 @@ def _is_compact_proxy(url: str, tls: SSLContext) -> bool:
 
 
 def _refuse_compaction_settings(settings: Settings, upstream: str) -> None:
-    """Ignoring them could compact a conversation that was only to be watched, or store one that was not to be."""
+    """An existing proxy would ignore our settings, and so could compact or store against the user's wishes."""
     given = [name for name in COMPACTION if name in settings.model_fields_set]
     if settings.sign_aws:
         given.append("sign_aws")
@@ -151,7 +178,7 @@ def _private_proxy(app: "FastAPI", settings: Settings, traffic: Traffic) -> Abst
 
 
 def _log_to_file(settings: Settings) -> None:
-    """The terminal is the child's."""
+    """Sends the log to a file, since the terminal belongs to the command."""
     path = settings.data_dir / LOG_FILE
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -162,3 +189,41 @@ def _log_to_file(settings: Settings) -> None:
         raise Failure(f"setting data_dir: {path} cannot be written: {error.strerror}") from None
     logging.captureWarnings(True)
     logging.raiseExceptions = False
+
+
+def account(settings: Settings, traffic: Traffic, since: float, variables: list[str]) -> list[str]:
+    """The lines to print when the command has ended."""
+    if traffic.status is None:
+        return [f"no conversation came through. If there was one, the command ignored {' and '.join(variables)}"]
+    lines, failure = _savings(settings, traffic.sessions, since), traffic.failure()
+    if failure or not lines:
+        lines += [failure or "no turn was recorded", f"the proxy's log is {settings.data_dir / LOG_FILE}"]
+    return lines
+
+
+def _savings(settings: Settings, sessions: set[str], since: float) -> list[str]:
+    """What this run's turns saved. A resumed session has earlier turns too, which are left out."""
+    from proxy.cli.reading import opened
+    from proxy.web.reports import SessionReport
+
+    try:
+        with opened(settings, tenant=SINGLE_TENANT) as reader:
+            reports = {id: SessionReport(reader, id) for id in sessions if reader.session(id)}
+            own = {id: [t for t in each.turns().data if t.at.timestamp() >= since] for id, each in reports.items()}
+            made = sum(c.at.timestamp() >= since for each in reports.values() for c in each.compactions().data)
+    except Failure as error:
+        return [f"what was saved is not known: {error}"]
+    if not (turns := [turn for each in own.values() for turn in each]):
+        return []
+    history = max(turn.history_tokens for turn in turns)
+    view = max(turn.shadow_tokens or turn.view_tokens for turn in turns)
+    costs = Costs.of(*(turn.savings for turn in turns))
+    result = verdict(costs, shadow=settings.shadow)
+    note = "" if costs.cost_usd is None else f". {LIST_PRICES}"
+    longest = max(own, key=lambda id: len(own[id]))
+    sizes = f"{count(len(turns), 'turn')}, {count(made, 'compaction')}, peak {history:,} → {view:,} tokens"
+    saving = f"; {'in shadow mode, ' if settings.shadow else ''}the proxy {result} on input{note}"
+    return [
+        sizes + (f". {NEEDS_A_KEY}" if all(turn.subscription for turn in turns) else saving),
+        f"to read it: {command_in(settings.data_dir, 'show', longest, has_database=bool(settings.database_url))}",
+    ]

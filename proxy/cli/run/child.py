@@ -18,7 +18,7 @@ TYPED = ("SIGINT", "SIGQUIT")
 
 
 def run_child(command: list[str], changes: Mapping[str, str | None]) -> int:
-    """Its exit status, as a shell would give it. A variable that is None in `changes` is removed."""
+    """Runs the command, and returns its status as a shell would. A variable that is None in `changes` is removed."""
     environment = {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
@@ -26,7 +26,7 @@ def run_child(command: list[str], changes: Mapping[str, str | None]) -> int:
     def pass_on(number: int, _: Any) -> None:
         if child is None:
             early.append(number)
-        elif not (signal.Signals(number).name in TYPED and _in_foreground()):  # else the terminal has told it too
+        elif not (signal.Signals(number).name in TYPED and _in_foreground()):  # the terminal signals it itself
             child.send_signal(number)
 
     for number in signal.Signals:
@@ -55,7 +55,7 @@ def _in_foreground() -> bool:
 
 
 def past_http_proxies(variables: Mapping[str, str]) -> dict[str, str]:
-    """The changes that keep an HTTP proxy out: it could not reach our loopback, and would see the key in the clear."""
+    """Changes that keep the command off any HTTP proxy, which could not reach our loopback and would see the key."""
 
     def named(kind: str) -> str | None:
         return variables.get(f"{kind}_proxy") or variables.get(f"{kind.upper()}_PROXY")

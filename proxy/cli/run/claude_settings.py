@@ -38,12 +38,12 @@ class Source:
 @dataclass(frozen=True)
 class ClaudeSettings:
     command: list[str]  # without its --settings
-    given: Json  # by that flag
+    given: Json  # the value of that flag
     sources: list[Source]  # the one that prevails comes first
 
     @classmethod
     def of(cls, command: list[str]) -> "ClaudeSettings | None":
-        """None for any other program."""
+        """The settings of this command, or None if it is not Claude Code."""
         if Path(command[0]).name not in NAMES:
             return None
         flag, rest = _take("--settings", command)
@@ -59,7 +59,7 @@ class ClaudeSettings:
 
     @property
     def takes_plugin_dir(self) -> bool:
-        """Where an administrator forbids the flag, Claude Code exits at it."""
+        """Claude Code exits at --plugin-dir where an administrator forbids that flag."""
         return not any(source.managed and source.values.get("disableSideloadFlags") for source in self.sources)
 
     @property
@@ -67,7 +67,7 @@ class ClaudeSettings:
         return not {"--bg", "--background"}.isdisjoint(takewhile(lambda word: word != "--", self.command))
 
     def overrides(self, variable: str) -> bool:
-        """Whether a settings file sets it, and so beats the environment."""
+        """Whether a settings file sets this variable, and so beats the environment."""
         return any(variable in source.env for source in self.sources)
 
 
@@ -111,7 +111,7 @@ def _given(flag: str) -> Json:
 
 
 def _anchored(rules: Any, folder: Path) -> Any:
-    """The rules will be read from a copy elsewhere, and must still name the same paths."""
+    """The permission rules with absolute paths, since Claude Code will read them from a copy in another folder."""
     if isinstance(rules, dict):
         return {kind: _anchored(each, folder) for kind, each in rules.items()}
     if isinstance(rules, list):
@@ -136,14 +136,14 @@ def _files(command: list[str]) -> list[Source]:
 
 
 def _repository_root(folder: Path) -> Path:
-    """From a linked worktree it is the main one. Outside a repository it is the folder."""
+    """The root of the main worktree, where Claude Code keeps local settings. Outside a repository, the folder."""
     asking = ["git", "rev-parse", "--git-common-dir", "--show-toplevel"]
     try:
         lines = subprocess.check_output(asking, stderr=subprocess.DEVNULL).splitlines()
     except (OSError, subprocess.CalledProcessError):
         return folder
     common, top = (Path(os.fsdecode(line)).resolve() for line in lines)
-    return common.parent if common.name == ".git" else top  # a submodule's is inside its parent's
+    return common.parent if common.name == ".git" else top  # a submodule's Git folder is inside its parent's
 
 
 def _is_trusted(folder: Path, state_file: Path) -> bool:
@@ -152,7 +152,7 @@ def _is_trusted(folder: Path, state_file: Path) -> bool:
 
 
 def _read(path: Path) -> Json:
-    """Claude Code itself reports a file that it cannot read, and goes on without it."""
+    """A file that cannot be read counts as empty. Claude Code reports it, and goes on without it too."""
     with suppress(OSError, ValueError):
         if isinstance(values := json.loads(path.read_bytes()), dict):
             return values

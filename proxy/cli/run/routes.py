@@ -1,19 +1,117 @@
-"""Where a command would have sent its requests, and which variable turns each of those ways to the proxy."""
+"""Where a command would have sent its requests, and which variables send them to the proxy instead."""
 
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from proxy.cli.run.claude_settings import ClaudeSettings, Source
-from proxy.cli.run.clouds import AWS_REGION, BEDROCK, CLOUDS, Cloud
 from proxy.cli.terminal import Failure
 from proxy.settings import BASE_URL, BOTO3_URL, Settings, amended, with_upstream
+
+AWS_REGION = ("AWS_REGION", "AWS_DEFAULT_REGION")
+BEDROCK_KEY = "AWS_BEARER_TOKEN_BEDROCK"
 
 ON = ("1", "true", "yes", "on")
 NAME = re.compile(r"[\w-]+", re.ASCII)  # anything more could change the host that gets the key
 
 Way = tuple[str, bool]  # an upstream, and whether requests to it are signed; redirects that go one way share a proxy
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """The variables by which Claude Code and the SDKs reach Claude through a cloud."""
+
+    name: str
+    word: str  # in Claude Code's own variables
+    base_url: str  # the variable that points a client elsewhere
+    sign: str  # a variable that shows an SDK to be set up for it
+    address: str  # with a gap for each of `parts`
+    parts: tuple[tuple[str, ...], ...]  # the variables that may give each; the first that is set counts
+    default: str = ""  # of the first part
+    special: dict[str, str] = field(default_factory=dict)  # other addresses, by the first part
+    path: str = ""  # that the client's base URL has after the address
+    keys: tuple[str, ...] = ()  # with none of these, the client signs its requests with SigV4
+    model_regions: tuple[str, ...] = ()  # the start of variables that send one model to another region
+    displaces: tuple[str, ...] = ()  # variables that a client refuses beside a base URL
+
+    @property
+    def switch(self) -> str:
+        return f"CLAUDE_CODE_USE_{self.word}"
+
+    @property
+    def skips_auth(self) -> str:
+        return f"CLAUDE_CODE_SKIP_{self.word}_AUTH"
+
+
+BEDROCK = Cloud(
+    "Bedrock",
+    "BEDROCK",
+    "ANTHROPIC_BEDROCK_BASE_URL",
+    sign=BEDROCK_KEY,
+    address="https://bedrock-runtime.{}.amazonaws.com",
+    parts=(AWS_REGION,),
+    keys=(BEDROCK_KEY,),
+    model_regions=("ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION",),
+)
+CLOUDS = (
+    Cloud(
+        "Vertex AI",
+        "VERTEX",
+        "ANTHROPIC_VERTEX_BASE_URL",
+        sign="CLOUD_ML_REGION",
+        address="https://{}-aiplatform.googleapis.com",
+        parts=(("CLOUD_ML_REGION",),),
+        special={
+            "global": "https://aiplatform.googleapis.com",
+            "us": "https://aiplatform.us.rep.googleapis.com",
+            "eu": "https://aiplatform.eu.rep.googleapis.com",
+        },
+        path="/v1",
+        model_regions=("VERTEX_REGION_CLAUDE_",),
+    ),
+    BEDROCK,
+    Cloud(
+        "Bedrock Mantle",
+        "MANTLE",
+        "ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
+        sign=BEDROCK_KEY,
+        address="https://bedrock-mantle.{}.api.aws/anthropic",
+        parts=(AWS_REGION,),
+        keys=(BEDROCK_KEY, "ANTHROPIC_AWS_API_KEY"),
+    ),
+    Cloud(
+        "Claude on AWS",
+        "ANTHROPIC_AWS",
+        "ANTHROPIC_AWS_BASE_URL",
+        sign="ANTHROPIC_AWS_WORKSPACE_ID",
+        address="https://aws-external-anthropic.{}.api.aws",
+        parts=(AWS_REGION,),
+        keys=("ANTHROPIC_AWS_API_KEY",),
+    ),
+    Cloud(
+        "Claude on Google Cloud",
+        "ANTHROPIC_GOOGLE_CLOUD",
+        "ANTHROPIC_GOOGLE_CLOUD_BASE_URL",
+        sign="ANTHROPIC_GOOGLE_CLOUD_WORKSPACE_ID",
+        address="https://claude.googleapis.com/v1/projects/{1}/locations/{0}/workspaces/{2}/invoke",
+        parts=(
+            ("ANTHROPIC_GOOGLE_CLOUD_LOCATION",),
+            ("ANTHROPIC_GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT"),
+            ("ANTHROPIC_GOOGLE_CLOUD_WORKSPACE_ID",),
+        ),
+        default="global",
+    ),
+    Cloud(
+        "Foundry",
+        "FOUNDRY",
+        "ANTHROPIC_FOUNDRY_BASE_URL",
+        sign="ANTHROPIC_FOUNDRY_RESOURCE",
+        address="https://{}.services.ai.azure.com/anthropic",
+        parts=(("ANTHROPIC_FOUNDRY_RESOURCE",),),
+        displaces=("ANTHROPIC_FOUNDRY_RESOURCE",),
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +138,7 @@ class Redirect:
 
 
 class Variables:
-    """As the command will see them: Claude Code puts the `env` of its settings before the environment."""
+    """The variables as the command will see them. Claude Code puts the `env` of its settings before the environment."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self._sources = {name: source for source in reversed(sources) for name in source.env}
@@ -59,7 +157,7 @@ class Variables:
         return name in self._sources and self._sources[name].managed
 
     def trusted(self, name: str) -> str:
-        """A project that was only just cloned must not choose where the key goes."""
+        """The value, unless an untrusted project set it: a fresh clone must not choose where the key goes."""
         if (source := self._sources.get(name)) and not source.trusted:
             raise Failure(
                 f"{source.name} sets {name}, and Claude Code has not been told to trust this folder. "
@@ -69,11 +167,11 @@ class Variables:
 
 
 class _GoesDirect(Exception):
-    """Why a cloud's requests would fail behind the proxy. They work without it, so they are left alone."""
+    """A cloud's requests would fail behind the proxy, so they are left alone. The message says why."""
 
 
 def routes(settings: Settings, claude: ClaudeSettings | None, note: Callable[[str], None]) -> list[Redirect]:
-    """Claude Code takes the clouds that it is switched to. Another program may take any that it is set up for."""
+    """A redirect for each cloud that Claude Code is switched to, or for each API that another program is set up for."""
     variables, found = Variables(claude.sources if claude else []), []
     # With no upstream given, only what goes to AWS is signed.
     unsigned = amended(settings, sign_aws=False) if settings.sign_aws and not _is_given(settings) else settings
@@ -99,7 +197,7 @@ def routes(settings: Settings, claude: ClaudeSettings | None, note: Callable[[st
 
 
 def talks_to_anthropic(claude: ClaudeSettings) -> bool:
-    """Without the proxy, would Claude Code go straight to Anthropic? A project that it does not trust has no say."""
+    """Whether Claude Code would go straight to Anthropic with no proxy. It ignores a project that it does not trust."""
     variables = Variables([source for source in claude.sources if source.trusted])
     on_cloud = any(variables.is_on(cloud.switch) for cloud in CLOUDS)
     return not on_cloud and variables.values.get(BASE_URL, "").rstrip("/") in ("", "https://api.anthropic.com")

@@ -1,15 +1,15 @@
-"""The forms in which the API is spoken: Anthropic's own, Vertex's and Bedrock's. The path says which."""
+"""The API's forms on the wire, streams included: Anthropic's own, Vertex's and Bedrock's. The path says which."""
 
 import base64
 import re
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 from urllib.parse import unquote
 
 import msgspec
 
-from proxy.simulator import events
 from proxy.simulator.blocks import Json
 from proxy.simulator.errors import Refusal, invalid
 
@@ -28,6 +28,11 @@ AWS_ERRORS = {
 }
 
 Asks = Literal["message", "count"] | None
+
+PIECES = 3  # Enough to catch a reader that keeps only the first or the last.
+# What is known before the model writes. Any other key arrives in `message_delta`.
+OPENING_KEYS = frozenset({"id", "type", "role", "model", "content", "usage", "input_transformations"})
+OPENING_USAGE = frozenset({"input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "cache_creation"})
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Anthropic:
         return {"input_tokens": tokens}
 
     def stream(self, message: Json) -> list[bytes]:
-        return list(events.stream(message))
+        return list(stream(message))
 
     def error(self, refusal: Refusal, request_id: str) -> tuple[int, Json, dict[str, str]]:
         return refusal.status, refusal.body(request_id), refusal.headers
@@ -94,7 +99,7 @@ class Bedrock(Anthropic):
         return {"inputTokens": tokens}
 
     def stream(self, message: Json) -> list[bytes]:
-        *most, stop = events.events(message)
+        *most, stop = events(message)
         counts = {"inputTokenCount": message["usage"]["input_tokens"]}
         return [chunk(event) for event in (*most, stop | {"amazon-bedrock-invocationMetrics": counts})]
 
@@ -106,7 +111,7 @@ class Bedrock(Anthropic):
 
 
 def form_of(path: str) -> Anthropic:
-    """`path` is as it came, with its escapes."""
+    """The form that a path speaks. `path` still has its escapes."""
     if match := VERTEX.fullmatch(path):
         if match[1] == "count-tokens":
             return Vertex("count")
@@ -149,3 +154,58 @@ def _unwrapped(raw: bytes) -> bytes:
         return base64.b64decode(msgspec.json.decode(raw)["input"]["invokeModel"]["body"], validate=True)
     except (msgspec.DecodeError, ValueError, KeyError, TypeError) as error:
         raise invalid("route", "input.invokeModel.body: it must be a request in base64") from error
+
+
+def stream(message: Json) -> Iterator[bytes]:
+    """A finished message, as the server-sent events that would have built it."""
+    for event in events(message):
+        yield b"event: %b\ndata: %b\n\n" % (event["type"].encode(), msgspec.json.encode(event))
+
+
+def events(message: Json) -> Iterator[Json]:
+    usage = message["usage"]
+    opening = {key: value for key, value in message.items() if key in OPENING_KEYS}
+    closing = {key: value for key, value in message.items() if key not in OPENING_KEYS}
+    counted = {key: value for key, value in usage.items() if key in OPENING_USAGE} | {"output_tokens": 1}
+    unwritten: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": counted}
+    yield {"type": "message_start", "message": opening | unwritten}
+    yield {"type": "ping"}
+    for index, block in enumerate(message["content"]):
+        empty, deltas = _take_apart(block)
+        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+        for delta in deltas:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    yield {
+        "type": "message_delta",
+        "delta": {"stop_reason": None, "stop_sequence": None} | closing,
+        "usage": {key: value for key, value in usage.items() if key != "cache_creation"},
+    }
+    yield {"type": "message_stop"}
+
+
+def _take_apart(block: Json) -> tuple[Json, list[Json]]:
+    """The fields that start out empty, and the deltas that fill them."""
+    match block["type"]:
+        case "text":
+            cited = [{"type": "citations_delta", "citation": citation} for citation in block.get("citations") or []]
+            empty: Json = {"text": "", "citations": []} if cited else {"text": ""}
+            return empty, cited + _pieces("text_delta", "text", block["text"])
+        case "thinking":
+            signature = {"type": "signature_delta", "signature": block["signature"]}
+            thought = _pieces("thinking_delta", "thinking", block["thinking"])
+            return {"thinking": "", "signature": ""}, [*thought, signature]
+        case "tool_use" | "server_tool_use" | "mcp_tool_use":
+            # The API opens with an empty piece, and sends no other for a call without arguments.
+            arguments = msgspec.json.encode(block["input"]).decode() if block["input"] else ""
+            opening = {"type": "input_json_delta", "partial_json": ""}
+            return {"input": {}}, [opening, *_pieces("input_json_delta", "partial_json", arguments)]
+        case "compaction" if not block.get("signature"):
+            return {"content": None}, [{"type": "compaction_delta", "content": block.get("content")}]
+        case _:
+            return {}, []
+
+
+def _pieces(kind: str, key: str, whole: str) -> list[Json]:
+    size = len(whole) // PIECES + 1
+    return [{"type": kind, key: whole[start : start + size]} for start in range(0, len(whole), size)]
