@@ -183,11 +183,13 @@ def _print_figures(report: "SessionReport") -> None:
         fact("Branches", ", ".join(named))
     if compactions := report.compactions().data:
         turns = {turn.id: turn for turn in report.turns().data}
+        last = {each.turn_id: each for each in compactions}
         rows = table(">turn", ">tokens before", ">after", "stages", "why")
         for each in compactions:
             turn, stages = turns.get(each.turn_id), ", ".join(each.stages)
             cells = f"{each.pre_tokens:,}", f"{each.post_tokens:,}", f"shadow {stages}" if each.shadow else stages
-            rows.add_row(str(turn.turn) if turn else "", *cells, _why(each, turn.decision if turn else None))
+            decision = turn.decision if turn and last[turn.id] is each else None
+            rows.add_row(str(turn.turn) if turn else "", *cells, _why(each, decision))
         console().print("", rows)
 
 
@@ -196,7 +198,7 @@ def _why(compaction: "Compaction", decision: "Decision | None") -> str:
         return "new results were very large, and went as previews"
     if reason := REASONS.get(compaction.trigger):
         return WHY_CUT[reason]
-    return why_cut(decision) if decision and decision.cuts and decision.reason not in REASONS.values() else ""
+    return why_cut(decision) if decision and decision.cuts else ""
 
 
 def _print_message(name: str, message: Message, full: bool, note: str = "") -> None:

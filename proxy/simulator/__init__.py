@@ -9,11 +9,10 @@ Nothing here may import from the rest of the proxy: a check that shared its code
 
 from proxy.simulator.api import Api
 from proxy.simulator.app import Model, Received, Reply, Simulator, tool_loop
-from proxy.simulator.blocks import Json, assistant, call, result, text, thinking, user
 from proxy.simulator.cache import Usage
-from proxy.simulator.errors import Refusal
 from proxy.simulator.rules import Limits
 from proxy.simulator.server import serving
+from proxy.simulator.shapes import Json, Refusal, assistant, call, result, text, thinking, user
 
 __all__ = [
     "Api",

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field, replace
 from secrets import token_hex
 
 from proxy.simulator import binding, rules
-from proxy.simulator.blocks import Json, text
 from proxy.simulator.cache import Layout, PromptCache, Usage
 from proxy.simulator.content import BYTES_PER_TOKEN, block_tokens, voided_in_reply
-from proxy.simulator.errors import Refusal, invalid
 from proxy.simulator.prompt import Prompt, read_prompt
 from proxy.simulator.rules import Limits, check_limits
+from proxy.simulator.shapes import Json, Refusal, invalid, text
 
 # Assumed, not measured: the API only advises 64,000 tokens or more for the last two.
 THINKING_TOKENS = {"low": 1_000, "medium": 3_000, "high": 8_000, "xhigh": 40_000, "max": 40_000}

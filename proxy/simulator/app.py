@@ -19,10 +19,9 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from proxy.simulator.api import Api
-from proxy.simulator.blocks import Json, as_blocks, call, text, thinking
 from proxy.simulator.cache import Usage
-from proxy.simulator.errors import Refusal
 from proxy.simulator.forms import Anthropic, form_of
+from proxy.simulator.shapes import Json, Refusal, as_blocks, call, text, thinking
 
 METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
-from proxy.simulator.blocks import Json
 from proxy.simulator.content import THINKING, Block, read_block, voided_in_reply
-from proxy.simulator.errors import invalid
 from proxy.simulator.prompt import Merged, Prompt
+from proxy.simulator.shapes import Json, invalid
 
 BETA = "thinking-binding-controls-2026-08-01"
 NOTHING = "0" * 8

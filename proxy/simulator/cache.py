@@ -7,10 +7,9 @@ from itertools import accumulate, islice, pairwise
 from cachetools import LRUCache
 from xxhash import xxh3_128_digest
 
-from proxy.simulator.blocks import Json
 from proxy.simulator.content import THINKING, Block, digest, lifetimes
-from proxy.simulator.errors import invalid
 from proxy.simulator.prompt import Prompt
+from proxy.simulator.shapes import Json, invalid
 
 SECONDS = {"5m": 300, "1h": 3_600}
 MAX_MARKERS = 4

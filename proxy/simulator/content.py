@@ -12,8 +12,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
-from proxy.simulator.blocks import Json
-from proxy.simulator.errors import invalid
+from proxy.simulator.shapes import Json, invalid
 
 PNG = b"\x89PNG\r\n\x1a\n"
 PDF_PAGE = re.compile(rb"/Type\s*/Page\b")

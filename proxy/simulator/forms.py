@@ -10,8 +10,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from proxy.simulator.blocks import Json
-from proxy.simulator.errors import Refusal, invalid
+from proxy.simulator.shapes import Json, Refusal, invalid
 
 VERTEX = re.compile(r"/v1/projects/[^/]+/locations/[^/]+/publishers/anthropic/models/([^/]+):(rawP|streamRawP)redict")
 BEDROCK = re.compile(r"/model/([^/]+)/(invoke|invoke-with-response-stream|count-tokens)")
@@ -39,7 +38,7 @@ OPENING_USAGE = frozenset({"input_tokens", "cache_creation_input_tokens", "cache
 class Anthropic:
     asks: Asks
     model: str | None = None  # where the path names it
-    streams: bool = False  # likewise
+    streams: bool = False  # where the path says so
 
     request_id_header: ClassVar[str] = "request-id"
     stream_type: ClassVar[str] = "text/event-stream"

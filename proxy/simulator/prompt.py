@@ -7,9 +7,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from proxy.simulator.blocks import Json
 from proxy.simulator.content import Block, as_list, digest, read_block, read_tool
-from proxy.simulator.errors import Refusal, invalid
+from proxy.simulator.shapes import Json, Refusal, invalid
 
 # As in `claude-3-5-sonnet`, `claude-haiku-4-5` or `claude-opus-4-20250514`, whose date is no minor version.
 VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import msgspec
 
 from proxy.simulator.content import SERVER_CALLS, THINKING, Attachment, Block, voided
-from proxy.simulator.errors import Refusal, invalid
 from proxy.simulator.prompt import Prompt
+from proxy.simulator.shapes import Refusal, invalid
 
 NO_FORCED_TOOL = re.compile(r"claude-((fable|mythos)-5-[12]|(opus|sonnet)-5-5)\b")
 ONLY_FROM = {"tool_result": "user", "tool_addition": "system", "tool_removal": "system"} | dict.fromkeys(

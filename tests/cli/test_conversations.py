@@ -126,6 +126,11 @@ def test_the_history_runs_on_through_a_compaction(load, before):
     assert load(jsonl(log))[0].messages == [*MESSAGES, user("On")]
 
 
+def test_a_log_that_opens_with_the_client_s_summary_is_played_from_it(load):
+    log = [line("1", None, user("Summary"), isCompactSummary=True), line("2", "1", assistant("On it"), "r1")]
+    assert [part.messages for part in load(jsonl(log))[0].parts] == [[user("Summary"), assistant("On it")]]
+
+
 def test_a_subagent_is_a_conversation_of_its_own(load):
     side = [line("s1", None, user("Look"), isSidechain=True), line("s2", "s1", assistant("Seen"), isSidechain=True)]
     main, subagent = load(jsonl([*LOG[:4], side[0], *LOG[4:], side[1]]))

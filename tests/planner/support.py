@@ -22,7 +22,7 @@ from proxy.relay.routes import Route
 from proxy.relay.wire import Incoming
 from proxy.settings import Settings
 from proxy.simulator import Received, Refusal, Reply, Simulator
-from proxy.simulator.blocks import as_blocks
+from proxy.simulator.shapes import as_blocks
 from tests import support
 from tests.planner.drifts import drifted
 

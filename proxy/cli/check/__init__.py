@@ -60,7 +60,7 @@ def check(
             if not as_json:
                 _print_line(line)
     held, failed, untried = (sum(line.result == result for line in lines) for result in STYLES)
-    passed = not failed and held > 1  # an upstream that fails every turn can still word one refusal well
+    passed = not failed and held > 1  # `too_long` alone can hold on an upstream that refuses every turn
     if as_json:
         checks = [{field: getattr(line, field) for field in PUBLIC_FIELDS} for line in lines]
         print_json(api.figures() | {"model": model, "passed": passed, "checks": checks})

@@ -17,7 +17,7 @@ from proxy.planner.in_memory import InMemory
 from proxy.planner.steps import Ask, Count, Send
 from proxy.planner.turn import Planner
 from proxy.settings import Settings, amended
-from proxy.simulator.blocks import assistant, result, user
+from proxy.simulator import assistant, result, user
 from proxy.tools import recall
 
 SHELVES = 560  # at eight tokens or more each, the system prompt is over every model's least cacheable size of 4,096

@@ -20,12 +20,12 @@ from proxy.messages import errors
 from proxy.messages.codec import Json, encode
 from proxy.messages.models import LONG_WINDOW, model_named
 from proxy.messages.usage import Usage
-from proxy.simulator.blocks import user
+from proxy.simulator import user
 
 ADAPTIVE: Json = {"type": "adaptive"}
 MANUAL: Json = {"type": "enabled", "budget_tokens": 1_024}
 CACHE_SLACK = 300  # tokens; upstream adds a few after the last marker, and some caches work in whole pages
-MOST_WINDOW = 2 * LONG_WINDOW  # a prompt to exceed more than this is too large to send
+MOST_WINDOW = 2 * LONG_WINDOW  # exceeding a larger window would take too large a request
 
 NO_TOOLS, NO_EDITS, NO_SUMMARY = "--own-tools never", "--shadow", "--no-summary"
 NO_MARKERS, NO_PINGS = "--no-add-cache-markers", "--keep-warm 0"
@@ -38,7 +38,7 @@ class Line:
     assumption: str
     result: Literal["holds", "fails", "could not be tried"]
     detail: str  # our own words and numbers, so it is safe to publish
-    setting: str | None = None  # that avoids a failure
+    setting: str | None = None  # the flag that avoids the failure
     said: str = ""  # upstream's words, for the terminal alone
 
 
@@ -264,7 +264,7 @@ class Trials:
         return None if self._plain.thought else "the model did not think"
 
     def _read_cache(self, earlier: Json, later: Json, setting: str) -> str:
-        """The later request starts with all of the earlier one, so it should read that much."""
+        """Checks that the later request read all of the earlier one, which it starts with, from the cache."""
         usage, cached = later.get("usage"), Usage.read(earlier.get("usage")).prompt
         if not (cached and isinstance(usage, dict) and usage.get("cache_read_input_tokens") is not None):
             raise NoResult("upstream accepted the request, but does not report its use of a cache")

@@ -27,8 +27,8 @@ T = TypeVar("T")
 ESCAPES = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 
 ENDINGS = (".jsonl", ".json", ".jsonl.gz", ".json.gz")
-SUBAGENTS = "subagents"  # Claude Code logs those of ID.jsonl under ID/subagents
-SAVED_OUTPUT = "tool-results"  # and keeps tools' large outputs beside them, which can be any JSON at all
+SUBAGENTS = "subagents"  # the subagents of ID.jsonl are logged under ID/subagents
+SAVED_OUTPUT = "tool-results"  # Claude Code's folder for large outputs, which can be any JSON at all
 
 
 class Empty(Failure):

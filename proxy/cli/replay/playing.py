@@ -30,7 +30,7 @@ NAME = "replay"  # of the tenant, and of the session
 WARM_MINUTES = 30  # tried unasked, so that it can be advised
 
 LINE_CHARS, NAME_CHARS = 30, 8  # shorter ones recur by chance
-LINE_NUMBER = re.compile(r"\s*\d+[\t→:|]")  # as a tool that reads files puts before each line
+LINE_NUMBER = re.compile(r"\s*\d+[\t→:|]")  # tools that read files number each line
 WORD = re.compile(r"\w[\w./-]*\w", re.ASCII)
 NOT_PROSE = re.compile(r"[\d_./]|[a-z][A-Z]")
 

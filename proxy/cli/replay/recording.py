@@ -44,7 +44,7 @@ class Recording(msgspec.Struct):
     tools: list[Json] | None = None
     times: list[float | None] | None = None
     usage: list[int | None] | Json | None = None  # as a list: the size of the prompt that each reply answered
-    models: list[str | None] | None = None  # that wrote each reply
+    models: list[str | None] | None = None  # the model that wrote each reply
     cache_control: Json | None = None
     cache: Cache | None = None  # how the client itself cached its messages
     parts: list["Recording"] = []  # where the client compacted: the histories that it really sent
@@ -121,7 +121,9 @@ def conversation_of(name: str, record: Recording) -> Conversation | None:
     as_text = _mend(said)
     marker = record.cache_control or _last_marker([b for each in record.messages for b in as_blocks(each.content)])
     cache = record.cache or (_cache_by_marker(marker) if marker else None)
-    parts = [conversation_of(name, part) for part in record.parts] if len(record.parts) > 1 else []
+    # An export has a single part after a rewind, and its `messages` are then the line to play.
+    in_parts = record.is_log or len(record.parts) > 1
+    parts = [conversation_of(name, part) for part in record.parts] if in_parts else []
     return Conversation(
         name=name,
         model=record.model or "unknown",

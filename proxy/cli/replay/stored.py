@@ -64,7 +64,7 @@ def _traffic(reader: Reader, row: RowMapping, assumptions: Assumptions, note: Ca
 
 
 def _exchanges(reader: Reader, key: bytes, turns: list[Turn]) -> Iterator[Exchange]:
-    """Turns share nearly all of their messages, so each message is read once."""
+    """An exchange for each turn. Turns share nearly all of their messages, so each message is read once."""
     with reader.database.reading() as connection:
         histories = Histories(connection, key)
         sent = [list(histories.sent_ids(turn).values()) for turn in turns]

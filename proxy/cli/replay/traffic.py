@@ -20,7 +20,7 @@ from proxy.simulator.content import block_tokens, read_tool
 
 MAX_TOKENS = 8_192
 FILLER_TOKENS = 2_700
-CLAUDE_CODE = b"You are Claude Code"  # headers are not recorded, so it is known by its system prompt
+CLAUDE_CODE = b"You are Claude Code"  # headers are not recorded, so its system prompt identifies Claude Code
 MARKERS = {"5m": EPHEMERAL, "warm": EPHEMERAL, "1h": EPHEMERAL | {"ttl": "1h"}, "off": None}
 CACHES = {
     "5m": "The client caches for 5 minutes",
@@ -37,7 +37,7 @@ AssumedCache = Cache | Literal["warm"]
 
 @dataclass(frozen=True)
 class Assumptions:
-    """What the user has asked for. Where one is None, the recording decides."""
+    """What the user has asked for. Where a field is None, the recording decides."""
 
     cache: AssumedCache | None
     system_tokens: int | None
@@ -60,7 +60,7 @@ class Exchange:
     scale: float = 1  # upstream's tokens for each of the simulator's
     marked: Sequence[tuple[int, int]] = ()  # each marker's place, as in `CacheEntry`; by default, the end
     user: str | None = None
-    shares_prefix: bool = False  # other conversations have just sent it, and so left it in the cache
+    shares_prefix: bool = False  # other conversations had just left the same prefix in the cache
 
     def body(self) -> bytes:
         messages = list(self.messages)
@@ -101,7 +101,7 @@ class Traffic:
 
 
 def supposed(conversation: Conversation, assumptions: Assumptions) -> Traffic:
-    """A file holds one history. The client is supposed to resend it, and to mark its prefix and its newest block."""
+    """The requests behind a file's history, from a client that resends it and marks its prefix and newest block."""
     # Times, sizes and tools mark a coding agent's log, and nearly all of Claude Code's have the one-hour cache.
     cache = conversation.cache or ("1h" if conversation.times and conversation.sizes and conversation.tools else "5m")
     parts = [_exchanges(part, cache, assumptions) for part in conversation.parts or [conversation]]

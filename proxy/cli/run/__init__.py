@@ -5,7 +5,6 @@ each. So runs never depend on each other, and no key goes to whatever holds the 
 later run goes on from this one's checkpoints.
 """
 
-import json
 import logging
 import time
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -25,6 +24,7 @@ from proxy.cli.run.routes import Redirect, Variables, Way, routes
 from proxy.cli.serve import log_to, open_app
 from proxy.cli.terminal import LIST_PRICES, NEEDS_A_KEY, Costs, Failure, command_in, count, tell, verdict
 from proxy.compaction.policy import Policy
+from proxy.messages.errors import ErrorReply
 from proxy.settings import FOR_ONE_PROGRAM, LOOPBACK, SINGLE_TENANT, Settings, amended, is_loopback
 
 if TYPE_CHECKING:
@@ -35,7 +35,6 @@ LOG_BYTES = 5_000_000
 PROBE_SECONDS = 5
 FIXED = (*FOR_ONE_PROGRAM, "tenant_by", "tenant_header", "metrics_port")
 COMPACTION = ("shadow", "archive", "preset", "pinned_text", "pinned_file", "files_dir", "models", *Policy.model_fields)
-
 LOG_FILE = "run.log"
 
 
@@ -53,15 +52,6 @@ class Traffic:
             self.status, self.body = message["status"], b""
         elif self.status != 200:
             self.body = message.get("body") or self.body
-
-    def failure(self) -> str | None:
-        if self.status in (None, 200):
-            return None
-        cause = ""
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
-            error = json.loads(self.body)  # Bedrock's has its message at the top
-            cause = ": " + str(error.get("error", error)["message"]).removeprefix("compact-proxy: ")[:300]
-        return f"the last request failed with status {self.status}{cause}"
 
 
 @with_settings(name for name in EVERY_SETTING if name not in FIXED)
@@ -195,10 +185,11 @@ def account(settings: Settings, traffic: Traffic, since: float, variables: list[
     """The lines to print when the command has ended."""
     if traffic.status is None:
         return [f"no conversation came through. If there was one, the command ignored {' and '.join(variables)}"]
-    lines, failure = _savings(settings, traffic.sessions, since), traffic.failure()
-    if failure or not lines:
-        lines += [failure or "no turn was recorded", f"the proxy's log is {settings.data_dir / LOG_FILE}"]
-    return lines
+    lines, log = _savings(settings, traffic.sessions, since), f"the proxy's log is {settings.data_dir / LOG_FILE}"
+    if traffic.status == 200:
+        return lines or ["no turn was recorded", log]
+    cause = ErrorReply(traffic.status, [], traffic.body).reason.removeprefix("compact-proxy: ")
+    return [*lines, f"the last request failed with status {traffic.status}: {cause}", log]
 
 
 def _savings(settings: Settings, sessions: set[str], since: float) -> list[str]:

@@ -26,7 +26,7 @@ def run_child(command: list[str], changes: Mapping[str, str | None]) -> int:
     def pass_on(number: int, _: Any) -> None:
         if child is None:
             early.append(number)
-        elif not (signal.Signals(number).name in TYPED and _in_foreground()):  # the terminal signals it itself
+        elif not (signal.Signals(number).name in TYPED and _in_foreground()):  # Ctrl-C reaches it directly
             child.send_signal(number)
 
     for number in signal.Signals:

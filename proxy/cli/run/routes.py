@@ -23,14 +23,14 @@ class Cloud:
     """The variables by which Claude Code and the SDKs reach Claude through a cloud."""
 
     name: str
-    word: str  # in Claude Code's own variables
+    word: str  # its name in Claude Code's variables
     base_url: str  # the variable that points a client elsewhere
-    sign: str  # a variable that shows an SDK to be set up for it
+    shown_by: str  # a variable whose presence shows that an SDK is set up for this cloud
     address: str  # with a gap for each of `parts`
-    parts: tuple[tuple[str, ...], ...]  # the variables that may give each; the first that is set counts
+    parts: tuple[tuple[str, ...], ...]  # for each gap, the variables that may fill it; the first that is set counts
     default: str = ""  # of the first part
     special: dict[str, str] = field(default_factory=dict)  # other addresses, by the first part
-    path: str = ""  # that the client's base URL has after the address
+    path: str = ""  # what follows the address in the client's base URL
     keys: tuple[str, ...] = ()  # with none of these, the client signs its requests with SigV4
     model_regions: tuple[str, ...] = ()  # the start of variables that send one model to another region
     displaces: tuple[str, ...] = ()  # variables that a client refuses beside a base URL
@@ -48,7 +48,7 @@ BEDROCK = Cloud(
     "Bedrock",
     "BEDROCK",
     "ANTHROPIC_BEDROCK_BASE_URL",
-    sign=BEDROCK_KEY,
+    shown_by=BEDROCK_KEY,
     address="https://bedrock-runtime.{}.amazonaws.com",
     parts=(AWS_REGION,),
     keys=(BEDROCK_KEY,),
@@ -59,7 +59,7 @@ CLOUDS = (
         "Vertex AI",
         "VERTEX",
         "ANTHROPIC_VERTEX_BASE_URL",
-        sign="CLOUD_ML_REGION",
+        shown_by="CLOUD_ML_REGION",
         address="https://{}-aiplatform.googleapis.com",
         parts=(("CLOUD_ML_REGION",),),
         special={
@@ -75,7 +75,7 @@ CLOUDS = (
         "Bedrock Mantle",
         "MANTLE",
         "ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
-        sign=BEDROCK_KEY,
+        shown_by=BEDROCK_KEY,
         address="https://bedrock-mantle.{}.api.aws/anthropic",
         parts=(AWS_REGION,),
         keys=(BEDROCK_KEY, "ANTHROPIC_AWS_API_KEY"),
@@ -84,7 +84,7 @@ CLOUDS = (
         "Claude on AWS",
         "ANTHROPIC_AWS",
         "ANTHROPIC_AWS_BASE_URL",
-        sign="ANTHROPIC_AWS_WORKSPACE_ID",
+        shown_by="ANTHROPIC_AWS_WORKSPACE_ID",
         address="https://aws-external-anthropic.{}.api.aws",
         parts=(AWS_REGION,),
         keys=("ANTHROPIC_AWS_API_KEY",),
@@ -93,7 +93,7 @@ CLOUDS = (
         "Claude on Google Cloud",
         "ANTHROPIC_GOOGLE_CLOUD",
         "ANTHROPIC_GOOGLE_CLOUD_BASE_URL",
-        sign="ANTHROPIC_GOOGLE_CLOUD_WORKSPACE_ID",
+        shown_by="ANTHROPIC_GOOGLE_CLOUD_WORKSPACE_ID",
         address="https://claude.googleapis.com/v1/projects/{1}/locations/{0}/workspaces/{2}/invoke",
         parts=(
             ("ANTHROPIC_GOOGLE_CLOUD_LOCATION",),
@@ -106,7 +106,7 @@ CLOUDS = (
         "Foundry",
         "FOUNDRY",
         "ANTHROPIC_FOUNDRY_BASE_URL",
-        sign="ANTHROPIC_FOUNDRY_RESOURCE",
+        shown_by="ANTHROPIC_FOUNDRY_RESOURCE",
         address="https://{}.services.ai.azure.com/anthropic",
         parts=(("ANTHROPIC_FOUNDRY_RESOURCE",),),
         displaces=("ANTHROPIC_FOUNDRY_RESOURCE",),
@@ -176,7 +176,7 @@ def routes(settings: Settings, claude: ClaudeSettings | None, note: Callable[[st
     # With no upstream given, only what goes to AWS is signed.
     unsigned = amended(settings, sign_aws=False) if settings.sign_aws and not _is_given(settings) else settings
     for cloud in CLOUDS:
-        set_up = variables.first_set(cloud.base_url, cloud.sign) or (cloud is BEDROCK and settings.sign_aws)
+        set_up = variables.first_set(cloud.base_url, cloud.shown_by) or (cloud is BEDROCK and settings.sign_aws)
         if variables.is_on(cloud.switch) or (set_up and not claude):
             try:
                 found.append(_through(cloud, settings if cloud.keys else unsigned, variables))
