@@ -3,6 +3,7 @@
 import json
 import os
 import random
+from functools import cache
 
 import pytest
 
@@ -11,7 +12,7 @@ from proxy.planner.facts import RequestOptions
 from proxy.planner.rehearsal import filler as stand_in
 from proxy.planner.summaries import WRITTEN_SHARE
 from proxy.settings import Settings
-from proxy.simulator import Simulator, call, text
+from proxy.simulator import Simulator, call, prompt, text
 from proxy.store.reading import Reader
 from proxy.store.records import session_key
 from tests.app.support import App, Background
@@ -29,6 +30,14 @@ POLICIES = {
     "window": ({"budget_tokens": 80_000, "window_tokens": 8_000}, 1),
     "classic": ({"preset": "classic", "budget_chars": 20_000, "snip_over_messages": 30}, 1),
 }
+
+
+@pytest.fixture(autouse=True)
+def another_tokeniser(monkeypatch):
+    """Upstream's count must not be our estimate. The simulator's memo of counts is shared with other tests."""
+    monkeypatch.setattr("proxy.simulator.content.BYTES_PER_TOKEN", 2)
+    for name in ("_read_message", "_read_tools", "_read_system"):
+        monkeypatch.setattr(prompt, name, cache(getattr(prompt, name).__wrapped__))
 
 
 def conversation(seed, size):
@@ -82,8 +91,7 @@ def replayed(requests, settings):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 2))))
 @pytest.mark.parametrize(("settings", "size"), POLICIES.values(), ids=POLICIES)
-async def test_replay_and_shadow_mode_decide_as_the_live_path_does(settings, size, seed, tmp_path, monkeypatch):
-    monkeypatch.setattr("proxy.simulator.content.BYTES_PER_TOKEN", 2)  # so that upstream's count is not our estimate
+async def test_replay_and_shadow_mode_decide_as_the_live_path_does(settings, size, seed, tmp_path):
     turns, settings = list(conversation(seed, size)), settings | {"summary_tokens": SUMMARY_TOKENS, "keep_warm": 0}
     requests, live = await through_the_app(turns, settings | {"data_dir": tmp_path / "live"})
     assert sum(bool(stages) for _, (_, stages, _) in live) >= 2

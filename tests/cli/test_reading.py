@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def test_they_print_for_people(agent):
     assert f"Fix the build.\n  {turns} turns, 1 compaction" in cli("sessions").stdout
     assert "Compactions  1: 1 auto" in cli("stats").stdout
     shown = cli("show", agent.session).stdout
-    assert f"{turns - 1}  auto" in shown
+    assert re.search(rf"\n +{turns - 1} .* the messages had ", shown)
     assert shown.endswith(f"m{len(agent.history) - 1} assistant\n  The build is green.\n")
     assert "line 30 of src/file_1.py" not in shown
     assert "line 30 of src/file_1.py" in cli("show", agent.session, "--full").stdout
@@ -149,7 +150,7 @@ def test_the_last_active_is_listed_first_and_shown_by_default(proxy):
 
 def test_show_prints_the_totals_alone_a_ref_or_the_view(proxy, agent):
     totals = cli("show", "--totals").stdout
-    assert "Estimate" in totals and "auto" in totals and "m0 user" not in totals
+    assert "Estimate" in totals and "the budget is" in totals and "m0 user" not in totals
     assert set(report("show", "--totals")) == {"session", "compactions"}
     assert cli("show", "--ref", "m4").stdout == agent.history[4]["content"][0]["content"] + "\n"
     assert "m3.1 call to read\npath: src/file_3.py" in cli("show", "--ref", "m3").stdout

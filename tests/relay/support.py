@@ -10,7 +10,7 @@ from threading import Thread
 
 import anthropic
 
-from proxy.simulator import call, events, text, user
+from proxy.simulator import call, forms, text, user
 from tests.support import KEY, MODEL, PATIENCE
 
 HELLO = {"model": MODEL, "max_tokens": 100, "messages": [user("Hello.")]}
@@ -68,7 +68,7 @@ def message(*content, **fields):
 
 
 def sse(*content, **fields):
-    return list(events.stream(message(*content, **fields)))
+    return list(forms.stream(message(*content, **fields)))
 
 
 def event(**data):

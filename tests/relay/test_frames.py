@@ -8,7 +8,7 @@ from zlib import crc32
 import pytest
 
 from proxy.messages.events import FrameSplitter
-from proxy.simulator import call, events, text
+from proxy.simulator import call, forms, text
 from proxy.simulator.forms import chunk, frame
 from tests.relay.clouds import PATHS, frames_in
 from tests.relay.support import AUTH, message, recall
@@ -36,7 +36,7 @@ def through(start, raw):
 
 
 def chunks(*content):
-    return [chunk(event) for event in events.events(message(*content))]
+    return [chunk(event) for event in forms.events(message(*content))]
 
 
 def exception(name, words):
