@@ -14,7 +14,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m tests.bench $(ARGS)
 
 docs: .venv/installed
-	$(BIN)/python -m tests.settings_page
+	$(BIN)/python -m tests.reference_page
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
