@@ -55,3 +55,4 @@ def restore(
     except StoreError as error:
         raise Failure(error) from None
     print(f"Restored {count(sessions, 'session')} to {store}.")
+    print("Whatever was erased since the backup is back. Retention applies as soon as the proxy starts.")

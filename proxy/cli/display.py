@@ -69,7 +69,7 @@ def outcome(savings: "shapes.Savings") -> str:
 
 
 def print_totals(totals: "shapes.Totals") -> None:
-    tokens, savings = totals.tokens, totals.savings
+    tokens, savings = totals.tokens, totals.headline
     calls = f"{count(totals.hidden_rounds, 'hidden round')} and {count(totals.summary_calls, 'summary call')}"
     fact("Turns", f"{totals.turns:,}, with {calls}")
     if totals.shadow_turns:

@@ -19,7 +19,7 @@ COMMON = (
     *("host", "port", "upstream", "sign_aws", "data_dir", "database_url", "archive", "read_token"),
     *("preset", "shadow", "budget_tokens", "window_tokens", "keep_warm"),
 )
-MORE = "The other settings in docs/settings.md are flags too: keep_results is --keep-results."
+MORE = "The other settings in docs/reference.md are flags too: keep_results is --keep-results."
 
 Command = Callable[..., None]
 Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's.")]

@@ -59,7 +59,7 @@ def sessions(
     for each in page.data:
         name = full_name(each.tenant, each.id) if each.id in shared else each.id
         _print_session(each, name, with_owner=several_owners and not each.depth)
-    if any((each.savings.priced or each.savings).saved_usd is not None for each in page.data):
+    if any((each.headline.priced or each.headline).saved_usd is not None for each in page.data):
         say((LIST_PRICES, "dim"))
     if page.has_more:
         say("There are more. Raise --limit to list them.")
@@ -77,13 +77,13 @@ def _print_session(session: "Session", name: str, *, with_owner: bool) -> None:
         count(session.turns, "turn"),
         count(session.compactions, "compaction"),
         f"peak {session.peak_history_tokens:,} → {session.peak_view_tokens:,} tokens",
-        outcome(session.savings),
+        outcome(session.headline),
     ]
-    if priced := session.savings.priced:
+    if priced := session.headline.priced:
         figures.append(f"{dollars(priced.saved_usd)} saved")
     if session.unpriced_turns:
         figures.append(unpriced(session))
-    if session.shadow_savings and not session.savings.shadow:
+    if session.shadow_savings and not session.headline.shadow:
         figures.append(f"and its shadow turns {outcome(session.shadow_savings)}")
     say(indent, (one_line(name), "bold cyan"), ("".join(f"  {one_line(each)}" for each in facts if each), "dim"))
     say(f"{indent}  {title}")

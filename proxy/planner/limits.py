@@ -41,18 +41,19 @@ def limits_for(facts: Facts, policy: Policy, record: Turn, lessons: Lessons) -> 
     )
     if policy.states_budget:
         return limits
-    ceiling = _ceiling(facts, window)
+    ceiling = _ceiling(facts, window, can_recall=has_recall(limits.tools))
     budget = max(ceiling - prefix - scale * sum(traits.tokens for traits in opening), ceiling / 4)
     # A deep cut saves most, but what the model cannot recall is lost to it.
     depth = DEPTH_TOKENS if has_recall(limits.tools) else limits.max_target
     return replace(limits, budget=budget, max_target=depth, summary_from=0)
 
 
-def _ceiling(facts: Facts, window: int | None) -> float:
+def _ceiling(facts: Facts, window: int | None, *, can_recall: bool) -> float:
     model = model_named(facts.request.parameters.model)
     if not window and model.generation and model.generation < 5:
         # Claude Code takes these models to have the standard window unless it sends the beta.
         assumed = STANDARD_WINDOW if facts.options.claude_code else model.window
         window = LONG_WINDOW if facts.options.long_context else assumed
-    dearer_above = model.long_prompt[0] if model.long_prompt else MOST_CEILING
+    # Staying under a model's dearer rate is a saving, and so no reason to lose text that cannot be recalled.
+    dearer_above = model.long_prompt[0] if model.long_prompt and can_recall else MOST_CEILING
     return min(CEILING_SHARE * (window or model.window or LONG_WINDOW), dearer_above, MOST_CEILING)

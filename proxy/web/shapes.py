@@ -77,11 +77,16 @@ class Totals(Shape):
     """All that was billed, hidden rounds and summaries included."""
     summary_tokens: Tokens
     savings: Savings
-    """Of the real turns; or of the shadow turns, where no real turn cost anything."""
+    """Of the turns that were not in shadow mode."""
     shadow_savings: Savings | None = None
     """What the shadow turns would have saved. It is never added to what the others did save."""
     unpriced_turns: int = 0
     """Turns whose price is unknown. A sum that holds one has its dollars only in `priced`."""
+
+    @property
+    def headline(self) -> Savings:
+        """The saving to show first: the shadow turns', where no other turn cost anything."""
+        return self.savings if self.savings.cost or self.savings.direct_cost else self.shadow_savings or self.savings
 
 
 class Session(Totals):

@@ -54,18 +54,15 @@ class Groups(shapes.Shape):
     data: list[Group]
 
 
-def totals(row: Mapping[Any, Any], *, real_only: bool = False) -> Json:
-    """The fields of `shapes.Totals`, from a row of `TOTALS`.
-
-    Where no real turn cost anything, `savings` is that of the shadow turns, unless `real_only` is set.
-    """
+def totals(row: Mapping[Any, Any]) -> Json:
+    """The fields of `shapes.Totals`, from a row of `TOTALS`."""
     summary, real = usage_in(row, "summary_usage"), _summed(row, "real")
     shadow = _summed(row, "shadow") if row["shadow_turns"] else None
     return {
         **row,
         "tokens": usage_in(row, "usage") + summary,
         "summary_tokens": summary,
-        "savings": real if real_only or real.cost or real.direct_cost else shadow or real,
+        "savings": real,
         "shadow_savings": shadow,
         "unpriced_turns": row["real_unpriced"] + row["shadow_unpriced"],
     }
@@ -105,7 +102,7 @@ def _summed(row: Mapping[Any, Any], kind: str) -> shapes.Savings:
 
 def stats(period: Period, by: By | None) -> Stats | Groups:
     if by:
-        groups = [Group(**totals(row, real_only=True)) for row in period.totals_by(by)]
+        groups = [Group(**totals(row)) for row in period.totals_by(by)]
         if by == "user":
             tenants = period.tenants_by_user()
             for group in groups:

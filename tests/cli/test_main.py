@@ -23,7 +23,7 @@ def test_help_is_short_and_whole_and_says_where_the_other_flags_are(command):
 
     assert len(shown.splitlines()) < 40
     assert "--budget-tokens TOKENS" in shown
-    assert "docs/settings.md" in shown
+    assert "docs/reference.md" in shown
     assert not any(each in shown for each in ("…", "<bool>", "--spill-batch-chars"))
 
 

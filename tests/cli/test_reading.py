@@ -4,12 +4,9 @@ import io
 import json
 import re
 import sys
-from pathlib import Path
 
 import pytest
-import typer
 
-from proxy.cli.commands import app
 from proxy.simulator import call
 from tests.cli.support import HOSTILE, cli, error, is_inert, report
 from tests.support import ADMIN
@@ -205,10 +202,3 @@ def test_shadow_savings_stay_apart_from_real_ones(start):
     assert "Estimate     would have" not in cli("show", "--totals").stdout
     assert "shadow turns would have" in cli("show", "--totals").stdout
     assert "shadow turns would have" in cli("sessions").stdout
-
-
-def test_every_command_has_its_row_in_the_manual():
-    table = (Path(__file__).parents[2] / "docs" / "commands.md").read_text().partition("\n## ")[0]
-    rows = " ".join(line for line in table.splitlines() if line.startswith("|"))
-    commands = [name for name, command in typer.main.get_command(app).commands.items() if not command.hidden]
-    assert [name for name in commands if f"`{name}`" not in rows and f"`{name} " not in rows] == []

@@ -121,3 +121,11 @@ def test_no_summary_is_bought_that_no_view_uses(begin, api, settings, tools):
         agent.say(f"What does clause {number} mean?")
     views = flat([turn.messages for turn in api.turns])
     assert all(f"Summary number {number}." in views for number in range(1, len(api.summaries) + 1))
+
+
+def test_a_dearer_rate_is_no_reason_to_cut_a_chat_that_has_no_recall(begin, api):
+    agent = begin(budget_tokens=None).agent(model="claude-haiku-5-5", tools=None)
+    for number in range(14):
+        agent.turn(f"Answer {number}.")
+        agent.say(filler(number, 30_000))
+    assert (agent.record.view_tokens > 120_000, agent.compactions) == (True, [])

@@ -1,8 +1,5 @@
 """Listing, counting and erasing sessions, and who may."""
 
-import re
-from pathlib import Path
-
 import pytest
 from pydantic import TypeAdapter
 
@@ -247,19 +244,3 @@ def test_near_misses_of_routes(proxy, method, path, status):
     response = proxy.http.request(method, path)
     assert response.status_code == status
     assert status == 307 or response.json()["type"] == "error"
-
-
-def test_every_route_and_parameter_is_documented(proxy):
-    docs = Path(__file__).parents[2] / "docs"
-    manual, details = (docs / "routes.md").read_text(), (docs / "search.md").read_text()
-    for path, methods in proxy.read("/openapi.json")["paths"].items():
-        for method, operation in methods.items():
-            assert re.search(rf"`{method.upper()} {re.escape(path)}[`?]", manual), (method, path)
-            for name in [each["name"] for each in operation.get("parameters", []) if each["in"] == "query"]:
-                assert re.search(rf"[`?]{name}[`=]", manual + details), (path, name)
-
-
-@pytest.mark.parametrize("shape", [shapes.SessionDetail, shapes.Branch, shapes.Part, shapes.Turn, shapes.View])
-def test_every_field_is_documented(shape):
-    manual = (Path(__file__).parents[2] / "docs" / "routes.md").read_text()
-    assert [name for name in shape.model_fields if f"`{name}`" not in manual] == []

@@ -1,7 +1,7 @@
 // The headline figures, of a session or of all.
 
 import { html, redraw } from "./dom.js";
-import { count, dollars, saving, short, size, whole } from "./format.js";
+import { count, dollars, headline, saving, short, size, whole } from "./format.js";
 
 const HOW = "An estimate, in tokens of plain input: weighed by cache reads and writes, and net of the proxy's own calls.";
 
@@ -11,7 +11,8 @@ export const inDollars = (savings) => (savings.cost_usd === null ? savings.price
 export const unpriced = ({ unpriced_turns }) => `${count(unpriced_turns, "turn")} with no known price`;
 
 export function showFigures(element, totals, compactions) {
-  const { savings, shadow_savings, turns } = totals;
+  const { shadow_savings, turns } = totals;
+  const savings = headline(totals);
   const { percent, text } = saving(savings);
   const tone = (percent > 0 && "good") || (percent < 0 && "bad");
   const ifOn = savings.shadow ? ", if on" : "";

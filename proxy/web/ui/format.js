@@ -37,3 +37,6 @@ export function saving({ cost, direct_cost, cost_usd, direct_cost_usd }) {
   const percent = Math.round(100 * (1 - ratio));
   return { percent, text: `${percent < 0 ? "−" : ""}${Math.abs(percent)}%` };
 }
+
+/** The saving to show first: the shadow turns', where no other turn cost anything. */
+export const headline = ({ savings, shadow_savings }) => (savings.cost || savings.direct_cost ? savings : (shadow_savings ?? savings));

@@ -3,7 +3,7 @@
 import { here, link, sessionLink } from "./address.js";
 import { access, read } from "./api.js";
 import { byId, html, isolated, redraw, sync } from "./dom.js";
-import { ago, count, isLive, nameOf, quoted, saving, whole } from "./format.js";
+import { ago, count, headline, isLive, nameOf, quoted, saving, whole } from "./format.js";
 
 const PAGE = 50;
 const MOST = 1000;
@@ -129,7 +129,8 @@ function showRow(row, session) {
   ]);
 }
 
-function facts({ savings, turns }) {
+function facts(session) {
+  const [savings, turns] = [headline(session), session.turns];
   const { percent } = saving(savings);
   const { shadow } = savings;
   const verdict = percent < 0 ? `cost about ${-percent}% more` : `saved about ${percent}%`;

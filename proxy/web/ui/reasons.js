@@ -1,4 +1,4 @@
-// Why a turn was cut or was not, in everyday words. docs/cutting.md has the rules.
+// Why a turn was cut or was not, in everyday words. docs/how-it-works.md has the rules.
 
 import { fineDollars, plainInput, short, whole } from "./format.js";
 

@@ -4,6 +4,7 @@ import { move } from "./address.js";
 import { asText, blocksOf, isShadow, parseRef, partsOf, placeOf, proseOf, textOf } from "./content.js";
 import { byId, html, markCurrent, sync } from "./dom.js";
 import { inDollars } from "./figures.js";
+import { headline } from "./format.js";
 import { emptyRow, setState, showMessage, showParts } from "./message.js";
 import { remainderText } from "./payback.js";
 import { bringIntoSight, clearPane, keepingEnd } from "./scroll.js";
@@ -57,7 +58,7 @@ export function showView(conversation, turn, view, wanted, following) {
   if (tab !== was) clearPane(pane);
   const [did, saw] = isShadow(turn) ? ["What it would have done", "What it would have seen"] : ["What the proxy did", "What the model saw"];
   byId("view-title").textContent = tab === "events" ? did : saw;
-  byId("view-note").textContent = ABOUT[tab] + (tab === "events" ? remainderText(conversation.netDollars, inDollars(conversation.session.savings)) : "");
+  byId("view-note").textContent = ABOUT[tab] + (tab === "events" ? remainderText(conversation.netDollars, inDollars(headline(conversation.session))) : "");
   for (const button of byId("tabs").children) button.ariaPressed = button.value === tab;
   if (tab === "events") showTimeline(pane, conversation, turn);
   else if (!turn.archived) showNoView("No text of this turn was kept.");
