@@ -83,7 +83,7 @@ class Settings(Policy):
     pinned_text: str = ""
     """Rules to put in every carry-over."""
     pinned_file: UserPath | None = None
-    """A UTF-8 file of rules to put in every carry-over, read anew at each compaction."""
+    """A UTF-8 file of rules to put in every carry-over, read anew for each turn."""
     tenant_by: Literal["auto", "credential", "header", "single"] = "auto"
     """What tells tenants apart. `auto` is the credential, but on loopback all tokens that rotate are one tenant. Only
     the admin token and the read token read a tenant that is not one credential."""

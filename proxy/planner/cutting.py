@@ -23,6 +23,8 @@ from proxy.planner.record import Compaction, Prepared, Turn
 from proxy.planner.steps import Compute, FindSummary, ReadSent, Steps
 from proxy.planner.summaries import Summarise, SummaryJob, summary_key
 
+LEAST_GAIN = 0.5
+
 
 class Cutter:
     def __init__(self, facts: Facts, record: Turn, outgoing: Outgoing, bill: Bill, lessons: Lessons) -> None:
@@ -43,6 +45,8 @@ class Cutter:
         previous, prepared = self._facts.known.turn, record.prepared is not None
         moment = Moment(asked, cold and bill.cache_expired, cold, record.side, prepared, first=previous is None)
         decision = decide(draft, account(draft, self._outgoing, bill, previous), moment)
+        if decision.reason == "rent paid" and first_round and not prepared and not (yield from _gains(draft)):
+            decision = msgspec.structs.replace(decision, reason="cheaper to keep", cuts=False, rent=0)
         if decision.cuts and CUTS[decision.reason].can_wait:
             cuts = first_round and (yield from self._nothing_to_wait_for())
             decision = msgspec.structs.replace(decision, cuts=cuts, summary_failed=prepared and not record.prepared)
@@ -51,7 +55,7 @@ class Cutter:
         return (yield from self.cut(view, replace(limits, focus=focus), decision.reason)) if decision.cuts else view
 
     def keep(self, view: View, limits: Limits, reason: str) -> None:
-        """Records the decision of a turn that may make no cut, since it pays its rent all the same."""
+        """Records why a turn may make no cut. Its rent still counts toward a later cut."""
         if not view.under_way:
             draft = Draft(view, limits)
             costs = account(draft, self._outgoing, self._bill, self._facts.known.turn)
@@ -170,6 +174,12 @@ def compacted(view: View, limits: Limits, stages: Sequence[pipeline.Stage]) -> S
     except Exception as fault:
         return Outcome(view, [], None, [fault])
     return outcome
+
+
+def _gains(draft: Draft) -> Steps[bool]:
+    """Would a cut remove most of what its rent was charged on? Some text always stays, such as the current request."""
+    trial = yield from compacted(draft.view, draft.limits, pipeline.ALL)
+    return draft.view.tokens - trial.view.tokens >= LEAST_GAIN * (draft.size - draft.target)
 
 
 def _whole(view: View, limits: Limits) -> View:

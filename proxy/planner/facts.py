@@ -18,9 +18,12 @@ class Shared:
 
     def __init__(self, policy: Callable[[str], Policy], clock: Callable[[], float]) -> None:
         self.policy, self.clock = policy, clock
-        self.lessons = LRUCache[object, tuple[object, float]](10 * ENTRIES)  # see `lessons.py`; each with its end
-        self.prefixes = LRUCache[tuple[str, bytes], Pace](ENTRIES)  # by tenant and cache entry; those that we may mark
-        self.prefixes_sent_at = LRUCache[tuple[str, str, bytes], float](ENTRIES)  # by tenant, model and digest; all
+        # By subject and topic: a lesson of `lessons.py`, and the time at which it lapses.
+        self.lessons = LRUCache[object, tuple[object, float]](10 * ENTRIES)
+        # By tenant and cache entry: how often a prefix that we may mark has come back.
+        self.prefixes = LRUCache[tuple[str, bytes], Pace](ENTRIES)
+        # By tenant, model and digest: when any prefix was last sent, which tells its cost with no proxy.
+        self.prefixes_sent_at = LRUCache[tuple[str, str, bytes], float](ENTRIES)
         self.allowances = LRUCache[tuple[str, str], float](ENTRIES)  # by tenant and model: what markers may yet lose
 
 

@@ -20,13 +20,14 @@ LIMIT_SECONDS = 86_400  # a learned limit lapses, since a plan can lift it
 FALLBACK_SECONDS = 1_800  # after this, our own edits are tried again
 
 # How upstream has taken our tools or markers. A 5xx may be chance, so only the second counts as a refusal.
-Verdict = Literal["accepted", "failed once", "refused"]
+Verdict = Literal["accepted", "failed once"]
 
 
 class Lessons:
     def __init__(self, facts: Facts, record: Turn, policy: Policy) -> None:
         self._record, self._shared, self._policy = record, facts.shared, policy
         self._subject = facts.request.tenant, record.model, facts.options.long_context
+        self._writer = facts.request.tenant, policy.summary_model or record.model  # the subject of summaries' lessons
         self.reply_room: int | None = None  # as a refusal demanded it; it follows this request's max_tokens
         self._learned = Learned(facts.options.long_context)
         self._had_tools = False  # upstream took them in this conversation's last turn
@@ -63,7 +64,7 @@ class Lessons:
     @property
     def fallback(self) -> Fallback | None:
         """What worked the last time that upstream refused our edits."""
-        return self._learned.fallback or ("no-tools" if self._verdict("tools") == "refused" else None)
+        return self._learned.fallback or ("no-tools" if self._lesson("tools refused", False) else None)
 
     @property
     def has_accepted_tools(self) -> bool:
@@ -80,7 +81,7 @@ class Lessons:
         until = self._record.at + FALLBACK_SECONDS if fallback else 0
         self._record_for_conversation(fallback=fallback, fallback_until=until)
         if fallback == "no-tools" and for_tenant:
-            self._learn("tools", "refused")
+            self._learn("tools refused", True)  # a topic of its own, so that one lucky request does not undo it
 
     # Our cache markers and pings.
 
@@ -113,37 +114,38 @@ class Lessons:
 
     @property
     def takes_pings(self) -> bool:
-        return self._verdict("pings") != "refused"
+        return not self._lesson("pings refused", False)
 
     def ping_refused(self) -> None:
-        self._learn("pings", "refused")
+        self._learn("pings refused", True)
 
     # Summaries.
 
     @property
     def summaries_paused(self) -> bool:
         """True while summaries keep failing, or upstream has asked us to wait."""
-        return bool(self._lesson("summaries paused", False))
+        return bool(self._lesson("paused", False, self._writer))
 
     def has_failed(self, summary_key: bytes) -> bool:
-        return bool(self._lesson(summary_key, False))
+        return bool(self._lesson(summary_key, False, self._writer))
 
     def summary_made(self) -> None:
-        self._learn("summary failures", 0)
-        self._learn("summaries paused", False)
+        self._learn("failures", 0, subject=self._writer)
+        self._learn("paused", False, subject=self._writer)
 
     def summary_failed(self, key: bytes, *, counts: bool, asked_pause: float) -> None:
-        self._learn(key, True, LIMIT_SECONDS)
+        self._learn(key, True, LIMIT_SECONDS, self._writer)
         if counts:
-            self._learn("summary failures", failures := self._lesson("summary failures", 0) + 1, LIMIT_SECONDS)
+            failures = self._lesson("failures", 0, self._writer) + 1
             pause = self._policy.summary_pause if failures >= self._policy.summary_failures else 0
-            self._learn("summaries paused", True, max(pause, asked_pause))
+            self._learn("failures", failures, LIMIT_SECONDS, self._writer)
+            self._learn("paused", True, max(pause, asked_pause), self._writer)
 
-    def _learn(self, topic: object, lesson: object, seconds: float = FALLBACK_SECONDS) -> None:
-        self._shared.lessons[self._subject, topic] = lesson, self._shared.clock() + seconds
+    def _learn(self, topic: object, lesson: object, seconds: float = FALLBACK_SECONDS, subject: object = None) -> None:
+        self._shared.lessons[subject or self._subject, topic] = lesson, self._shared.clock() + seconds
 
-    def _lesson(self, topic: object, default: object) -> Any:
-        lesson, until = self._shared.lessons.get((self._subject, topic), (default, 0))
+    def _lesson(self, topic: object, default: object, subject: object = None) -> Any:
+        lesson, until = self._shared.lessons.get((subject or self._subject, topic), (default, 0))
         return lesson if self._shared.clock() < until else default
 
     def _verdict(self, topic: object) -> Verdict | None:

@@ -72,7 +72,7 @@ class Match:
     proof: Proof
     earlier: Sent | None = None  # that turn's request, if it had to be read
     differing: int = 0  # how many of the messages up to `at` that request lacks
-    adds_words: bool = False  # those are more than shortened
+    adds_words: bool = False  # those messages have words that the earlier request lacks
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ class ShadowPlanner(Planner):
         self.cutter.compactions += [replace(each, turn_id=record.id, shadow=True) for each in cutter.compactions]
         record.decision, record.prepared = would.decision, would.prepared
         record.cached = would.cached and msgspec.structs.replace(would.cached, shadow_scale=would.scale)
-        if would.markers:  # its bill with no proxy was an estimate, and this turn's is known
+        if would.markers:  # the rehearsal only estimated the cost with no proxy, which the real turn has shown
             misjudged_usd = (record.direct_cost_usd or 0) - (would.direct_cost_usd or 0)
             record.cache_saving = would.cache_saving + record.direct_cost - would.direct_cost
             record.cache_saving_usd = would.cache_saving_usd + misjudged_usd

@@ -24,7 +24,7 @@ WRITTEN_SHARE = 0.68  # of the length that is asked for; real summaries run to a
 # With no cache to read, the writer gets a transcript of this share of the view, its long results cut short.
 UNCACHED_SHARE = 0.5
 UNCACHED_LEAST_TOKENS = 25_000
-UNCACHED_MOST_TOKENS = 120_000  # it fits every window but those that are set or learned
+UNCACHED_MOST_TOKENS = 120_000  # under every model's published window
 BACKGROUND_TIMES = 5  # a summary that no turn waits for may take this many times `summary_timeout`
 
 

@@ -31,7 +31,7 @@ class Warming:
     view: View
 
     def carry_account(self) -> None:
-        """Pings may spend a share of each turn's cost, and what earlier pings saved. So they lose only that share."""
+        """Adds to what pings may spend: a share of this turn's cost, and what the last pings saved."""
         record, previous, earlier = self.record, self.facts.known.turn, self.bill.earlier
         if not record.cached:
             return

@@ -56,7 +56,7 @@ class BufferedStore:
         found = self._in_memory(step)
         if not step.stored:
             return found
-        if found:  # a later value could not be the first
+        if found:  # the store is asked only for values that rank as high as the one in memory
             step = replace(step, values=step.values[: step.values.index(getattr(found[0], step.field)) + 1])
         found = (await self.read(partial(self.archive.turns, step)) or []) + found
         first = getattr(found[0], step.field) if found else None

@@ -86,11 +86,12 @@ class Driver:
                     describe_call(reply := await self._ask(step))
                 return reply
             case Wait(until):
-                await self.recorder.charged()  # for the ping before
+                await self.recorder.charged()  # a wait follows each ping, whose cost is recorded now
                 await asyncio.sleep(until - services.clock())
                 return not await self.recorder.was_erased()  # by a command, or by another replica
             case Compute(work):
-                return await asyncio.wait_for(asyncio.to_thread(work), COMPUTE_SECONDS)
+                async with asyncio.timeout(COMPUTE_SECONDS):
+                    return await asyncio.to_thread(work)
             case Summarise(job, timeout):
                 self.start_summary(job)
                 return await services.background.find_summary([job.key], timeout)

@@ -1,9 +1,10 @@
-"""`--files-dir`, as a turn sees it. The model is pointed only to files that have been written."""
+"""`--files-dir`, as a turn sees it. The model is pointed to files only while the folder takes them."""
 
 import asyncio
 import logging
 from pathlib import Path
 
+from proxy.compaction.results import transcript_file
 from proxy.messages.history import History
 from proxy.relay.metrics import Metrics
 from proxy.store import files
@@ -14,15 +15,12 @@ COPIES = 2  # a result is in a file of its own, and in the transcript
 PATIENCE_TO_PROBE = 0.8  # seconds
 
 
-class FilesNotWritten(Exception):
-    """The view that names these files must not be used. The turn is planned again with no folder."""
-
-
 class FileWriter:
     def __init__(self, files_dir: Path | None, metrics: Metrics) -> None:
         self._files_dir, self._metrics = files_dir, metrics
         self.trouble: str | None = None
         self._probing: asyncio.Task[None] | None = None
+        self.unwritten: dict[str, set[str]] = {}  # by folder: the names of the transcripts whose writing failed
 
     async def folder(self, session_key: bytes, history: History) -> str | None:
         """Where this history's files would be. None while they cannot be written, so that markers name only refs."""
@@ -32,11 +30,14 @@ class FileWriter:
         return None if self.trouble else str(files.folder(self._files_dir, session_key))
 
     async def write(self, folder: str, history: History) -> None:
+        """If this fails the turn goes on, since its markers name refs too. The session's next turn writes again."""
+        missing = self.unwritten[folder] = self.unwritten.get(folder, set()) | {transcript_file(history)}
         try:
-            await asyncio.to_thread(files.write_files, Path(folder), history)
+            await asyncio.to_thread(files.write_files, Path(folder), history, missing)
         except OSError as error:
             self._fail(error)
-            raise FilesNotWritten from error
+        else:
+            self.unwritten.pop(folder, None)
 
     async def probe(self) -> None:
         """Brings `trouble` up to date, waiting no longer than a readiness check can."""

@@ -43,7 +43,6 @@ class Recorder:
         self._archived = previous.checkpoint if previous else None  # the checkpoint whose history is in the store
         self._saved = self._sent = False
         self._own_calls = 0  # the summaries and pings that have been recorded
-        self._names_missing_files = False  # then its checkpoint is not stored, so that no later turn uses it
         self._counted = dict.fromkeys(COSTS, 0.0)  # what the metrics have been told
 
     def headers(self) -> dict[str, str]:
@@ -103,7 +102,7 @@ class Recorder:
         if status in KEY_REFUSED and (self._accepted or self._incoming.credential in services.credentials):
             services.credentials[self._incoming.credential] = 0
         turn.shadow_checkpoint = self._store.attach(self._record, self._planner.shadow_checkpoint)
-        if turn.cached:  # it may be the parent's, whose envelope is not this request's
+        if turn.cached:  # a failed turn still has its parent's, and must not keep the parent's envelope
             # `context_management` can hold instructions, and --no-archive stores no text.
             can_audit = status == 200 and turn.checkpoint and services.settings.archive
             request = self._planner.facts.request
@@ -147,17 +146,15 @@ class Recorder:
 
     async def _archive(self) -> None:
         """Stores the history before a view that drops any of it is answered."""
-        if not self._accepted or self.turn.checkpoint == self._archived:
+        files, folder = self._services.files, self._planner.facts.folder
+        if not self._accepted or (self.turn.checkpoint == self._archived and folder not in files.unwritten):
             return
-        if (folder := self._planner.facts.folder) and self._record.compactions and not await self.was_erased():
-            self._names_missing_files = True  # until the write has succeeded
-            await self._services.files.write(folder, self._planner.view.history)
-            self._names_missing_files = False
         self._archived = self.turn.checkpoint
-        await self._save()
+        if await self._save() and folder and (self._record.compactions or folder in files.unwritten):
+            await files.write(folder, self._planner.view.history)
 
     async def _save(self) -> bool:
-        if not self._accepted or self._names_missing_files:
+        if not self._accepted:
             return False
         if not (self._answered or self._saved):
             self._services.credentials[self._incoming.credential] = self._allowance() - self._new_bytes()

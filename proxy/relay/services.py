@@ -33,6 +33,7 @@ class Services:
         self.settings, self.database, self.upstream, self.metrics = settings, database, upstream, metrics
         self.clock, self.shared = clock, Shared(settings.policy, clock)
         self.store = BufferedStore(Archive(database, keeps_text=settings.archive), metrics)
+        self.pinned = settings.pinned()  # as last read
         self.steerer = Steerer(database, self.store)
         self.tracing = Tracing()
         self.background = Background(self.store, metrics)

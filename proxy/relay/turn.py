@@ -4,7 +4,6 @@ import asyncio
 import logging
 import secrets
 from collections.abc import AsyncIterable
-from dataclasses import replace
 
 from proxy.compaction.view import View
 from proxy.messages.errors import ApiError, ErrorReply
@@ -15,20 +14,20 @@ from proxy.planner.parent import Lineage, lineage
 from proxy.planner.rehearsal import ShadowPlanner, counting
 from proxy.planner.turn import Planner, Reply
 from proxy.relay.driver import Driver
-from proxy.relay.file_writer import FilesNotWritten
 from proxy.relay.guard import guard, report_fault
 from proxy.relay.recorder import Recorder
 from proxy.relay.services import Services
 from proxy.relay.splice import Splice
 from proxy.relay.upstream import Headers, end_to_end
 from proxy.relay.wire import Client, Incoming
-from proxy.settings import BadSettings, Settings
+from proxy.settings import BadSettings
 from proxy.store.records import session_key
 from proxy.store.steering import Steering
 
 log = logging.getLogger(__name__)
 
 INLINE_BYTES = 512_000  # a larger body is read in a thread, so that live streams keep their pace
+PINNED_SECONDS = 1
 CLIENT_LEFT = 499
 OWN_FAULT = 500
 NO_THREADS = "threads hide the history, so send all of it each time"
@@ -48,10 +47,7 @@ async def create_message(services: Services, incoming: Incoming, client: Client)
             # Another request may have gone on from the same turn while we were looking, which can mean a new session.
             if not incoming.session[0] and services.store.has_continued(facts.known.parent):
                 facts, session, steering = await _facts(driver, request)
-            try:
-                await _run(driver, facts, session, steering)
-            except FilesNotWritten:
-                await _run(driver, replace(facts, folder=None), session, steering)
+            await _run(driver, facts, session, steering)
 
 
 async def count_tokens(services: Services, incoming: Incoming, client: Client) -> None:
@@ -121,7 +117,7 @@ async def _facts(driver: Driver, request: Request) -> tuple[Facts, str, Steering
     """What the planner is told, the turn's session, and that session's pins and request to compact."""
     services, settings, incoming = driver.services, driver.services.settings, driver.incoming
     options, session, steering = incoming.options(request.history), incoming.session[0] or _new_session(), Steering()
-    pinned = await _standing_rules(settings)
+    pinned = await _standing_rules(services)
     try:
         found, session, steering = await _look_up(driver, request, options)
         if steering.erased:  # by a command, or by another replica
@@ -145,13 +141,14 @@ async def _look_up(driver: Driver, request: Request, options: RequestOptions) ->
     return found, session, await driver.services.steerer.read(key, request, options, previous)
 
 
-async def _standing_rules(settings: Settings) -> str:
-    """The pinned file is read for every turn, so that a change to it needs no restart."""
-    try:
-        return await asyncio.to_thread(settings.pinned) if settings.pinned_file else settings.pinned()
-    except BadSettings as error:
-        log.warning("A carry-over would lack the pinned file: %s", error)
-        return settings.pinned_text
+async def _standing_rules(services: Services) -> str:
+    """The pinned file is read for every turn, so that a change needs no restart. If it fails, its last text stands."""
+    if services.settings.pinned_file:
+        try:
+            services.pinned = await asyncio.wait_for(asyncio.to_thread(services.settings.pinned), PINNED_SECONDS)
+        except (BadSettings, TimeoutError) as error:
+            log.warning("The pinned file was not read, so its last text stands: %s", str(error) or "it took too long")
+    return services.pinned
 
 
 def _new_session() -> str:

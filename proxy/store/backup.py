@@ -21,6 +21,8 @@ def back_up(data_dir: Path, target: Path) -> int:
     with _explained(f"{store} could not be copied to {target}"):
         if not store.is_file():
             raise StoreError(f"there is no store in {data_dir}")
+        if sqlite_file.log_of(store).exists():
+            _refuse_if_replaced(store)
         if os.path.lexists(target):
             raise StoreError(f"{target} exists already, and a backup replaces nothing")
         if target.resolve().parent == data_dir.resolve() and target.name.startswith(f"{FILE_NAME}-"):
@@ -47,6 +49,13 @@ def restore(data_dir: Path, backup: Path) -> int:
             with _held_alone(store) as target:
                 source.backup(target)
     return count
+
+
+def _refuse_if_replaced(store: Path) -> None:
+    try:
+        SqliteFile(store, WAIT_SECONDS).refuse_stray_log()
+    except Spoiled as error:
+        raise StoreError(f"the store at {store} {error}") from None
 
 
 def _snapshot(store: Path, copy: Path) -> None:
@@ -85,10 +94,8 @@ def _checked_sessions(source: sqlite3.Connection, backup: Path) -> int:
 @contextmanager
 def _held_alone(store: Path) -> Iterator[sqlite3.Connection]:
     """Refused beside a running proxy, whose memory would still hold the replaced store's turns and tenant key."""
-    try:
-        SqliteFile(store, WAIT_SECONDS).create()
-    except Spoiled as error:
-        raise StoreError(f"the store at {store} {error}") from None
+    _refuse_if_replaced(store)
+    SqliteFile(store, WAIT_SECONDS).create()
     with closing(connect(store, "mode=rw", WAIT_SECONDS)) as connection:
         try:
             # SQLite gives up the log only if no other connection is open, and first writes it into the file.

@@ -72,7 +72,8 @@ def require_room(files_dir: Path, size: int) -> None:
         trial.write(b"\n")
 
 
-def write_files(into: Path, history: History) -> None:
+def write_files(into: Path, history: History, missing: Collection[str] = ()) -> None:
+    """`missing` names transcripts whose writing failed earlier."""
     if into.is_symlink():
         into.unlink()
     into.mkdir(parents=True, exist_ok=True)
@@ -84,9 +85,9 @@ def write_files(into: Path, history: History) -> None:
     _write(transcript := into / transcript_file(history), markdown(history))
     # Earlier carry-overs name transcripts that this one extends. Their names stay, and take no more room.
     chain = {link.hex()[:8] for link in history.links[:-1]}
-    for path in into.glob("transcript-*.md"):
+    for path in {*into.glob("transcript-*.md"), *(into / name for name in missing)}:
         if (match := FILE.fullmatch(path.name)) and match[1] in chain and path != transcript:
-            path.unlink()
+            path.unlink(missing_ok=True)
             path.symlink_to(transcript.name)
 
 

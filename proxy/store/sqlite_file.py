@@ -17,7 +17,7 @@ from pathlib import Path
 FILE_NAME = "compact-proxy.db"
 BACKUP_MARK = 1  # the `user_version` of a backup that no proxy has opened, and which therefore has no log of its own
 REMEDY = "move it aside with its -wal and -shm files, then begin anew or run `compact-proxy restore`"
-REPLACED = "was replaced while in use, so nothing more is written; stop the proxy, and use `compact-proxy restore`"
+REPLACED = "was replaced while in use, so nothing more is written; stop the proxy, and its next start says what to do"
 FILE_ALONE = "mode=ro&immutable=1"  # opens a database as if it had no log
 PRAGMAS = (
     "page_size=2048",  # a turn changes a few bytes in each of many pages
@@ -40,7 +40,8 @@ class SqliteFile:
         self._stray_note = Path(f"{path}-replaced")  # tells the next process that the log is the replaced file's
         self._seen: os.stat_result | None = None  # the file at the last check; None until it is opened
         self._log_inode: int | None = None
-        self._schema_version: int | None = None  # a copy that SQLite makes has another
+        self._schema_version: int | None = None  # it changes if a backup is copied over the file
+        self._is_new = False  # this process made the file, and has not set it up yet
         self._spoiled: str | None = None
         self._guard: sqlite3.Connection | None = None
 
@@ -50,14 +51,15 @@ class SqliteFile:
 
     def open(self) -> None:
         """Makes the file, or checks the one that is there."""
-        if not self.create():
+        self._is_new = self.create()
+        if not self._is_new:
             self._require_whole()
         self._seen = self.path.stat()
 
     def create(self) -> bool:
         """Makes an empty file that only its owner can read. False if there is a file already."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._refuse_stray_log()
+        self.refuse_stray_log()
         with suppress(FileExistsError):
             self.path.touch(mode=0o600, exist_ok=False)
             return True
@@ -85,6 +87,7 @@ class SqliteFile:
             # The last connection to close writes the log into the file, even a spoiled one. This one cannot write.
             self._guard = self._guard or connect(self.path, "mode=ro", self._wait_seconds)
             _pragma(self._guard, "schema_version")
+        self._is_new = False
         self._log_inode, self._schema_version = _inode(self._log), _header(self.path, "schema_version")
 
     def check(self) -> None:
@@ -108,16 +111,21 @@ class SqliteFile:
     def close(self) -> None:
         """Call after the other connections have closed."""
         self.unguard()
+        if self._is_new and (found := _stat(self.path)) and not found.st_size:
+            self.path.unlink()  # its setting up failed, and the next start would refuse an empty file
         self._seen = self._log_inode = self._spoiled = None
 
-    def _refuse_stray_log(self) -> None:
+    def refuse_stray_log(self) -> None:
         """SQLite would write another file's log into this one, or delete a log whose file is missing or empty."""
+        aside = f"stop every proxy, and move that log and {self._log_index.name} aside"
         if not self._log.exists():
             self._stray_note.unlink(missing_ok=True)
-        elif not (self.path.exists() and self.path.stat().st_size) or is_backup(self.path) or self._stray_note.exists():
+        elif not (self.path.exists() and self.path.stat().st_size) or is_backup(self.path):
+            raise Spoiled(f"is not the file that {self._log.name} was written for; {aside}")
+        elif self._stray_note.exists():
             raise Spoiled(
-                f"is not the file that {self._log.name} was written for; "
-                f"stop every proxy, and move that log and {self._log_index.name} aside"
+                f"was replaced while in use, and {self._log.name} holds the latest turns of the file that was there. "
+                f"If you have put that file back, remove {self._stray_note.name}. If not, {aside}"
             )
 
     def _require_whole(self) -> None:

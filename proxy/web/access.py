@@ -117,6 +117,8 @@ def chosen_tenant(
     request: Request, tenant: Annotated[str | None, Query(max_length=500, pattern=r"^[^\x00]*$")] = None
 ) -> str | None:
     """A token that reads every tenant may narrow its reading to one."""
+    if "user_id" in request.query_params:  # the SDK's name for it; ignoring that would give every user's data
+        raise ApiError(400, "there is no parameter user_id; use user")
     allowed: str | None = request.app.state.access.readable_tenant(request.headers)
     if allowed is not None and tenant not in (None, allowed):
         raise ApiError(404, f"there is no tenant {tenant!r}")

@@ -179,7 +179,7 @@ async def delete_user(
     """Erase an end user's turns, and all that only those hold."""
     caller = request.app.state.access.readable_tenant(request.headers)
     if not (erased := await request.app.state.services.eraser.user(caller, tenant, user_named(id))):
-        raise ApiError(404, f"there is no user {id!r:.220}")
+        raise ApiError(404, f"there is no user {id!r:.220} in the sessions that this credential reaches")
     return shapes.DeletedUser(id=id, sessions=len(erased), turns=sum(erased.values()))
 
 

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from proxy.settings import BadSettings, Settings
 
 KEEP_ALIVE_SECONDS = 75  # longer than clients keep theirs, so that we never close one as it is being reused
+HEADER_BYTES = 64 << 10
 THREAD_NAME = "compact-proxy"
 
 
@@ -28,6 +29,8 @@ def server(app: ASGIApp, grace_seconds: float, *, is_guest: bool = False) -> uvi
         access_log=is_guest,
         server_header=False,
         proxy_headers=False,
+        http="h11",  # unlike httptools, it limits the size of a request's headers
+        h11_max_incomplete_event_size=HEADER_BYTES,
         ws="none",
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=round(grace_seconds),

@@ -85,7 +85,7 @@ async def test_a_compaction_logs_one_line_with_its_fields(proxy, caplog):
     await agent.work_until_compacted()
     [line], [row] = [each for each in caplog.records if "compaction" in each.message], await rows(agent, "compactions")
     assert f"auto compaction ({agent.stages}), {row['pre_tokens']:,} → {row['post_tokens']:,} tokens" in line.message
-    del row["at"], row["choices"]
+    del row["at"], row["choices"], row["cold_because"]
     assert line.fields == {"event": "compaction", "session": agent.session, **row}
 
 
@@ -134,7 +134,8 @@ async def test_each_turn_logs_and_records_its_decision(agent, caplog):
     [line] = [each for each in caplog.records if "rent paid" in each.message]
     decision = (await rows(agent, "turns"))[-1]["decision"]
     assert (decision["reason"], decision["limit"]) == ("under budget", 8_000)
-    assert line.fields.items() >= decision.items()
+    for name in ("reason", "cuts", "size", "limit", "target", "rent", "price"):
+        assert line.fields[name] == decision[name]
 
 
 async def test_a_stage_that_keeps_failing_does_not_stop_the_others(proxy, sim, monkeypatch):

@@ -3,9 +3,9 @@
 import pytest
 
 from proxy.planner.decision import FLOOR_TOKENS, RENT_TIMES_PRICE
-from proxy.simulator import Refusal, Reply, text, user
+from proxy.simulator import Refusal, Reply, call, text, user
 from tests.relay.support import tool_names
-from tests.support import TOOLS, filler, flat
+from tests.support import TOOLS, filler, flat, prose
 
 CHARS = 16_000  # a round of about 5,000 tokens
 LARGE_PREFIX = filler("the system prompt", 60_000)
@@ -263,3 +263,13 @@ def test_a_cut_is_no_cache_miss_of_the_client_s_where_its_marked_prefix_is_too_s
         agent.say(f"And number {number}?")
     cut = next(record for record in agent.records if record.stages)
     assert cut.direct_cost < 0.3 * cut.history_tokens
+
+
+def test_no_cut_is_bought_that_would_remove_next_to_nothing(relay, api):
+    agent = relay.agent()
+    for number in range(45):  # text beside a result belongs to the current request, which a cut keeps
+        agent.turn([call("read", path=f"{number}.py")])
+        agent.answer("ok")
+        agent.history[-1]["content"].append(text(prose(number, 12_000)))
+    assert agent.record.view_tokens > 150_000
+    assert (agent.compactions, api.summaries) == ([], [])

@@ -180,8 +180,10 @@ def test_a_file_swapped_under_a_running_proxy_is_left_alone_and_so_is_the_log(sq
 
 def assert_refused_beside_the_log(sqlite):
     log = log_of(sqlite.file).read_bytes()
-    with pytest.raises(StoreError, match=r"is not the file that compact-proxy\.db-wal was written for"):
+    with pytest.raises(StoreError, match=r"move that log and compact-proxy\.db-shm aside"):
         database.Database(sqlite.data_dir)
+    with pytest.raises(StoreError, match=r"move that log|there is no store"):
+        backup.back_up(sqlite.data_dir, sqlite.data_dir.parent / "stale.db")
     assert log and log_of(sqlite.file).read_bytes() == log
 
 

@@ -1,4 +1,5 @@
 import gc
+import sqlite3
 import subprocess
 import sys
 
@@ -178,3 +179,14 @@ def test_a_sqlite_that_is_too_old_is_refused_at_the_start(sqlite, monkeypatch):
     monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 34, 1))
     with pytest.raises(StoreError, match=r"older than 3\.35"):
         sqlite.open()
+
+
+def test_a_first_start_that_fails_does_not_block_the_next(sqlite, monkeypatch):
+    def failing(*_):
+        raise sqlite3.OperationalError("disk I/O error")
+
+    with monkeypatch.context() as patch, pytest.raises(StoreError):
+        patch.setattr("proxy.store.sqlite_file.SqliteFile.connect", failing)
+        sqlite.open()
+    with sqlite.open():
+        assert sqlite.count("sessions") == 0

@@ -79,21 +79,23 @@ def test_shadow_savings_are_never_added_to_real_ones(start_on_store):
     supposed = shadow.agent("Paint the shed.", metadata={"user_id": "bob"})
     supposed.work(8, chars=6000)
     alone = real.read("/stats")
-    assert alone["savings"] == alone["shadow_savings"] and alone["savings"]["shadow"] and alone["savings"]["saved"]
+    assert alone["savings"]["saved"] == 0 and alone["shadow_savings"]["shadow"] and alone["shadow_savings"]["saved"]
 
     agent = real.agent(metadata={"user_id": "ann"})
     agent.work(2)
     paid, both = real.read(f"/sessions/{agent.session}")["savings"], real.read("/stats")
-    assert (both["savings"], both["shadow_savings"]) == (about(paid), about(alone["savings"])) and not paid["shadow"]
+    assert (both["savings"], both["shadow_savings"]) == (about(paid), about(alone["shadow_savings"])) and not paid[
+        "shadow"
+    ]
     bob, ann = real.read("/stats", by="user")["data"]
-    assert (bob["savings"]["direct_cost"], bob["shadow_savings"]) == (0, about(alone["savings"]))
+    assert (bob["savings"]["direct_cost"], bob["shadow_savings"]) == (0, about(alone["shadow_savings"]))
     assert (ann["savings"], ann["shadow_savings"]) == (about(paid), None)
 
     supposed.proxy = real
     supposed.work(1)
     mixed = real.read(f"/sessions/{supposed.session}")
     last = real.read(f"/sessions/{supposed.session}/turns")["data"][-1]
-    assert (mixed["savings"], mixed["shadow_savings"]) == (last["savings"], about(alone["savings"]))
+    assert (mixed["savings"], mixed["shadow_savings"]) == (last["savings"], about(alone["shadow_savings"]))
 
 
 def test_beside_an_unknown_price_the_dollars_of_the_rest_are_given_apart(proxy):

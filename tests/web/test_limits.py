@@ -166,7 +166,21 @@ def test_a_slow_reply_is_no_slow_request(impatient, sim):
 def test_no_url_reaches_the_log_of_a_program_that_runs_the_proxy(upstream, caplog):
     caplog.set_level(logging.INFO)
     with running(upstream=upstream) as base_url, socket.create_connection(("127.0.0.1", urlsplit(base_url).port)) as to:
-        to.sendall(b"GET /search?q=private HTTP/1.1\r\n\r\n")
+        to.sendall(b"GET /search?q=private HTTP/1.1\r\nhost: proxy\r\n\r\n")
         assert answer(to)[0] == 401
         logging.getLogger("uvicorn.access").info("the program's own request")
     assert "private" not in caplog.text and "the program's own request" in caplog.text
+
+
+def test_endless_headers_are_refused(upstream):
+    with (
+        running(upstream=upstream) as url,
+        socket.create_connection(("127.0.0.1", urlsplit(url).port), PATIENCE) as client,
+    ):
+        client.sendall(b"GET /healthz HTTP/1.1\r\nx-long: " + b"a" * 70_000)
+        assert client.recv(100).startswith(b"HTTP/1.1 400")
+
+
+def test_the_sdk_s_name_for_the_user_is_no_filter_that_matches_everyone(proxy):
+    proxy.agent().work(1)
+    assert proxy.get("/sessions", user_id="ann").status_code == 400

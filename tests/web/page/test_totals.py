@@ -15,7 +15,7 @@ def test_shadow_turns_show_what_they_really_cost(page, start):
     agent = proxy.agent()
     agent.work_directly(24)
     agent.work(2)
-    paid = proxy.read("/stats")["savings"]["direct_cost_usd"]
+    paid = proxy.read("/stats")["shadow_savings"]["direct_cost_usd"]
     last = proxy.read(f"/sessions/{agent.session}/turns")["data"][-1]["savings"]["direct_cost_usd"]
     visit(page, proxy)
 
