@@ -27,9 +27,11 @@ from proxy.messages.models import model_named
 
 PREFIX = "COMPACT_PROXY_"
 FROM_KUBERNETES = re.compile(r"_SERVICE_|_PORT_\d")  # it sets variables with our prefix for a Service of our name
+ANTHROPIC_HOST = "api.anthropic.com"
 BASE_URL = "ANTHROPIC_BASE_URL"
 BOTO3_URL = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
 SINGLE_TENANT = "default"  # everyone's under `--tenant-by single`, and so under `run`
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 LOOPBACK = "127.0.0.1"
 # For a proxy that starts and stops with one program. Once the program has ended, nobody waits for a reply.
 FOR_ONE_PROGRAM: dict[str, Any] = {"host": LOOPBACK, "port": 0, "shutdown_timeout": 2}
@@ -60,7 +62,7 @@ class Settings(Policy):
     """The address to listen on."""
     port: Annotated[int, Field(ge=0, le=65535)] = 8484
     """The port to listen on. 0 takes a free one."""
-    upstream: AnyHttpUrl = AnyHttpUrl("https://api.anthropic.com")
+    upstream: AnyHttpUrl = AnyHttpUrl(f"https://{ANTHROPIC_HOST}")
     """The base URL of the Messages API."""
     sign_aws: bool = False
     """Sign requests with this process's AWS credentials. The default upstream is then Bedrock."""
@@ -126,7 +128,7 @@ class Settings(Policy):
     @field_validator("tenant_header")
     @classmethod
     def _is_header_name(cls, name: str) -> str:
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        if not HEADER_NAME.fullmatch(name):
             raise ValueError("it must be the name of an HTTP header")
         return name
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from proxy.cli.options import STORE, with_settings
-from proxy.cli.terminal import Failure, ask, can_ask, count
+from proxy.cli.terminal import Failure, agrees, can_ask, count
 from proxy.settings import Settings
 from proxy.store.sqlite_file import FILE_NAME
 
@@ -47,8 +47,8 @@ def restore(
     if settings.database_url:
         raise Failure("this store is in PostgreSQL, so restore it with pg_restore")
     store = settings.data_dir / FILE_NAME
-    question = f"Replace all that {store} holds with {file}? This cannot be undone. [y/N]"
-    if not yes and can_ask() and store.exists() and ask(question).lower() not in ("y", "yes"):
+    question = f"Replace all that {store} holds with {file}? This cannot be undone."
+    if not yes and can_ask() and store.exists() and not agrees(question):
         raise Failure("nothing was restored")
     try:
         sessions = backup.restore(settings.data_dir, file)

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
-from proxy.cli.run.routes import Redirect, Variables, routes
+from proxy.cli.run.routes import BEDROCK, BEDROCK_KEY, VERTEX, Cloud, Redirect, Variables, routes
 from proxy.cli.terminal import Failure, agrees, can_ask, count, known_sum, one_line, tell
 from proxy.messages.blocks import resendable
 from proxy.messages.codec import Json, decode
@@ -25,9 +24,8 @@ from proxy.messages.usage import Usage
 from proxy.planner.prices import Prices
 from proxy.relay.routes import route_of
 from proxy.relay.upstream import FRAMING, Upstream, network, origin_of, readable
-from proxy.settings import Settings, with_inherited_upstream
+from proxy.settings import HEADER_NAME, Settings, with_inherited_upstream
 
-HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 PAUSES = (1.0, 4.0)  # seconds before each new try, while upstream is busy
 PAYMENT_REQUIRED = 402
 QUOTED_CHARS = 300
@@ -62,7 +60,7 @@ class Destination:
 
 
 def claude_codes_route() -> str:
-    switched = (name for name in ("vertex", "bedrock") if Variables([]).is_on(f"CLAUDE_CODE_USE_{name.upper()}"))
+    switched = (cloud.word.lower() for cloud in (VERTEX, BEDROCK) if Variables([]).is_on(cloud.switch))
     return next(switched, "anthropic")
 
 
@@ -71,13 +69,13 @@ def destination(route: str, settings: Settings, model: str) -> Destination:
     if route == "vertex":
         headers = _headers(["ANTHROPIC_AUTH_TOKEN"])
         project, region = _path_part("ANTHROPIC_VERTEX_PROJECT_ID"), _path_part("CLOUD_ML_REGION")
-        cloud = _cloud_at("ANTHROPIC_VERTEX_BASE_URL", settings, "/v1")
+        cloud = _cloud_at(VERTEX, settings)
         models = f"{cloud.path}/projects/{project}/locations/{region}/publishers/anthropic/models"
         path = f"{models}/{quote(model, safe='@')}:rawPredict"
         return Destination(route, cloud.settings, model, path, headers, {"anthropic_version": "vertex-2023-10-16"})
     if route == "bedrock":
-        headers = _headers(["AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_AUTH_TOKEN"])
-        cloud = _cloud_at("ANTHROPIC_BEDROCK_BASE_URL", settings)
+        headers = _headers([BEDROCK_KEY, "ANTHROPIC_AUTH_TOKEN"])
+        cloud = _cloud_at(BEDROCK, settings)
         fields: Json = {"anthropic_version": "bedrock-2023-05-31"}
         if betas := headers.get("anthropic-beta"):
             fields["anthropic_beta"] = [beta.strip() for beta in betas.split(",")]
@@ -93,10 +91,11 @@ def _path_part(variable: str) -> str:
     return quote(value, safe="")
 
 
-def _cloud_at(variable: str, settings: Settings, path: str = "") -> Redirect:
-    """The upstream that `run` would choose for the cloud that this variable points at."""
+def _cloud_at(cloud: Cloud, settings: Settings) -> Redirect:
+    """The upstream that `run` would choose for this cloud."""
+    variable = cloud.base_url
     if "upstream" in settings.model_fields_set:
-        return Redirect(variable, settings, True, path)
+        return Redirect(variable, settings, True, cloud.path)
     notes: list[str] = []
     found = next((each for each in routes(settings, None, notes.append) if each.variable == variable), None)
     if not found:

@@ -109,7 +109,8 @@ def _show_view(view: Json, format: str, full: bool) -> None:
 
 
 def _show_story(report: "SessionReport", branch: str | None, part: int | None, format: str, full: bool) -> None:
-    from proxy.web.reports import NOT_ARCHIVED, as_markdown, messages_in
+    from proxy.web.reports import NOT_ARCHIVED
+    from proxy.web.story import as_markdown, messages_in
 
     if format == "json":
         print_json(_figures(report) | (_export(report, branch) if report.archived else {}))

@@ -90,13 +90,14 @@ class Message:
         blocks, kinds = self.blocks, {block["type"] for block in self.blocks}
         by_script = {block["id"]: block["type"] for block in blocks if by_code(block)}
         read = [block for block in blocks if block.get("tool_use_id") not in by_script] if by_script else blocks
+        sizes = [(block["type"], block_tokens(block)) for block in read]
         only_results = kinds <= {"tool_result"}
         has_server_block = not kinds.isdisjoint(SERVER_CALLS) or any(map(is_server_result, blocks))
         return Traits(
             id=digest(canonical(self.json | {"content": blocks})),
             role=self.json["role"],
-            tokens=sum(map(block_tokens, read)),
-            thinking_tokens=sum(block_tokens(block) for block in read if block["type"] in THINKING),
+            tokens=sum(size for _, size in sizes),
+            thinking_tokens=sum(size for kind, size in sizes if kind in THINKING),
             chars=len(encode(self.json).decode()) - sum(map(excess_chars, blocks)),
             marked=bool(MARKER.search(self.raw)),
             compacted=any(block["type"] == "compaction" and block.get("content") for block in blocks),

@@ -115,7 +115,7 @@ class InMemory:
 
     def find_summary(self, keys: Sequence[bytes], timeout: float) -> Summary | None:
         """No summary is ever under way here, so there is nothing to wait for."""
-        return next(filter(None, (self.memory.get("summary", key) for key in keys)), None)
+        return self.memory.summary(keys)
 
     def _facts(
         self, request: Request, options: RequestOptions, session: str | None, upstream: Upstream

@@ -3,12 +3,12 @@
 Every entry names its owner, so erasing a session or a user is one pass over the cache.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from cachetools import LRUCache
 
-from proxy.compaction.checkpoint import Checkpoint, Hidden, dump
+from proxy.compaction.checkpoint import Checkpoint, Hidden, Summary, dump
 from proxy.messages.codec import digest
 from proxy.messages.history import History
 from proxy.messages.request import Sent
@@ -85,6 +85,10 @@ class Memory:
                 if turns := [turn for id in ids if (turn := self.get("turn", id))]:
                     return turns
         return []
+
+    def summary(self, keys: Sequence[bytes]) -> Summary | None:
+        """The first of these that is held."""
+        return next(filter(None, (self.get("summary", key) for key in keys)), None)
 
     def sent(self, turn_id: str) -> Sent | None:
         if not (request := self.get("request", turn_id)):

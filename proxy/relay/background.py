@@ -6,7 +6,7 @@ Each task holds its client's credential in memory until it ends.
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from proxy.compaction.checkpoint import Summary
 from proxy.messages.errors import ApiError
@@ -27,12 +27,17 @@ WARM_BYTES = 256 << 20  # of the requests that are held for pings; past it, the 
 Task = asyncio.Task[None]
 
 
+class _Pings(NamedTuple):
+    task: Task
+    warming: Warming
+
+
 class Background:
     def __init__(self, store: BufferedStore, metrics: Metrics) -> None:
         self._store, self._metrics = store, metrics
         self._turns: dict[Task, Turn] = {}  # the turn that each task is charged to
         self._summaries: dict[bytes, Task] = {}  # by the summary's key
-        self._pings: dict[Task, Warming] = {}
+        self._pings: dict[bytes, _Pings] = {}  # by session
 
     def summarise(self, job: SummaryJob, make: Callable[[], Awaitable[Summary]]) -> None:
         """Each summary is made only once, on any replica, and to its end even if the client leaves."""
@@ -53,20 +58,23 @@ class Background:
             except Exception as fault:  # asyncio would log its message, which may quote the conversation
                 log_fault("A cache is no longer kept warm", fault)
 
-        for task, earlier in list(self._pings.items()):
-            if earlier.record.session_key == warming.record.session_key:
-                if not warming.replaces(earlier):
-                    return
-                self._stop_pings(task)
-        self._pings[task := self._start("keep-warm", warming.record, pinging())] = warming
-        task.add_done_callback(lambda ended: self._pings.pop(ended, None))
-        while sum(len(each.facts.request.body) for each in self._pings.values()) > WARM_BYTES:
+        def ended(_: Task) -> None:
+            if self._pings.get(key) is pings:
+                del self._pings[key]
+
+        if earlier := self._pings.get(key := warming.record.session_key):
+            if not warming.replaces(earlier.warming):
+                return
+            self._stop_pings(key)
+        self._pings[key] = pings = _Pings(self._start("keep-warm", warming.record, pinging()), warming)
+        pings.task.add_done_callback(ended)
+        while sum(len(each.warming.facts.request.body) for each in self._pings.values()) > WARM_BYTES:
             self._stop_pings(next(iter(self._pings)))
 
     def continued(self, turn: Turn) -> None:
         """The conversation has gone on from this turn, and keeps its own cache warm."""
-        for task in [task for task, warming in self._pings.items() if warming.record.id == turn.id]:
-            self._stop_pings(task)
+        if (pings := self._pings.get(turn.session_key)) and pings.warming.record.id == turn.id:
+            self._stop_pings(turn.session_key)
 
     def cancel(self, erased: Collection[bytes]) -> None:
         """Recording what a task has cost would bring its erased session back."""
@@ -84,9 +92,8 @@ class Background:
         task.add_done_callback(self._turns.pop)
         return task
 
-    def _stop_pings(self, task: Task) -> None:
-        del self._pings[task]
-        task.cancel()
+    def _stop_pings(self, session_key: bytes) -> None:
+        self._pings.pop(session_key).task.cancel()
 
     async def _obtain(self, job: SummaryJob, make: Callable[[], Awaitable[Summary]]) -> None:
         try:

@@ -113,8 +113,8 @@ class BufferedStore:
 
     async def summary(self, keys: Sequence[bytes]) -> Summary | None:
         """The first of these that has been made."""
-        if held := next(filter(None, (self.memory.get("summary", key) for key in keys)), None):
-            return held  # type: ignore[no-any-return]
+        if held := self.memory.summary(keys):
+            return held
         stored = await self.read(partial(self.archive.summaries, keys)) or {}
         return next((load(stored[key], Summary) for key in keys if key in stored), None)
 

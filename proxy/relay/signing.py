@@ -7,7 +7,7 @@ import re
 import httpx
 
 from proxy.messages.errors import ApiError
-from proxy.settings import BadSettings, Settings, amended
+from proxy.settings import ANTHROPIC_HOST, BadSettings, Settings, amended
 
 # An address names its service and its region, also that of a private or a FIPS endpoint.
 AWS_HOST = re.compile(
@@ -35,7 +35,7 @@ def with_bedrock_upstream(settings: Settings) -> Settings:
 class Signing(httpx.AsyncBaseTransport):
     def __init__(self, network: httpx.AsyncBaseTransport, upstream: str) -> None:
         self._network, host = network, httpx.URL(upstream).host
-        if host == "api.anthropic.com":
+        if host == ANTHROPIC_HOST:
             raise BadSettings("setting sign_aws: the upstream is Anthropic's own API, which takes no AWS signature")
         service, self._region = found.groups() if (found := AWS_HOST.search(host)) else ("bedrock", own_region())
         self._service = service.removesuffix("-runtime")

@@ -14,7 +14,7 @@ from proxy.relay.services import Services
 from proxy.relay.turn import count_tokens, create_message, pass_on
 from proxy.relay.upstream import Headers
 from proxy.relay.wire import Incoming
-from proxy.settings import is_loopback
+from proxy.settings import ANTHROPIC_HOST, is_loopback
 from proxy.web.access import Access
 from proxy.web.bodies import read_body, stream_body
 
@@ -130,7 +130,7 @@ class Forwarding:
     async def _work_for(self, request: Request, client: _Client) -> Coroutine[Any, Any, None]:
         path, query = request.scope["raw_path"], request.scope["query_string"]
         route = route_of((path + b"?" + query if query else path).decode("latin-1"))
-        if route.is_cloud and self.settings.upstream.host == "api.anthropic.com":
+        if route.is_cloud and self.settings.upstream.host == ANTHROPIC_HOST:
             raise ApiError(400, "this request is for a cloud, but the upstream is Anthropic's API; set upstream")
         headers = [pair for pair in request.headers.raw if pair[0] != self.settings.tenant_header.lower().encode()]
         # An upstream on our own port may be this proxy under another name. If so, this header comes back to us.

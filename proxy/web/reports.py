@@ -1,7 +1,6 @@
 """From what is stored of sessions to what the routes answer. The commands that report use this too."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,62 +14,18 @@ from proxy.messages.errors import ApiError
 from proxy.messages.history import RANGE, BadRef, History, in_part, ref, split_part
 from proxy.messages.markers import FIVE_MINUTES, HOUR
 from proxy.messages.message import Message
-from proxy.messages.prose import markdown
 from proxy.planner.record import Turn
 from proxy.store import steering
 from proxy.store.branches import Branch, Part, Tree, histories, repeated
 from proxy.store.reading import Listed, Order, Reader, nested
 from proxy.web import shapes, views
 from proxy.web.owners import owner
+from proxy.web.story import Chapter
 from proxy.web.totals import savings, totals
 
 T = TypeVar("T")
 
 NOT_ARCHIVED = "was not archived: the proxy ran with --no-archive, and kept only its figures"
-
-
-@dataclass(frozen=True)
-class Chapter:
-    """A piece of a session's whole story, as downloads and `show` give it: one part, or the history up to a turn."""
-
-    part: int | None  # None where it stands alone, so that its refs need name no part
-    tip: Turn
-    history: History
-    repeated: range = range(0)  # the messages that the part before has too
-
-    def messages(self) -> Iterator[tuple[int, Message]]:
-        return ((at, message) for at, message in enumerate(self.history) if at not in self.repeated)
-
-    def note(self) -> str:
-        """What a reader should know at its start."""
-        if self.part in (None, 1):
-            return ""
-        note = "A new history starts here, as after the client's own compaction."
-        if self.repeated:
-            ends = dict.fromkeys([ref(self.repeated[0]), ref(self.repeated[-1])])
-            note += f" What it kept from the part before ({'–'.join(ends)}) is not repeated."
-        return note
-
-
-def messages_in(story: list[Chapter]) -> list[Message]:
-    return [message for chapter in story for _, message in chapter.messages()]
-
-
-def as_markdown(story: list[Chapter], start: int = 0) -> str:
-    """`start` leaves out that many messages."""
-    sections = []
-    for chapter in story:
-        places = [at for at, _ in chapter.messages()]
-        if shown := places[start:]:
-            history = list(chapter.history)
-            if chapter.part is not None:
-                sections.append(f"# Part {chapter.part} of {story[-1].part}\n")
-            if note := chapter.note():
-                sections.append(f"{note}\n")
-            runs = (shown[0], chapter.repeated.start), (max(shown[0], chapter.repeated.stop), len(history))
-            sections += [markdown(history[:stop], first) for first, stop in runs if first < stop]
-        start = max(start - len(places), 0)
-    return "\n".join(sections) or "\n"
 
 
 def described(row: Mapping[Any, Any], sums: Mapping[Any, Any]) -> Json:

@@ -25,6 +25,7 @@ from proxy.web.access import Access, Tenant, chosen_tenant
 from proxy.web.bodies import receive_body
 from proxy.web.owners import file_name, user_reader
 from proxy.web.reports import SessionReport
+from proxy.web.story import as_markdown, messages_in
 
 TEXT = r"^[^\x00]*$"  # PostgreSQL takes no NUL
 Name = Annotated[str | None, Query(max_length=500, pattern=TEXT)]
@@ -212,9 +213,9 @@ def get_transcript(
     """
     branch = report.chosen(branch, part)
     if format == "markdown":
-        response = Response(reports.as_markdown(report.story(branch), start), media_type="text/markdown")
+        response = Response(as_markdown(report.story(branch), start), media_type="text/markdown")
     elif format == "jsonl":
-        lines = (encode(message.json) + b"\n" for message in reports.messages_in(report.story(branch))[start:])
+        lines = (encode(message.json) + b"\n" for message in messages_in(report.story(branch))[start:])
         response = Response(b"".join(lines), media_type="application/jsonl")
     else:
         response = _json(report.transcript(branch, start, speech=speech))

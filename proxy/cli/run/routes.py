@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from proxy.cli.run.claude_settings import ClaudeSettings, Source
 from proxy.cli.terminal import Failure
-from proxy.settings import BASE_URL, BOTO3_URL, Settings, amended, with_upstream
+from proxy.settings import ANTHROPIC_HOST, BASE_URL, BOTO3_URL, Settings, amended, with_upstream
 
 AWS_REGION = ("AWS_REGION", "AWS_DEFAULT_REGION")
 BEDROCK_KEY = "AWS_BEARER_TOKEN_BEDROCK"
@@ -44,6 +44,21 @@ class Cloud:
         return f"CLAUDE_CODE_SKIP_{self.word}_AUTH"
 
 
+VERTEX = Cloud(
+    "Vertex AI",
+    "VERTEX",
+    "ANTHROPIC_VERTEX_BASE_URL",
+    shown_by="CLOUD_ML_REGION",
+    address="https://{}-aiplatform.googleapis.com",
+    parts=(("CLOUD_ML_REGION",),),
+    special={
+        "global": "https://aiplatform.googleapis.com",
+        "us": "https://aiplatform.us.rep.googleapis.com",
+        "eu": "https://aiplatform.eu.rep.googleapis.com",
+    },
+    path="/v1",
+    model_regions=("VERTEX_REGION_CLAUDE_",),
+)
 BEDROCK = Cloud(
     "Bedrock",
     "BEDROCK",
@@ -55,21 +70,7 @@ BEDROCK = Cloud(
     model_regions=("ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION",),
 )
 CLOUDS = (
-    Cloud(
-        "Vertex AI",
-        "VERTEX",
-        "ANTHROPIC_VERTEX_BASE_URL",
-        shown_by="CLOUD_ML_REGION",
-        address="https://{}-aiplatform.googleapis.com",
-        parts=(("CLOUD_ML_REGION",),),
-        special={
-            "global": "https://aiplatform.googleapis.com",
-            "us": "https://aiplatform.us.rep.googleapis.com",
-            "eu": "https://aiplatform.eu.rep.googleapis.com",
-        },
-        path="/v1",
-        model_regions=("VERTEX_REGION_CLAUDE_",),
-    ),
+    VERTEX,
     BEDROCK,
     Cloud(
         "Bedrock Mantle",
@@ -200,7 +201,7 @@ def talks_to_anthropic(claude: ClaudeSettings) -> bool:
     """Whether Claude Code would go straight to Anthropic with no proxy. It ignores a project that it does not trust."""
     variables = Variables([source for source in claude.sources if source.trusted])
     on_cloud = any(variables.is_on(cloud.switch) for cloud in CLOUDS)
-    return not on_cloud and variables.values.get(BASE_URL, "").rstrip("/") in ("", "https://api.anthropic.com")
+    return not on_cloud and variables.values.get(BASE_URL, "").rstrip("/") in ("", f"https://{ANTHROPIC_HOST}")
 
 
 def _through(cloud: Cloud, settings: Settings, variables: Variables) -> Redirect:

@@ -88,8 +88,10 @@ def effects(work: Work, shown_apart: set[Call]) -> Iterator[Candidate]:
 
 def last_round(work: Work) -> str:
     """Lines for the latest calls, where a cut leaves no tail and the model has not yet seen how they went."""
-    replies = [at for at, traits in enumerate(work.history.traits) if traits.role == "assistant"]
-    calls = [call for call in work.removed_calls if not work.tail and all(at <= call.at for at in replies[-1:])]
+    if work.tail:
+        return ""
+    latest = max((at for at, traits in enumerate(work.history.traits) if traits.role == "assistant"), default=0)
+    calls = [call for call in work.removed_calls if call.at >= latest]
     return "\n".join(f"{ref(call.at)} {describe(call)} → {_outcome(call, OUTCOME_CHARS[1])}" for call in calls)
 
 

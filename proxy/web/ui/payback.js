@@ -25,7 +25,8 @@ const isUnpriced = (turn) => turn.savings.saved_by_cuts_usd === null;
  */
 export function paybacks(turns, cutsAt) {
   const removedAt = (turn) => sum(cutsAt(turn).map((cut) => Math.max(0, cut.pre_tokens - cut.post_tokens)));
-  const [inDollars, inTokens] = [DOLLARS, TOKENS].map((unit) => accountsOf(turns, cutsAt, removedAt, unit));
+  const inDollars = accountsOf(turns, cutsAt, removedAt, DOLLARS);
+  const inTokens = inDollars.some(({ turn }) => isUnpriced(turn)) ? accountsOf(turns, cutsAt, removedAt, TOKENS) : [];
   const sentences = new Map(inDollars.map((account, at) => {
     if (isUnpriced(account.turn)) return [account.turn, sentence(inTokens[at], TOKENS)];
     const leftOut = turns.slice(turns.indexOf(account.turn)).filter(isUnpriced).length;
